@@ -1,0 +1,1 @@
+"""Private code. The public names are those that `jaxmlp` exports."""

@@ -1,0 +1,1 @@
+"""Argument checks, keys and summaries, for every layer."""

@@ -1,0 +1,96 @@
+"""Quick errors that name the argument and the mend."""
+
+import math
+import os
+import sys
+import warnings
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmlp._src.base.types import Array
+
+MAX_COUNT = 2**31 - 2  # steps and rows are counted in int32
+_PACKAGE = str(Path(__file__).parents[2]) + os.sep
+
+
+def count(name: str, value: Any, least: int = 1, most: float = MAX_COUNT) -> int:
+    """`value` as an int. Whole floats such as 1e5 pass."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or not least <= value <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> None:
+    """Refuse a concrete number or array that is not finite and positive. Tracers pass."""
+    if isinstance(value, str) or (
+        isinstance(value, Real | np.ndarray)
+        and not np.all(np.isfinite(value) & ((value >= 0) if or_zero else (value > 0)))  # type: ignore[operator, arg-type]
+    ):
+        bound = "zero or more" if or_zero else "above zero"
+        raise ValueError(f"{name} must be a finite number, {bound}, not {value!r}.")
+
+
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.2 or 0.9, not {value!r}.")
+    return float(value)
+
+
+def numbers(name: str, values: Any) -> np.ndarray:
+    """`values` as a NumPy array of real numbers, not copied if it is one."""
+    array = np.asarray(values)
+    if array.dtype.kind == "f":
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers. Pass real and imaginary parts apart.")
+    try:
+        return array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only ({error}).") from None
+
+
+def finite(name: str, values: Array, mend: str = "Remove or replace it.") -> None:
+    bad = ~np.isfinite(values)
+    if bad.any():
+        where = tuple(int(i) for i in np.argwhere(bad)[0])
+        raise ValueError(f"{name} holds {values[where]} at {list(where)}. {mend}")
+
+
+def case_weights(name: str, values: Any, cases: int) -> np.ndarray:
+    """One checked weight per case; ones for None."""
+    if values is None:
+        return np.ones(cases)
+    weights = numbers(name, values)
+    if weights.shape != (cases,):
+        raise ValueError(f"{name} must have shape ({cases},), one per case, not {weights.shape}.")
+    finite(name, weights)
+    if (weights < 0).any():
+        raise ValueError(f"{name} holds {weights.min()}. Weights must be zero or more.")
+    if not weights.any():
+        raise ValueError(f"{name} is zero for all cases. At least one weight must be above zero.")
+    return weights
+
+
+def fits_in_memory(size: float, what: str, mend: str) -> None:
+    """Refuse `size` bytes if the machine does not have them."""
+    if sys.platform == "win32":
+        return
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > memory:
+        raise MemoryError(
+            f"{what} would need about {size / 1e9:,.1f} GB, "
+            f"and this machine has {memory / 1e9:,.1f} GB. {mend}"
+        )
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep in the package the call is."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)

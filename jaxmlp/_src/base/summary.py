@@ -1,0 +1,67 @@
+"""Short summaries of results, as text and as HTML."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_ROWS = 12
+
+
+class Summary(NamedTuple):
+    title: str
+    facts: Mapping[str, Any]
+    columns: Mapping[str, Any] | None = None
+
+
+class Summarized:
+    """Prints as its `_summary`, never as pages of arrays."""
+
+    def _summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        title, facts, columns = self._summary()
+        width = max(map(len, facts), default=0)
+        lines = [title, *(f"  {name:<{width}}  {_cell(fact)}" for name, fact in facts.items())]
+        if columns:
+            rows, rest = _rows(columns)
+            widths = [max(map(len, column)) for column in zip(*rows)]
+            lines += ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
+            lines += [f"  {rest}"] if rest else []
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        title, facts, columns = self._summary()
+        html = f"<b>{escape(title)}</b>"
+        html += _html_table([(name, _cell(fact)) for name, fact in facts.items()], "left")
+        if columns:
+            rows, rest = _rows(columns)
+            html += _html_table(rows, "right", header=True) + escape(rest)
+        # The classes keep Jupyter from reading a label's dollar signs as TeX.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def listing(items: Sequence[Any], most: int = 6) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def _rows(columns: Mapping[str, Any]) -> tuple[list[Sequence[str]], str]:
+    hidden = len(next(iter(columns.values()))) - MAX_ROWS
+    cells = [[_cell(value) for value in column[:MAX_ROWS]] for column in columns.values()]
+    return [list(columns), *zip(*cells)], f"and {hidden:,} more" if hidden > 0 else ""
+
+
+def _html_table(rows: Sequence[Sequence[str]], align: str, header: bool = False) -> str:
+    html = ""
+    for i, row in enumerate(rows):
+        tag = "th" if header and i == 0 else "td"
+        cells = (f'<{tag} style="text-align:{align}">{escape(cell)}</{tag}>' for cell in row)
+        html += f"<tr>{''.join(cells)}</tr>"
+    return f"<table>{html}</table>"

@@ -1,0 +1,1 @@
+"""Symmetries, optima and what lies between them."""

@@ -1,0 +1,1 @@
+"""The mathematics of one network. Everything here is pure."""

@@ -1,0 +1,50 @@
+"""Activation functions, with the derivatives that backpropagation by hand needs."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+
+from jaxmlp._src.base.types import Array
+
+Activation: TypeAlias = str | Callable[[Array], Array]
+
+
+class Unit(NamedTuple):
+    value: Callable[[Array], Array]  # z = h(a)
+    slope: Callable[[Array, Array], Array]  # h'(a), given a and z
+
+
+@jax.custom_jvp
+def softplus(a: Array) -> Array:
+    """log(1 + exp(a)). The rule below spares a gradient the logarithm."""
+    return jnp.logaddexp(a, 0)
+
+
+softplus.defjvps(lambda tangent, _, a: tangent * jax.nn.sigmoid(a))
+
+ACTIVATIONS = {
+    "tanh": Unit(jnp.tanh, lambda a, z: 1 - z**2),
+    "logistic": Unit(jax.nn.sigmoid, lambda a, z: z * (1 - z)),
+    "relu": Unit(jax.nn.relu, lambda a, z: (a > 0).astype(a.dtype)),
+    "silu": Unit(jax.nn.silu, lambda a, z: z + jax.nn.sigmoid(a) * (1 - z)),
+    "gelu": Unit(lambda a: a * norm.cdf(a), lambda a, z: norm.cdf(a) + a * norm.pdf(a)),
+    "softplus": Unit(softplus, lambda a, z: jax.nn.sigmoid(a)),
+}
+
+
+def unit(activation: Activation) -> Unit:
+    if callable(activation):
+        return Unit(activation, lambda a, z: jax.jvp(activation, (a,), (jnp.ones_like(a),))[1])
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise ValueError(
+            f"activation must be one of {', '.join(ACTIVATIONS)} or an elementwise JAX function, "
+            f"not {activation!r}."
+        )
+    return ACTIVATIONS[activation]
+
+
+def activation_name(activation: Activation) -> str:
+    return activation if isinstance(activation, str) else getattr(activation, "__name__", "own")

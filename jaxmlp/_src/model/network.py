@@ -1,0 +1,261 @@
+"""The multilayer perceptron."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.keys import key_words
+from jaxmlp._src.base.types import Array, Key
+from jaxmlp._src.model.activations import Activation, activation_name, unit
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """The parameters of one perceptron, or of a stack of them. A pytree.
+
+    Attributes:
+        weights: one (fan_in, fan_out) array per layer.
+        biases: one (fan_out,) array per layer.
+        activation: "tanh", "logistic", "relu", "silu", "gelu", "softplus" or an elementwise
+            function. The output layer is linear.
+
+    In a stack every array has a leading member axis, and `len(nets)` and `nets[i]` work.
+
+    >>> net = jm.Network(([[1.0, -1.0]], [[2.0], [0.5]]), ([0.0, 0.0], [0.1]))
+    >>> net.sizes, net.parameter_count
+    ((1, 2, 1), 7)
+    """
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    activation: Activation = "tanh"
+
+    def __post_init__(self) -> None:
+        unit(self.activation)
+        weights, biases = (tuple(map(_floats, part)) for part in (self.weights, self.biases))
+        if not (
+            len(weights) == len(biases) > 0
+            and all(w.ndim >= 2 for w in weights)
+            and all(b.shape == (*w.shape[:-2], w.shape[-1]) for w, b in zip(weights, biases))
+            and all(b.shape == w.shape[:-1] for b, w in zip(biases, weights[1:]))
+        ):
+            raise ValueError(
+                "Each layer needs weights of shape (fan_in, fan_out) and biases of shape "
+                "(fan_out,), and its fan_out is the next layer's fan_in. Got weights "
+                f"{[w.shape for w in weights]} and biases {[b.shape for b in biases]}."
+            )
+        self.__dict__.update(weights=weights, biases=biases)
+
+    def tree_flatten(self) -> tuple[tuple[Any, Any], Activation]:
+        return (self.weights, self.biases), self.activation
+
+    @classmethod
+    def tree_unflatten(cls, activation: Activation, arrays: tuple[Any, Any]) -> Self:
+        # JAX rebuilds trees around placeholders, which would fail the checks.
+        net = object.__new__(cls)
+        net.__dict__.update(weights=arrays[0], biases=arrays[1], activation=activation)
+        return net
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Units per layer, from the inputs to the outputs."""
+        return (self.weights[0].shape[-2], *(w.shape[-1] for w in self.weights))
+
+    @property
+    def parameter_count(self) -> int:
+        """The weights and biases of one member."""
+        return parameter_count(self.sizes)
+
+    def __len__(self) -> int:
+        if not is_stack(self):
+            raise TypeError("This is one network, not a stack. Make one with members= in init.")
+        return len(self.weights[0])
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Self:
+        members = len(self)
+        if isinstance(index, Integral) and not -members <= int(index) < members:
+            raise IndexError(f"There is no member {index} in a stack of {members}.")
+        return trees.take(self, np.asarray(index) if isinstance(index, list) else index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        if not hasattr(self.weights[0], "shape"):
+            return f"Network({self.weights}, {self.biases})"
+        members = f", members={len(self)}" if is_stack(self) else ""
+        return f"Network(sizes={self.sizes}, {activation_name(self.activation)}{members})"
+
+
+def _floats(values: Any) -> Array:
+    if isinstance(values, jax.Array | np.ndarray) and jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    return jnp.asarray(values, dtype=float)
+
+
+def is_stack(net: Network) -> bool:
+    if not isinstance(net, Network):
+        raise TypeError(f"Expected a Network, such as init returns, not {type(net).__name__}.")
+    return net.weights[0].ndim > 2
+
+
+def over_members(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a function of one network take a stack too."""
+
+    @functools.wraps(function)
+    def mapped(net: Network, *args: Any, **options: Any) -> Any:
+        if is_stack(net):
+            return jax.vmap(lambda member: mapped(member, *args, **options))(net)
+        return function(net, *args, **options)
+
+    return mapped
+
+
+def parameter_count(sizes: Sequence[int]) -> int:
+    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
+
+
+def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
+    if not isinstance(sizes, tuple | list):
+        raise ValueError(f"{name} must be a tuple of layer sizes, such as (20,), not {sizes!r}.")
+    return tuple(checks.count(f"Each size in {name}", size) for size in sizes)
+
+
+def check_stack_fits(sizes: Sequence[int], members: int) -> None:
+    checks.fits_in_memory(
+        16 * members * parameter_count(sizes),
+        f"{members:,} networks of sizes {tuple(sizes)}",
+        "Ask for fewer members or fewer units.",
+    )
+
+
+def init(
+    key: Key,
+    sizes: Sequence[int],
+    *,
+    members: int | None = None,
+    activation: Activation = "tanh",
+    scale: float | str = 0.1,
+    output_bias: Array | None = None,
+) -> Network:
+    """Draw a network, or a stack of them, in JAX's default float type.
+
+    Args:
+        key: a JAX key or an int. Member i is the same whatever `members` is.
+        sizes: units per layer, (inputs, *hidden, outputs).
+        members: the length of the stack; None for one network.
+        activation: see `Network`.
+        scale: parameters are uniform on ±scale. "fan_in" takes ±√(3 / fan_in) in each layer.
+        output_bias: where the output biases start, such as the mean of y.
+
+    >>> jm.init(0, (1, 3, 1), members=8)
+    Network(sizes=(1, 3, 1), tanh, members=8)
+    """
+    sizes = layer_sizes("sizes", sizes)
+    if len(sizes) < 2:
+        raise ValueError(f"sizes must be (inputs, *hidden, outputs), not {sizes}.")
+    stack = () if members is None else (checks.count("members", members, most=math.inf),)
+    check_stack_fits(sizes, math.prod(stack))
+    if np.shape(output_bias) not in ((), sizes[-1:]):
+        raise ValueError(f"output_bias must be a number or have shape {sizes[-1:]}.")
+    unit(activation)
+    return _draw(key_words(key), layer_scales(scale, sizes), output_bias, sizes, stack, activation)
+
+
+def layer_scales(scale: float | str, sizes: Sequence[int]) -> list[Any]:
+    if isinstance(scale, str) and scale == "fan_in":
+        return [math.sqrt(3 / fan_in) for fan_in in sizes[:-1]]
+    checks.positive('scale, unless it is "fan_in",', scale, or_zero=True)
+    return [scale] * (len(sizes) - 1)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _draw(
+    words: Array,
+    scales: list[Any],
+    output_bias: Array | None,
+    sizes: tuple[int, ...],
+    stack: tuple[int, ...],
+    activation: Activation,
+) -> Network:
+    key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    flat = jax.random.uniform(key, (*stack, parameter_count(sizes)), minval=-1)
+    net = from_flat(flat, sizes, scales, activation)
+    if output_bias is None:
+        return net
+    last = jnp.full_like(net.biases[-1], jnp.asarray(output_bias))
+    return Network(net.weights, (*net.biases[:-1], last), activation)
+
+
+def from_flat(
+    flat: Array, sizes: Sequence[int], scales: Sequence[Any], activation: Activation
+) -> Network:
+    """Cut (..., parameters) draws on ±1 into layers, each times its scale."""
+    weights, biases, start = [], [], 0
+    for (fan_in, fan_out), scale in zip(pairwise(sizes), scales):
+        end = start + (fan_in + 1) * fan_out
+        layer = scale * flat[..., start:end].reshape(*flat.shape[:-1], fan_in + 1, fan_out)
+        weights.append(layer[..., 1:, :])
+        biases.append(layer[..., 0, :])
+        start = end
+    return Network(tuple(weights), tuple(biases), activation)
+
+
+def affine(weights: Array, bias: Array, z: Array) -> Array:
+    """Summed inputs (fan_out, cases) from values (fan_in, cases).
+
+    Cases lie on the last axis because that is the long one, which the processor vectorises.
+    """
+    return jnp.matmul(weights.T, z, precision="highest") + bias[:, None]
+
+
+def last_hidden(net: Network, z: Array) -> Array:
+    for weights, bias in zip(net.weights[:-1], net.biases[:-1]):
+        z = unit(net.activation).value(affine(weights, bias, z))
+    return z
+
+
+def forward(net: Network, x: Array) -> Array:
+    """Outputs (outputs, cases) from inputs (inputs, cases)."""
+    return affine(net.weights[-1], net.biases[-1], last_hidden(net, x))
+
+
+def as_inputs(x: Array, inputs: int) -> Array:
+    """`x` as (cases, inputs). With one input, (cases,) will do."""
+    x = x[:, None] if x.ndim == 1 and inputs == 1 else x
+    if x.ndim != 2 or x.shape[1] != inputs:
+        raise ValueError(f"x must have shape (cases, {inputs}) for this network, not {x.shape}.")
+    return x
+
+
+@over_members
+def apply(net: Network, x: Array) -> Array:
+    """The network's outputs: (cases, inputs) to (cases, outputs). A stack adds a member axis.
+
+    >>> jm.apply(jm.init(0, (2, 3, 1)), np.zeros((5, 2))).shape
+    (5, 1)
+    """
+    return forward(net, as_inputs(jnp.asarray(x), net.sizes[0]).T).T
+
+
+@over_members
+def features(net: Network, x: Array) -> Array:
+    """The last hidden layer, or learned basis functions: (cases, inputs) to (cases, units).
+
+    >>> jm.features(jm.init(0, (2, 3, 1)), np.zeros((5, 2))).shape
+    (5, 3)
+    """
+    return last_hidden(net, as_inputs(jnp.asarray(x), net.sizes[0]).T).T

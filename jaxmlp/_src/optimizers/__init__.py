@@ -1,0 +1,1 @@
+"""Update rules: state in, state out."""

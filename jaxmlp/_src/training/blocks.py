@@ -1,0 +1,97 @@
+"""The compiled programs that train a block of members, and how large a block should be."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.types import Array, Tree
+from jaxmlp._src.optimizers.newton import Newton
+from jaxmlp._src.training import loop
+from jaxmlp._src.training.batches import PIECE
+from jaxmlp._src.training.members import is_per_member, pick
+from jaxmlp._src.training.problem import Problem
+
+CPU_BLOCK = 2**16  # numbers in a block's units: with their derivatives they stay in cache
+ACCELERATOR_BLOCK = 2**27
+WORTH_COMPILING = 3e8  # numbers × steps: about a quarter of a second
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """Those of CPU_OPTIONS that this release of JAX knows: an unknown name is an error."""
+    known = {}
+    for name, value in CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
+        try:
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+        except jax.errors.JaxRuntimeError:
+            continue
+        known[name] = value
+    return known
+
+
+@jax.jit
+def start_block(problem: Problem, params: Tree) -> loop.State:
+    return jax.vmap(functools.partial(loop.start, problem))(params)
+
+
+@functools.cache
+def block_program() -> Callable[..., loop.State]:
+    def advance_block(
+        shared: Problem, state: loop.State, picks: Array, position: Array, stop: Array
+    ) -> loop.State:
+        def advance(state: loop.State, picks: Array) -> loop.State:
+            return loop.advance(pick(shared, picks), state, picks[0], position, stop, "members")
+
+        return jax.vmap(advance, axis_name="members")(state, picks)
+
+    return jax.jit(advance_block, compiler_options=compiler_options())
+
+
+def lanes() -> list[Any]:
+    """The device of each host thread. XLA does not spread small operations over cores."""
+    devices = jax.local_devices()
+    if jax.default_backend() != "cpu":
+        return devices
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+
+
+@dataclass(frozen=True)
+class Plan:
+    block: int
+    narrow: int  # the block for the last members of a long run
+    work: int  # numbers that one step of one member touches
+
+
+def plan(problem: Problem, member: loop.State, members: int, workers: int) -> Plan:
+    """Choose the block sizes, or refuse a run that cannot fit. `member` gives one's shapes."""
+    weights = problem.estimation.values if is_per_member(problem.estimation) else problem.estimation
+    cases = weights.shape[-1]
+    units = sum(leaf.size for leaf in jax.tree.leaves(member.best) if leaf.ndim == 1)
+    parameters = trees.size(member.best)
+    per_case = units * (1 + parameters // 4 if isinstance(problem.optimizer, Newton) else 1)
+    work = (problem.batch_size or min(cases, PIECE)) * per_case + trees.size(member.moving)
+
+    room = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
+    # A check reads whole pieces, and each member of a block holds its own case weights.
+    checking = min(cases, PIECE) * per_case + 4 * cases
+    most = min(room / work, max(64 * room, 2**24) / checking, 2 * members / workers)
+    block = 2 ** int(math.log2(max(most, 1)))
+    while block > 1 and members < 0.85 * block * workers * math.ceil(members / block / workers):
+        block //= 2  # so that little of the last wave of blocks is padding
+
+    itemsize = trees.float_type(member.best).itemsize
+    held = 2 * members * trees.nbytes(member) + 3 * trees.nbytes(jax.tree.leaves(problem.cases))
+    checks.fits_in_memory(
+        held + 6 * itemsize * workers * block * max(work, checking),
+        f"Training {members:,} networks of {parameters:,} parameters on {cases:,} cases",
+        "Use fewer members, smaller networks or a shorter record.",
+    )
+    return Plan(block, block // 16 if block >= 32 else block, work)

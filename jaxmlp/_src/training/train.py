@@ -1,0 +1,200 @@
+"""`train`, for a stack, and its pure counterpart `train_one`."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmlp._src.archive.file import FilePath
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.types import Array, Key
+from jaxmlp._src.model.cases import as_cases, as_weights, blank_unused
+from jaxmlp._src.model.likelihoods import Likelihood, as_likelihood
+from jaxmlp._src.model.network import Network, is_stack
+from jaxmlp._src.model.objective import per_layer
+from jaxmlp._src.training import loop, sequel, setup
+from jaxmlp._src.training.members import varying
+from jaxmlp._src.training.problem import Problem
+from jaxmlp._src.training.run import Run, as_run, marks_for, warn_if_improving
+from jaxmlp._src.training.scheduler import fresh_state, schedule
+from jaxmlp._src.training.splits import Splits, checked_splits
+from jaxmlp._src.training.stopping import Stopping
+from jaxmlp._src.training.supervisor import Interrupted, Supervisor
+
+
+def train(
+    nets: Network | Run,
+    x: Any,
+    y: Any,
+    likelihood: Likelihood | str,
+    optimizer: Any,
+    *,
+    steps: int = 10_000,
+    penalty: Any = 0.0,
+    splits: Splits | None = None,
+    stopping: Stopping | None = Stopping(),
+    check_every: int | None = None,
+    batch_size: int | None = None,
+    sample_weight: Array | None = None,
+    offset: Array | None = None,
+    key: Key = 0,
+    record: Any = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+    checkpoint: FilePath | None = None,
+) -> Run:
+    """Train every member of a stack, on all cores. Nothing is rescaled.
+
+    Each minimises `objective` / (the summed weight of its estimation cases), in its own float type.
+
+    Args:
+        nets: a stack; one network, which is copied for each split or `per_member` value; or an
+            earlier `Run`, to take `steps` more with its optimiser state. If the data, splits and
+            penalty are the same, its best state, step count and history go on too.
+        x, y: (cases, inputs) and (cases,) or (cases, targets); or a `per_member` of data sets.
+        likelihood: a `Likelihood`, or the lower-case name of a built-in one.
+        optimizer: such as `adam()` or `lbfgs()`, or any optax transformation.
+        steps: the most steps that a member takes.
+        penalty: λ, as a number, a `per_member`, or a tuple of these with one per layer.
+        splits: member i uses split i % S. Without splits, all cases are for estimation.
+        stopping: needs splits. None takes every step, and still keeps the best.
+        check_every: steps between checks, at which members are scored, stopped or interrupted.
+            None means 10, or one pass over the cases if that takes more minibatches.
+        batch_size: cases per step; 1 is on-line learning. None uses all.
+        sample_weight: (cases,), for estimation and validation alike.
+        offset: (cases,) or (cases, outputs), added to the outputs.
+        key: for the order of minibatches.
+        record: steps at which `history` keeps scores and parameters, such as a `np.geomspace`.
+        time_limit: seconds, after which the run so far is returned.
+        progress: whether to show a bar. None shows one after three seconds.
+        checkpoint: a file, written every few seconds, from which the same call resumes.
+
+    Raises:
+        Interrupted: on Ctrl-C, with the run so far.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> nets, splits = jm.init(0, (1, 3, 1), members=8), jm.folds(0, 100, 4)
+    >>> run = jm.train(nets, x, y, jm.Gaussian(), jm.adam(), steps=20_000, splits=splits)
+    >>> run.best_score.shape
+    (8,)
+    """
+    with Supervisor(time_limit, progress, checkpoint) as supervisor:
+        earlier = nets if isinstance(nets, Run) else None
+        given = varying((x, y, offset, penalty, optimizer))
+        copies = max([len(splits) if isinstance(splits, Splits) else 1, *(len(v.index) for v in given)])
+        stack = setup.as_stack(nets.last if isinstance(nets, Run) else nets, copies)
+        likelihood = as_likelihood(likelihood)
+        cases = setup.host_cases(stack.sizes, x, y, likelihood, offset)
+        count = setup.case_count(cases.x)
+        problem = setup.network_problem(
+            stack,
+            cases,
+            likelihood,
+            optimizer,
+            steps=steps,
+            penalty=penalty,
+            splits=None if splits is None else checked_splits(splits, count),
+            stopping=stopping,
+            weights=checks.case_weights("sample_weight", sample_weight, count),
+            batch_size=batch_size,
+            check_every=check_every,
+            record=None if earlier else record,
+            key=key,
+        )
+        if earlier:
+            run = _go_on(earlier, problem, record, supervisor)
+        else:
+            run = train_problem(problem, stack, supervisor)
+    if supervisor.interrupted:
+        raise Interrupted(run)
+    if splits is not None and stopping is not None:
+        warn_if_improving(run)
+    return run
+
+
+def train_problem(
+    problem: Problem, nets: Network, supervisor: Supervisor, stage: str = "training"
+) -> Run:
+    return sequel.finish(problem, schedule(problem, fresh_state(problem, nets), supervisor, stage))
+
+
+def _go_on(earlier: Run, problem: Problem, record: Any, supervisor: Supervisor) -> Run:
+    same = sequel.same_objective(earlier, problem)
+    taken = int(earlier.steps_taken.max()) if same else 0
+    steps = checks.count("steps", int(problem.limits.steps), 1, checks.MAX_COUNT - taken) + taken
+    problem = replace(
+        problem,
+        limits=problem.limits._replace(steps=problem.limits.steps + taken),
+        marks=marks_for(record, taken + same, steps, int(problem.limits.check_every)),
+        record_params=record is not None,
+    )
+    state = sequel.carry_over(earlier, problem, fresh_state(problem, earlier.last))
+    run = sequel.finish(problem, schedule(problem, state, supervisor))
+    return sequel.join_histories(earlier, run) if same else run
+
+
+def train_one(
+    net: Network,
+    x: Array,
+    y: Array,
+    likelihood: Likelihood | str,
+    optimizer: Any,
+    *,
+    steps: int = 10_000,
+    penalty: Any = 0.0,
+    splits: Splits | None = None,
+    stopping: Stopping | None = Stopping(),
+    check_every: int | None = None,
+    batch_size: int | None = None,
+    sample_weight: Array | None = None,
+    offset: Array | None = None,
+    key: Key = 0,
+    record: Any = None,
+) -> Run:
+    """`train` for one network and one split. Pure: `jit` and `vmap` it as you like.
+
+    The network, data, split, step size, penalty and key may be traced, so only their shapes are
+    checked. The loop has no fixed length, so reverse-mode `grad` cannot pass through it.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> def fitted(net, penalty):
+    ...     return jm.train_one(net, x, y, "gaussian", jm.adam(), steps=100, penalty=penalty).last
+    >>> jax.vmap(fitted, (None, 0))(jm.init(0, (1, 3, 1)), jnp.array([0.0, 0.1]))
+    Network(sizes=(1, 3, 1), tanh, members=2)
+    """
+    if is_stack(net) or varying((x, y, offset, penalty, optimizer)):
+        raise ValueError("train_one takes one member. For several, vmap it or use train.")
+    net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(likelihood)
+    cases = as_cases(net, x, y, likelihood, offset)
+    estimation = as_weights(sample_weight, cases)
+    validation = jnp.zeros_like(estimation)
+    if splits is not None:
+        if len(splits) != 1:
+            raise ValueError("train_one takes one split: pass splits[i], or vmap over the splits.")
+        validation = estimation * as_weights(jnp.ravel(splits.validation), cases)
+        estimation = estimation * as_weights(jnp.ravel(splits.estimation), cases)
+
+    optimizer = setup.checked_optimizer(optimizer, net, batch_size)
+    batch_size, check_every = setup.batching(batch_size, check_every, len(estimation))
+    limits = setup.limits_for(steps, check_every, stopping, optimizer, splits is not None)
+    marks = marks_for(record, 0, int(limits.steps), int(limits.check_every))
+    settings = likelihood, optimizer, per_layer("penalty", penalty, len(net.weights))
+    problem = Problem(
+        *jax.tree.map(lambda number: jnp.asarray(number, estimation.dtype), settings),
+        cases=blank_unused(cases, estimation + validation),
+        estimation=estimation,
+        validation=validation,
+        limits=limits,
+        marks=marks,
+        seed=setup.seed_of(key),
+        batch_size=batch_size,
+        record_params=record is not None,
+    )
+    return as_run(_whole_run(problem, net), marks)
+
+
+@jax.jit
+def _whole_run(problem: Problem, net: Network) -> loop.State:
+    before = jnp.int32(loop.BEFORE_START)
+    return loop.advance(problem, loop.start(problem, net), 0, before, problem.limits.steps)
