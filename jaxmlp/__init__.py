@@ -1,11 +1,54 @@
+"""Train whole ensembles of small neural networks at once. Start with `fit`.
+
+The examples in these docstrings assume `import jaxmlp as jm`, and `jax`, `jnp` and `np`.
+"""
+
+from importlib.metadata import version as _version
+
 from jaxmlp._src.base.sine import noisy_sine
+from jaxmlp._src.ensemble.ensemble import Ensemble, OutOfFold
+from jaxmlp._src.ensemble.fit import fit
+from jaxmlp._src.ensemble.importance import Importance, importance
+from jaxmlp._src.ensemble.plain import as_ensemble
+from jaxmlp._src.ensemble.predict import (
+    as_function,
+    interval,
+    log_prob,
+    predict,
+    predict_members,
+    predict_proba,
+    quantile,
+    sample,
+    uncertainty,
+)
+from jaxmlp._src.ensemble.search import Search, search
+from jaxmlp._src.landscape.align import align
+from jaxmlp._src.landscape.geometry import barrier, hessian, plane, spectrum, straight_path
+from jaxmlp._src.landscape.optima import Optima, find_optima
+from jaxmlp._src.landscape.simplify import simplify
+from jaxmlp._src.landscape.symmetry import (
+    Symmetry,
+    apply_symmetry,
+    canonicalize,
+    count_symmetries,
+    random_symmetry,
+)
 from jaxmlp._src.model.backprop import backprop
-from jaxmlp._src.model.likelihoods import Bernoulli, Categorical, Gaussian, Heteroscedastic, Likelihood, Poisson, StudentT
+from jaxmlp._src.model.likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Heteroscedastic,
+    Likelihood,
+    Poisson,
+    StudentT,
+)
 from jaxmlp._src.model.network import Network, apply, features, init
 from jaxmlp._src.model.objective import l2_penalty, nll, objective
 from jaxmlp._src.optimizers.directions import bfgs, conjugate_gradient, lbfgs
 from jaxmlp._src.optimizers.first_order import adam, gradient_descent
 from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
+from jaxmlp._src.storage import load, save
 from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.run import History, Run
 from jaxmlp._src.training.splits import Splits, bootstrap, folds, holdout, time_folds
@@ -13,3 +56,79 @@ from jaxmlp._src.training.stopping import Status, Stopping
 from jaxmlp._src.training.stream import train_stream
 from jaxmlp._src.training.supervisor import Interrupted
 from jaxmlp._src.training.train import train, train_one
+
+__version__ = _version("jaxmlp")
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Ensemble",
+    "Gaussian",
+    "Heteroscedastic",
+    "History",
+    "Importance",
+    "Interrupted",
+    "Likelihood",
+    "Network",
+    "Optima",
+    "OutOfFold",
+    "Poisson",
+    "Run",
+    "Search",
+    "Splits",
+    "Status",
+    "Stopping",
+    "StudentT",
+    "Symmetry",
+    "adam",
+    "align",
+    "apply",
+    "apply_symmetry",
+    "as_ensemble",
+    "as_function",
+    "backprop",
+    "barrier",
+    "bfgs",
+    "bootstrap",
+    "canonicalize",
+    "conjugate_gradient",
+    "count_symmetries",
+    "features",
+    "find_optima",
+    "fit",
+    "folds",
+    "gradient_descent",
+    "hessian",
+    "holdout",
+    "importance",
+    "init",
+    "interval",
+    "l2_penalty",
+    "lbfgs",
+    "levenberg_marquardt",
+    "load",
+    "log_prob",
+    "newton",
+    "nll",
+    "noisy_sine",
+    "objective",
+    "per_member",
+    "plane",
+    "predict",
+    "predict_members",
+    "predict_proba",
+    "quantile",
+    "random_symmetry",
+    "sample",
+    "save",
+    "search",
+    "simplify",
+    "spectrum",
+    "straight_path",
+    "sweep",
+    "time_folds",
+    "train",
+    "train_one",
+    "train_stream",
+    "uncertainty",
+]

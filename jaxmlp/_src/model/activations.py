@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
 
 from jaxmlp._src.base.types import Array
@@ -48,3 +49,8 @@ def unit(activation: Activation) -> Unit:
 
 def activation_name(activation: Activation) -> str:
     return activation if isinstance(activation, str) else getattr(activation, "__name__", "own")
+
+
+def activation_probe(activation: Activation) -> np.ndarray:
+    """A few values, by which a user's function can be known again."""
+    return np.asarray(unit(activation).value(jnp.linspace(-3, 3, 8, dtype=jnp.float32)))

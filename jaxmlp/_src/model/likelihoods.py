@@ -63,22 +63,24 @@ class Likelihood:
 
 
 class Gaussian(Likelihood):
-    """y ~ Normal(f, sd²), with one output per target. `sd` is a number, or one per target.
+    """y ~ Normal(f, sd²), with one output per target.
+
+    `sd` is a number, or one per target. Left out it is 1, except that `fit` estimates it.
 
     >>> jm.Gaussian(sd=0.5).loss(1.0, 2.0)
     2.0
     """
 
-    sd: Any = 1.0
+    sd: Any = None
 
     def __post_init__(self) -> None:
         _check_scale(self, "sd")
 
     def loss(self, f: Array, y: Array) -> Array:
-        return (y - f) ** 2 * (0.5 / self.sd**2)
+        return (y - f) ** 2 * (0.5 / _or_one(self.sd) ** 2)
 
     def constant(self, y: Array) -> Array:
-        return jnp.log(self.sd) + HALF_LOG_2PI
+        return jnp.log(_or_one(self.sd)) + HALF_LOG_2PI
 
 
 class Bernoulli(Likelihood):
@@ -142,26 +144,28 @@ class Heteroscedastic(Likelihood):
 class StudentT(Likelihood):
     """(y - f) / scale ~ Student's t with `df` degrees of freedom: regression with outliers.
 
+    Left out, `scale` is 1, except that `fit` estimates it.
+
     >>> float(jm.StudentT(df=4.0, scale=0.1).loss(1.0, 1.0))
     0.0
     """
 
     df: Any = 4.0
-    scale: Any = 1.0
+    scale: Any = None
 
     def __post_init__(self) -> None:
         _check_scale(self, "df")
         _check_scale(self, "scale")
 
     def loss(self, f: Array, y: Array) -> Array:
-        return (self.df + 1) / 2 * jnp.log1p(((y - f) / self.scale) ** 2 / self.df)
+        return (self.df + 1) / 2 * jnp.log1p(((y - f) / _or_one(self.scale)) ** 2 / self.df)
 
     def constant(self, y: Array) -> Array:
-        width = self.scale * jnp.sqrt(self.df * math.pi)
+        width = _or_one(self.scale) * jnp.sqrt(self.df * math.pi)
         return jnp.log(width) + gammaln(self.df / 2) - gammaln((self.df + 1) / 2)
 
     def fisher(self, f: Array, y: Array) -> Array:
-        return jnp.diag(jnp.full_like(f, (self.df + 1) / (self.df + 3) / self.scale**2))
+        return jnp.diag(jnp.full_like(f, (self.df + 1) / (self.df + 3) / _or_one(self.scale) ** 2))
 
 
 class Poisson(Likelihood):
@@ -182,6 +186,10 @@ class Poisson(Likelihood):
 
     def check(self, y: np.ndarray, outputs: int) -> None:
         _refuse(y, (y < 0) | (y % 1 != 0), "Poisson takes counts: 0, 1, 2, ...")
+
+
+def _or_one(scale: Any) -> Any:
+    return 1.0 if scale is None else scale
 
 
 def _check_scale(likelihood: Likelihood, name: str) -> None:

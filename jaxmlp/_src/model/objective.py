@@ -26,7 +26,9 @@ def per_layer(name: str, value: Any, layers: int) -> tuple[Any, ...]:
     """One number, or a tuple with one per layer, as that tuple."""
     values = value if isinstance(value, tuple) else (value,) * layers
     for item in values:
-        if isinstance(item, list | tuple) or (isinstance(item, np.ndarray | jax.Array) and item.ndim):
+        if isinstance(item, list | tuple) or (
+            isinstance(item, np.ndarray | jax.Array) and item.ndim
+        ):
             raise ValueError(
                 f"{name} got a list or array, which could mean layers or members. "
                 "Use a tuple for one per layer, or per_member(values) for one per member."

@@ -47,7 +47,9 @@ def shuffle(position: Array, count: Array, seed: Array) -> Array:
 def next_rows(cursor: Cursor, size: int, count: Array, seed: Array) -> tuple[Array, Cursor]:
     """The next `size` of `count` rows. Batches run on into the next pass, so none is short."""
     ahead = cursor.position + jnp.arange(size, dtype=jnp.int32)
-    rows = shuffle(lax.rem(ahead, count), count, scramble(seed, cursor.epoch + lax.div(ahead, count)))
+    rows = shuffle(
+        lax.rem(ahead, count), count, scramble(seed, cursor.epoch + lax.div(ahead, count))
+    )
     end = cursor.position + size
     return rows, Cursor(cursor.epoch + lax.div(end, count), lax.rem(end, count))
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._src.archive import file
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.types import Tree
-from jaxmlp._src.model.activations import unit
+from jaxmlp._src.model.activations import activation_probe
 from jaxmlp._src.model.network import Network
 from jaxmlp._src.optimizers.first_order import Optax, Schedule
 from jaxmlp._src.training.loop import State
@@ -40,7 +40,7 @@ def call_fingerprint(problem: Problem, state: State) -> str:
         for step in (0, *(4 ** np.arange(15)))
     ]
     if isinstance(state.best, Network) and callable(state.best.activation):
-        probes.append(unit(state.best.activation).value(np.linspace(-3, 3, 8, dtype=np.float32)))
+        probes.append(activation_probe(state.best.activation))
     return fingerprint(names, probes, problem, state.moving, state.progress.status)
 
 
@@ -57,7 +57,9 @@ class Checkpoint:
             content, self.arrays = file.read(self.path)
             del self.arrays[file.HEADER]
             if not isinstance(content, dict) or "checkpoint" not in content:
-                raise ValueError(f"{path} holds a saved result, not a checkpoint. Use another path.")
+                raise ValueError(
+                    f"{path} holds a saved result, not a checkpoint. Use another path."
+                )
             self.stages = content["checkpoint"]
 
     def resume(self, stage: str, digest: str, problem: Problem, fresh: State) -> State | None:

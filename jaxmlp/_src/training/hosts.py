@@ -45,7 +45,9 @@ def exchange(state: Tree, rows: np.ndarray) -> None:
     packed = np.zeros((-(-trees.length(state) // jax.process_count()), edges[-1]), np.uint8)
     mine = my_share(rows)
     for leaf, start, end in zip(leaves, edges, edges[1:]):
-        packed[: len(mine), start:end] = leaf[mine].ravel().view(np.uint8).reshape(len(mine), end - start)
+        packed[: len(mine), start:end] = (
+            leaf[mine].ravel().view(np.uint8).reshape(len(mine), end - start)
+        )
     for theirs, data in zip(np.array_split(rows, jax.process_count()), _gather(packed)):
         for leaf, start, end in zip(leaves, edges, edges[1:]):
             values = data[: len(theirs), start:end].copy().view(leaf.dtype)

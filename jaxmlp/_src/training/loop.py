@@ -11,9 +11,9 @@ from jax import lax
 from jaxmlp._src.base.keys import scramble
 from jaxmlp._src.base.trees import float_type, select
 from jaxmlp._src.base.types import Array, Tree
-from jaxmlp._src.model.cases import case_constants, case_losses, cases_last, with_offset
+from jaxmlp._src.model.cases import case_constants, case_losses, with_offset
 from jaxmlp._src.training.batches import Batch, Cursor, gather, next_rows, summed
-from jaxmlp._src.training.problem import BatchSurface, Problem
+from jaxmlp._src.training.problem import BatchSurface, Problem, whole_surface
 from jaxmlp._src.training.stopping import Progress, Status, judge, no_progress
 
 BEFORE_START = -1  # the position of a member whose start has not been checked yet
@@ -56,10 +56,7 @@ def advance(
     Under a `vmap` named `axis` all members share one step counter. So steps need no masks:
     a finished member steps on with the rest, and each check puts its state back.
     """
-    total = jnp.sum(problem.estimation)
-    surface = BatchSurface(
-        problem, Batch(cases_last(problem.cases), problem.estimation / total), 1 / total
-    )
+    surface = whole_surface(problem)
     step = _stepper(surface, scramble(problem.seed, member))
     evaluate = _evaluator(surface)
     limits = problem.limits
@@ -142,7 +139,9 @@ def _evaluator(surface: BatchSurface) -> Callable[[Tree], tuple[Array, Array]]:
     """The objective, and the mean log probabilities of estimation and validation cases."""
     problem = surface.problem
     validation = jnp.sum(problem.validation)
-    weights = jnp.stack([surface.batch.weights, problem.validation / jnp.where(validation, validation, 1)])
+    weights = jnp.stack(
+        [surface.batch.weights, problem.validation / jnp.where(validation, validation, 1)]
+    )
     both = Batch(surface.batch.cases, weights)
 
     def means(terms: Array, batch: Batch) -> Array:

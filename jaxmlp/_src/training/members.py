@@ -35,7 +35,11 @@ def per_member(values: Array, index: Array | None = None) -> PerMember:
     if values.ndim == 0 or len(values) == 0:
         raise ValueError("per_member needs a list or array of values, one per member.")
     index = np.arange(len(values)) if index is None else np.asarray(index)
-    if index.ndim != 1 or index.dtype.kind not in "iu" or not np.isin(index, range(len(values))).all():
+    if (
+        index.ndim != 1
+        or index.dtype.kind not in "iu"
+        or not np.isin(index, range(len(values))).all()
+    ):
         raise ValueError(f"index must hold one int from 0 to {len(values) - 1} for each member.")
     return PerMember(values, index.astype(np.int32))
 

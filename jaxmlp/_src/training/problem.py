@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.types import Array, Tree
-from jaxmlp._src.model.cases import Cases, with_offset
+from jaxmlp._src.model.cases import Cases, cases_last, with_offset
 from jaxmlp._src.model.likelihoods import Likelihood
 from jaxmlp._src.model.network import forward
 from jaxmlp._src.model.objective import l2_penalty, weighted_loss
@@ -44,6 +44,7 @@ class Problem:
     limits: Limits
     marks: Array  # the rising steps that the history holds
     seed: Array
+    count: Any = None  # the cases before padding
     model: Model = field(default=PERCEPTRON, metadata={"static": True})
     batch_size: int | None = field(default=None, metadata={"static": True})
     in_order: bool = field(default=False, metadata={"static": True})  # batches as they lie
@@ -103,3 +104,10 @@ class BatchSurface:
         # A sum of squares has a diagonal Hessian, equal to its gradient at 1.
         diagonal = jax.grad(lambda flat: self.penalty(unravel(flat)))(jnp.ones_like(flat))
         return summed(information, self.batch) + jnp.diag(diagonal)
+
+
+def whole_surface(problem: Problem) -> BatchSurface:
+    """The surface of all estimation cases."""
+    total = jnp.sum(problem.estimation)
+    batch = Batch(cases_last(problem.cases), problem.estimation / total)
+    return BatchSurface(problem, batch, 1 / total)

@@ -55,9 +55,9 @@ def schedule(
     stage: str = "training",
     *,
     stop: int | None = None,
-    reserve: float = 0.0,
+    timed: bool = True,
 ) -> loop.State:
-    """Train until all members finish, or reach step `stop`, or `reserve` seconds are left.
+    """Train until all members finish, or reach step `stop`, or, if `timed`, time is up.
 
     `state` is changed in place. Its start is always checked, however little time there is.
     """
@@ -73,13 +73,15 @@ def schedule(
             rounds = Rounds(problem, state, pool)
             first = rounds.position
             while len(running(state)) and rounds.position < stop:
-                seconds = supervisor.seconds_left() - reserve
+                seconds = supervisor.seconds_left() if timed else math.inf
                 if seconds <= 0 and rounds.position >= 0:
                     break
                 rounds.play(stop, seconds)
                 if checkpoint:
                     checkpoint.write(stage, digest, state, now=False)
-                supervisor.report(stage, rounds.position / problem.limits.steps, len(running(state)))
+                supervisor.report(
+                    stage, rounds.position / problem.limits.steps, len(running(state))
+                )
     if checkpoint and rounds.position > first:
         checkpoint.write(stage, digest, state, now=True)
     if stop == problem.limits.steps:

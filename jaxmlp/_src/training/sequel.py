@@ -19,7 +19,9 @@ def objective_fingerprint(problem: Problem) -> str:
     if problem.in_order:
         return "stream"
     likelihood = type(problem.likelihood).__name__, problem.likelihood
-    return fingerprint(likelihood, problem.penalty, problem.cases, problem.estimation, problem.validation)
+    return fingerprint(
+        likelihood, problem.penalty, problem.cases, problem.estimation, problem.validation
+    )
 
 
 def _optimizer_name(problem: Problem) -> str:
@@ -33,6 +35,7 @@ def finish(problem: Problem, state: State) -> Run:
     held_out = None
     if is_per_member(problem.validation):
         held_out = (problem.validation.values > 0) & (problem.estimation.values == 0)
+        held_out = held_out[:, : problem.count]
     sequel = Sequel(
         problem.likelihood,
         held_out,

@@ -73,7 +73,9 @@ def host_cases(
     return Cases(
         x,
         _each(lambda y: as_targets(checks.numbers("y", y), cases, targets), y),
-        _each(lambda o: as_offset(checks.numbers("offset", o), cases, sizes[-1], likelihood), offset),
+        _each(
+            lambda o: as_offset(checks.numbers("offset", o), cases, sizes[-1], likelihood), offset
+        ),
     )
 
 
@@ -96,7 +98,9 @@ def clean_cases(
             likelihood.check(values[used], outputs)
         return padded
 
-    return Cases(*(_each(lambda v, n=n: clean(n, v), part) for n, part in zip(Cases._fields, cases)))  # type: ignore[misc]
+    return Cases(
+        *(_each(lambda v, n=n: clean(n, v), part) for n, part in zip(Cases._fields, cases))
+    )  # type: ignore[misc]
 
 
 def checked_optimizer(optimizer: Any, net: Network, batch_size: int | None) -> Optimizer:
@@ -237,10 +241,13 @@ def network_problem(
     weights = np.ones(count) if weights is None else weights
     return Problem(
         *cast_settings((likelihood, optimizer, penalty), len(nets), dtype),
-        *weighted_data(cases, likelihood, nets.sizes[-1], splits, weights, len(nets), batch_size, dtype),
+        *weighted_data(
+            cases, likelihood, nets.sizes[-1], splits, weights, len(nets), batch_size, dtype
+        ),
         limits=limits,
         marks=marks_for(record, 0, int(limits.steps), int(limits.check_every)),
         seed=seed_of(key),
+        count=np.int32(count),
         batch_size=batch_size,
         record_params=record is not None,
     )

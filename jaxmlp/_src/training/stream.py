@@ -86,9 +86,11 @@ def train_stream(
                     problem = replace(problem, limits=limits._replace(steps=np.int32(taken)))
                 if state is None:
                     state = fresh_state(problem, stack)
-                    state = sequel.carry_over(nets, problem, state) if isinstance(nets, Run) else state
+                    state = (
+                        sequel.carry_over(nets, problem, state) if isinstance(nets, Run) else state
+                    )
                 # What was taken from the stream is trained on, whatever the clock says.
-                state = schedule(problem, state, supervisor, stop=taken, reserve=-np.inf)
+                state = schedule(problem, state, supervisor, stop=taken, timed=False)
             if len(buffer) < check_every:
                 break
     if state is None:
@@ -154,4 +156,6 @@ def _holding(problem: Problem, buffer: list[Weighted], held: Weighted | None) ->
         cases = trees.concatenate([cases, held[0]])
         estimation = np.concatenate([estimation, 0 * held[1]])
         validation = np.concatenate([validation, held[1]])
-    return replace(problem, cases=cases, estimation=estimation, validation=validation, batch_size=size)
+    return replace(
+        problem, cases=cases, estimation=estimation, validation=validation, batch_size=size
+    )

@@ -82,7 +82,9 @@ def train(
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         earlier = nets if isinstance(nets, Run) else None
         given = varying((x, y, offset, penalty, optimizer))
-        copies = max([len(splits) if isinstance(splits, Splits) else 1, *(len(v.index) for v in given)])
+        copies = max(
+            [len(splits) if isinstance(splits, Splits) else 1, *(len(v.index) for v in given)]
+        )
         stack = setup.as_stack(nets.last if isinstance(nets, Run) else nets, copies)
         likelihood = as_likelihood(likelihood)
         cases = setup.host_cases(stack.sizes, x, y, likelihood, offset)

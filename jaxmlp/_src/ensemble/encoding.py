@@ -1,0 +1,154 @@
+"""From a table to a network's inputs, in two steps: to numbers, and then to scaled features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.ensemble.columns import Column, column_numbers, describe_column
+from jaxmlp._src.ensemble.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """Features are the measurements (numbers and dates), in order, and then the indicators."""
+
+    columns: tuple[Column, ...]
+    names: tuple[str, ...]  # of all columns of the training table, those that are no inputs too
+    named: bool
+    centre: np.ndarray  # (features,); also what a missing or unknown value becomes
+    gain: np.ndarray
+    # (2, measurements): a second centre and gain, after asinh has drawn in the tails
+    tails: np.ndarray | None = None
+
+
+def match_columns(encoding: Encoding, table: Table) -> Table:
+    """Dataframes match by name. Anything else matches by position."""
+    if encoding.named and table.named:
+        return table
+    for names in (encoding.names, [column.name for column in encoding.columns]):
+        if len(names) == len(table.columns):
+            return table._replace(columns=dict(zip(names, table.columns.values())))
+    raise ValueError(
+        f"x has {len(table.columns)} column(s), but the model was fitted on {len(encoding.columns)}. "
+        f"It must have shape (cases, {len(encoding.columns)}), even for one case."
+    )
+
+
+def to_numbers(
+    columns: Sequence[Column], table: Table, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """(cases, columns) floats, with NaN for the missing, and 0 for dropped columns."""
+    numbers = np.zeros((table.cases if rows is None else rows.sum(), len(columns)), order="F")
+    for i, column in enumerate(columns):
+        if column.kind != "dropped":
+            values = table.column(column.name)
+            numbers[:, i] = column_numbers(column, values if rows is None else values.at(rows))
+    return numbers
+
+
+def _raw_features(columns: Sequence[Column], numbers: Array, xp: Any) -> tuple[Array, int]:
+    measurements, indicators = [], []
+    for i, column in enumerate(columns):
+        values = numbers[:, i : i + 1]
+        if column.kind in ("number", "date"):
+            angles = [2 * np.pi * values / period for period in column.periods]
+            measurements += [values, *map(xp.sin, angles), *map(xp.cos, angles)]
+        if column.kind == "category":
+            codes = (
+                np.arange(len(column.levels)) if column.levels.dtype.kind == "U" else column.levels
+            )
+            hot = values == xp.asarray(codes[None], values.dtype)
+            indicators.append(
+                xp.where(hot.any(axis=1, keepdims=True), hot.astype(values.dtype), np.nan)
+            )
+        if column.gaps:
+            indicators.append(xp.isnan(values).astype(values.dtype))
+    # With nothing to learn from, a network still needs one input.
+    features = measurements + indicators or [xp.zeros((len(numbers), 1), numbers.dtype)]
+    return xp.concatenate(features, axis=1), len(measurements)
+
+
+def to_inputs(encoding: Encoding, numbers: Array) -> Array:
+    """(cases, features). NumPy stays in float64; anything else goes through JAX."""
+    xp: Any = np if isinstance(numbers, np.ndarray) else jnp
+    features, measured = _raw_features(encoding.columns, numbers, xp)
+    centre = encoding.centre[None]
+    z = (xp.where(xp.isnan(features), centre, features) - centre) * encoding.gain[None]
+    if encoding.tails is None:
+        return z
+    tamed = (xp.arcsinh(z[:, :measured]) - encoding.tails[:1]) * encoding.tails[1:]
+    return xp.concatenate([tamed, z[:, measured:]], axis=1)
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted mean and sd of the values that are not NaN. A constant has an sd of exactly 0."""
+    seen = ~np.isnan(values)
+    values, weights = values[seen], weights[seen]
+    if np.ptp(values) == 0:
+        return values[0], 0.0
+    mean = np.average(values, weights=weights)
+    return mean, np.sqrt(np.average((values - mean) ** 2, weights=weights))
+
+
+def _robust_moments(values: np.ndarray) -> tuple[float, float]:
+    """The median, and about the interquartile range.
+
+    Where many values equal the median, as with mostly-zero counts, the scale comes from the
+    smaller of the others, so that "none" and "a little" stay apart.
+    """
+    median = np.nanmedian(values)
+    distances = np.abs(values[~np.isnan(values)] - median)
+    off = distances[distances > 0]
+    return median, 2 * np.quantile(off, 0.5 * len(off) / len(distances)) if len(off) else 0.0
+
+
+def _centre_and_gain(pairs: list[tuple[float, float]]) -> np.ndarray:
+    centre, scale = np.reshape(pairs, (-1, 2)).T
+    return np.array([centre, np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)])
+
+
+def learn_encoding(
+    table: Table,
+    inputs: Sequence[str],
+    rows: np.ndarray,
+    weights: np.ndarray,
+    categorical: Sequence[Any],
+    scaling: str,
+) -> tuple[Encoding, np.ndarray]:
+    """The encoding of the `inputs` columns, from those `rows`; and their numbers.
+
+    `scaling` is "none", "standard" or "robust".
+    """
+    for name in categorical:
+        table.column(name, "categorical")
+    coded = set(map(str, categorical))
+    columns = tuple(
+        describe_column(name, table.column(name).at(rows), name in coded) for name in inputs
+    )
+    numbers = to_numbers(columns, table, rows)
+    features, measured = _raw_features(columns, numbers, np)
+
+    pairs = [moments(feature, weights) for feature in features.T]
+    if scaling == "robust":
+        pairs[:measured] = map(_robust_moments, features.T[:measured])
+    elif scaling == "none":
+        pairs[:measured] = [(0.0, 1.0)] * measured
+        if any(column.gaps and column.kind != "category" for column in columns):
+            raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
+    # Scaled to unit variance, a rare level would shout.
+    pairs[measured:] = [(mean, 0.5) for mean, _ in pairs[measured:]]
+    encoding = Encoding(columns, tuple(table.columns), table.named, *_centre_and_gain(pairs))
+    if scaling == "robust":
+        tamed = np.arcsinh(to_inputs(encoding, numbers)[:, :measured])
+        encoding = replace(encoding, tails=_centre_and_gain([moments(z, weights) for z in tamed.T]))
+    return encoding, numbers
+
+
+def identity_encoding(inputs: int) -> Encoding:
+    names = tuple(map(str, range(inputs)))
+    columns = tuple(Column(name, "number") for name in names)
+    return Encoding(columns, names, False, np.zeros(inputs), np.ones(inputs))

@@ -1,0 +1,98 @@
+"""Removing the hidden units that do nothing of their own."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.model.activations import unit
+from jaxmlp._src.model.network import Network, affine, as_inputs, forward, is_stack
+
+TWINS = 0.999  # the least squared correlation of two units that count as duplicates
+
+
+def summed_inputs(net: Network, x: Array) -> list[Array]:
+    """Those of every layer, outputs included, with cases last."""
+    layers = [affine(net.weights[0], net.biases[0], x)]
+    for weights, bias in zip(net.weights[1:], net.biases[1:]):
+        layers.append(affine(weights, bias, unit(net.activation).value(layers[-1])))
+    return layers
+
+
+@functools.partial(jax.jit, static_argnames="merge")
+def silence(net: Network, x: Array, wanted: Array, tolerance: Array, merge: bool) -> Network:
+    """Zero every unit whose work a constant can do; or with `merge`, another unit.
+
+    The outputs on `x` stay within `tolerance` of `wanted`. Both have cases last.
+    """
+    # From the top, since a unit that feeds only dead ones is dead.
+    for layer in reversed(range(len(net.weights) - 1)):
+        if net.sizes[layer + 1]:
+            net = _silence_layer(net, layer, x, wanted, tolerance, merge)
+    return net
+
+
+def _silence_layer(
+    net: Network, layer: int, x: Array, wanted: Array, tolerance: Array, merge: bool
+) -> Network:
+    z = unit(net.activation).value(summed_inputs(net, x)[layer])
+    means = z.mean(axis=1)
+    centred = z - means[:, None]
+    covariance = jnp.matmul(centred, centred.T, precision="highest")
+    variance = jnp.maximum(jnp.diag(covariance), jnp.finfo(z.dtype).tiny)
+
+    def attempt(j: Array, net: Network) -> Network:
+        # Unit j is replaced by its regression on a constant and, if it has one, its twin.
+        slopes = jnp.zeros_like(means)
+        if merge:
+            alike = covariance[j] / variance * (covariance[j] / variance[j])
+            alike = jnp.where(alive(net, layer), alike, 0).at[j].set(0)
+            twin = jnp.argmax(alike)
+            slope = jnp.where(alike[twin] > TWINS, covariance[j, twin] / variance[twin], 0)
+            slopes = slopes.at[twin].set(slope)
+        weights, biases = list(net.weights), list(net.biases)
+        outgoing = weights[layer + 1][j]
+        weights[layer + 1] = (weights[layer + 1] + jnp.outer(slopes, outgoing)).at[j].set(0)
+        biases[layer + 1] += (means[j] - jnp.sum(slopes * means)) * outgoing
+        weights[layer], biases[layer] = weights[layer].at[:, j].set(0), biases[layer].at[j].set(0)
+        without = Network(tuple(weights), tuple(biases), net.activation)
+        return trees.select(
+            jnp.max(jnp.abs(forward(without, x) - wanted)) <= tolerance, without, net
+        )
+
+    return jax.lax.fori_loop(0, len(z), attempt, net)
+
+
+def alive(net: Network, layer: int) -> Array:
+    return (net.weights[layer + 1] != 0).any(axis=-1)
+
+
+def simplify(net: Network, x: Array, *, tolerance: float = 1e-4) -> Network:
+    """A smaller network, without dead and constant units, and with duplicates merged.
+
+    On `x`, of shape (cases, inputs), no output changes by more than `tolerance`. Mirrored and
+    rescaled units count as duplicates. Merging changes the penalty. The sizes of the result
+    depend on the values, so this does not work under `jit`.
+
+    >>> net = jm.Network(([[1.0, -1.0, 5.0]], [[2.0], [0.5], [0.0]]), ([0.3, -0.3, 1.0], [0.0]))
+    >>> jm.simplify(net, np.linspace(0, 1, 20)).sizes
+    (1, 1, 1)
+    """
+    if is_stack(net):
+        raise ValueError("simplify takes one network, since members may shrink to different sizes.")
+    checks.positive("tolerance", tolerance, or_zero=True)
+    x = as_inputs(checks.numbers("x", x), net.sizes[0])
+    checks.finite("x", x)
+    with trees.precision_of(net):
+        x = jnp.asarray(x.T, trees.float_type(net))
+        net = jax.device_get(silence(net, x, forward(net, x), tolerance, merge=True))
+    every = [np.ones(net.sizes[0], bool), np.ones(net.sizes[-1], bool)]
+    keep = [every[0], *(alive(net, layer) for layer in range(len(net.weights) - 1)), every[1]]
+    return Network(
+        tuple(w[below][:, above] for w, below, above in zip(net.weights, keep, keep[1:])),
+        tuple(b[above] for b, above in zip(net.biases, keep[1:])),
+        net.activation,
+    )

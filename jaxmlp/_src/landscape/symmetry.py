@@ -1,0 +1,177 @@
+"""The changes of parameters that leave a network's function exactly as it is."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base.keys import key_words
+from jaxmlp._src.base.types import Array, Key
+from jaxmlp._src.model.activations import activation_name
+from jaxmlp._src.model.network import Network, over_members
+
+
+class Symmetry(NamedTuple):
+    """New hidden unit j is old unit `orders[layer][j]`, with its summed input times a factor.
+
+    Attributes:
+        orders: a permutation, (units,), for each hidden layer.
+        factors: (units,) for each hidden layer: ±1 for tanh and logistic, any positive number
+            for ReLU, and 1 for other activations.
+        shift: added to every output, which a softmax does not notice.
+
+    >>> swap_and_flip = jm.Symmetry(orders=([1, 0],), factors=([1.0, -1.0],))
+    """
+
+    orders: tuple[Array, ...]
+    factors: tuple[Array, ...]
+    shift: Array = 0.0
+
+
+def flips(net: Network) -> bool:
+    return net.activation in ("tanh", "logistic")
+
+
+def rescales(net: Network) -> bool:
+    return net.activation == "relu"
+
+
+def incoming(net: Network, layer: int) -> Array:
+    """(1 + fan_in, units): each unit's bias and weights."""
+    return jnp.concatenate([net.biases[layer][None], net.weights[layer]])
+
+
+def move_units(net: Network, layer: int, order: Array | None, factor: Array) -> Network:
+    """Apply a symmetry to one hidden layer."""
+    order = slice(None) if order is None else order
+    weights, biases = list(map(jnp.asarray, net.weights)), list(map(jnp.asarray, net.biases))
+    outgoing = weights[layer + 1][order]
+    weights[layer] = weights[layer][:, order] * factor[None]
+    biases[layer] = biases[layer][order] * factor
+    weights[layer + 1] = outgoing / factor[:, None]
+    if net.activation == "logistic":  # σ(a) = 1 - σ(-a)
+        biases[layer + 1] += jnp.sum(jnp.where(factor[:, None] < 0, outgoing, 0), axis=0)
+    return Network(tuple(weights), tuple(biases), net.activation)
+
+
+def with_output_layer(net: Network, weights: Array, bias: Array) -> Network:
+    return Network((*net.weights[:-1], weights), (*net.biases[:-1], bias), net.activation)
+
+
+def centre_outputs(net: Network) -> Network:
+    """Of all networks with the same softmax, the one whose outputs sum to zero."""
+    weights, bias = net.weights[-1], net.biases[-1]
+    return with_output_layer(net, weights - weights.mean(axis=1, keepdims=True), bias - bias.mean())
+
+
+def input_norms(net: Network, layer: int) -> Array:
+    norms = jnp.linalg.norm(incoming(net, layer), axis=0)
+    return jnp.where(norms > 0, norms, 1)
+
+
+@over_members
+def apply_symmetry(net: Network, symmetry: Symmetry) -> Network:
+    """The copy of a network, or of each member of a stack, under `symmetry`. Pure.
+
+    >>> net = jm.init(0, (1, 2, 1))
+    >>> copy = jm.apply_symmetry(net, jm.Symmetry(([1, 0],), ([1.0, -1.0],)))
+    >>> np.allclose(jm.apply(copy, [[0.5]]), jm.apply(net, [[0.5]]))
+    True
+    """
+    hidden = net.sizes[1:-1]
+    for part in (symmetry.orders, symmetry.factors):
+        if [np.shape(values) for values in part] != [(units,) for units in hidden]:
+            raise ValueError(
+                f"orders and factors need one array per hidden layer, of sizes {hidden}."
+            )
+    for layer, (order, factor) in enumerate(zip(symmetry.orders, symmetry.factors)):
+        _check_layer(net, order, factor)
+        dtype = jnp.result_type(net.weights[0])
+        net = move_units(net, layer, jnp.asarray(order), jnp.asarray(factor, dtype))
+    return with_output_layer(net, net.weights[-1], net.biases[-1] + symmetry.shift)
+
+
+def _check_layer(net: Network, order: Array, factor: Array) -> None:
+    if any(isinstance(part, jax.core.Tracer) for part in (order, factor)):
+        return
+    order, factor = np.asarray(order), np.asarray(factor)
+    if not np.array_equal(np.sort(order), np.arange(len(order))):
+        raise ValueError(f"Each of orders must be a permutation, not {order}.")
+    if not np.all(factor > 0 if rescales(net) else (abs(factor) if flips(net) else factor) == 1):
+        raise ValueError(
+            f"factors {factor} are no symmetry of {activation_name(net.activation)}. "
+            "Use ±1 for tanh and logistic, positive numbers for relu, and 1 for the others."
+        )
+
+
+def random_symmetry(
+    key: Key, net: Network, *, rescale: bool = True, softmax: bool = False
+) -> Symmetry:
+    """Draw a `Symmetry` that suits the network's sizes and activation. Pure.
+
+    `rescale` lets ReLU units be rescaled, which changes the penalty. `softmax` adds a shift.
+
+    >>> net = jm.init(0, (1, 3, 1))
+    >>> copy = jm.apply_symmetry(net, jm.random_symmetry(1, net))
+    """
+    hidden = net.sizes[1:-1]
+    draws = jax.random.normal(
+        jax.random.wrap_key_data(jnp.asarray(key_words(key)), impl="threefry2x32"),
+        (2, sum(hidden) + 1),
+        jnp.result_type(net.weights[0]),
+    )
+    *layers, last = jnp.split(draws, np.cumsum(hidden, dtype=int), axis=1)
+
+    def factors(normal: Array) -> Array:
+        if rescale and rescales(net):
+            return jnp.exp(normal / 2)
+        return jnp.where(flips(net) & (normal < 0), -1, jnp.ones_like(normal))
+
+    return Symmetry(
+        tuple(jnp.argsort(layer[0]) for layer in layers),
+        tuple(factors(layer[1]) for layer in layers),
+        last[0, 0] if softmax else 0.0,
+    )
+
+
+def count_symmetries(net: Network) -> int:
+    """The number of copies by permutation and sign: m! × 2^m for each layer of m units.
+
+    The 2^m holds for tanh and logistic only. Rescalings and shifts are continuous, and not counted.
+
+    >>> jm.count_symmetries(jm.init(0, (1, 3, 1)))
+    48
+    """
+    return math.prod(math.factorial(m) * (2**m if flips(net) else 1) for m in net.sizes[1:-1])
+
+
+@over_members
+@functools.partial(jax.jit, static_argnames=("rescale", "softmax"))
+def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -> Network:
+    """One representative of all copies of a network, or of each member of a stack. Pure.
+
+    Each unit's largest incoming parameter is made positive, where signs can flip, and units are
+    sorted by bias. With `rescale`, a ReLU unit's incoming parameters get length 1. With
+    `softmax`, the outputs sum to zero. The form jumps at ties: to compare networks, use `align`.
+
+    >>> net = jm.init(0, (1, 3, 1))
+    >>> copy = jm.apply_symmetry(net, jm.random_symmetry(1, net))
+    >>> np.allclose(jm.canonicalize(copy).weights[0], jm.canonicalize(net).weights[0])
+    True
+    """
+    for layer in range(len(net.weights) - 1):
+        units = incoming(net, layer)
+        factor = jnp.ones_like(units[0])
+        if flips(net):
+            factor = jnp.where(units.max(axis=0) < -units.min(axis=0), -factor, factor)
+        elif rescale and rescales(net):
+            factor = 1 / input_norms(net, layer)
+        units *= factor[None]
+        # Equal biases, such as zeros, are told apart by a fixed mixture of the weights.
+        mixture = jnp.sum(jnp.cos(jnp.arange(len(units), dtype=units.dtype))[:, None] * units, 0)
+        order = jnp.lexsort((mixture, units[0]))
+        net = move_units(net, layer, order, factor[order])
+    return centre_outputs(net) if softmax else net
