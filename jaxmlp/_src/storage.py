@@ -17,7 +17,7 @@ from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.model.activations import Activation, activation_name, activation_probe
 from jaxmlp._src.model.likelihoods import BUILT_IN, Likelihood
 from jaxmlp._src.model.network import Network
-from jaxmlp._src.model.wave_network import Traits, WaveNetwork
+from jaxmlp._src.model.wave_network import WaveNetwork
 from jaxmlp._src.training.run import History, Run, Sequel
 
 RESULTS = (Network, Run, Ensemble, Search, Optima)
@@ -34,7 +34,6 @@ PARTS = (
     Origin,
     OutOfFold,
     WaveNetwork,
-    Traits,
 )
 TYPES = {kind.__name__: kind for kind in (*RESULTS, *PARTS, *BUILT_IN)}
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.ensemble.data import Data
 from jaxmlp._src.model.wave_network import Traits, WaveNetwork
-from jaxmlp._src.optimizers.soap import WIDEST
 
-WAVES = 72  # in all, so that wide tables get fewer per input
+WAVES = 64  # in all, so that wide tables get fewer per input
 MOST_WAVES = 6
+WIDEST = 256  # inputs; beyond, whitening is skipped, and from half as many, so are waves
 WIDE_ABOVE = 20_000  # cases
 
 
@@ -64,7 +64,7 @@ def draw_members(
             np.ones((splits, inputs)),
             kind.frequency * rng.normal(size=(splits, measured, waves)),
             rng.uniform(size=(splits, measured, waves)),
-            jax.tree.map(lambda value: np.full(splits, value), kind.traits),
+            np.tile(kind.traits, (splits, 1)),
         )
 
     stack = trees.concatenate([draw(KINDS[name]) for name in names])

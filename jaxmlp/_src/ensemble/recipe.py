@@ -18,13 +18,14 @@ from jaxmlp._src.base.types import Key
 from jaxmlp._src.ensemble import calibration as calibrate
 from jaxmlp._src.ensemble.blend import apportion, blend
 from jaxmlp._src.ensemble.data import Data
-from jaxmlp._src.ensemble.ensemble import Ensemble, Origin, assemble, held_out_guess
+from jaxmlp._src.ensemble.ensemble import Ensemble, Origin, assemble, held_out_guess, mixture_at
 from jaxmlp._src.ensemble.kinds import KINDS, draw_members
+from jaxmlp._src.ensemble.mixture import RealMixture
 from jaxmlp._src.ensemble.outputs import HeldOut, held_out_outputs
 from jaxmlp._src.ensemble.plain import with_likelihood
 from jaxmlp._src.ensemble.target import CLASSES, REAL
 from jaxmlp._src.model.likelihoods import Gaussian, Heteroscedastic, StudentT
-from jaxmlp._src.model.wave_network import WaveNetwork, wave_outputs
+from jaxmlp._src.model.wave_network import Traits, WaveNetwork, wave_outputs
 from jaxmlp._src.optimizers.soap import Soap
 from jaxmlp._src.training import hosts, setup
 from jaxmlp._src.training.problem import Model, Problem
@@ -46,12 +47,12 @@ class Budget(NamedTuple):
 
 
 def budget_for(cases: int, splits: int, effort: float) -> Budget:
-    thousands = min(max(cases, 700), 200_000) / 1000
+    thousands = min(max(cases, 900), 100_000) / 1000
     more = max(FOLDS / splits, 1)  # with few splits, the same time buys more teams
     return Budget(
         batch_size=256 if cases > 2000 else 128 if cases > 128 else 64,
-        trial_steps=max(round(250 * thousands**0.35 * min(effort, effort**0.5)), 10),
-        main_steps=round(2400 * thousands**0.6 * effort * more),
+        trial_steps=max(round(200 * thousands**0.4 * min(effort, effort**0.5)), 10),
+        main_steps=round(1500 * thousands**0.7 * effort * more),
         teams=max(round(3 * effort**0.5 * more), 1),
     )
 
@@ -177,7 +178,32 @@ def fit_default(
     if not supervisor.seconds_left():
         facts["unfinished"] = "training was cut short"
     origin = Origin(data.digest, data.rows, held_out, kept % len(splits))
-    return assemble(data, members, weights, origin, outputs, calibration, facts)
+    ensemble = assemble(data, members, weights, origin, outputs, calibration, facts)
+    if calibration.noise is None or calibrate.given_scale(data.schema.likelihood) is not None:
+        return ensemble
+    return _allow_for_averaging(ensemble, data, splits, judged[:2000])
+
+
+def _allow_for_averaging(
+    ensemble: Ensemble, data: Data, splits: Splits, rows: np.ndarray
+) -> Ensemble:
+    """Narrow the distribution, since all folds together err less than one fold's members do.
+
+    If folds differ by a share B of the variance, averaging them takes B off, while their
+    disagreement adds a part of B again: the scale should shrink by about 0.7 B. B is measured
+    between the folds that trained on each row, so that its own target plays no part.
+    """
+    mixture = mixture_at(ensemble, data.x[rows], None)
+    assert isinstance(mixture, RealMixture) and ensemble._calibration.noise is not None
+    shares = ensemble.weights.reshape(-1, len(splits), 1, 1) * len(splits)
+    by_fold = np.sum(
+        shares * mixture.f.reshape(len(shares), len(splits), *mixture.f.shape[1:]), axis=0
+    )
+    unseen = np.broadcast_to(splits.estimation[:, rows, None] == 0, by_fold.shape)
+    between = np.ma.array(by_fold, mask=unseen).var(axis=0).filled(0)
+    share = np.mean(between / (mixture.scale**2 + mixture.uncertainty()[1]), axis=0)
+    noise = calibrate.narrowed(ensemble._calibration.noise, 1 - 0.7 * np.minimum(share, 0.5))
+    return replace(ensemble, _calibration=replace(ensemble._calibration, noise=noise))
 
 
 def _train_teams(data: Data, trainer: Trainer, budget: Budget) -> tuple[Teams, np.ndarray, Data]:
@@ -263,16 +289,11 @@ def _noise_networks(
     y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(logs - centre))
     data = replace(data, y=y, offset=None if data.offset is None else np.zeros_like(data.offset))
 
-    def like(values: np.ndarray, value: float) -> np.ndarray:
-        return np.full_like(values, value)
-
-    traits = leaders.traits
+    traits = Traits(*leaders.traits[0])._replace(step_size=0.005, dropout=0.2)
     start = replace(
         leaders,
-        weights=(*leaders.weights[:-1], like(leaders.weights[-1], 0)),
-        biases=(*leaders.biases[:-1], like(leaders.biases[-1], 0)),
-        traits=replace(
-            traits, step_size=like(traits.step_size, 0.005), dropout=like(traits.dropout, 0.2)
-        ),
+        weights=(*leaders.weights[:-1], 0 * leaders.weights[-1]),
+        biases=(*leaders.biases[:-1], 0 * leaders.biases[-1]),
+        traits=np.full_like(leaders.traits, traits),
     )
     return trainer.train(data, start, steps, "learning the noise").best

@@ -15,7 +15,7 @@ from jaxmlp._src.landscape.symmetry import (
     rescales,
     with_output_layer,
 )
-from jaxmlp._src.model.network import Network, is_stack, over_members
+from jaxmlp._src.model.network import Network, dot, is_stack, over_members
 
 SWEEPS = 4
 
@@ -84,7 +84,7 @@ def _match(net: Network, target: Network, layer: int, outgoing: bool) -> Network
 
     if net.sizes[layer + 1] == 0:
         return net
-    overlap = jnp.matmul(units(target).T, units(net), precision="highest")
+    overlap = dot(units(target).T, units(net))
     overlap = jnp.nan_to_num(overlap)  # the assignment never ends on NaN
     places, chosen = hungarian_algorithm(-jnp.abs(overlap) if flips(net) else -overlap)
     order = jnp.zeros_like(chosen).at[places].set(chosen)

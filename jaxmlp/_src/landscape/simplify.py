@@ -9,7 +9,7 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.model.activations import unit
-from jaxmlp._src.model.network import Network, affine, as_inputs, forward, is_stack
+from jaxmlp._src.model.network import Network, affine, as_inputs, dot, forward, is_stack
 
 TWINS = 0.999  # the least squared correlation of two units that count as duplicates
 
@@ -41,7 +41,7 @@ def _silence_layer(
     z = unit(net.activation).value(summed_inputs(net, x)[layer])
     means = z.mean(axis=1)
     centred = z - means[:, None]
-    covariance = jnp.matmul(centred, centred.T, precision="highest")
+    covariance = dot(centred, centred.T)
     variance = jnp.maximum(jnp.diag(covariance), jnp.finfo(z.dtype).tiny)
 
     def attempt(j: Array, net: Network) -> Network:

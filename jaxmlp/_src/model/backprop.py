@@ -1,19 +1,15 @@
 """Backpropagation by hand, as the lecture derives it. Training itself uses `jax.grad`."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.model.activations import unit
 from jaxmlp._src.model.cases import cases_last
 from jaxmlp._src.model.likelihoods import Likelihood, as_likelihood
-from jaxmlp._src.model.network import Network, over_members
+from jaxmlp._src.model.network import Network, dot, over_members
 from jaxmlp._src.model.objective import weighted_cases, weighted_loss
-
-dot = partial(jnp.matmul, precision="highest")
 
 
 class Backprop(NamedTuple):

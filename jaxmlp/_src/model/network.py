@@ -11,11 +11,15 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import key_words
 from jaxmlp._src.base.types import Array, Key
 from jaxmlp._src.model.activations import Activation, activation_name, unit
+
+# Accelerators would otherwise round the factors to about three digits.
+dot = functools.partial(jnp.matmul, precision="highest")
 
 
 @jax.tree_util.register_pytree_node_class
@@ -219,12 +223,28 @@ def affine(weights: Array, bias: Array, z: Array) -> Array:
 
     Cases lie on the last axis because that is the long one, which the processor vectorises.
     """
-    return jnp.matmul(weights.T, z, precision="highest") + bias[:, None]
+    return dot(weights.T, z) + bias[:, None]
+
+
+first_affine = jax.custom_jvp(affine)
+
+
+@functools.partial(first_affine.defjvp, symbolic_zeros=True)
+def _first_affine_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # As the weight of an input that is always 1, the bias gets its gradient from the weights'
+    # matrix product. XLA's own sum over cases would take a third of the step.
+    (weights, bias, x), (*changes, dx) = primals, tangents
+    dw, db = (jnp.zeros(d.shape, d.dtype) if isinstance(d, SymbolicZero) else d for d in changes)
+    ones = jnp.ones((1, x.shape[1]), x.dtype)
+    change = dot(jnp.concatenate([dw, db[None]]).T, jnp.concatenate([x, ones]))
+    if not isinstance(dx, SymbolicZero):
+        change += dot(weights.T, dx)
+    return affine(weights, bias, x), change
 
 
 def last_hidden(net: Network, z: Array) -> Array:
-    for weights, bias in zip(net.weights[:-1], net.biases[:-1]):
-        z = unit(net.activation).value(affine(weights, bias, z))
+    for layer, (weights, bias) in enumerate(zip(net.weights[:-1], net.biases[:-1])):
+        z = unit(net.activation).value((affine if layer else first_affine)(weights, bias, z))
     return z
 
 

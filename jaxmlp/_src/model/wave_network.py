@@ -4,7 +4,7 @@ Kinds of member differ only in their `Traits` and starting values, so one progra
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,7 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.model.network import affine
 
 
-@register_dataclass
-@dataclass(frozen=True, eq=False)
-class Traits:
+class Traits(NamedTuple):
     """Numbers that stay fixed while a member trains."""
 
     step_size: Any
@@ -36,7 +34,7 @@ class WaveNetwork:
     scales: Array  # (inputs,)
     frequencies: Array  # (measurements, waves); the measurements are the first inputs
     phases: Array
-    traits: Traits
+    traits: Array  # the values of a Traits, as one array, which compiles faster than six
 
 
 def wave(turns: Array) -> Array:
@@ -52,7 +50,7 @@ def _uniform(seed: Array, like: Array) -> Array:
 
 def wave_outputs(net: WaveNetwork, x: Array, seed: Array | None) -> Array:
     """Outputs (outputs, cases) from inputs (inputs, cases). A seed turns on jitter and dropout."""
-    traits = jax.lax.stop_gradient(net.traits)
+    traits = Traits(*jax.lax.stop_gradient(net.traits))
     if seed is not None:
         x = x + traits.jitter * 12**0.5 * (_uniform(seed, x) - 0.5)
     measured = len(net.frequencies)

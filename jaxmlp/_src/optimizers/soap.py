@@ -1,51 +1,58 @@
 """The optimiser of the default ensemble: Adam in the eigenbasis of each layer's gradients.
 
 This is the one-sided form of SOAP (Vyas et al. 2024), with decoupled weight decay. Rotating away
-the correlations between a layer's inputs lets a few hundred steps do the work of thousands.
+the correlations between a layer's inputs makes short schedules fit precisely.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import register_dataclass
 
 from jaxmlp._src.base.types import Array, Tree
-from jaxmlp._src.model.wave_network import WaveNetwork
+from jaxmlp._src.model.network import dot
+from jaxmlp._src.model.wave_network import Traits, WaveNetwork
 from jaxmlp._src.optimizers.optimizer import Optimizer, Surface
 
 BETA1, BETA2 = 0.9, 0.97
 WARM_UP = 0.05  # the share of the steps over which the step size rises; then it falls to 0
 REFRESH = 40  # steps between eigendecompositions
-WIDEST = 256  # a layer with more inputs gets plain Adam
-
-dot = partial(jnp.matmul, precision="highest")
+# Inputs are rotated in bands of at most this many. The cost is then linear in their number, and
+# LAPACK starts no threads of its own, which would fight with the scheduler's.
+BAND = 64
 
 
 class State(NamedTuple):
-    mean: Any
-    square: Any
-    covariances: tuple[Array | None, ...]
-    bases: tuple[Array | None, ...]
+    mean: tuple[Array, ...]  # rotated, for each layer; and then for all other parameters
+    square: tuple[Array, ...]
+    covariances: tuple[Array, ...]  # (bands, inputs, inputs)
+    bases: tuple[Array, ...]  # eigenvectors in rows
 
 
-def _learned(net: WaveNetwork) -> Tree:
-    return net.weights, (net.biases, net.scales, net.frequencies, net.phases)
+def _banded(weights: Array) -> Array:
+    bands = -(-len(weights) // BAND)
+    return jnp.pad(weights, ((0, -len(weights) % bands), (0, 0))).reshape(
+        bands, -1, weights.shape[1]
+    )
+
+
+def _others(net: WaveNetwork) -> tuple[Array, Any]:
+    return ravel_pytree((net.biases, net.scales, net.frequencies, net.phases))
 
 
 def _eigenvectors(covariance: Array) -> Array:
     ridge = 1e-7 * jnp.eye(len(covariance), dtype=covariance.dtype)
     scaled = covariance / (jnp.trace(covariance) + 1e-30) + ridge
-    return jnp.linalg.eigh(scaled, symmetrize_input=False)[1]
+    return jax.lax.linalg.eigh(scaled, symmetrize_input=False)[0].T
 
 
-def _rotated(bases: tuple[Array | None, ...], tree: Tree, back: bool = False) -> Tree:
-    weights, rest = tree
-    return tuple(
-        w if q is None else dot(q if back else q.T, w) for q, w in zip(bases, weights)
-    ), rest
+def _refreshed(state: State) -> State:
+    bases = tuple(jax.lax.map(_eigenvectors, bands) for bands in state.covariances)
+    mean = (dot(new, dot(old.mT, m)) for new, old, m in zip(bases, state.bases, state.mean))
+    return state._replace(mean=(*mean, state.mean[-1]), bases=bases)
 
 
 @register_dataclass
@@ -55,46 +62,33 @@ class Soap(Optimizer):
     name = "soap"
 
     def init(self, params: WaveNetwork) -> State:
-        zeros = jax.tree.map(jnp.zeros_like, _learned(params))
-        bases = tuple(
-            jnp.eye(len(w), dtype=w.dtype) if len(w) <= WIDEST else None for w in params.weights
-        )
-        return State(zeros, zeros, jax.tree.map(jnp.zeros_like, bases), bases)
+        zeros = tuple(map(jnp.zeros_like, (*map(_banded, params.weights), _others(params)[0])))
+        blank = tuple(jnp.zeros((*z.shape[:2], z.shape[1]), z.dtype) for z in zeros[:-1])
+        return State(zeros, zeros, blank, blank)
 
     def step(self, params: Tree, state: Any, surface: Surface, count: Array) -> tuple[Tree, Any]:
-        gradient = _learned(surface.gradient(params))
-        covariances = tuple(
-            None if old is None else BETA2 * old + dot(g, g.T)
-            for old, g in zip(state.covariances, gradient[0])
-        )
+        gradient = surface.gradient(params)
+        layers = tuple(map(_banded, gradient.weights))
+        covariances = tuple(BETA2 * old + dot(g, g.mT) for old, g in zip(state.covariances, layers))
+        state = state._replace(covariances=covariances)
         # The count is shared by the block, so this stays a real branch under vmap.
-        bases = jax.lax.cond(
-            (count % REFRESH == 0) | (count == REFRESH // 4),
-            lambda: jax.tree.map(_eigenvectors, covariances),
-            lambda: state.bases,
-        )
-        mean = jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, state.mean, gradient)
-        square = jax.tree.map(
-            lambda v, g: BETA2 * v + (1 - BETA2) * g * g, state.square, _rotated(bases, gradient)
-        )
-        direction = jax.tree.map(
-            lambda m, v: m * jax.lax.rsqrt(v + 1e-20), _rotated(bases, mean), square
-        )
-        direction = _rotated(bases, direction, back=True)
+        due = (count % REFRESH == 0) | (count == REFRESH // 4)
+        state = jax.lax.cond(due, _refreshed, lambda state: state, state)
 
-        taken = (count + 1).astype(params.scales.dtype)
+        rotated = (*map(dot, state.bases, layers), _others(gradient)[0])
+        mean = tuple(BETA1 * m + (1 - BETA1) * g for m, g in zip(state.mean, rotated))
+        square = tuple(BETA2 * v + (1 - BETA2) * g * g for v, g in zip(state.square, rotated))
+
+        traits, taken = Traits(*params.traits), (count + 1).astype(params.scales.dtype)
         done = (taken - 0.5) / self.steps
-        size = params.traits.step_size * jnp.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        size = traits.step_size * jnp.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
         unbiased = size * jnp.sqrt(1 - BETA2**taken) / (1 - BETA1**taken)
-        weights, rest = jax.tree.map(lambda w, d: w - unbiased * d, _learned(params), direction)
-        weights = tuple(w * (1 - size * params.traits.decay) for w in weights)
-        biases, scales, frequencies, phases = rest
-        params = replace(
-            params,
-            weights=weights,
-            biases=biases,
-            scales=scales,
-            frequencies=frequencies,
-            phases=phases,
+        *moves, move = (unbiased * m * jax.lax.rsqrt(v + 1e-20) for m, v in zip(mean, square))
+
+        weights = tuple(
+            (1 - size * traits.decay) * w - dot(basis.mT, m).reshape(-1, w.shape[1])[: len(w)]
+            for w, basis, m in zip(params.weights, state.bases, moves)
         )
-        return params, State(mean, square, covariances, bases)
+        flat, unravel = _others(params)
+        others = dict(zip(("biases", "scales", "frequencies", "phases"), unravel(flat - move)))
+        return replace(params, weights=weights, **others), state._replace(mean=mean, square=square)

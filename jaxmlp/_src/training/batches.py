@@ -12,7 +12,7 @@ from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.model.cases import Cases, cases_last
 
 PIECE = 4096  # cases evaluated at a time, so that memory does not follow cases × units
-SHUFFLE_ROUNDS = 10
+SHUFFLE_ROUNDS = 8
 
 
 class Batch(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array, Tree
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.optimizers.newton import Newton
 from jaxmlp._src.training import loop
 from jaxmlp._src.training.batches import PIECE
@@ -20,7 +20,11 @@ from jaxmlp._src.training.problem import Problem
 CPU_BLOCK = 2**16  # numbers in a block's units: with their derivatives they stay in cache
 ACCELERATOR_BLOCK = 2**27
 WORTH_COMPILING = 3e8  # numbers × steps: about a quarter of a second
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Library kernels for matrix products only: their fused sums are slow on small arrays.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 
 @functools.cache
@@ -36,9 +40,7 @@ def compiler_options() -> dict[str, Any]:
     return known
 
 
-@jax.jit
-def start_block(problem: Problem, params: Tree) -> loop.State:
-    return jax.vmap(functools.partial(loop.start, problem))(params)
+start = jax.jit(loop.start)
 
 
 @functools.cache

@@ -38,7 +38,7 @@ class State(NamedTuple):
 def start(problem: Problem, params: Tree) -> State:
     dtype, marks = float_type(params), len(problem.marks)
     zero = jnp.zeros((), jnp.int32)
-    path = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (marks, *leaf.shape)), params)
+    path = jax.tree.map(lambda leaf: jnp.zeros((marks, *leaf.shape), dtype), params)
     return State(
         Moving(params, problem.optimizer.init(params), Cursor(zero, zero)),
         params,

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Tree
+from jaxmlp._src.optimizers.first_order import Optax
 from jaxmlp._src.training import blocks, hosts, loop
 from jaxmlp._src.training.checkpoint import call_fingerprint
 from jaxmlp._src.training.members import separate
@@ -28,13 +29,20 @@ LONGEST_ROUND = 0.4  # seconds; what Ctrl-C has to wait for
 
 def fresh_state(problem: Problem, params: Tree) -> loop.State:
     """The state of a stack before its first step, in writable NumPy arrays."""
+    members, optimizer = trees.length(params), problem.optimizer
     with trees.precision_of(params):
-        member = jax.eval_shape(loop.start, problem, trees.take(params, 0))
-        blocks.plan(problem, member, trees.length(params), len(blocks.lanes()))
-        # The arrays of the problem play no part here, and would only be copied.
+        # Only an optax state can depend on the values. Otherwise one member's will do for all,
+        # and then one small program serves any number of members.
         bare = replace(jax.tree.map(lambda _: None, problem), marks=problem.marks)
-        state = blocks.start_block(bare, params)
-    return jax.tree.map(np.array, state)
+        first = trees.take(params, 0)
+        blocks.plan(problem, blocks.start.eval_shape(bare, first), members, len(blocks.lanes()))
+        state = jax.device_get(blocks.start(bare, first))
+        state = jax.tree.map(lambda leaf: np.repeat(leaf[None], members, axis=0), state)
+        moving = state.moving._replace(params=params)
+        if isinstance(optimizer, Optax):
+            moving = moving._replace(optimizer=jax.vmap(optimizer.init)(params))
+    moving, best = jax.tree.map(np.array, (moving, params))
+    return state._replace(moving=moving, best=best)
 
 
 def running(state: loop.State) -> np.ndarray:

@@ -1,0 +1,158 @@
+"""Test scores of the default fit. Each split's result is kept, so a broken run resumes.
+
+A folder holds NAME.csv (the target last) and NAME.test_rows.txt (the test rows of one split a
+line), and may hold published.csv (dataset, method, rmse, nll).
+"""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import header, parser, read, rmse, row, run, standard_splits, timed, verdict
+
+import jaxmlp as jm
+
+
+def score(x, y, x_test, y_test, likelihood):
+    seconds, ensemble = timed(jm.fit, x, y, likelihood=likelihood, progress=False)
+    nll, out_of_fold = -jm.log_prob(ensemble, x_test, y_test).mean(), ensemble.out_of_fold
+    result = {"seconds": seconds, "nll": nll, "oof_nll": -out_of_fold.score, "cases": len(y_test)}
+    if ensemble.classes is not None:
+        return result | {"error": nll, "oof_error": -out_of_fold.score, "covered": np.nan}
+    lower, upper = jm.interval(ensemble, x_test, 0.9)
+    covered = int(np.sum((lower <= y_test) & (y_test <= upper)))
+    error = rmse(jm.predict(ensemble, x_test), y_test)
+    return result | {"error": error, "oof_error": out_of_fold.error, "covered": covered}
+
+
+def results_of(folder, likelihood, kept, splits_of):
+    for path in sorted(Path(folder).glob("*.test_rows.txt")):
+        name = path.name.removesuffix(".test_rows.txt")
+        for split, data in enumerate(
+            islice(standard_splits(path.with_name(f"{name}.csv")), splits_of(name))
+        ):
+            file = kept / f"{name}.{split}.json"
+            if not file.exists():
+                partial = file.with_suffix(".partial")
+                partial.write_text(json.dumps(score(*data, likelihood)))
+                partial.replace(file)
+            yield {"dataset": name, "split": split} | json.loads(file.read_text())
+
+
+def own_table(results):
+    header("Table", "Splits", "Seconds", "Error", "Out of fold", "NLL", "Out of fold", "90% covers")
+    for name, part in results.groupby("dataset"):
+        mean, covered = part.mean(numeric_only=True), part.covered.sum() / part.cases.sum()
+        coverage = (
+            f"{covered:.1%}{'' if 0.87 <= covered <= 0.93 else ' MISSED'}" if covered else "-"
+        )
+        row(
+            name,
+            len(part),
+            f"{mean.seconds:.0f}",
+            mean.error,
+            mean.oof_error,
+            mean.nll,
+            mean.oof_nll,
+            coverage,
+        )
+
+
+def against_peers(results, peers):
+    header("Table", "jaxmlp", *sorted(peers.method.unique()), "Ours / best")
+    ratios = []
+    for name, part in peers.merge(results).groupby("dataset"):
+        theirs, ours = (
+            part.groupby("method").score.mean(),
+            part.drop_duplicates("split").error.mean(),
+        )
+        ratios.append(ours / theirs.min())
+        row(
+            name,
+            ours,
+            *(theirs.get(m, "-") for m in sorted(peers.method.unique())),
+            f"{ratios[-1]:.3f}",
+        )
+    print("\nGeometric mean:", verdict(np.exp(np.mean(np.log(ratios))), most=0.97))
+    print("Worst:", verdict(max(ratios), most=1.15))
+
+
+def against_papers(results, published):
+    ours = results.groupby("dataset")[["error", "nll"]].mean().rename(columns={"error": "rmse"})
+    print()
+    for method, theirs in published.set_index("dataset").groupby("method"):
+        for measure in ("rmse", "nll"):
+            pairs = pd.concat([ours[measure], theirs[measure]], axis=1, keys="ab").dropna()
+            # Papers print two decimals; where that is all there is, ours is rounded alike.
+            rounded = pairs.a.round(2) if (pairs.b == pairs.b.round(2)).all() else pairs.a
+            worse = pairs[rounded > pairs.b]
+            lost = ", ".join(f"{name} {a:.3g} > {b:.3g}" for name, (a, b) in worse.iterrows())
+            print(
+                f"{measure} no worse than {method} on {len(pairs) - len(worse)} of {len(pairs)}. {lost}"
+            )
+
+
+def neal(folder):
+    header("Neal's example", "Likelihood", "Mean test log probability")
+    for name, likelihood, least in [
+        ("bdata", "bernoulli", -0.255),
+        ("rdata", "gaussian", 0.75),
+        ("odata", "studentt", 0.4),
+    ]:
+        ensemble = jm.fit(
+            *read(folder / f"{name}_train.csv"), likelihood=likelihood, progress=False
+        )
+        row(
+            name,
+            likelihood,
+            verdict(jm.log_prob(ensemble, *read(folder / f"{name}_test.csv")).mean(), least),
+        )
+
+
+def motorcycle(path):
+    lower, upper = jm.interval(jm.fit(*read(path), progress=False), np.r_[4:12:9j, 25:35:9j])
+    before, after = (upper - lower).reshape(2, -1).mean(axis=1)
+    print("\nmcycle, interval after the impact over before:", verdict(after / before, 3))
+
+
+def main(arguments):
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    peers = pd.read_csv(arguments.peers) if arguments.peers else None
+
+    def splits_of(name):
+        needed = 0 if peers is None else len(set(peers.split[peers.dataset == name]))
+        return arguments.splits and max(arguments.splits, needed)
+
+    folders = [(arguments.regression, "gaussian"), (arguments.classes, "categorical")]
+    results = pd.DataFrame(
+        result
+        for folder, kind in folders
+        if folder
+        for result in results_of(folder, kind, arguments.results, splits_of)
+    )
+    if len(results):
+        own_table(results)
+        if peers is not None:
+            against_peers(results, peers)
+        if arguments.regression and (published := arguments.regression / "published.csv").exists():
+            against_papers(results, pd.read_csv(published))
+    if arguments.fbm:
+        neal(arguments.fbm)
+    if arguments.mcycle:
+        motorcycle(arguments.mcycle)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("regression", type=Path, nargs="?", help="a folder of regression tables")
+    options.add_argument("--classes", type=Path, help="a folder of classification tables")
+    options.add_argument("--peers", type=Path, help="a CSV file: dataset, split, method, score")
+    options.add_argument("--fbm", type=Path, help="a folder with Neal's bdata, rdata and odata")
+    options.add_argument("--mcycle", type=Path, help="Silverman's motorcycle data, as CSV")
+    options.add_argument(
+        "--splits", type=int, help="at most so many a table, or those of the peers"
+    )
+    options.add_argument("--results", type=Path, default=Path(__file__).parent / "results")
+    run(options.parse_args(), main)

@@ -1,0 +1,77 @@
+"""Pictures of one network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxmlp._src.model.activations import ACTIVATIONS, Activation, activation_name, unit
+from jaxmlp._src.model.network import Network, features, is_stack
+from jaxmlp._src.plots import style
+
+MOST_UNITS = 24  # drawn per layer
+
+
+def _single(net: Network) -> None:
+    if is_stack(net):
+        raise ValueError("This plot shows one network. Pick a member, such as nets[0].")
+
+
+def network(net: Network, *, ax: Axes | None = None) -> Axes:
+    """The units and connections, up to 24 units a layer. Width is size; dashed is negative.
+
+    >>> ax = jm.plot.network(jm.init(0, (2, 4, 1)))
+    """
+    _single(net)
+    ax = style.axes(ax)
+    shown = [min(size, MOST_UNITS) for size in net.sizes]
+    heights = [(count - 1) / 2 - np.arange(count) for count in shown]
+    largest = max(np.abs(w).max(initial=1e-30) for w in net.weights)
+    for layer, weights in enumerate(net.weights):
+        values = np.asarray(weights)[: shown[layer], : shown[layer + 1]].ravel()
+        lines = LineCollection(
+            [[(layer, a), (layer + 1, b)] for a in heights[layer] for b in heights[layer + 1]],
+            colors=[style.BLUE if value >= 0 else style.RED for value in values],
+            linestyles=["-" if value >= 0 else "--" for value in values],
+            linewidths=(0.3 + 2.5 * abs(values) / largest) * min(1, 8 / max(shown)),
+        )
+        ax.add_collection(lines)
+    for layer, height in enumerate(heights):
+        size = min(500, 20_000 / max(shown) ** 2)
+        ax.scatter(np.full(len(height), layer), height, size, "white", edgecolors="black", zorder=3)
+    roles = ["input", *[style.plain(activation_name(net.activation))] * (len(shown) - 2), "output"]
+    ax.set_xticks(range(len(shown)), [f"{size} {role}" for size, role in zip(net.sizes, roles)])
+    ax.set(yticks=[], frame_on=False)
+    ax.tick_params(length=0)
+    ax.margins(0.12)
+    return ax
+
+
+def activations(
+    functions: Sequence[Activation] = tuple(ACTIVATIONS), *, ax: Axes | None = None
+) -> Axes:
+    """Activation functions on (-3, 3); by default, all that are built in.
+
+    >>> ax = jm.plot.activations(["tanh", jnp.sin])
+    """
+    ax, a = style.axes(ax), np.linspace(-3, 3, 241)
+    for i, function in enumerate([functions] if isinstance(functions, str) else functions):
+        label = style.plain(activation_name(function))
+        ax.plot(a, unit(function).value(a), label=label, **style.nth(i))
+    ax.grid(color="0.92")
+    return style.finish(ax, "summed input, a", "value, z")
+
+
+def basis_functions(net: Network, x: Any, *, ax: Axes | None = None) -> Axes:
+    """The last hidden layer's units over the range of `x`, (cases, 1).
+
+    >>> ax = jm.plot.basis_functions(jm.init(0, (1, 3, 1), scale=3.0), [0.0, 1.0])
+    """
+    _single(net)
+    grid = style.span(style.columns(x, 1))
+    ax, units = style.axes(ax), np.asarray(features(net, grid)).T
+    for j, values in enumerate(units):
+        ax.plot(grid, values, label=f"unit {j + 1}", **style.nth(j))
+    return style.finish(ax, "x", "value of hidden unit", legend=0 < len(units) <= 6)

@@ -1,0 +1,115 @@
+"""Pictures of training."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from jaxmlp._src.model.network import Network, apply
+from jaxmlp._src.plots import style
+from jaxmlp._src.training.run import Run
+
+MOST_FITS = 6
+
+
+def _log_steps(ax: Axes) -> None:
+    ax.set_xscale("log")
+    ax.autoscale_view()
+
+
+def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Axes:
+    """Mean log probability of estimation and validation cases by step, with the best step marked.
+
+    It shows all members, or just `member`.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> ax = jm.plot.curves(jm.fit(x, y, hidden=(3,)).run)
+    """
+    if not isinstance(run, Run):
+        raise TypeError("curves takes a Run: from train, or the run of fit(hidden=...).")
+    ax, history = style.axes(ax), run.history
+    rows, later = slice(None) if member is None else [member], np.asarray(history.steps) > 0
+    steps = np.asarray(history.steps)[later]
+    estimation, validation = (
+        np.atleast_2d(s)[rows][:, later] for s in (history.estimation, history.validation)
+    )
+    style.bundle(ax, steps, estimation, "estimation", color="black")
+    if np.isfinite(validation).any():
+        style.bundle(ax, steps, validation, "validation", color=style.ORANGE, linestyle="--")
+        best_step, best_score = (np.atleast_1d(v)[rows] for v in (run.best_step, run.best_score))
+        size = 50 if len(best_step) <= 20 else 8
+        ax.scatter(
+            np.maximum(best_step, 1),
+            best_score,
+            size,
+            style.BLUE,
+            marker="v",
+            zorder=3,
+            label="chosen step",
+        )
+    _log_steps(ax)
+    return style.finish(ax, "step", "mean log probability")
+
+
+def _recorded(run: Run, member: int) -> tuple[np.ndarray, Network]:
+    path = run.history.networks
+    if path is None:
+        raise ValueError(
+            "This needs parameters along the run. Train with record=np.geomspace(...)."
+        )
+    return np.asarray(run.history.steps), path[member] if np.ndim(run.status) else path
+
+
+def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axes:
+    """Every parameter of one member at the recorded steps, on a log axis. Biases are dotted.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> nets = jm.init(0, (1, 3, 1), members=8)
+    >>> run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=1000, record=[10, 100, 1000])
+    >>> ax = jm.plot.parameter_paths(run)
+    """
+    steps, path = _recorded(run, member)
+    ax, later = style.axes(ax), steps > 0
+    for layer, parts in enumerate(zip(path.weights, path.biases)):
+        for values, name, dash in zip(parts, ("weights", "biases"), ("-", ":")):
+            rows = np.asarray(values).reshape(len(steps), -1)[later].T
+            colour = style.COLOURS[layer % len(style.COLOURS)]
+            style.bundle(
+                ax, steps[later], rows, f"layer {layer + 1} {name}", color=colour, linestyle=dash
+            )
+    _log_steps(ax)
+    return style.finish(ax, "step", "value")
+
+
+def fits_at_steps(
+    run: Run,
+    x: Any,
+    y: Any,
+    *,
+    steps: Sequence[int] | None = None,
+    member: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """One member's output over one input, at recorded `steps` (by default, up to six of them).
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> nets = jm.init(0, (1, 3, 1), members=8)
+    >>> run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=1000, record=[10, 100, 1000])
+    >>> ax = jm.plot.fits_at_steps(run, x, y)
+    """
+    recorded, path = _recorded(run, member)
+    spaced = np.unique(np.linspace(0, len(recorded) - 1, MOST_FITS).round().astype(int))
+    chosen = recorded[spaced] if steps is None else np.asarray(steps)
+    if len(absent := np.setdiff1d(chosen, recorded)):
+        raise ValueError(f"Step {absent[0]:,.0f} was not recorded. Add it to record= in train.")
+    x = style.columns(x, 1)
+    ax, grid = style.axes(ax), style.span(x)
+    style.cases(ax, x, y)
+    for i, step in enumerate(chosen):
+        f = apply(path[int(np.searchsorted(recorded, step))], grid)[:, 0]
+        colour = colormaps["viridis"](0.8 * (1 - (i + 1) / len(chosen)))
+        dash = style.DASHES[(len(chosen) - 1 - i) % len(style.DASHES)]
+        ax.plot(grid, f, color=colour, linestyle=dash, label=f"step {step:,.0f}")
+    return style.finish(ax, "x", "y")

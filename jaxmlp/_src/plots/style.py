@@ -1,0 +1,76 @@
+"""What all plots share. Colours are Okabe and Ito's, and are never the only cue."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxmlp._src.base import checks
+
+BLUE, ORANGE, GREEN, RED, PINK, SKY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+)
+COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "black")
+DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+MARKERS = "o^sDvP*X"
+
+
+def axes(ax: Axes | None) -> Axes:
+    return plt.subplots(figsize=(5.6, 3.8), layout="constrained")[1] if ax is None else ax
+
+
+def nth(i: int) -> dict[str, Any]:
+    return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i % len(DASHES)]}
+
+
+def plain(text: Any) -> str:
+    """A user's text, kept from being read as TeX, or hidden from a legend by its underscore."""
+    text = str(text).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def bundle(ax: Axes, x: Any, rows: Any, label: str | None = None, **style: Any) -> None:
+    """One line per row, fainter the more there are."""
+    lines = np.stack(np.broadcast_arrays(x, np.asarray(rows)), axis=-1)
+    alpha = float(np.clip(2 / np.sqrt(max(len(lines), 1)), 0.06, 1))
+    ax.add_collection(LineCollection(list(lines), alpha=alpha, linewidth=1, **style))
+    ax.plot([], [], label=label, linewidth=1, **style)  # so that the legend is not faint
+    ax.autoscale_view()
+
+
+def columns(x: Any, count: int) -> np.ndarray:
+    values = checks.numbers("x", x)
+    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim != 2 or values.shape[1] != count:
+        raise ValueError(f"This plot needs x with {count} column(s), not of shape {values.shape}.")
+    return values
+
+
+def span(values: np.ndarray, points: int = 200, margin: float = 0.0) -> np.ndarray:
+    low, high = np.nanmin(values), np.nanmax(values)
+    return np.linspace(low - margin * (high - low), high + margin * (high - low), points)
+
+
+def cases(ax: Axes, x: np.ndarray, y: Any, size: float = 14) -> None:
+    ax.scatter(x, np.ravel(y), s=size, facecolors="none", edgecolors="0.35", linewidths=0.6)
+
+
+def finish(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    if legend:
+        ax.legend(fontsize="small", framealpha=0.85)
+    return ax
+
+
+def input_labels(names: Sequence[str]) -> list[str]:
+    if list(names) != [str(i) for i in range(len(names))]:
+        return [plain(name) for name in names]
+    return ["x"] if len(names) == 1 else [f"x[:, {name}]" for name in names]

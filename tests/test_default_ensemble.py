@@ -1,0 +1,121 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+from support import assert_close, read
+
+import jaxmlp as jm
+
+
+def table(key, cases):
+    """Inputs, the mean, a noise sd that varies, and standard normal draws."""
+    rng = np.random.default_rng(key)
+    x = rng.uniform(-1, 1, (cases, 3))
+    return (
+        x,
+        np.sin(3 * x[:, 0]) + x[:, 0] * x[:, 1],
+        0.2 * np.exp(1.5 * x[:, 1]),
+        rng.normal(size=cases),
+    )
+
+
+X, MEAN, SD, NOISE = table(0, 600)
+X_TEST, MEAN_TEST, SD_TEST, NOISE_TEST = table(1, 3000)
+Y, Y_TEST = MEAN + SD * NOISE, MEAN_TEST + SD_TEST * NOISE_TEST
+
+
+@pytest.fixture(scope="module")
+def ensemble():
+    return jm.fit(X, Y)
+
+
+def test_it_nearly_matches_the_true_model(ensemble):
+    truth = stats.norm.logpdf(Y_TEST, MEAN_TEST, SD_TEST).mean()
+    score = jm.log_prob(ensemble, X_TEST, Y_TEST).mean()
+    assert score > truth - 0.12
+    assert ensemble.out_of_fold.score == pytest.approx(score, abs=0.15)
+    lower, upper = jm.interval(ensemble, X_TEST)
+    for half in (X_TEST[:, 1] < 0, X_TEST[:, 1] > 0):
+        assert np.mean(((lower < Y_TEST) & (upper > Y_TEST))[half]) == pytest.approx(0.9, abs=0.045)
+    assert jm.importance(ensemble, X, Y).columns == ("0", "1", "2")
+    assert ensemble.run is None
+
+
+def test_density_quantiles_samples_and_variance_agree(ensemble):
+    x, grid = X_TEST[:1], np.linspace(-40, 40, 40_001)
+    density = np.exp(jm.log_prob(ensemble, np.repeat(x, len(grid), axis=0), grid))
+    cdf, mean = integrate.cumulative_trapezoid(density, grid, initial=0), jm.predict(ensemble, x)
+    assert_close(np.interp(jm.quantile(ensemble, x, [0.05, 0.6]), grid, cdf), [0.05, 0.6], 1e-3)
+    variance = np.trapezoid((grid - mean) ** 2 * density, grid)
+    assert sum(jm.uncertainty(ensemble, x))[0] == pytest.approx(variance, rel=0.02)
+    assert (
+        stats.kstest(jm.sample(ensemble, x, 3000)[:, 0], lambda v: np.interp(v, grid, cdf)).pvalue
+        > 0.01
+    )
+    assert_close(ensemble.weights @ jm.predict_members(ensemble, x), mean)
+
+
+def test_as_function_is_predict_and_differentiable(ensemble):
+    function, x = jm.as_function(ensemble), X_TEST[:20]
+    assert_close(jax.jit(function)(x), jm.predict(ensemble, x), 1e-4)
+    with jax.enable_x64(True):
+        gradient = jax.grad(lambda x: function(x).sum())(jnp.asarray(x))
+        differences = [(function(x + h) - function(x - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert_close(gradient, np.transpose(differences))
+
+
+def test_constant_noise_stays_constant_unless_asked():
+    y = MEAN + 0.2 * NOISE
+    noise = jm.uncertainty(jm.fit(X, y, effort=0.3), X_TEST).noise
+    assert np.ptp(noise) < 1e-9
+    assert np.sqrt(noise[0]) == pytest.approx(0.2, rel=0.15)
+    assert (
+        np.ptp(jm.uncertainty(jm.fit(X, y, effort=0.1, likelihood="heteroscedastic"), X_TEST).noise)
+        > 1e-4
+    )
+
+
+def test_the_key_decides_the_result():
+    first, again, other = (jm.predict(jm.fit(X, Y, effort=0.05, key=key), X) for key in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+@pytest.mark.parametrize("seconds", [1e-3, 0.5])
+def test_a_time_limit_still_gives_calibrated_intervals(ensemble, seconds):
+    hurried = jm.fit(X, Y, time_limit=seconds, effort=100)
+    lower, upper = jm.interval(hurried, X_TEST)
+    assert np.mean((lower < Y_TEST) & (upper > Y_TEST)) == pytest.approx(0.9, abs=0.07)
+
+
+def test_class_probabilities_are_near_the_truth():
+    def chances(mean):
+        return special.softmax(np.c_[2 * mean, -mean, 0 * mean], axis=1)
+
+    uniform = np.random.default_rng(0).uniform(size=(600, 1))
+    labels = np.array(["a", "b", "c"])[(uniform > chances(MEAN).cumsum(axis=1)).sum(axis=1)]
+    ensemble = jm.fit(X, labels, effort=0.3)
+    assert np.abs(jm.predict_proba(ensemble, X_TEST) - chances(MEAN_TEST)).mean() < 0.06
+    assert_close(jm.as_function(ensemble)(X), jm.predict_proba(ensemble, X))
+
+
+def test_several_targets_with_gaps_weights_and_a_validation_set():
+    y = np.c_[Y, np.where(np.arange(600) % 5, 1000 * MEAN + 100 * NOISE, np.nan)]
+    ensemble = jm.fit(
+        X[:400], y[:400], validation=(X[400:], y[400:]), sample_weight=np.full(400, 2.0), effort=0.3
+    )
+    errors = jm.predict(ensemble, X_TEST) - np.c_[MEAN_TEST, 1000 * MEAN_TEST]
+    assert (errors.std(axis=0) < [0.2, 100]).all()
+
+
+def test_tiny_and_constant_tables():
+    ensemble = jm.fit(np.ones((4, 1)), np.full(4, 2.5), effort=0.05)
+    assert_close(jm.interval(ensemble, [[7.0]]), [2.5, 2.5])
+
+
+def test_neals_outliers_and_the_motorcycle():
+    ensemble = jm.fit(*read("fbm/odata_train.csv"), likelihood=jm.StudentT())
+    assert jm.log_prob(ensemble, *read("fbm/odata_test.csv")).mean() >= 0.4
+    lower, upper = jm.interval(jm.fit(*read("tables/mcycle.csv")), [8.0, 30.0])
+    assert upper[1] - lower[1] > 3 * (upper[0] - lower[0])
