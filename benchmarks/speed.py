@@ -83,12 +83,12 @@ def compare(cases, sizes, members, target):
     theirs, mine = textbook(layers, x, y, 100), ours(nets, x, y, 100).last
     np.testing.assert_allclose(mine.weights[0], theirs[0][0], atol=1e-4)
 
-    steps = 10 * round(15 / timed(lambda: jax.block_until_ready(textbook(layers, x, y, 100)))[0])
+    steps = 10 * round(100 / timed(lambda: jax.block_until_ready(textbook(layers, x, y, 100)))[0])
     both = [
         lambda: jax.block_until_ready(textbook(layers, x, y, steps)),
         lambda: ours(nets, x, y, steps),
     ]
-    theirs, mine = 1e6 * fastest(both, 4) / steps / members
+    theirs, mine = 1e6 * fastest(both, 3) / steps / members
     peers = [
         1e6 * scikit_learn(sizes, x, y) if find_spec("sklearn") else "-",
         1e6 * torch_func(layers, x, y) if find_spec("torch") else "-",

@@ -247,8 +247,11 @@ def test_work_follows_the_members_still_running(monkeypatch):
 
 
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):
-    monkeypatch.setattr(blocks, "CPU_OPTIONS", {"xla_cpu_no_such_option": 1})
-    assert blocks.compiler_options.__wrapped__() == {}
+    expected = train_sine()
+    monkeypatch.setattr(blocks, "cpu_options", lambda small: {"xla_cpu_no_such_option": 1})
+    program = blocks.block_program.__wrapped__(True)
+    monkeypatch.setattr(blocks, "block_program", lambda small: program)
+    assert_close(train_sine().last, expected.last)
 
 
 def test_progress_bar(capsys):

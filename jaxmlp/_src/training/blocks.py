@@ -17,34 +17,34 @@ from jaxmlp._src.training.batches import PIECE
 from jaxmlp._src.training.members import is_per_member, pick
 from jaxmlp._src.training.problem import Problem
 
-CPU_BLOCK = 2**16  # numbers in a block's units: with their derivatives they stay in cache
+CPU_BLOCK = 2**17  # numbers in a block's units: with their derivatives they stay in cache
 ACCELERATOR_BLOCK = 2**27
+SMALL_BLOCK = 2**12
 WORTH_COMPILING = 3e8  # numbers × steps: about a quarter of a second
-CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    # Library kernels for matrix products only: their fused sums are slow on small arrays.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+
+
+def cpu_options(small: bool) -> dict[str, Any]:
+    # Library kernels serve for matrix products only, since their fused sums are slow on short
+    # axes. In a small block even those cost more to call than they save.
+    library = "" if small else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": library}
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
-    """Those of CPU_OPTIONS that this release of JAX knows: an unknown name is an error."""
-    known = {}
-    for name, value in CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
-        try:
-            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-        except jax.errors.JaxRuntimeError:
-            continue
-        known[name] = value
-    return known
+def is_known(name: str, value: Any) -> bool:
+    """Whether this release of JAX takes a compiler option: an unknown one is an error."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 start = jax.jit(loop.start)
 
 
 @functools.cache
-def block_program() -> Callable[..., loop.State]:
+def block_program(small: bool) -> Callable[..., loop.State]:
     def advance_block(
         shared: Problem, state: loop.State, picks: Array, position: Array, stop: Array
     ) -> loop.State:
@@ -53,7 +53,8 @@ def block_program() -> Callable[..., loop.State]:
 
         return jax.vmap(advance, axis_name="members")(state, picks)
 
-    return jax.jit(advance_block, compiler_options=compiler_options())
+    options = cpu_options(small) if jax.default_backend() == "cpu" else {}
+    return jax.jit(advance_block, compiler_options={k: v for k, v in options.items() if is_known(k, v)})
 
 
 def lanes() -> list[Any]:
@@ -85,7 +86,8 @@ def plan(problem: Problem, member: loop.State, members: int, workers: int) -> Pl
     # A check reads whole pieces, and each member of a block holds its own case weights.
     checking = min(cases, PIECE) * per_case + 4 * cases
     most = min(room / work, max(64 * room, 2**24) / checking, 2 * members / workers)
-    block = 2 ** int(math.log2(max(most, 1)))
+    # Members so large that only a few fit gain nothing from each other's company.
+    block = 2 ** int(math.log2(max(most, 1))) if room >= 4 * work else 1
     while block > 1 and members < 0.85 * block * workers * math.ceil(members / block / workers):
         block //= 2  # so that little of the last wave of blocks is padding
 

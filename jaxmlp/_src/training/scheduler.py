@@ -141,7 +141,8 @@ class Rounds:
 
     def _advance(self, device: Any, rows: np.ndarray, end: int) -> loop.State:
         state, span = trees.take(self.state, rows), np.array([self.position, end], np.int32)
-        return blocks.block_program()(self.shared[device], state, self.picks[rows], *span)
+        program = blocks.block_program(len(rows) * self.plan.work < blocks.SMALL_BLOCK)
+        return program(self.shared[device], state, self.picks[rows], *span)
 
     def _end(self, block: int, waves: int, seconds: float) -> int:
         """Where the round ends. It grows with the run, so that few steps go to finished members."""
