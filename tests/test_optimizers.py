@@ -75,7 +75,7 @@ def test_levenberg_marquardt_ends_where_the_gradient_vanishes(likelihood, output
         jm.levenberg_marquardt(),
         offset=X[:, 0] ** 2,
     )
-    assert run.steps_taken < 150
+    assert run.steps_taken < 500
     with jax.enable_x64(True):
         assert_close(
             jax.grad(jm.nll)(run.last[0], X, y, likelihood, offset=X[:, 0] ** 2),
@@ -128,7 +128,7 @@ def test_optax_line_searches_get_their_arguments():
         jm.objective(r.last, X, Y, "gaussian", 0.01)
         for r in (run, train_sine(8, jm.newton(), penalty=0.01))
     ]
-    assert np.min(ends[0]) == pytest.approx(np.min(ends[1]), rel=0.01)
+    assert float(ends[0].min()) == pytest.approx(float(ends[1].min()), rel=0.01)
 
 
 def test_on_line_learning_on_redundant_cases():

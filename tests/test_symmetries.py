@@ -119,10 +119,8 @@ def test_paths_barriers_and_planes():
     halfway = jax.tree.map(lambda p, q: (p + q) / 2, a, copy)
     assert_close(path.before[25], jm.objective(halfway, *problem))
     assert_close(path.after, np.full(51, jm.objective(a, *problem)))
-    assert jm.barrier(a, copy, *problem) == pytest.approx(
-        path.before.max() - path.before[0], rel=1e-4
-    )
-    assert jm.barrier(a, jm.align(copy, a), *problem) == pytest.approx(0, abs=1e-5)
+    assert_close(jm.barrier(a, copy, *problem), path.before.max() - path.before[0], 1e-4)
+    assert_close(jm.barrier(a, jm.align(copy, a), *problem), 0)
 
     plane = jm.plane(a, b, c, *problem)
     assert_close(np.linalg.norm(plane.corners[1:], axis=1), [distance(a, b), distance(a, c)])

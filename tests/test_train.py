@@ -72,7 +72,7 @@ def test_default_stopping_outlasts_the_plateau_and_short_runs_warn():
     run = train_sine(nets, splits=FOLDS, steps=200_000)
     assert (run.best_score > -0.919 - 0.012).all()
     with pytest.warns(UserWarning, match="still improving"):
-        train_sine(nets, splits=FOLDS, steps=20)
+        train_sine(8, jm.gradient_descent(0.01), splits=FOLDS, steps=20)
 
 
 def test_best_is_kept_scored_and_stopped_after():
@@ -248,9 +248,9 @@ def test_work_follows_the_members_still_running(monkeypatch):
 
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):
     expected = train_sine()
-    monkeypatch.setattr(blocks, "cpu_options", lambda small: {"xla_cpu_no_such_option": 1})
-    program = blocks.block_program.__wrapped__(True)
-    monkeypatch.setattr(blocks, "block_program", lambda small: program)
+    monkeypatch.setattr(blocks, "cpu_options", lambda *_: {"xla_cpu_no_such_option": 1})
+    program = blocks.block_program.__wrapped__(True, False)
+    monkeypatch.setattr(blocks, "block_program", lambda *_: program)
     assert_close(train_sine().last, expected.last)
 
 

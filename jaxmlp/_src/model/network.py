@@ -20,6 +20,8 @@ from jaxmlp._src.model.activations import Activation, activation_name, unit
 
 # Accelerators would otherwise round the factors to about three digits.
 dot = functools.partial(jnp.matmul, precision="highest")
+# From this release, a product with one column takes several times as long as the plain sum.
+SLOW_VECTOR_PRODUCTS = jax.__version_info__ >= (0, 12)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -223,6 +225,8 @@ def affine(weights: Array, bias: Array, z: Array) -> Array:
 
     Cases lie on the last axis because that is the long one, which the processor vectorises.
     """
+    if SLOW_VECTOR_PRODUCTS and weights.shape[1] == 1:
+        return jnp.sum(weights * z, axis=0, keepdims=True) + bias[:, None]
     return dot(weights.T, z) + bias[:, None]
 
 

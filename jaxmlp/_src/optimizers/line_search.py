@@ -15,6 +15,7 @@ from jaxmlp._src.optimizers.convergence import Convergence, Convergent, rounding
 from jaxmlp._src.optimizers.optimizer import Surface
 
 DECREASE = 1e-4  # the share of the promised decrease that a trial must deliver
+SLACK = 8  # roundings; within them values say nothing, and the slope alone must decide
 SETTLE_AFTER = 6  # trials; then any decrease will do, since at a kink no slope is flat
 RESTART_AFTER = 12
 
@@ -100,7 +101,7 @@ class LineSearch(Convergent):
 
         first_slope = inner(state.gradient, search.direction)
         slope = inner(gradient, search.direction)
-        bar = state.value + DECREASE * search.length * first_slope + rounding(state.value)
+        bar = state.value + DECREASE * search.length * first_slope + SLACK * rounding(state.value)
         decreased = (value <= bar) & jnp.isfinite(slope)
         flattened = jnp.abs(slope) <= -self.flatness * first_slope
         accept = decreased & (flattened | (search.trials >= SETTLE_AFTER))

@@ -23,11 +23,18 @@ SMALL_BLOCK = 2**12
 WORTH_COMPILING = 3e8  # numbers × steps: about a quarter of a second
 
 
-def cpu_options(small: bool) -> dict[str, Any]:
+def cpu_options(small: bool, alone: bool) -> dict[str, Any]:
     # Library kernels serve for matrix products only, since their fused sums are slow on short
     # axes. In a small block even those cost more to call than they save.
     library = "" if small else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": library}
+    # Sums stay fused and vectorised, and an operation is split only if cores would be idle.
+    passes = "tree_reduction_rewriter" + ("" if alone else ",cpu-parallel-task-assigner")
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_experimental_ynn_fusion_type": library,
+        "xla_disable_hlo_passes": passes,
+        "xla_cpu_copy_insertion_use_region_analysis": True,
+    }
 
 
 @functools.cache
@@ -44,7 +51,7 @@ start = jax.jit(loop.start)
 
 
 @functools.cache
-def block_program(small: bool) -> Callable[..., loop.State]:
+def block_program(small: bool, alone: bool) -> Callable[..., loop.State]:
     def advance_block(
         shared: Problem, state: loop.State, picks: Array, position: Array, stop: Array
     ) -> loop.State:
@@ -53,8 +60,10 @@ def block_program(small: bool) -> Callable[..., loop.State]:
 
         return jax.vmap(advance, axis_name="members")(state, picks)
 
-    options = cpu_options(small) if jax.default_backend() == "cpu" else {}
-    return jax.jit(advance_block, compiler_options={k: v for k, v in options.items() if is_known(k, v)})
+    options = cpu_options(small, alone) if jax.default_backend() == "cpu" else {}
+    return jax.jit(
+        advance_block, compiler_options={k: v for k, v in options.items() if is_known(k, v)}
+    )
 
 
 def lanes() -> list[Any]:
@@ -85,11 +94,10 @@ def plan(problem: Problem, member: loop.State, members: int, workers: int) -> Pl
     room = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
     # A check reads whole pieces, and each member of a block holds its own case weights.
     checking = min(cases, PIECE) * per_case + 4 * cases
-    most = min(room / work, max(64 * room, 2**24) / checking, 2 * members / workers)
     # Members so large that only a few fit gain nothing from each other's company.
-    block = 2 ** int(math.log2(max(most, 1))) if room >= 4 * work else 1
-    while block > 1 and members < 0.85 * block * workers * math.ceil(members / block / workers):
-        block //= 2  # so that little of the last wave of blocks is padding
+    most = min(room / work, max(64 * room, 2**24) / checking) if room >= 4 * work else 1
+    waves = math.ceil(members / workers / 2 ** int(math.log2(max(most, 1))))
+    block = math.ceil(members / workers / waves)  # so that little of the last wave is padding
 
     itemsize = trees.float_type(member.best).itemsize
     held = 2 * members * trees.nbytes(member) + 3 * trees.nbytes(jax.tree.leaves(problem.cases))

@@ -1,6 +1,6 @@
 """What training returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -52,8 +52,8 @@ class Sequel:
 
     likelihood: Likelihood
     held_out: Array | None  # (splits, cases): validated on, and not estimated from
-    objective: str  # a fingerprint of the data, splits, likelihood and penalty
-    optimizer: str
+    objective: str = field(metadata={"static": True})  # a digest of the data, splits and penalty
+    optimizer: str = field(metadata={"static": True})
     optimizer_state: list[Array]
     cursor: list[Array]
     progress: list[Array]

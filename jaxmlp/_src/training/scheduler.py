@@ -141,7 +141,8 @@ class Rounds:
 
     def _advance(self, device: Any, rows: np.ndarray, end: int) -> loop.State:
         state, span = trees.take(self.state, rows), np.array([self.position, end], np.int32)
-        program = blocks.block_program(len(rows) * self.plan.work < blocks.SMALL_BLOCK)
+        small = len(rows) * self.plan.work < blocks.SMALL_BLOCK
+        program = blocks.block_program(small, len(self.picks) < self.workers)
         return program(self.shared[device], state, self.picks[rows], *span)
 
     def _end(self, block: int, waves: int, seconds: float) -> int:

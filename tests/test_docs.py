@@ -1,0 +1,63 @@
+"""Every example in a docstring or a page runs, and the API page is complete."""
+
+import doctest
+import re
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from support import ROOT
+
+import jaxmlp as jm
+import jaxmlp.plot
+import jaxmlp.sklearn
+
+PUBLIC = {
+    prefix + name: getattr(module, name)
+    for prefix, module in [("", jm), ("plot.", jaxmlp.plot), ("sklearn.", jaxmlp.sklearn)]
+    for name in module.__all__
+}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring_example(name):
+    names = {"jm": jm, "jax": jax, "jnp": jnp, "np": np}
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0
+
+
+# The script for several processes is run by test_devices.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
+)
+def test_page_examples(page):
+    names = {"__name__": "__main__"}
+    for code in EXAMPLE.findall(page.read_text()):
+        if "jax.distributed" not in code:
+            exec(compile(code, page.name, "exec"), names)
+    assert names["jm"] is jm
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    assert sorted(re.findall(r"`([\w.]+)", " ".join(rows))) == sorted(PUBLIC)
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+    for page in [*PAGES[1:], *(ROOT / "notebooks").glob("*.ipynb")]:
+        assert f"({page.relative_to(ROOT).as_posix()})" in PAGES[0].read_text()

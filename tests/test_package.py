@@ -1,0 +1,66 @@
+import ast
+import os
+
+import pytest
+from support import ROOT, output_of, python
+
+# A layer may import from those in earlier rows, and not from its own row.
+LAYERS = [
+    {"base"},
+    {"archive"},
+    {"model"},
+    {"optimizers"},
+    {"training"},
+    {"ensemble", "landscape"},
+    {"storage", "plots"},
+]
+RANK = {layer: rank for rank, row in enumerate(LAYERS) for layer in row}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, path
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down():
+    source = ROOT / "jaxmlp" / "_src"
+    for path in set(source.rglob("*.py")) - {source / "__init__.py"}:
+        layer = path.relative_to(source).parts[0].removesuffix(".py")
+        for name in imports_of(path):
+            assert not name.startswith("jax._src"), path
+            if name.startswith("jaxmlp"):
+                assert name.startswith("jaxmlp._src."), path
+                other = name.split(".")[2]
+                assert other == layer or RANK[other] < RANK[layer], (path, name)
+
+
+def test_importing_changes_no_setting_and_starts_no_backend():
+    code = """
+import os, sys, jax, optax
+before = dict(jax.config.values), dict(os.environ)
+import jaxmlp
+assert before == (dict(jax.config.values), dict(os.environ))
+assert not {"matplotlib", "sklearn", "pandas"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # an error once a backend has started
+print(jax.device_count("cpu"))
+"""
+    assert output_of(python(code)) == "3\n"
+
+
+@pytest.mark.parametrize("matplotlib", [True, False])
+def test_the_demo(matplotlib, tmp_path, monkeypatch, capsys):
+    from jaxmlp import __main__ as demo
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["jaxmlp"])
+    if not matplotlib:
+        monkeypatch.setattr(demo, "find_spec", lambda name: None)
+    demo.main()
+    output = capsys.readouterr().out
+    assert 0.09 < float(output.split("cases: RMSE ")[1].split(";")[0]) < 0.115
+    assert ("pip install matplotlib" in output) != matplotlib
+    assert os.listdir(tmp_path) == [demo.PICTURE] * matplotlib
