@@ -89,9 +89,8 @@ def against_papers(results, published):
             rounded = pairs.a.round(2) if (pairs.b == pairs.b.round(2)).all() else pairs.a
             worse = pairs[rounded > pairs.b]
             lost = ", ".join(f"{name} {a:.3g} > {b:.3g}" for name, (a, b) in worse.iterrows())
-            print(
-                f"{measure} no worse than {method} on {len(pairs) - len(worse)} of {len(pairs)}. {lost}"
-            )
+            won = len(pairs) - len(worse)
+            print(f"{measure} no worse than {method} on {won} of {len(pairs)}. {lost}")
 
 
 def neal(folder):

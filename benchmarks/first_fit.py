@@ -1,4 +1,4 @@
-"""One default fit in a new process, compiling included, beside RealMLP, CatBoost and scikit-learn."""
+"""A default fit in a new process, compiling included, with RealMLP, CatBoost and scikit-learn."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -75,7 +75,7 @@ class _Adapter(BaseEstimator):
         options["likelihood"] = options["likelihood"] or likelihood
         key = options.pop("random_state")
         key = key if isinstance(key, Integral) else check_random_state(key).randint(2**31 - 1)
-        self.ensemble_ = jm.fit(X, y, key=key, progress=False, **options, **per_case)
+        self.ensemble_ = jm.fit(X, y, key=int(key), progress=False, **options, **per_case)
         return self
 
 

@@ -1,6 +1,7 @@
 """Independent answers and small tools that the tests share."""
 
 import contextlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import jaxmlp as jm
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # The three fits that the lecture prints: input weights, hidden biases, output weights and bias.
 LECTURE_FITS = [

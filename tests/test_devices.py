@@ -5,7 +5,7 @@ import socket
 import time
 
 import numpy as np
-from support import assert_close, flat, output_of, python, train_sine
+from support import EXAMPLE, ROOT, assert_close, flat, output_of, python, train_sine
 
 import jaxmlp as jm
 
@@ -28,7 +28,8 @@ def spy(self, *arguments):
     used.update(state.scores.devices())
     return state
 scheduler.Rounds._advance = spy
-run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=100, splits=jm.folds(0, 100, 4), batch_size=32)
+splits = jm.folds(0, 100, 4)
+run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=100, splits=splits, batch_size=32)
 assert used == set(jax.local_devices())
 predictions = jm.predict(jm.fit(x, y, hidden=(3,), steps=100), x)
 leaves = jax.tree.leaves((run.best, run.last, run.best_score, predictions))
@@ -38,16 +39,20 @@ LONG = """
 checkpoint.INTERVAL, scheduler.LONGEST_ROUND = 0, 0.05
 play, positions = scheduler.Rounds.play, []
 scheduler.Rounds.play = lambda self, *rest: (positions.append(self.position), play(self, *rest))
-optimizer = jm.gradient_descent(0.3)
-run = jm.train(nets, x, y, "gaussian", optimizer, steps=300_000, penalty=0.1, checkpoint=f"{folder}/checkpoint")
+options = {"steps": 300_000, "penalty": 0.1, "checkpoint": f"{folder}/checkpoint"}
+run = jm.train(nets, x, y, "gaussian", jm.gradient_descent(0.3), **options)
 jm.save(run, f"{folder}/run")
 print(positions[0])
 """
 
 
-def pair(script, folder):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+def pair(script, folder):
+    port = free_port()
     return [python(PRELUDE + script, folder, rank, port) for rank in range(2)]
 
 
@@ -71,6 +76,15 @@ def test_two_processes_each_get_the_whole_result(tmp_path):
         output_of(process)
     for rank in range(2):
         assert_close(np.load(tmp_path / f"{rank}.npy"), on_one_device(), 1e-4)
+
+
+def test_the_manuals_script(tmp_path):
+    examples = EXAMPLE.findall((ROOT / "docs" / "scaling.md").read_text())
+    (script,) = (code for code in examples if "jax.distributed" in code)
+    address = f"127.0.0.1:{free_port()}"
+    for process in [python(script, address, 2, rank, cwd=tmp_path) for rank in range(2)]:
+        output_of(process)
+    assert len(jm.load(tmp_path / "fit.npz")) == 40
 
 
 def test_a_death_ends_the_other_process_and_a_restart_resumes(tmp_path):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import ROOT
+from support import EXAMPLE, ROOT
 
 import jaxmlp as jm
 import jaxmlp.plot
@@ -20,7 +20,6 @@ PUBLIC = {
     for name in module.__all__
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)

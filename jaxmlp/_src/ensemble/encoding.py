@@ -32,9 +32,10 @@ def match_columns(encoding: Encoding, table: Table) -> Table:
     for names in (encoding.names, [column.name for column in encoding.columns]):
         if len(names) == len(table.columns):
             return table._replace(columns=dict(zip(names, table.columns.values())))
+    fitted = len(encoding.columns)
     raise ValueError(
-        f"x has {len(table.columns)} column(s), but the model was fitted on {len(encoding.columns)}. "
-        f"It must have shape (cases, {len(encoding.columns)}), even for one case."
+        f"x has {len(table.columns)} column(s), but the model was fitted on {fitted}. "
+        f"It must have shape (cases, {fitted}), even for one case."
     )
 
 
@@ -85,7 +86,7 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
 
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The weighted mean and sd of the values that are not NaN. A constant has an sd of exactly 0."""
+    """The weighted mean and sd of the values that are not NaN. A constant's sd is exactly 0."""
     seen = ~np.isnan(values)
     values, weights = values[seen], weights[seen]
     if np.ptp(values) == 0:

@@ -116,7 +116,7 @@ def sound_members(run: Run) -> np.ndarray:
 def from_run(
     data: Data, run: Run, nets: Network | None = None, chosen: Array | None = None
 ) -> Ensemble:
-    """The average of the `chosen` members of `nets`; by default, of all sound ones of `run.best`."""
+    """The average of the `chosen` members of `nets`; by default, the sound ones of `run.best`."""
     facts = {"networks": f"sizes {run.best.sizes}, {activation_name(run.best.activation)}"}
     if chosen is None:
         chosen = sound_members(run)
@@ -127,9 +127,9 @@ def from_run(
         facts["unfinished"] = f"{unfinished:,}"
     members, weights = (run.best if nets is None else nets)[chosen], np.ones(len(chosen))
 
-    held_out = sequel_of(run).held_out
-    in_sample = held_out is None or not held_out.any()
-    held_out = np.ones((1, len(data.x)), bool) if in_sample else held_out
+    held_out, in_sample = sequel_of(run).held_out, False
+    if held_out is None or not held_out.any():
+        held_out, in_sample = np.ones((1, len(data.x)), bool), True
     origin = Origin(data.digest, data.rows, held_out, chosen % len(held_out))
     outputs = held_out_outputs(members, origin.split_of, held_out, data.x, data.offset)
     spread = disagreement(members, weights, data)

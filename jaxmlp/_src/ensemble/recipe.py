@@ -264,9 +264,8 @@ def _calibrate(
 
     networks = guess = None
     if trainer.supervisor.seconds_left():
-        residuals = np.where(
-            outputs.weights(weights).any(axis=0)[:, None], data.y - outputs.mean(weights), np.nan
-        )
+        held_out = outputs.weights(weights).sum(axis=0)[:, None] > 0
+        residuals = np.where(held_out, data.y - outputs.mean(weights), np.nan)
         networks = _noise_networks(training, trainer, residuals, leaders, budget.trial_steps)
         guess = held_out_guess(networks, trainer.splits.validation[:, rows] > 0, data.x[rows])
     noise = calibrate.fit_noise(*evidence, guess, always_vary)

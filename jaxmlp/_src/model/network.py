@@ -175,7 +175,7 @@ def init(
         raise ValueError(f"sizes must be (inputs, *hidden, outputs), not {sizes}.")
     stack = () if members is None else (checks.count("members", members, most=math.inf),)
     check_stack_fits(sizes, math.prod(stack))
-    if np.shape(output_bias) not in ((), sizes[-1:]):
+    if output_bias is not None and np.shape(output_bias) not in ((), sizes[-1:]):
         raise ValueError(f"output_bias must be a number or have shape {sizes[-1:]}.")
     unit(activation)
     return _draw(key_words(key), layer_scales(scale, sizes), output_bias, sizes, stack, activation)

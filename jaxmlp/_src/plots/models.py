@@ -85,16 +85,10 @@ def probabilities(model: Ensemble | Search, x: Any, y: Any, *, ax: Axes | None =
         if lead.min() < 0 < lead.max():
             ax.contour(u, v, lead, [0], colors="black", linewidths=1)
         colour, marker = style.nth(code)["color"], style.MARKERS[code % len(style.MARKERS)]
-        ax.scatter(
-            *inputs[codes == code].T,
-            s=22,
-            c=colour,
-            marker=marker,
-            edgecolors="white",
-            lw=0.4,
-            label=label,
-        )
-    return style.finish(ax, *style.input_labels(ensemble.columns))  # type: ignore[arg-type]
+        across, up = inputs[codes == code].T
+        ax.scatter(across, up, 22, colour, marker=marker, edgecolors="white", lw=0.4, label=label)
+    xlabel, ylabel = style.input_labels(ensemble.columns)
+    return style.finish(ax, xlabel, ylabel)
 
 
 def calibration(

@@ -78,8 +78,9 @@ class Checkpoint:
                 "Resuming with an optax transformation: the structure of its state matches the "
                 "checkpoint, but its settings cannot be checked."
             )
-        structure = jax.tree.structure(fresh)
-        return structure.unflatten(self.arrays[f"{stage}.{i}"] for i in range(structure.num_leaves))
+        leaves, structure = jax.tree.flatten(fresh)
+        saved = (self.arrays[f"{stage}.{i}"] for i in range(len(leaves)))
+        return jax.tree.unflatten(structure, saved)
 
     def write(self, stage: str, digest: str, state: State, *, now: bool) -> None:
         began = time.monotonic()

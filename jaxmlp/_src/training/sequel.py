@@ -67,7 +67,7 @@ def carry_over(run: Run, problem: Problem, fresh: State) -> State:
     ] == [(leaf.shape, leaf.dtype) for leaf in sequel.optimizer_state]
     if same_optimizer and (same or not problem.optimizer.converges):
         leaves = sequel.optimizer_state
-    moving = Moving(run.last, structure.unflatten(leaves), fresh.moving.cursor)
+    moving = Moving(run.last, jax.tree.unflatten(structure, leaves), fresh.moving.cursor)
 
     if same:
         going = run.status == Status.OUT_OF_STEPS
@@ -79,7 +79,7 @@ def carry_over(run: Run, problem: Problem, fresh: State) -> State:
             progress=Progress(*sequel.progress)._replace(status=status),
         )
     else:
-        status = np.where(run.status == Status.DIVERGED, run.status, fresh.progress.status)
+        status = np.where(run.status == Status.DIVERGED, run.status, np.int32(Status.UNFINISHED))
         state = fresh._replace(moving=moving, progress=fresh.progress._replace(status=status))
     return jax.tree.map(np.array, state)
 

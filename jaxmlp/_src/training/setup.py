@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -29,6 +30,8 @@ from jaxmlp._src.training.problem import Problem
 from jaxmlp._src.training.run import NEVER, marks_for
 from jaxmlp._src.training.splits import Splits
 from jaxmlp._src.training.stopping import Limits, Stopping
+
+Settings = tuple[Likelihood, Optimizer, Any]  # and the penalty
 
 DENSE_LIMIT = 2_000  # parameters
 VECTOR = 16  # cases are padded to whole vectors
@@ -98,9 +101,7 @@ def clean_cases(
             likelihood.check(values[used], outputs)
         return padded
 
-    return Cases(
-        *(_each(lambda v, n=n: clean(n, v), part) for n, part in zip(Cases._fields, cases))
-    )  # type: ignore[misc]
+    return Cases(*(_each(partial(clean, name), part) for name, part in cases._asdict().items()))
 
 
 def checked_optimizer(optimizer: Any, net: Network, batch_size: int | None) -> Optimizer:
@@ -142,7 +143,7 @@ def batching(batch_size: int | None, check_every: int | None, cases: int) -> tup
     return None, 10 if check_every is None else check_every
 
 
-def cast_settings(settings: Tree, members: int, dtype: Any) -> Tree:
+def cast_settings(settings: Settings, members: int, dtype: Any) -> Settings:
     """Likelihood, step sizes and penalties as arrays of the network's float type."""
     for node in varying(settings):
         if node.values.ndim != 1:
@@ -205,7 +206,7 @@ def weighted_data(
     for part, given in zip(parts, (splits.estimation, splits.validation)):
         if (part.any(axis=1) != given.any(axis=1)).any():
             raise ValueError("sample_weight is zero for a whole side of a split. Use fewer folds.")
-    used = (parts[0].any(axis=0) | parts[1].any(axis=0))[: len(weights)]
+    used = (parts[0] + parts[1])[:, : len(weights)].max(axis=0) > 0
     split_of = np.arange(members, dtype=np.int32) % len(splits)
     cases = clean_cases(cases, used, length, likelihood, outputs, dtype)
     return cases, PerMember(parts[0], split_of), PerMember(parts[1], split_of)

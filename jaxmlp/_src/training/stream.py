@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
@@ -149,7 +150,7 @@ def _holding(problem: Problem, buffer: list[Weighted], held: Weighted | None) ->
             laid[i * size : i * size + len(part)] = part
         return laid
 
-    cases = Cases(*(lay_out(*(cases[i] for cases, _ in buffer)) for i in range(2)))
+    cases = jax.tree.map(lay_out, *(cases for cases, _ in buffer))
     estimation = lay_out(*(weights for _, weights in buffer))
     validation = np.zeros_like(estimation)
     if held is not None:

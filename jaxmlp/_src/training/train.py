@@ -181,9 +181,10 @@ def train_one(
     batch_size, check_every = setup.batching(batch_size, check_every, len(estimation))
     limits = setup.limits_for(steps, check_every, stopping, optimizer, splits is not None)
     marks = marks_for(record, 0, int(limits.steps), int(limits.check_every))
-    settings = likelihood, optimizer, per_layer("penalty", penalty, len(net.weights))
+    given = likelihood, optimizer, per_layer("penalty", penalty, len(net.weights))
+    settings: setup.Settings = jax.tree.map(lambda v: jnp.asarray(v, estimation.dtype), given)
     problem = Problem(
-        *jax.tree.map(lambda number: jnp.asarray(number, estimation.dtype), settings),
+        *settings,
         cases=blank_unused(cases, estimation + validation),
         estimation=estimation,
         validation=validation,
