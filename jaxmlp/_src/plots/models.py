@@ -76,7 +76,7 @@ def probabilities(model: Ensemble | Search, x: Any, y: Any, *, ax: Axes | None =
     two = len(labels) == 2
     levels = np.linspace(0 if two else np.floor(10 / len(labels)) / 10, 1, 11 if two else 8)
     shade = np.clip(chances[1] if two else chances.max(axis=0), 0, 1)
-    filled = ax.contourf(u, v, shade, levels, cmap="Greys", vmin=levels[0], vmax=1.8)
+    filled = ax.contourf(u, v, shade, levels, cmap="Greys", vmin=levels[0], vmax=2.4)
     ax.figure.colorbar(
         filled, ax=ax, label=f"P({labels[1] if two else 'likeliest class'})", format="%.1f"
     )
@@ -88,7 +88,8 @@ def probabilities(model: Ensemble | Search, x: Any, y: Any, *, ax: Axes | None =
         across, up = inputs[codes == code].T
         ax.scatter(across, up, 22, colour, marker=marker, edgecolors="white", lw=0.4, label=label)
     xlabel, ylabel = style.input_labels(ensemble.columns)
-    return style.finish(ax, xlabel, ylabel)
+    style.legend_above(ax)
+    return style.finish(ax, xlabel, ylabel, legend=False)
 
 
 def calibration(

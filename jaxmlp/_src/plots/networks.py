@@ -41,7 +41,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     for layer, height in enumerate(heights):
         size = min(500, 20_000 / max(shown) ** 2)
         ax.scatter(np.full(len(height), layer), height, size, "white", edgecolors="black", zorder=3)
-    roles = ["input", *[style.plain(activation_name(net.activation))] * (len(shown) - 2), "output"]
+    roles = ["in", *[style.plain(activation_name(net.activation))] * (len(shown) - 2), "out"]
     ax.set_xticks(range(len(shown)), [f"{size} {role}" for size, role in zip(net.sizes, roles)])
     ax.set(yticks=[], frame_on=False)
     ax.tick_params(length=0)

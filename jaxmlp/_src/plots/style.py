@@ -43,6 +43,8 @@ def bundle(ax: Axes, x: Any, rows: Any, label: str | None = None, **style: Any) 
     alpha = float(np.clip(2 / np.sqrt(max(len(lines), 1)), 0.06, 1))
     ax.add_collection(LineCollection(list(lines), alpha=alpha, linewidth=1, **style))
     ax.plot([], [], label=label, linewidth=1, **style)  # so that the legend is not faint
+    # A legend keeps clear of lines, even unseen ones, but not of collections.
+    ax.plot(*lines[:10].T, color="none", visible=False)
     ax.autoscale_view()
 
 
@@ -61,6 +63,14 @@ def span(values: np.ndarray, points: int = 200, margin: float = 0.0) -> np.ndarr
 
 def cases(ax: Axes, x: np.ndarray, y: Any, size: float = 14) -> None:
     ax.scatter(x, np.ravel(y), s=size, facecolors="none", edgecolors="0.35", linewidths=0.6)
+
+
+def legend_above(ax: Axes) -> None:
+    """For pictures that leave no corner free."""
+    columns = min(len(ax.get_legend_handles_labels()[0]), 4)
+    ax.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, fontsize="small", frameon=False
+    )
 
 
 def finish(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:

@@ -54,6 +54,7 @@ class Supervisor:
         self.interrupted = False
         self._pressed = self._listening = False
         self._bar: Any = None
+        self._first_report = math.inf  # compiling comes before it, and earns no bar
 
     def __enter__(self) -> Self:
         self._listening = (
@@ -78,7 +79,8 @@ class Supervisor:
 
     def report(self, stage: str, done: float, running: int) -> None:
         if self._bar is None:
-            quiet = self.progress is None and time.monotonic() - self.began < QUIET_SECONDS
+            self._first_report = min(self._first_report, now := time.monotonic())
+            quiet = self.progress is None and now - self._first_report < QUIET_SECONDS
             if quiet or self.progress is False or jax.process_index() > 0:
                 return
             self._bar = _open_bar(stage, done, forced=bool(self.progress))
