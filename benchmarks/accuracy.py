@@ -63,7 +63,7 @@ def own_table(results):
 def against_peers(results, peers):
     header("Table", "jaxmlp", *sorted(peers.method.unique()), "Ours / best")
     ratios = []
-    for name, part in peers.merge(results).groupby("dataset"):
+    for name, part in peers.merge(results, on=["dataset", "split"]).groupby("dataset"):
         theirs, ours = (
             part.groupby("method").score.mean(),
             part.drop_duplicates("split").error.mean(),

@@ -47,9 +47,9 @@ def test_what_is_reported_holds_of_the_networks(likelihood, hidden):
     assert optima.count.sum() >= 56
     assert np.diff(optima.objective).min(initial=1) > 1e-6
     with jax.enable_x64(True):
-        value, gradient = jax.value_and_grad(jm.objective)(
-            optima.networks[0], x, y, likelihood, 0.1
-        )
+        value, gradient = jax.jit(
+            jax.value_and_grad(lambda net: jm.objective(net, x, y, likelihood, 0.1))
+        )(optima.networks[0])
         spectrum = np.asarray(jm.spectrum(optima.networks[0], x, y, likelihood, 0.1))
     assert_close(value, optima.objective[0], 1e-10)
     assert_close(gradient, np.zeros(len(spectrum)), 1e-7)

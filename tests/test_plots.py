@@ -58,7 +58,7 @@ def test_calibration_of_a_sound_model_is_near_the_diagonal(classes, ax):
         x, y = jm.noisy_sine(key, cases)
         return x, np.random.default_rng(key).uniform(size=cases) < x[:, 0] if classes else y
 
-    ensemble = jm.fit(*data(0, 1000), hidden=(3,), steps=1000)
+    ensemble = jm.fit(*data(0, 1000), hidden=(8,), steps=3000)
     promised, observed = plot.calibration(ensemble, *data(1, 5000), ax=ax).lines[1].get_data()
     assert np.ptp(promised) > 0.7
     assert_close(observed, promised, 0.08)

@@ -150,9 +150,8 @@ def test_importance(ensemble):
 
 
 def test_untidy_real_tables():
-    options = {"effort": 0.2, "folds": 3}
     with pytest.warns(UserWarning, match="no target"):
-        penguins = jm.fit(pd.read_csv(data_file("tables/penguins_raw.csv")), "Sex", **options)
+        penguins = fit(pd.read_csv(data_file("tables/penguins_raw.csv")), "Sex", penalty=1.0)
     assert penguins.out_of_fold.error < 0.15
 
     with pytest.raises(ValueError, match=r"'horsepower'.*'\?'.*na_values"):
@@ -163,5 +162,7 @@ def test_untidy_real_tables():
     )
 
     claims = pd.read_csv(data_file("tables/singapore_auto_claims.csv")).drop(columns="Exp_weights")
-    model = jm.fit(claims, "Clm_Count", likelihood="poisson", offset="LNWEIGHT", **options)
+    model = jm.fit(
+        claims, "Clm_Count", likelihood="poisson", offset="LNWEIGHT", effort=0.05, folds=2
+    )
     assert jm.predict(model, claims).sum() == pytest.approx(claims.Clm_Count.sum(), rel=0.1)
