@@ -31,7 +31,7 @@ def optima(result: Optima, x: Any, y: Any, *, top: int = 6, ax: Axes | None = No
     ax.set_axis_off()
     for i in range(count):
         row, column = divmod(i, across)
-        panel = ax.inset_axes((column / across, 1 - (row + 1) / down, 0.95 / across, 0.8 / down))
+        panel = ax.inset_axes((column / across, 1 - (row + 1) / down, 0.95 / across, 0.76 / down))
         if x.shape[1] == 1:
             style.cases(panel, x, y, size=6)
             panel.plot(
@@ -69,7 +69,7 @@ def plane(result: Plane, *, ax: Axes | None = None) -> Axes:
     ax, heights = style.axes(ax), np.asarray(result.objective)
     floor = np.nanmin(heights) - 1e-3 * (np.nanmax(heights) - np.nanmin(heights)) - 1e-6
     filled = ax.contourf(result.u, result.v, np.log(heights - floor), 16, cmap="viridis")
-    labels = FuncFormatter(lambda level, _: f"{floor + np.exp(level):.3g}")
+    labels = FuncFormatter(lambda level, _: f"{float(f'{floor + np.exp(level):.3g}'):g}")
     ax.figure.colorbar(filled, ax=ax, label="objective", format=labels)
     box = {"boxstyle": "circle", "facecolor": "white"}
     for name, (u, v) in zip("abc", np.asarray(result.corners)):
