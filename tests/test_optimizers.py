@@ -44,7 +44,7 @@ def test_no_hidden_layer_is_scikit_learns_logistic_regression(make, classes):
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=(150, 3)), rng.uniform(size=150)
     y = np.argmax(x[:, :classes] + rng.gumbel(size=(150, classes)), axis=1)
-    expected = LogisticRegression(C=1 / (2 * 0.7), tol=1e-10).fit(x, y, weights).predict_proba(x)
+    expected = LogisticRegression(tol=1e-10).fit(x, y, weights).predict_proba(x)
     net = in_float64(jm.init(0, (3, 1 if classes == 2 else 3)))
     run = jm.train(
         net,
@@ -52,7 +52,7 @@ def test_no_hidden_layer_is_scikit_learns_logistic_regression(make, classes):
         y,
         "bernoulli" if classes == 2 else "categorical",
         make(),
-        penalty=0.7,
+        penalty=0.5,  # 1 / (2 C), and C is 1
         sample_weight=weights,
     )
     f = numpy_forward(run.last[0], x)
@@ -99,7 +99,7 @@ def test_every_option_counts_or_is_refused(make):
         {"offset": X[:, 0]},
         {"splits": jm.folds(1, 100, 4)},
         {"steps": 7},
-        {"check_every": 59, "stopping": jm.Stopping(margin=1e-9)},
+        {"check_every": 1, "stopping": jm.Stopping(margin=1e-9)},
     ):
         assert not np.allclose(result(**option), base), option
     if make in FULL_BATCH:

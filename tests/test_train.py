@@ -30,7 +30,8 @@ def test_steps_are_the_lectures_with_a_step_size_and_penalty_per_layer():
 
 def test_equal_units_stay_equal():
     last = train_sine(jax.tree.map(lambda w: np.full_like(w, 0.2), NETS), steps=1000).last[0]
-    assert np.ptp(last.weights[0]) == np.ptp(last.weights[1]) == np.ptp(last.biases[0]) == 0
+    # The compiler may round each unit's arithmetic differently.
+    assert max(map(np.ptp, (*last.weights, last.biases[0]))) < 1e-4
     assert abs(last.weights[0][0, 0] - 0.2) > 0.1
 
 
