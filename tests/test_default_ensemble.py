@@ -43,8 +43,18 @@ def test_it_nearly_matches_the_true_model(ensemble):
     assert ensemble.run is None
 
 
-def test_density_quantiles_samples_and_variance_agree(ensemble):
-    x, grid = X_TEST[:1], np.linspace(-40, 40, 40_001)
+def test_intervals_widen_past_the_range_of_an_input_that_matters(ensemble):
+    x = X_TEST[:200] * [0, 0.5, 0.5] + [2, 0, 0]
+    lower, upper = jm.interval(ensemble, x)
+    truth = np.sin(3 * x[:, 0]) + x[:, 0] * x[:, 1]
+    assert np.mean((lower < truth) & (truth < upper)) > 0.9
+    idle_lower, idle_upper = jm.interval(ensemble, x[:, ::-1])
+    assert np.mean(upper - lower) > 2 * np.mean(idle_upper - idle_lower)
+
+
+@pytest.mark.parametrize("x", [X_TEST[:1], np.array([[1.5, 0, 0]])])
+def test_density_quantiles_samples_and_variance_agree(ensemble, x):
+    grid = np.linspace(-40, 40, 40_001)
     density = np.exp(jm.log_prob(ensemble, np.repeat(x, len(grid), axis=0), grid))
     cdf, mean = integrate.cumulative_trapezoid(density, grid, initial=0), jm.predict(ensemble, x)
     assert_close(np.interp(jm.quantile(ensemble, x, [0.05, 0.6]), grid, cdf), [0.05, 0.6], 1e-3)

@@ -58,7 +58,7 @@ def behaviour(kind, result):
     return flat(
         (
             jm.predict(result, X[:5]),
-            jm.interval(result, X[:5]),
+            jm.interval(result, 2 * X[:5]),
             jm.importance(result, X, Y).out_of_fold,
         )
     )

@@ -11,6 +11,7 @@ from jaxmlp._src.ensemble.columns import Column
 from jaxmlp._src.ensemble.data import Schema
 from jaxmlp._src.ensemble.encoding import Encoding
 from jaxmlp._src.ensemble.ensemble import Ensemble, Origin, OutOfFold
+from jaxmlp._src.ensemble.reach import Reach
 from jaxmlp._src.ensemble.search import Search
 from jaxmlp._src.ensemble.target import Target
 from jaxmlp._src.landscape.optima import Optima
@@ -31,6 +32,7 @@ PARTS = (
     Target,
     Calibration,
     Noise,
+    Reach,
     Origin,
     OutOfFold,
     WaveNetwork,

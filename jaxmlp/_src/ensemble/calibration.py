@@ -12,6 +12,7 @@ from jaxmlp._src.ensemble.mixture import (
     discrete_mixture,
     log_density,
 )
+from jaxmlp._src.ensemble.reach import Reach
 from jaxmlp._src.ensemble.target import REAL
 from jaxmlp._src.model.likelihoods import Gaussian, Heteroscedastic, Likelihood, StudentT
 from jaxmlp._src.model.wave_network import WaveNetwork
@@ -36,6 +37,7 @@ class Noise:
 class Calibration:
     temperature: float = 1.0  # divides the logits
     noise: Noise | None = None
+    reach: Reach | None = None
 
 
 def noise_terms(mean: np.ndarray, guess: np.ndarray | None) -> np.ndarray:

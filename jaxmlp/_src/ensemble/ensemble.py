@@ -10,8 +10,9 @@ from jaxmlp._src.base.summary import Summarized, Summary, listing
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.ensemble.calibration import Calibration, predictive
 from jaxmlp._src.ensemble.data import Data, Schema, read_inputs
-from jaxmlp._src.ensemble.mixture import Mixture
+from jaxmlp._src.ensemble.mixture import Mixture, RealMixture
 from jaxmlp._src.ensemble.outputs import HeldOut, held_out_outputs, member_outputs
+from jaxmlp._src.ensemble.reach import drift
 from jaxmlp._src.model.network import Network
 from jaxmlp._src.training.run import Run
 
@@ -134,10 +135,14 @@ def mixture_at(ensemble: Ensemble, x: np.ndarray, offset: np.ndarray | None) -> 
     """The predictive distribution at encoded inputs."""
     networks = _noise_networks(ensemble)
     guess = None if networks is None else member_outputs(networks, x).mean(axis=0)
-    f = member_outputs(ensemble._members, x, offset)
-    return predictive(
-        ensemble._schema.likelihood, ensemble._calibration, f, ensemble.weights[:, None], guess
+    f, calibration = member_outputs(ensemble._members, x, offset), ensemble._calibration
+    mixture = predictive(
+        ensemble._schema.likelihood, calibration, f, ensemble.weights[:, None], guess
     )
+    if calibration.reach is None:
+        return mixture
+    assert isinstance(mixture, RealMixture)
+    return replace(mixture, drift=drift(calibration.reach, x))
 
 
 def held_out_guess(networks: Tree | None, held_out: np.ndarray, x: np.ndarray) -> np.ndarray | None:

@@ -96,6 +96,7 @@ class RealMixture(Mixture):
     scale: np.ndarray  # broadcasts to (members, cases, targets)
     df: np.ndarray  # (targets,)
     spread: np.ndarray  # (targets,); 1 leaves the members where they are
+    drift: np.ndarray | float = 0.0  # (cases, targets): a further scale, beyond the training range
 
     def member_means(self) -> np.ndarray:
         return self.f[..., : len(self.df)]
@@ -103,10 +104,10 @@ class RealMixture(Mixture):
     def components(self) -> tuple[np.ndarray, np.ndarray]:
         mean = self.mean()
         centres = mean + self.spread * (self.member_means() - mean)
-        return centres, np.broadcast_to(self.scale, centres.shape)
+        return centres, np.broadcast_to(np.hypot(self.scale, self.drift), centres.shape)
 
     def terms(self, y: np.ndarray) -> np.ndarray:
-        return log_density(y - self.components()[0], self.scale, self.df)
+        return log_density(y - self.components()[0], np.hypot(self.scale, self.drift), self.df)
 
     def quantile(self, probability: float) -> np.ndarray:
         centres, scales = self.components()
@@ -126,9 +127,11 @@ class RealMixture(Mixture):
         return centres + scales * rng.standard_t(self.df, centres.shape)
 
     def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
-        centres, scales = self.components()
+        centres = self.components()[0]
         tails = np.where(self.df > 2, self.df / np.maximum(self.df - 2, 1e-12), np.inf)
-        return self.average(scales**2) * tails, self.average((centres - self.mean()) ** 2)
+        noise = self.average(np.broadcast_to(self.scale, centres.shape) ** 2) * tails
+        beyond = self.drift**2 * np.where(self.df > 2, tails, 1)  # else the noise is infinite
+        return noise, self.average((centres - self.mean()) ** 2) + beyond
 
 
 class CountMixture(Mixture):

@@ -23,6 +23,7 @@ from jaxmlp._src.ensemble.kinds import KINDS, draw_members
 from jaxmlp._src.ensemble.mixture import RealMixture
 from jaxmlp._src.ensemble.outputs import HeldOut, held_out_outputs
 from jaxmlp._src.ensemble.plain import with_likelihood
+from jaxmlp._src.ensemble.reach import measure_reach
 from jaxmlp._src.ensemble.target import CLASSES, REAL
 from jaxmlp._src.model.likelihoods import Gaussian, Heteroscedastic, StudentT
 from jaxmlp._src.model.wave_network import Traits, WaveNetwork, wave_outputs
@@ -270,7 +271,8 @@ def _calibrate(
         guess = held_out_guess(networks, trainer.splits.validation[:, rows] > 0, data.x[rows])
     noise = calibrate.fit_noise(*evidence, guess, always_vary)
     return calibrate.Calibration(
-        noise=replace(noise, networks=networks if noise.slopes[3].any() else None)
+        noise=replace(noise, networks=networks if noise.slopes[3].any() else None),
+        reach=measure_reach(trees.take(leaders, np.array([-1])), data.x, leaders.phases.shape[1]),
     )
 
 
