@@ -53,9 +53,8 @@ def measure(name, x, y, minimum, baseline):
         return jm.train(nets, x, y, "gaussian", METHODS[name], penalty=PENALTY, progress=False)
 
     result = train()
-    reached = np.sum(
-        jm.objective(result.last, x, y, "gaussian", PENALTY) - minimum < (1e-5 if exact else 1e-4)
-    )
+    values = np.asarray(jm.objective(result.last, x, y, "gaussian", PENALTY))
+    reached = np.sum(values - minimum < (1e-5 if exact else 1e-4))
     each = fastest([train], 2)[0] / reached if reached else np.inf
     steps = f"{np.median(result.steps_taken):.0f}"
     row(
