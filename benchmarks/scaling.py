@@ -6,6 +6,7 @@ import socket
 
 import numpy as np
 from common import (
+    fastest,
     header,
     in_new_process,
     parser,
@@ -21,7 +22,7 @@ EPOCHS, BATCH = 3, 256
 
 
 def fit_and_predict(cases, inputs, options):
-    """Warm seconds, and the peak resident gigabytes."""
+    """The least of three warm times, and the peak resident gigabytes."""
     import jaxmlp as jm
 
     rng = np.random.default_rng(0)
@@ -34,7 +35,7 @@ def fit_and_predict(cases, inputs, options):
         )
 
     work(steps=1)
-    return timed(work)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return fastest([work], 3)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def one_core(rank, processes, port):

@@ -244,7 +244,7 @@ def test_work_follows_the_members_still_running(monkeypatch):
     monkeypatch.setattr(blocks, "lanes", lambda: jax.local_devices()[:1] * 2)
     run = train_sine(512, jm.gradient_descent(jm.per_member([0.3] + [1e6] * 511)), steps=100_000)
     assert run.steps_taken[0] == 100_000
-    assert sum(work) < 0.05 * 512 * 100_000
+    assert sum(work) < 0.01 * 512 * 100_000
 
 
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):

@@ -76,9 +76,10 @@ def _raw_features(columns: Sequence[Column], numbers: Array, xp: Any) -> tuple[A
 def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     """(cases, features). NumPy stays in float64; anything else goes through JAX."""
     xp: Any = np if isinstance(numbers, np.ndarray) else jnp
-    features, measured = _raw_features(encoding.columns, numbers, xp)
-    centre = encoding.centre[None]
-    z = (xp.where(xp.isnan(features), centre, features) - centre) * encoding.gain[None]
+    z, measured = _raw_features(encoding.columns, numbers, xp)
+    z -= encoding.centre[None]  # in place, since fresh memory is what a large table pays for
+    z *= encoding.gain[None]
+    z = xp.where(xp.isnan(z), 0, z)
     if encoding.tails is None:
         return z
     tamed = (xp.arcsinh(z[:, :measured]) - encoding.tails[:1]) * encoding.tails[1:]

@@ -36,6 +36,8 @@ class Values(NamedTuple):
 
     def at(self, rows: np.ndarray) -> "Values":
         """Those cases where `rows` is true."""
+        if rows.all():
+            return self
         return Values(self.present[rows[~self.missing]], self.missing[rows], self.categorical)
 
 
@@ -77,7 +79,7 @@ def read_table(argument: str, data: Any) -> Table:
             f"{argument} must be a dataframe, or an array of shape (cases,) or (cases, columns); "
             f"not a {type(data).__name__} of shape {array.shape}."
         )
-    columns = [array] if array.ndim == 1 else array.T
+    columns = [array] if array.ndim == 1 else np.ascontiguousarray(array.T)
     return Table({str(i): c for i, c in enumerate(columns)}, len(array), False, array.ndim == 1)
 
 

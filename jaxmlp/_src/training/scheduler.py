@@ -175,4 +175,6 @@ class Rounds:
             ahead = min(ahead, passed)
         few = lasting <= self.workers * plan.block / 4
         long = ahead * plan.block * plan.work > blocks.WORTH_COMPILING
-        return plan.narrow if few and long else plan.block, coming
+        if not (few and long):
+            return plan.block, coming
+        return 1 if lasting <= self.workers else plan.narrow, coming
