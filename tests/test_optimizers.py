@@ -196,3 +196,10 @@ def test_a_stream_may_lack_classes_go_on_and_fail():
     assert (timed_out.status == jm.Status.UNFINISHED).all()
     with pytest.raises(ValueError, match="streams"):
         jm.train_stream(nets, batches(), "categorical", jm.lbfgs())
+
+
+def test_no_cache_can_take_one_optimiser_or_likelihood_for_another():
+    optimizers = [jm.adam(0.1), jm.gradient_descent(0.1), *(make() for make in FULL_BATCH)]
+    likelihoods = [jm.Gaussian(), jm.Bernoulli(), jm.Categorical(), jm.Poisson()]
+    structures = [jax.tree.structure(piece) for piece in optimizers + likelihoods]
+    assert [structures.count(structure) for structure in structures] == [1] * len(structures)

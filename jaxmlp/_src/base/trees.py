@@ -1,13 +1,37 @@
-"""Pytrees whose leaves share a leading member axis."""
+"""Helpers for pytrees, whose leaves often share a leading member axis."""
 
+import dataclasses
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base.types import Array, Tree
+
+Class = TypeVar("Class", bound=type)
+
+
+def register(cls: Class) -> Class:
+    """Make a pytree of a dataclass that others may stand in for, such as an optimiser.
+
+    `register_dataclass` in jax 0.10 lets the structures of two classes with like fields compare
+    equal, so a cache can hand out the program that was traced for the other class.
+    """
+    fields = dataclasses.fields(cls)
+    static = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in static]
+
+    def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in traced]
+        return children, tuple(getattr(node, name) for name in static)
+
+    def unflatten(fixed: tuple[Any, ...], children: Any) -> Any:
+        return cls(**dict(zip(static + traced, (*fixed, *children), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls
 
 
 def take(tree: Tree, index: Any) -> Tree:

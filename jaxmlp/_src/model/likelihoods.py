@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.model.activations import softplus
 
@@ -38,9 +38,7 @@ class Likelihood:
     outputs_per_target: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
-        fields = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-        jax.tree_util.register_dataclass(cls, fields, [])
+        trees.register(dataclasses.dataclass(frozen=True)(cls))
 
     def loss(self, f: Array, y: Array) -> Array:
         """Minus the log probability of each target, less the terms without `f`: (targets,)."""

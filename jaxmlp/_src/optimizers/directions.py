@@ -8,15 +8,14 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jax.tree_util import register_dataclass
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.optimizers.line_search import LineSearch, Move, inner
 from jaxmlp._src.optimizers.optimizer import Optimizer
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class ConjugateGradient(LineSearch):
     name = "conjugate_gradient"
@@ -43,7 +42,7 @@ def _secant(move: Move) -> tuple[Array, Array]:
     return jnp.where(upward, 1 / sy, 0), jnp.where(upward, sy / yy, 0)
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Bfgs(LineSearch):
     name = "bfgs"
@@ -60,7 +59,7 @@ class Bfgs(LineSearch):
         return -inner(inverse_hessian, move.gradient[None]), jnp.ones_like(rho), inverse_hessian
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Lbfgs(LineSearch):
     memory: int = field(metadata={"static": True})

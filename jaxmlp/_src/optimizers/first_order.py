@@ -6,16 +6,15 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import optax
-from jax.tree_util import register_dataclass
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.model.network import Network
 from jaxmlp._src.model.objective import per_layer
 from jaxmlp._src.optimizers.optimizer import Optimizer, Surface
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Schedule:
     """Keeps a function out of the traced leaves."""
@@ -51,7 +50,7 @@ class Descent(Optimizer):
         return params, (taken + 1, inner)
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class GradientDescent(Descent):
     name = "gradient_descent"
@@ -60,7 +59,7 @@ class GradientDescent(Descent):
         return optax.identity()
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Adam(Descent):
     name = "adam"
@@ -70,7 +69,7 @@ class Adam(Descent):
         return optax.scale_by_adam()
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Optax(Optimizer):
     transformation: Any = field(metadata={"static": True})

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
-from jax.tree_util import register_dataclass
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.optimizers.convergence import Convergence, Convergent, rounding, unconverged
 from jaxmlp._src.optimizers.optimizer import Optimizer, Surface
@@ -18,7 +18,7 @@ class State(NamedTuple):
     convergence: Convergence
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Newton(Convergent):
     name = "newton"
@@ -50,7 +50,7 @@ class Newton(Convergent):
         return unravel(flat), State(damping, self.watch(state.convergence, value, gradient))
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class LevenbergMarquardt(Newton):
     name = "levenberg_marquardt"

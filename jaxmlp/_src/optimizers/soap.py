@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jax.tree_util import register_dataclass
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.model.network import dot
 from jaxmlp._src.model.wave_network import Traits, WaveNetwork
@@ -55,7 +55,7 @@ def _refreshed(state: State) -> State:
     return state._replace(mean=(*mean, state.mean[-1]), bases=bases)
 
 
-@register_dataclass
+@trees.register
 @dataclass(frozen=True)
 class Soap(Optimizer):
     steps: Any
