@@ -150,3 +150,14 @@ def test_stacks():
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError, MemoryError), match=message):
         call(jm.init(0, (2, 4, 1)))
+
+
+@pytest.mark.parametrize("cases", [32_769, 65_537])
+def test_sums_over_many_cases_are_right_under_the_users_jit(cases):
+    net = jm.init(0, (20, 50, 1), scale=1.0)
+    x = np.random.default_rng(0).normal(size=(cases, 20)).astype(np.float32)
+    f = numpy_forward(net, x)[:, 0]
+    nll = jax.jit(jm.nll)(net, x, x[:, 0], jm.Gaussian())
+    squares = jax.jit(lambda net, x: jnp.sum(jm.apply(net, x) ** 2))(net, x)
+    assert nll == pytest.approx(-stats.norm.logpdf(x[:, 0], f).sum(), rel=1e-4)
+    assert squares == pytest.approx(np.sum(f**2), rel=1e-4)

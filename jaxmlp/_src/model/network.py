@@ -226,7 +226,8 @@ def affine(weights: Array, bias: Array, z: Array) -> Array:
     Cases lie on the last axis because that is the long one, which the processor vectorises.
     """
     if SLOW_VECTOR_PRODUCTS and weights.shape[1] == 1:
-        return jnp.sum(weights * z, axis=0, keepdims=True) + bias[:, None]
+        # Fused with a later sum over more than 32,768 cases, this sum is miscompiled.
+        return jax.lax.optimization_barrier(jnp.sum(weights * z, axis=0)[None]) + bias[:, None]
     return dot(weights.T, z) + bias[:, None]
 
 
