@@ -84,7 +84,7 @@ def against_papers(results, published):
     print()
     for method, theirs in published.set_index("dataset").groupby("method"):
         for measure in ("rmse", "nll"):
-            pairs = pd.concat([ours[measure], theirs[measure]], axis=1, keys="ab").dropna()
+            pairs = pd.concat([ours[measure], theirs[measure]], axis=1, keys=["a", "b"]).dropna()
             # Papers print two decimals; where that is all there is, ours is rounded alike.
             rounded = pairs.a.round(2) if (pairs.b == pairs.b.round(2)).all() else pairs.a
             worse = pairs[rounded > pairs.b]
