@@ -100,6 +100,16 @@ def test_a_time_limit_still_gives_calibrated_intervals(ensemble, seconds):
     assert np.mean((lower < Y_TEST) & (upper > Y_TEST)) == pytest.approx(0.9, abs=0.07)
 
 
+def test_intervals_from_a_few_rows_allow_for_choosing_on_them():
+    covered = []
+    for key, rows in enumerate(np.arange(128).reshape(4, 32)):
+        small = jm.fit(X[rows], (MEAN + 0.5 * NOISE)[rows], effort=0.5, key=key)
+        lower, upper = jm.interval(small, X_TEST[:200])
+        y = (MEAN_TEST + 0.5 * NOISE_TEST)[:200]
+        covered.append((lower < y) & (y < upper))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.07)
+
+
 def test_class_probabilities_are_near_the_truth():
     def chances(mean):
         return special.softmax(np.c_[2 * mean, -mean, 0 * mean], axis=1)

@@ -1,6 +1,6 @@
 """What turns members' outputs into a predictive distribution, fitted out of fold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -194,9 +194,3 @@ class _Evidence:
         slopes = found.x[:4] / sd
         slopes[0] -= slopes @ centre
         return -found.fun * len(self.residuals), np.array([*slopes, 1 / found.x[4], found.x[5]])
-
-
-def narrowed(noise: Noise, factor: np.ndarray) -> Noise:
-    slopes = noise.slopes.copy()
-    slopes[0] += np.log(factor)
-    return replace(noise, slopes=slopes, spread=noise.spread * factor)

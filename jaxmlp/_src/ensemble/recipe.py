@@ -18,9 +18,9 @@ from jaxmlp._src.base.types import Key
 from jaxmlp._src.ensemble import calibration as calibrate
 from jaxmlp._src.ensemble.blend import apportion, blend
 from jaxmlp._src.ensemble.data import Data
-from jaxmlp._src.ensemble.ensemble import Ensemble, Origin, assemble, held_out_guess, mixture_at
+from jaxmlp._src.ensemble.ensemble import Ensemble, Origin, assemble, held_out_guess
 from jaxmlp._src.ensemble.kinds import KINDS, draw_members
-from jaxmlp._src.ensemble.mixture import RealMixture
+from jaxmlp._src.ensemble.new_cases import for_new_cases
 from jaxmlp._src.ensemble.outputs import HeldOut, held_out_outputs
 from jaxmlp._src.ensemble.plain import with_likelihood
 from jaxmlp._src.ensemble.reach import measure_reach
@@ -182,29 +182,8 @@ def fit_default(
     ensemble = assemble(data, members, weights, origin, outputs, calibration, facts)
     if calibration.noise is None or calibrate.given_scale(data.schema.likelihood) is not None:
         return ensemble
-    return _allow_for_averaging(ensemble, data, splits, judged[:2000])
-
-
-def _allow_for_averaging(
-    ensemble: Ensemble, data: Data, splits: Splits, rows: np.ndarray
-) -> Ensemble:
-    """Narrow the distribution, since all folds together err less than one fold's members do.
-
-    If folds differ by a share B of the variance, averaging them takes B off, while their
-    disagreement adds a part of B again: the scale should shrink by about 0.7 B. B is measured
-    between the folds that trained on each row, so that its own target plays no part.
-    """
-    mixture = mixture_at(ensemble, data.x[rows], None)
-    assert isinstance(mixture, RealMixture) and ensemble._calibration.noise is not None
-    shares = ensemble.weights.reshape(-1, len(splits), 1, 1) * len(splits)
-    by_fold = np.sum(
-        shares * mixture.f.reshape(len(shares), len(splits), *mixture.f.shape[1:]), axis=0
-    )
-    unseen = np.broadcast_to(splits.estimation[:, rows, None] == 0, by_fold.shape)
-    between = np.ma.array(by_fold, mask=unseen).var(axis=0).filled(0)
-    share = np.mean(between / (mixture.scale**2 + mixture.uncertainty()[1]), axis=0)
-    noise = calibrate.narrowed(ensemble._calibration.noise, 1 - 0.7 * np.minimum(share, 0.5))
-    return replace(ensemble, _calibration=replace(ensemble._calibration, noise=noise))
+    noise = for_new_cases(calibration.noise, ensemble, data, splits, judged[:2000])
+    return replace(ensemble, _calibration=replace(calibration, noise=noise))
 
 
 def _train_teams(data: Data, trainer: Trainer, budget: Budget) -> tuple[Teams, np.ndarray, Data]:
