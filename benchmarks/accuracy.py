@@ -110,6 +110,23 @@ def neal(folder):
         )
 
 
+def small_tables(folder, sizes=(20, 40, 100, 250), draws=4):
+    header("Training rows", "90% covers", "Least", "Most", "Out-of-fold NLL less test NLL")
+    for size in sizes:
+        results = []
+        for path in sorted(folder.glob("*.test_rows.txt")):
+            x, y = read(path.with_name(path.name.replace(".test_rows.txt", ".csv")))
+            for draw in range(draws):
+                rows = np.random.default_rng([size, draw]).permutation(len(x))
+                known, new = rows[:size], rows[size : size + 500]
+                result = score(x[known], y[known], x[new], y[new], "gaussian")
+                results.append({"dataset": path.name} | result)
+        mean = pd.DataFrame(results).groupby("dataset").mean()
+        covered = mean.covered / mean.cases
+        shares = (f"{share:.1%}" for share in covered.agg(["mean", "min", "max"]))
+        row(size, *shares, (mean.oof_nll - mean.nll).mean())
+
+
 def motorcycle(path):
     lower, upper = jm.interval(jm.fit(*read(path), progress=False), np.r_[4:12:9j, 25:35:9j])
     before, after = (upper - lower).reshape(2, -1).mean(axis=1)
@@ -137,6 +154,8 @@ def main(arguments):
             against_peers(results, peers)
         if arguments.regression and (published := arguments.regression / "published.csv").exists():
             against_papers(results, pd.read_csv(published))
+    if arguments.small:
+        small_tables(arguments.small)
     if arguments.fbm:
         neal(arguments.fbm)
     if arguments.mcycle:
@@ -148,6 +167,7 @@ if __name__ == "__main__":
     options.add_argument("regression", type=Path, nargs="?", help="a folder of regression tables")
     options.add_argument("--classes", type=Path, help="a folder of classification tables")
     options.add_argument("--peers", type=Path, help="a CSV file: dataset, split, method, score")
+    options.add_argument("--small", type=Path, help="regression tables to draw a few rows from")
     options.add_argument("--fbm", type=Path, help="a folder with Neal's bdata, rdata and odata")
     options.add_argument("--mcycle", type=Path, help="Silverman's motorcycle data, as CSV")
     options.add_argument(
