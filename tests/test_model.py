@@ -54,7 +54,8 @@ def test_forward_and_backprop_at_depth(activation):
     net = jm.init(1, (2, 4, 3, 3, 2), activation=activation, scale=1.0)
     assert_close(jm.apply(net, X), numpy_forward(net, X, ACTIVATIONS[activation]))
     arguments = X, np.c_[REAL, -REAL], "gaussian"
-    assert_close(jm.backprop(net, *arguments).gradient, jax.grad(jm.nll)(net, *arguments), 1e-4)
+    by_hand = jax.jit(lambda net: jm.backprop(net, *arguments).gradient)
+    assert_close(by_hand(net), jax.jit(jax.grad(lambda net: jm.nll(net, *arguments)))(net), 1e-4)
 
 
 @pytest.mark.parametrize(("likelihood", "outputs", "y", "log_prob"), LIKELIHOODS)
@@ -74,6 +75,7 @@ def test_derivatives_match_finite_differences_in_float64():
         net = jm.init(1, (2, 4, 1), scale=1.0)
         change, dx = jm.init(2, (2, 4, 1), scale=1.0), np.cos(X)
 
+        @jax.jit
         def value(t):
             moved = jax.tree.map(lambda w, d: w + t * d, net, change)
             return jm.objective(moved, X + t * dx, REAL, "gaussian", (0.1, 2.0))
