@@ -17,7 +17,7 @@ from jaxmlp._src.training import checkpoint, scheduler
 
 folder, rank, port = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 if port:
-    jax.distributed.initialize(f"127.0.0.1:{port}", 2, rank, heartbeat_timeout_seconds=20)
+    jax.distributed.initialize(f"127.0.0.1:{port}", 2, rank, heartbeat_timeout_seconds=10)
 x, y = jm.noisy_sine(0)
 nets = jm.init(0, (1, 3, 1), members=13, scale=1.0)
 """
