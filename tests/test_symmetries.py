@@ -15,10 +15,8 @@ def distance(a, b):
     return np.linalg.norm(flat(a) - flat(b))
 
 
-@pytest.mark.parametrize(
-    ("activation", "sizes"),
-    [("tanh", (2, 5, 1))] + [(name, (2, 4, 3, 2)) for name in ("tanh", "logistic", "relu", "silu")],
-)
+@pytest.mark.parametrize("sizes", [(2, 5, 1), (2, 4, 3, 2)])
+@pytest.mark.parametrize("activation", ["tanh", "logistic", "relu", "silu"])
 def test_every_copy_is_the_same_network(activation, sizes):
     @jax.jit
     @jax.vmap
