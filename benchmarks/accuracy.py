@@ -27,12 +27,15 @@ def score(x, y, x_test, y_test, likelihood):
     return result | {"error": error, "oof_error": out_of_fold.error, "covered": covered}
 
 
-def results_of(folder, likelihood, kept, splits_of):
-    for path in sorted(Path(folder).glob("*.test_rows.txt")):
+def tables_in(folder):
+    for path in sorted(folder.glob("*.test_rows.txt")):
         name = path.name.removesuffix(".test_rows.txt")
-        for split, data in enumerate(
-            islice(standard_splits(path.with_name(f"{name}.csv")), splits_of(name))
-        ):
+        yield name, folder / f"{name}.csv"
+
+
+def results_of(folder, likelihood, kept, splits_of):
+    for name, path in tables_in(folder):
+        for split, data in enumerate(islice(standard_splits(path), splits_of(name))):
             file = kept / f"{name}.{split}.json"
             if not file.exists():
                 partial = file.with_suffix(".partial")
@@ -114,13 +117,13 @@ def small_tables(folder, sizes=(20, 40, 100, 250), draws=4):
     header("Training rows", "90% covers", "Least", "Most", "Out-of-fold NLL less test NLL")
     for size in sizes:
         results = []
-        for path in sorted(folder.glob("*.test_rows.txt")):
-            x, y = read(path.with_name(path.name.replace(".test_rows.txt", ".csv")))
+        for name, path in tables_in(folder):
+            x, y = read(path)
             for draw in range(draws):
                 rows = np.random.default_rng([size, draw]).permutation(len(x))
                 known, new = rows[:size], rows[size : size + 500]
                 result = score(x[known], y[known], x[new], y[new], "gaussian")
-                results.append({"dataset": path.name} | result)
+                results.append({"dataset": name} | result)
         mean = pd.DataFrame(results).groupby("dataset").mean()
         covered = mean.covered / mean.cases
         shares = (f"{share:.1%}" for share in covered.agg(["mean", "min", "max"]))
