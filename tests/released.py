@@ -3,12 +3,23 @@
 Only the public names of that commit are used, so that it could answer the same questions.
 """
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import optax
 import pandas as pd
 
 import jaxmlp as jm
+
+FILES = Path(__file__).parent / "files"
+
+
+def old_splits(name):
+    """What both releases drew for 100 cases and key 0. A key may give other splits today."""
+    with np.load(FILES / "v2" / "more" / "splits.npz") as saved:
+        return jm.Splits(saved[f"{name}.estimation"], saved[f"{name}.validation"])
+
 
 X, Y = jm.noisy_sine(0)
 ROW = np.arange(100)
@@ -30,7 +41,7 @@ TARGETS = {
     "counts": np.round(3 * np.exp(Y)),
     "outliers": np.c_[Y, np.where(ROW % 9, 100 * X[:, 0], np.nan)],
 }
-FOLDS = jm.folds(0, 100, 4)
+FOLDS = old_splits("folds")
 RUNS = {
     "minibatch": (jm.adam(lambda step: 0.1 / (1 + step)), {"batch_size": 16, "splits": FOLDS}),
     "lbfgs": (jm.lbfgs(), {"penalty": (0.01, jm.per_member([0.1, 0.2, 0.3, 0.4]))}),
@@ -40,7 +51,7 @@ RUNS = {
 
 def train(name, nets=None, **more):
     optimizer, options = RUNS[name]
-    nets = jm.init(0, (1, 3, 1), members=4, scale=1.0) if nets is None else nets
+    nets = jm.load(FILES / "v2" / "more" / "starts.npz") if nets is None else nets
     return jm.train(nets, X, Y, "gaussian", optimizer, **options | more)
 
 

@@ -1,4 +1,4 @@
-"""Every public name, argument and attribute of commit bdf84e5 is still there."""
+"""Every documented name, argument and attribute of each release is still there."""
 
 import functools
 import inspect
@@ -10,14 +10,19 @@ from support import ROOT
 import jaxmlp.plot
 import jaxmlp.sklearn
 
-RELEASED = json.loads((ROOT / "tests" / "files" / "v1" / "names.json").read_text())
+RELEASED = {
+    path.parent.name: json.loads(path.read_text())
+    for path in sorted((ROOT / "tests" / "files").glob("v*/names.json"))
+}
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_released_calls_still_bind(name):
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in RELEASED for name in RELEASED[release]]
+)
+def test_released_calls_still_bind(release, name):
     found = functools.reduce(getattr, name.split("."), jaxmlp)
     positional, keyword, required, attributes = (
-        RELEASED[name].get(part, "").split()
+        RELEASED[release][name].get(part, "").split()
         for part in ("positional", "keyword", "required", "attributes")
     )
     if positional or keyword:

@@ -1,10 +1,14 @@
 """The files that format 2 was released with, and what they answered then. Never regenerate them."""
 
 import json
+import pickle
+import shutil
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import questions
+import released
 from released import ROW, TABLE, X, Y, numbers
 from support import ROOT, assert_close
 
@@ -56,3 +60,40 @@ def answers(name):
 def test_files_of_version_2_keep_opening(name):
     expected = json.loads((FILES / "expected.json").read_text())[name]
     assert_close(answers(name), np.array(expected), 1e-3)
+
+
+MORE = json.loads((FILES / "more" / "expected.json").read_text())
+
+
+def assert_old_answers(name, result):
+    found = questions.ask_file(name, result)
+    assert found.keys() == MORE[name].keys()
+    for question, expected in MORE[name].items():
+        np.testing.assert_allclose(numbers(found[question]), expected, 1e-3, 1e-4, err_msg=question)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*questions.LIKELIHOODS, *questions.RUNS, "encoded_numbers", "encoded_classes", "own_model"],
+)
+def test_files_give_their_old_answers_and_can_be_saved_again(name, tmp_path):
+    like = questions.make_wave if name == "own_model" else None
+    result = jm.load(FILES / "more" / f"{name}.npz", like=like)
+    assert_old_answers(name, result)
+    jm.save(result, tmp_path / "again")
+    assert_old_answers(name, jm.load(tmp_path / "again", like=like))
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier", "own_model"])
+def test_pickles_give_their_old_answers_and_can_be_pickled_again(name):
+    result = pickle.loads((FILES / "more" / f"{name}.pickle").read_bytes())
+    assert_old_answers(name, result)
+    assert_old_answers(name, pickle.loads(pickle.dumps(result)))
+
+
+def test_a_checkpoint_goes_on(tmp_path):
+    path = shutil.copy(FILES / "more" / "minibatch.checkpoint", tmp_path)
+    with pytest.raises(ValueError, match="is a checkpoint"):
+        jm.load(path)
+    found = released.answers("minibatch", released.train("minibatch", steps=20, checkpoint=path))
+    assert_close(found, MORE["minibatch.checkpoint"], 2e-3)

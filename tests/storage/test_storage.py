@@ -33,7 +33,7 @@ KINDS = {
     "stack": lambda: jax.tree.map(
         lambda w: np.asarray(w, float) / 3, jm.init(0, (1, 3, 1), members=2)
     ),
-    "run": lambda: train_sine(8, jm.adam(), splits=jm.folds(0, 100, 4), record=[10, 100]),
+    "run": lambda: train_sine(8, jm.adam(), splits=released.FOLDS, record=[10, 100]),
     "classifier": lambda: jm.fit(
         TABLE, np.where(Y > 0.7, "high", "löw"), hidden=(3,), folds=2, steps=100
     ),
@@ -54,7 +54,7 @@ def behaviour(kind, result):
     if kind in ("network", "stack"):
         return flat(jm.apply(result, X[:5]))
     if kind == "run":
-        further = train_sine(result, jm.adam(), splits=jm.folds(0, 100, 4), steps=10)
+        further = train_sine(result, jm.adam(), splits=released.FOLDS, steps=10)
         return flat((further.last[0], further.steps_taken, result.history.networks[0]))
     if kind == "optima":
         return flat((result.objective, result.count, result.networks, result.kind == "flat"))
