@@ -64,8 +64,9 @@ from jaxmlp._src.predictive.predict import (
 from jaxmlp._src.recipes.as_ensemble import as_ensemble
 from jaxmlp._src.recipes.fit import fit
 from jaxmlp._src.recipes.search import Search, search
-from jaxmlp._src.storage.pickles import keep_old_paths as _keep_old_paths
-from jaxmlp._src.storage.save import load, save
+from jaxmlp._src.storage.files import load, save
+from jaxmlp._src.storage.old_pickles import accept_old_pickles as _accept_old_pickles
+from jaxmlp._src.storage.pickles import pickle_as_records as _pickle_as_records
 from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.run import History, Run
 from jaxmlp._src.training.splits import Splits, bootstrap, folds, holdout, time_folds
@@ -73,7 +74,8 @@ from jaxmlp._src.training.stream import train_stream
 from jaxmlp._src.training.train import train, train_one
 
 __version__ = _version("jaxmlp")
-_keep_old_paths()
+_pickle_as_records()
+_accept_old_pickles(public=globals())
 
 __all__ = [
     "Bernoulli",

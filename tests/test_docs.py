@@ -13,7 +13,7 @@ from support import EXAMPLE, ROOT
 import jaxmlp as jm
 import jaxmlp.plot
 import jaxmlp.sklearn
-from jaxmlp._src.storage.records import RECORDS
+from jaxmlp._src.storage.records import IN_FILES
 
 PUBLIC = {
     prefix + name: getattr(module, name)
@@ -69,5 +69,5 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def test_the_format_page_lists_every_record_and_field():
     page = (ROOT / "docs" / "file-format.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)`[^|]*\| (.*) \|$", page, re.MULTILINE))
-    for name, (_, fields) in RECORDS.items():
-        assert re.findall(r"`(\w+)`", rows[name]) == fields.split()
+    for name, record_type in IN_FILES.items():
+        assert re.findall(r"`(\w+)`", rows[name]) == record_type.fields.split()

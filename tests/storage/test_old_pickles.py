@@ -24,7 +24,8 @@ def everything(release):
 
 
 @pytest.mark.parametrize(
-    ("name", "release"), sorted((name, release) for release in ["v2"] for name in EXPECTED[release])
+    ("name", "release"),
+    sorted((name, release) for release in EXPECTED for name in EXPECTED[release]),
 )
 def test_each_type_gives_its_old_answers_and_can_be_pickled_again(name, release):
     old = everything(release)[name]
@@ -33,7 +34,7 @@ def test_each_type_gives_its_old_answers_and_can_be_pickled_again(name, release)
         np.testing.assert_allclose(found, EXPECTED[release][name], 1e-3, 1e-4)
 
 
-@pytest.mark.parametrize("release", ["v2"])
+@pytest.mark.parametrize("release", EXPECTED)
 def test_public_functions_and_classes_are_found(release):
     found = everything(release)["names"]
     assert {"adam", "predict", "Network"} < found.keys()

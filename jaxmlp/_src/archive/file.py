@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 HEADER = "jaxmlp"
 
 Json: TypeAlias = Any
@@ -100,8 +100,6 @@ def _read_archive(archive: zipfile.ZipFile, path: FilePath) -> Contents:
     names = archive.namelist()
     arrays = {name.removesuffix(".npy"): _read_array(archive, name, path) for name in names}
     del arrays[HEADER]
-    # Format 1 left bfloat16 as two bytes without a name.
-    types |= {name: jnp.dtype("bfloat16") for name, a in arrays.items() if a.dtype == "V2"}
     arrays |= {name: a.view(types[name]) for name, a in arrays.items() if name in types}
     return Contents(header["version"], content, arrays)
 

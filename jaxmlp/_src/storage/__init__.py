@@ -1,1 +1,4 @@
-"""The file format: its records and migrations. See docs/file-format.md."""
+"""Files and pickles: their records, and all code that knows an older format.
+
+See docs/file-format.md.
+"""

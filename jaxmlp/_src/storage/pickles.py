@@ -1,36 +1,43 @@
-"""A pickle names the module of each class, so the paths of the first release must still resolve.
+"""A pickle holds records, as a file does, so it names none of the library's classes."""
 
-Such a pickle fills in an object's attributes, and fields that were added since keep their
-defaults. So a saved class's fields are never renamed, and a new one needs a default.
-"""
+import copyreg
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-import sys
-from importlib import import_module
-from types import ModuleType
-
-PACKAGE = "jaxmlp._src"
-MOVED = {
-    "ensemble.calibration": "predictive.calibration",
-    "ensemble.columns": "tables.columns",
-    "ensemble.data": "tables.data",
-    "ensemble.encoding": "tables.encoding",
-    "ensemble.ensemble": "predictive.ensemble",
-    "ensemble.importance": "predictive.importance",
-    "ensemble.predict": "predictive.predict",
-    "ensemble.reach": "predictive.reach",
-    "ensemble.search": "recipes.search",
-    "ensemble.target": "tables.target",
-    "model.backprop": "objective.backprop",
-    "model.likelihoods": "objective.likelihoods",
-    "model.network": "models.network",
-    "model.wave_network": "models.wave_network",
-    "training.stopping": "engine.stopping",
-}
+from jaxmlp._src.archive import file
+from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.storage import migrations
+from jaxmlp._src.storage.record_type import Fields
+from jaxmlp._src.storage.records import NAME_OF_CLASS, to_record
 
 
-def keep_old_paths() -> None:
-    for folder in ("ensemble", "model"):
-        sys.modules[f"{PACKAGE}.{folder}"] = package = ModuleType(f"{PACKAGE}.{folder}")
-        package.__path__ = []
-    for old, new in MOVED.items():
-        sys.modules[f"{PACKAGE}.{old}"] = import_module(f"{PACKAGE}.{new}")
+def restore(version: int, name: str, fields: Fields) -> object:
+    """Every pickle names this function and its module, so neither may ever move."""
+    if version > file.VERSION:
+        raise ValueError(
+            f"This pickle has format version {version}, from a newer jaxmlp; "
+            f"this one reads up to {file.VERSION}. Upgrade jaxmlp."
+        )
+    return migrations.build(Record(name, fields), version, check=False)
+
+
+def _reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
+    name, fields = to_record(value)
+    return restore, (file.VERSION, name, fields)
+
+
+def _shallow_copy(value: object) -> object:
+    other = object.__new__(type(value))
+    vars(other).update(vars(value))
+    return other
+
+
+def pickle_as_records() -> None:
+    """`copyreg` matches exact classes, so a user's subclass is still pickled by pickle itself."""
+    cls: Any
+    for cls in NAME_OF_CLASS:
+        copyreg.pickle(cls, _reduce)
+        if dataclasses.is_dataclass(cls):
+            # `copy.copy` would otherwise go through the record too.
+            cls.__copy__ = _shallow_copy

@@ -19,7 +19,7 @@ from jaxmlp._src.predictive.effect import Effect
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.storage import migrations, own
-from jaxmlp._src.storage.records import to_record
+from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, to_record
 from jaxmlp._src.training.run import Run
 
 Result: TypeAlias = (
@@ -50,11 +50,16 @@ def save(result: Result, path: file.FilePath) -> None:
             "save(result, path) takes a Network, Model, Run, Ensemble, Search or other result, "
             f"not a {type(result).__name__}."
         )
-    if jax.process_index() == 0:
-        inputs = own.inputs_of(result)
-        file.write(
-            path, *tree.encode(result, lambda part: to_record(part) or own.describe(part, inputs))
-        )
+    if jax.process_index() > 0:
+        return
+    inputs = own.inputs_of(result)
+
+    def describe(part: object) -> Record:
+        if NAME_OF_CLASS.get(type(part)) in IN_FILES:
+            return to_record(part)
+        return own.describe(part, inputs)
+
+    file.write(path, *tree.encode(result, describe))
 
 
 def load(
@@ -81,10 +86,14 @@ def load(
         raise ValueError(f"{path} is a checkpoint. To resume, repeat the call that wrote it.")
 
     def build(record: Record) -> object:
-        return handed.find(record) if record.name == "own" else migrations.build(record, version)
+        if record.name == "own":
+            return handed.find(record)
+        if record.name in ONLY_IN_PICKLES:
+            raise ValueError(f"no file holds a {record.name}")
+        return migrations.build(record, version)
 
     try:
-        result = tree.decode(content, arrays, build)
+        result = tree.decode(content, migrations.typed_arrays(arrays, version), build)
     except own.NotHandedOver:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:

@@ -7,9 +7,13 @@ import jax.numpy as jnp
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.feature_network import cubic
 from jaxmlp._src.models.network import affine
 from jaxmlp._src.models.protocol import AnyModel
+
+
+def _cubic(t: Array) -> Array:
+    """Format 1's stand-in for a sine of period 1, on -½ to ½. The factor, 3√3, makes its peak 1."""
+    return 5.196 * t * (1 - 4 * t * t)
 
 
 @trees.register
@@ -27,9 +31,10 @@ class WaveNetwork(AnyModel):
         return self.scales.shape[:-1]
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
-        measured, (amplitude, sharpness) = len(self.frequencies), self.traits[2:4]
+        measured = len(self.frequencies)
+        amplitude, sharpness = self.traits[2:4]
         turns = self.frequencies[:, :, None] * x[:measured, None] + self.phases[:, :, None]
-        waves = cubic(turns - jnp.round(turns)) * (amplitude * self.scales[:measured, None, None])
+        waves = _cubic(turns - jnp.round(turns)) * (amplitude * self.scales[:measured, None, None])
         z = jnp.concatenate([self.scales[:, None] * x, waves.reshape(-1, x.shape[1])])
         for weights, bias in zip(self.weights[:-1], self.biases[:-1]):
             a = affine(weights, bias, z)

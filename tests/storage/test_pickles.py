@@ -1,0 +1,173 @@
+import copy
+import dataclasses
+import pickle
+import pickletools
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import joblib
+import numpy as np
+import pytest
+from questions import Named, fixed_network, make_wave, wave
+from released import FILES, NEW, X
+
+import jaxmlp as jm
+from jaxmlp._src.archive import file
+from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.storage import migrations, old_names, old_pickles, records
+from jaxmlp._src.storage.record_type import RecordType
+
+
+def everything():
+    values = pickle.loads((FILES / "v2" / "more" / "everything.pickle").read_bytes())
+    del values["names"]
+    return values
+
+
+def cloudpickled(value):
+    return pickle.dumps(joblib.wrap_non_picklable_objects(value, keep_wrapper=False))
+
+
+def test_a_pickle_names_only_one_function_of_the_library():
+    words = {word for _, word, _ in pickletools.genops(pickle.dumps(everything()))}
+    modules = {word for word in words if isinstance(word, str) and word.startswith("jaxmlp")}
+    assert modules == {"jaxmlp._src.storage.pickles"}
+    assert "restore" in words
+
+
+@pytest.mark.parametrize("name", records.RECORDS)
+def test_a_record_holds_every_attribute_of_its_class(name):
+    record_type = records.RECORDS[name]
+    cls = record_type.cls
+    attributes = {record_type.attribute(field) for field in record_type.fields.split()}
+    assert record_type.attributes.keys() <= set(record_type.fields.split())
+    assert (record_type.to_fields is None) == (record_type.from_fields is None)
+    if record_type.to_fields is None and dataclasses.is_dataclass(cls):
+        assert attributes == {field.name for field in dataclasses.fields(cls)}
+    if record_type.to_fields is None and issubclass(cls, tuple):
+        assert attributes == set(cls._fields)
+
+
+def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
+    with monkeypatch.context() as newer:
+        newer.setattr(file, "VERSION", file.VERSION + 1)
+        data = pickle.dumps(jm.Stopping())
+    with pytest.raises(ValueError, match="newer jaxmlp"):
+        pickle.loads(data)
+
+
+def test_every_way_to_copy_keeps_the_predictions(tmp_path):
+    ensemble = everything()["ensemble"]
+    joblib.dump(ensemble, tmp_path / "model")
+    for other in (
+        copy.copy(ensemble),
+        copy.deepcopy(ensemble),
+        joblib.load(tmp_path / "model"),
+        joblib.load(tmp_path / "model", mmap_mode="r"),
+        pickle.loads(cloudpickled(ensemble)),
+        pickle.loads(pickle.dumps(ensemble, protocol=0)),
+    ):
+        assert other is not ensemble
+        np.testing.assert_allclose(jm.predict(other, NEW), jm.predict(ensemble, NEW), 1e-6)
+    assert copy.copy(ensemble).weights is ensemble.weights
+    assert not np.shares_memory(copy.deepcopy(ensemble).weights, ensemble.weights)
+
+
+@pytest.mark.parametrize("leaf", [jnp.asarray, np.signbit, np.size])
+def test_leaves_come_back_as_they_were(leaf):
+    for tree in (fixed_network(), make_wave(), jm.Gaussian(np.ones(2))):
+        tree = jax.tree.map(leaf, tree)
+        again = pickle.loads(pickle.dumps(tree))
+        chex.assert_trees_all_equal(again, tree)
+        assert list(map(type, jax.tree.leaves(again))) == list(map(type, jax.tree.leaves(tree)))
+
+
+def test_user_code_is_left_to_the_pickler():
+    class Local(jm.StudentT):
+        extra: float = 2.0
+
+    net = fixed_network()
+    values = jm.Network(net.weights, net.biases, lambda a: a**3), Local(3.0, extra=5.0)
+    cubic, local = pickle.loads(cloudpickled(values))
+    np.testing.assert_array_equal(jm.apply(cubic, X), jm.apply(values[0], X))
+    assert (local.df, local.extra) == (3.0, 5.0)
+    assert pickle.loads(pickle.dumps(Named(0.3, 7.0))) == Named(0.3, 7.0)
+    assert pickle.loads(pickle.dumps(make_wave())).apply is wave
+
+
+MODULE = "jaxmlp._src.shapes"
+
+
+def old_pickle(monkeypatch):
+    """From a made-up release, whose `Box` holds an object, a named tuple and a cached value."""
+    module = ModuleType(MODULE)
+
+    class Box:
+        def __init__(self, lids, corner):
+            self._lids, self.corner, self.volume = lids, corner, "cached"
+
+    class Lid:
+        def __init__(self, size):
+            self.size = size
+
+    class Corner(NamedTuple):
+        x: int
+        y: int
+
+    for cls in (Box, Lid, Corner):
+        cls.__module__, cls.__qualname__ = MODULE, cls.__name__
+        setattr(module, cls.__name__, cls)
+    box = Box((Lid(1), Lid(2)), Corner(3, 4))
+    with monkeypatch.context() as then:
+        then.setitem(sys.modules, MODULE, module)
+        return pickle.dumps([box, box])
+
+
+@pytest.mark.parametrize("module", ["gone", "without the class", "with it", "with a namesake"])
+def test_old_pickles_open_after_their_classes_have_changed(module, monkeypatch):
+    data = old_pickle(monkeypatch)
+
+    @dataclasses.dataclass(frozen=True)
+    class Crate:
+        sizes: tuple
+        place: object
+        colour: str
+
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        at: complex
+
+    def from_2(record):
+        if record.name == "Lid":
+            return record.fields["size"]
+        if record.name == "Box":
+            assert record.fields.keys() == {"lids", "corner"}
+            return Record("Box", record.fields | {"colour": "red"})
+        return record
+
+    crate = RecordType(Crate, "lids corner colour", {"lids": "sizes", "corner": "place"})
+    point = RecordType(Point, "x y", from_fields=lambda f: Point(complex(f["x"], f["y"])))
+    monkeypatch.setitem(records.RECORDS, "Box", crate)
+    monkeypatch.setitem(records.RECORDS, "Corner", point)
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, from_2)
+    monkeypatch.setattr(old_names, "RECORDS", {"shapes": "Box Lid Corner"})
+    monkeypatch.setitem(old_names.TUPLES, "Corner", "x y")
+    monkeypatch.setitem(old_names.FIELD_OF_ATTRIBUTE, "_lids", "lids")
+    monkeypatch.setitem(old_names.CACHED_ATTRIBUTES, "Box", ("volume",))
+    today = ModuleType(MODULE)
+    monkeypatch.setitem(sys.modules, MODULE, today)
+    if module == "gone":
+        del sys.modules[MODULE]
+    if module == "with it":
+        today.Box, today.Corner = Crate, Point
+    if module == "with a namesake":
+        today.Box = type("Box", (), {})
+
+    old_pickles.accept_old_pickles(vars(jm))
+    first, second = pickle.loads(data)
+    assert first is second
+    assert first == Crate((1, 2), Point(3 + 4j), "red")
