@@ -5,6 +5,7 @@ import json
 import math
 import os
 import shutil
+import tokenize
 import uuid
 import zipfile
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 VERSION = 3
 HEADER = "jaxmlp"
+CHUNK_BYTES = 2**20  # read at a time for a checksum: few calls, and little memory
 
 Json: TypeAlias = Any
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -73,7 +75,7 @@ def read(path: FilePath) -> Contents:
         try:
             with zipfile.ZipFile(file) as archive:
                 return _read_archive(archive, path)
-        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
+        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, UnicodeError) as error:
             raise damaged(path, error) from None
 
 
@@ -85,6 +87,7 @@ def _read_archive(archive: zipfile.ZipFile, path: FilePath) -> Contents:
     if f"{HEADER}.npy" not in archive.namelist():
         raise ValueError(f"{path} is not a jaxmlp file.")
     _check_size(sum(entry.file_size for entry in archive.infolist()), path)
+    _check_entries(archive, path)
     text = _read_array(archive, f"{HEADER}.npy", path).tobytes()
     try:
         header = json.loads(text)
@@ -113,12 +116,22 @@ def _check_size(size: int, path: FilePath) -> None:
         )
 
 
+def _check_entries(archive: zipfile.ZipFile, path: FilePath) -> None:
+    """zipfile compares an entry's checksum only at its end, which a damaged shape may not reach."""
+    for entry in archive.infolist():
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise damaged(path, f"{entry.filename} is marked as compressed")
+        with archive.open(entry) as stream:
+            while stream.read(CHUNK_BYTES):
+                pass
+
+
 def _read_array(archive: zipfile.ZipFile, name: str, path: FilePath) -> np.ndarray:
     with archive.open(name) as entry:
         try:
             np.lib.format.read_magic(entry)
             shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
-        except ValueError as error:
+        except (ValueError, SyntaxError, tokenize.TokenError) as error:
             raise damaged(path, error) from None
         if dtype.hasobject:
             raise ValueError(f"{path} holds pickled objects, so it is not a jaxmlp file.")
