@@ -3,7 +3,6 @@
 import copyreg
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from jaxmlp._src.archive import file
 from jaxmlp._src.archive.tree import Record
@@ -35,9 +34,8 @@ def _shallow_copy(value: object) -> object:
 
 def pickle_as_records() -> None:
     """`copyreg` matches exact classes, so a user's subclass is still pickled by pickle itself."""
-    cls: Any
     for cls in NAME_OF_CLASS:
         copyreg.pickle(cls, _reduce)
         if dataclasses.is_dataclass(cls):
             # `copy.copy` would otherwise go through the record too.
-            cls.__copy__ = _shallow_copy
+            cls.__copy__ = _shallow_copy  # type: ignore[attr-defined]
