@@ -10,51 +10,64 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.optimizers.kernel import Kernel
 
-IDLE_STEPS = 60  # enough for several line searches to fail
+# The default bounds on the gradient per case. In float32 this is about four times the machine
+# epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.
+FLOAT32_TOLERANCE = 5e-7
+FLOAT64_TOLERANCE = 1e-9
+# Steps without progress before a member gives up: enough for several line searches to fail.
+MAX_IDLE_STEPS = 60
 
 
 class Convergence(NamedTuple):
-    lowest: Array
+    lowest: Array  # the lowest objective so far
     idle: Array  # steps since the objective last fell by more than rounding
     done: Array
 
 
+def initial_convergence(dtype: DTypeLike) -> Convergence:
+    return Convergence(
+        lowest=jnp.array(jnp.inf, dtype), idle=jnp.zeros((), jnp.int32), done=jnp.array(False)
+    )
+
+
 def rounding(value: Array) -> Array:
-    """How far rounding alone can move the objective. Without this slack, float32 searches fail."""
+    """How far rounding alone can move the difference of two objectives of about this `value`.
+
+    Comparisons of objectives allow for it. Otherwise, in float32, they reject good steps.
+    """
     return 2 * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
 
-def unconverged(dtype: DTypeLike) -> Convergence:
-    return Convergence(jnp.array(jnp.inf, dtype), jnp.zeros((), jnp.int32), jnp.array(False))
-
-
-class Watched(Protocol):
+class HasConvergence(Protocol):
     @property
     def convergence(self) -> Convergence: ...
 
 
-WatchedState = TypeVar("WatchedState", bound=Watched)
+ConvergentState = TypeVar("ConvergentState", bound=HasConvergence)
 
 
 @dataclass(frozen=True)
-class Convergent(Kernel[WatchedState]):
+class Convergent(Kernel[ConvergentState]):
     """Ends when the gradient is within the tolerance, or rounding hides all progress."""
 
     tolerance: float | None = field(metadata=trees.STATIC)
     converges = True
-    patience = 200
+    patience = 200  # far less than gradient descent needs, since these leave plateaus quickly
 
     def __post_init__(self) -> None:
         checks.positive("tolerance", self.tolerance, or_zero=True)
 
-    def watch(self, old: Convergence, value: Array, gradient: Array) -> Convergence:
+    def update_convergence(self, old: Convergence, value: Array, gradient: Array) -> Convergence:
+        """Account for one more step, which found this objective and this gradient."""
         tolerance = self.tolerance
         if tolerance is None:
-            tolerance = 1e-9 if value.dtype == jnp.float64 else 5e-7
-        fell = value + rounding(value) < old.lowest
-        idle = jnp.where(fell, 0, old.idle + 1)
-        done = (jnp.max(jnp.abs(gradient)) <= tolerance) | (idle >= IDLE_STEPS)
-        return Convergence(jnp.where(fell, value, old.lowest), idle, old.done | done)
+            tolerance = FLOAT64_TOLERANCE if value.dtype == jnp.float64 else FLOAT32_TOLERANCE
+        improved = value + rounding(value) < old.lowest
+        idle = jnp.where(improved, 0, old.idle + 1)
+        stationary = jnp.max(jnp.abs(gradient)) <= tolerance
+        done = stationary | (idle >= MAX_IDLE_STEPS)
+        lowest = jnp.where(improved, value, old.lowest)
+        return Convergence(lowest, idle, old.done | done)
 
-    def converged(self, state: WatchedState) -> Array:
+    def converged(self, state: ConvergentState) -> Array:
         return state.convergence.done

@@ -1,6 +1,8 @@
 """Conjugate gradient, BFGS and L-BFGS: three ways to choose the line to search.
 
-The formulas are those of Nocedal and Wright, Numerical Optimization, chapters 5 to 7.
+The formulas are those of Nocedal and Wright, Numerical Optimization, chapters 5 to 7. As there,
+s is the last change in the parameters, y is the change that it made in the gradient g, and
+ρ = 1 / (s·y).
 """
 
 from dataclasses import dataclass, field
@@ -13,79 +15,114 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.optimizers.kernel import Optimizer
 from jaxmlp._src.optimizers.line_search import LineSearch, Memory, Move, inner
 
+# The first trial of conjugate gradient goes at most this many times as far as the last move did.
+# Its estimate divides by the new slope, which can be nearly zero.
+MAX_STEP_GROWTH = 10
+
 
 @trees.register
 @dataclass(frozen=True)
 class ConjugateGradient(LineSearch):
-    name = "conjugate_gradient"
-    flatness = 0.1
-    patience = 1_000
+    """The direction is -g + β × the last one, with Polak and Ribière's β kept from going negative:
 
-    def blank_memory(self, flat: Array) -> Memory:
+    β = max(g·y / |the last g|², 0).
+    """
+
+    name = "conjugate_gradient"
+    wolfe_c2 = 0.1  # Nocedal and Wright's value: conjugate directions need accurate searches
+    patience = 1_000  # it takes more steps to cross a plateau than the quasi-Newton methods do
+
+    def initial_memory(self, flat: Array) -> Memory:
         return ()
 
-    def turn(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
-        before = move.gradient - move.change
-        beta = jnp.maximum(inner(move.gradient, move.change) / inner(before, before), 0)
-        direction = beta * move.direction - move.gradient
-        # Expect the first-order decrease of the last search again, within a sane distance.
-        length = inner(before, move.step) / inner(move.gradient, direction)
-        farthest = 10 * jnp.linalg.norm(move.step) / jnp.linalg.norm(direction)
-        return direction, jnp.minimum(length, farthest), ()
+    def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
+        old_gradient = move.gradient - move.gradient_change
+        beta = inner(move.gradient, move.gradient_change) / inner(old_gradient, old_gradient)
+        direction = jnp.maximum(beta, 0) * move.direction - move.gradient
+        # The length that would give, to first order, the same decrease as the last move.
+        length = inner(old_gradient, move.step) / inner(move.gradient, direction)
+        max_length = MAX_STEP_GROWTH * jnp.linalg.norm(move.step) / jnp.linalg.norm(direction)
+        return direction, jnp.minimum(length, max_length), ()
 
 
-def _secant(move: Move) -> tuple[Array, Array]:
-    """1 / (s·y), and the inverse curvature along the move. Both are 0 unless it curves upward."""
-    sy, yy = inner(move.step, move.change), inner(move.change, move.change)
-    upward = (sy > 0) & jnp.isfinite(1 / sy) & jnp.isfinite(sy / yy)
-    return jnp.where(upward, 1 / sy, 0), jnp.where(upward, sy / yy, 0)
+def _rho_and_gamma(move: Move) -> tuple[Array, Array]:
+    """ρ, and γ = s·y / y·y, which estimates the inverse curvature along the move.
+
+    Both are 0 unless the objective curves upward there. That skips the update, and so keeps the
+    estimate of the inverse Hessian positive definite.
+    """
+    sy = inner(move.step, move.gradient_change)
+    yy = inner(move.gradient_change, move.gradient_change)
+    curves_upward = (sy > 0) & jnp.isfinite(1 / sy) & jnp.isfinite(sy / yy)
+    rho = jnp.where(curves_upward, 1 / sy, 0)
+    gamma = jnp.where(curves_upward, sy / yy, 0)
+    return rho, gamma
 
 
 @trees.register
 @dataclass(frozen=True)
 class Bfgs(LineSearch):
+    """The direction is -H g. The memory is H, an estimate of the inverse Hessian:
+
+    H ← (I - ρ s yᵀ) H (I - ρ y sᵀ) + ρ s sᵀ.
+    """
+
     name = "bfgs"
     dense = True
 
-    def blank_memory(self, flat: Array) -> Memory:
+    def initial_memory(self, flat: Array) -> Memory:
         return jnp.eye(len(flat), dtype=flat.dtype)
 
-    def turn(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
-        rho, _ = _secant(move)
-        s, hy = rho * move.step, inner(memory, move.change[None])
-        v = 0.5 * (inner(move.change, hy) * s + move.step) - hy
-        inverse_hessian = memory + jnp.outer(s, v) + jnp.outer(v, s)
-        return -inner(inverse_hessian, move.gradient[None]), jnp.ones_like(rho), inverse_hessian
+    def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
+        rho, _ = _rho_and_gamma(move)
+        y = move.gradient_change
+        # Multiplied out, the update is H + u vᵀ + v uᵀ, which needs no product of two matrices.
+        u = rho * move.step
+        hy = inner(memory, y[None])
+        v = 0.5 * (inner(y, hy) * u + move.step) - hy
+        inverse_hessian = memory + jnp.outer(u, v) + jnp.outer(v, u)
+        direction = -inner(inverse_hessian, move.gradient[None])
+        return direction, jnp.ones_like(rho), inverse_hessian
 
 
 @trees.register
 @dataclass(frozen=True)
 class Lbfgs(LineSearch):
+    """BFGS with H left implicit. The memory is s, y and ρ of the last few moves, newest first."""
+
     memory: int = field(metadata=trees.STATIC)
     name = "lbfgs"
 
-    def blank_memory(self, flat: Array) -> Memory:
-        pairs = jnp.zeros((self.memory, len(flat)), flat.dtype)
-        return pairs, pairs, pairs[:, 0]
+    def initial_memory(self, flat: Array) -> Memory:
+        # A slot whose ρ is 0 has no effect.
+        vectors = jnp.zeros((self.memory, len(flat)), flat.dtype)
+        return vectors, vectors, vectors[:, 0]
 
-    def turn(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
-        rho, scale = _secant(move)
-        newest = (move.step, move.change, rho)
+    def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
+        rho, gamma = _rho_and_gamma(move)
+        newest = (move.step, move.gradient_change, rho)
         memory = tuple(jnp.concatenate([new[None], old[:-1]]) for new, old in zip(newest, memory))
+        direction = -_two_loop_recursion(memory, gamma, move.gradient)
+        return direction, jnp.ones_like(rho), memory
 
-        def newest_first(q: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
-            s, y, rho = pair
-            alpha = rho * inner(s, q)
-            return q - alpha * y, alpha
 
-        def oldest_first(r: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-            s, y, rho, alpha = pair
-            return r + (alpha - rho * inner(y, r)) * s, None
+def _two_loop_recursion(memory: Memory, gamma: Array, gradient: Array) -> Array:
+    """H g, where H is what the BFGS updates in `memory` make of γ I, or of I if γ is 0."""
 
-        q, alphas = lax.scan(newest_first, move.gradient, memory)
-        q = jnp.where(scale > 0, scale, 1) * q
-        r, _ = lax.scan(oldest_first, q, (*memory, alphas), reverse=True)
-        return -r, jnp.ones_like(rho), memory
+    def newest_first(q: Array, update: tuple[Array, ...]) -> tuple[Array, Array]:
+        s, y, rho = update
+        alpha = rho * inner(s, q)
+        return q - alpha * y, alpha
+
+    def oldest_first(r: Array, update: tuple[Array, ...]) -> tuple[Array, None]:
+        s, y, rho, alpha = update
+        beta = rho * inner(y, r)
+        return r + (alpha - beta) * s, None
+
+    q, alphas = lax.scan(newest_first, gradient, memory)
+    r = jnp.where(gamma > 0, gamma, 1) * q
+    r, _ = lax.scan(oldest_first, r, (*memory, alphas), reverse=True)
+    return r
 
 
 def conjugate_gradient(*, tolerance: float | None = None) -> Optimizer:

@@ -1,5 +1,12 @@
 """A Wolfe line search in which every trial is one step of the shared loop.
 
+Let φ(α) be the objective at a step length α along the search direction, and φ'(α) its slope.
+The search ends at a length that meets the strong Wolfe conditions (Nocedal and Wright, Numerical
+Optimization, chapter 3):
+
+    φ(α) ≤ φ(0) + c₁ α φ'(0)      the Armijo condition: the objective falls enough
+    |φ'(α)| ≤ c₂ |φ'(0)|          the curvature condition: the slope has flattened enough
+
 An inner loop would, under `vmap`, make every member wait for the longest search in its block.
 """
 
@@ -13,13 +20,31 @@ from jaxmlp._src.base.trees import select
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.models.protocol import AnyModel, Net
 from jaxmlp._src.objective.surface import Surface
-from jaxmlp._src.optimizers.convergence import Convergence, Convergent, rounding, unconverged
+from jaxmlp._src.optimizers.convergence import (
+    Convergence,
+    Convergent,
+    initial_convergence,
+    rounding,
+)
 
-Memory: TypeAlias = Any  # each method keeps its own pytree
+Memory: TypeAlias = Any  # what a method remembers of earlier steps, as a pytree of its own
 
-DECREASE = 1e-4  # the share of the promised decrease that a trial must deliver
-SLACK = 8  # roundings; within them values say nothing, and the slope alone must decide
-SETTLE_AFTER = 6  # trials; then any decrease will do, since at a kink no slope is flat
+WOLFE_C1 = 1e-4  # Nocedal and Wright's value
+# The Armijo condition forgives this many rounding errors. Near an optimum, differences of the
+# objective are all rounding, and the curvature condition alone must decide.
+ARMIJO_SLACK = 8
+# After this many trials the Armijo condition is enough, since at a kink the slope never flattens.
+MAX_CURVATURE_TRIALS = 6
+
+# Where in its bracket a trial may lie. Keeping off both ends makes every trial shrink the bracket.
+MIN_FRACTION = 0.05
+MAX_FRACTION = 0.9
+# Where it lies if the slopes give no estimate, as after an overflow: well back from the far end.
+BACKTRACK_FRACTION = 0.25
+# With no bracket yet, how far a trial goes beyond the last, as a multiple of the last advance.
+# The lower limit ensures progress. The upper one guards against slopes that are nearly equal.
+MIN_EXTRAPOLATION = 0.1
+MAX_EXTRAPOLATION = 8
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -27,49 +52,82 @@ def inner(a: Array, b: Array) -> Array:
 
 
 class Search(NamedTuple):
-    """A search along `direction` for a length between `low` and `high`."""
+    """A search along `direction` for a step length in the bracket from `low` to `high`."""
 
     direction: Array
-    length: Array  # of the next trial
+    length: Array  # α of the next trial
     low: Array
-    low_slope: Array
-    high: Array
+    low_slope: Array  # φ'(low)
+    high: Array  # infinite until a trial has gone too far
     high_slope: Array
     trials: Array
 
 
 class Move(NamedTuple):
-    """An accepted trial."""
+    """An accepted trial, from which a method chooses its next direction."""
 
-    step: Array
-    gradient: Array
-    change: Array  # in the gradient
+    step: Array  # s, the change in the parameters
+    gradient: Array  # at the new point
+    gradient_change: Array  # y
     direction: Array
 
 
 class State(NamedTuple):
-    value: Array
+    value: Array  # the objective at the current point; infinite before the first step
     gradient: Array
     search: Search
     memory: Memory
     convergence: Convergence
 
 
-def _begin(direction: Array, length: Array, gradient: Array) -> Search:
+def _new_search(direction: Array, length: Array, gradient: Array) -> Search:
     slope = inner(gradient, direction)
     zero = jnp.zeros_like(slope)
-    return Search(direction, length, zero, slope, zero + jnp.inf, zero, jnp.zeros((), jnp.int32))
+    return Search(
+        direction,
+        length,
+        low=zero,
+        low_slope=slope,
+        high=zero + jnp.inf,
+        high_slope=zero,
+        trials=jnp.zeros((), jnp.int32),
+    )
 
 
-def _narrow(search: Search, decreased: Array, slope: Array) -> Search:
-    """Shrink the bracket, and aim where the slope would be zero if it were linear."""
-    length, short = search.length, decreased & (slope < 0)
-    low, low_slope = select(short, (length, slope), (search.low, search.low_slope))
-    high, high_slope = select(short, (search.high, search.high_slope), (length, slope))
-    share = jnp.where(high_slope > 0, low_slope / (low_slope - high_slope), 0.25)
-    inside = low + jnp.clip(share, 0.05, 0.9) * (high - low)
-    reach = jnp.where(slope > search.low_slope, slope / (search.low_slope - slope), jnp.inf)
-    beyond = length + jnp.clip(reach, 0.1, 8) * (length - search.low)
+def _steepest_descent(gradient: Array) -> Search:
+    """A search against the gradient, whose first trial moves by a distance of at most 1."""
+    direction = -gradient
+    length = 1 / jnp.maximum(jnp.linalg.norm(gradient), 1)
+    return _new_search(direction, length, gradient)
+
+
+def _armijo_condition(value: Array, start_value: Array, length: Array, start_slope: Array) -> Array:
+    bound = start_value + WOLFE_C1 * length * start_slope
+    return value <= bound + ARMIJO_SLACK * rounding(start_value)
+
+
+def _interpolate(low: Array, low_slope: Array, high: Array, high_slope: Array) -> Array:
+    """The secant method inside a bracket: the length at which a linear slope would be zero."""
+    fraction = jnp.where(high_slope > 0, low_slope / (low_slope - high_slope), BACKTRACK_FRACTION)
+    return low + jnp.clip(fraction, MIN_FRACTION, MAX_FRACTION) * (high - low)
+
+
+def _extrapolate(search: Search, slope: Array) -> Array:
+    """The secant method beyond a trial that was too short, and had this `slope`."""
+    flattening = slope > search.low_slope
+    multiple = jnp.where(flattening, slope / (search.low_slope - slope), jnp.inf)
+    multiple = jnp.clip(multiple, MIN_EXTRAPOLATION, MAX_EXTRAPOLATION)
+    return search.length + multiple * (search.length - search.low)
+
+
+def _next_trial(search: Search, decreased: Array, slope: Array) -> Search:
+    """Make a rejected trial one end of the bracket, and choose the next length."""
+    trial = (search.length, slope)
+    too_short = decreased & (slope < 0)
+    low, low_slope = select(too_short, trial, (search.low, search.low_slope))
+    high, high_slope = select(too_short, (search.high, search.high_slope), trial)
+    inside = _interpolate(low, low_slope, high, high_slope)
+    beyond = _extrapolate(search, slope)
     length = jnp.where(jnp.isfinite(high), inside, beyond)
     return Search(search.direction, length, low, low_slope, high, high_slope, search.trials + 1)
 
@@ -78,26 +136,29 @@ def _narrow(search: Search, decreased: Array, slope: Array) -> Search:
 class LineSearch(Convergent[State]):
     """Subclasses choose the directions."""
 
-    flatness: ClassVar[float] = 0.9  # the share of the first slope that may remain
-    restart_after: ClassVar[int] = 12  # trials
+    wolfe_c2: ClassVar[float] = 0.9  # Nocedal and Wright's value for quasi-Newton methods
+    # Trials before a direction is given up: as many again as the curvature condition gets.
+    restart_after: ClassVar[int] = 12
 
-    def blank_memory(self, flat: Array) -> Memory:
+    def initial_memory(self, flat: Array) -> Memory:
         raise NotImplementedError
 
-    def turn(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
-        """The next direction, the length to try first, and what to remember."""
+    def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
+        """The next direction, the step length to try first, and what to remember."""
         raise NotImplementedError
 
-    def suffices(self, slope: Array, first_slope: Array, trials: Array) -> Array:
-        """Whether a trial that lowers the objective ends the search."""
-        return (jnp.abs(slope) <= -self.flatness * first_slope) | (trials >= SETTLE_AFTER)
+    def curvature_condition(self, slope: Array, start_slope: Array, trials: Array) -> Array:
+        """Whether a trial that meets the Armijo condition ends the search."""
+        flat_enough = jnp.abs(slope) <= -self.wolfe_c2 * start_slope
+        return flat_enough | (trials >= MAX_CURVATURE_TRIALS)
 
     def init(self, key: Array, net: AnyModel) -> State:
         zeros = jnp.zeros_like(ravel_pytree(net)[0])
-        # The first trial goes nowhere: it evaluates the start, and then restarts from it.
-        search = _begin(zeros, zeros[0], zeros)
-        memory = self.blank_memory(zeros)
-        return State(zeros[0] + jnp.inf, zeros, search, memory, unconverged(zeros.dtype))
+        # The first trial has length 0. It evaluates the start, and the infinite value here then
+        # causes a restart along the gradient.
+        search = _new_search(zeros, zeros[0], zeros)
+        memory = self.initial_memory(zeros)
+        return State(zeros[0] + jnp.inf, zeros, search, memory, initial_convergence(zeros.dtype))
 
     def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
@@ -106,23 +167,23 @@ class LineSearch(Convergent[State]):
         value, gradient = surface.value_and_gradient(unravel(flat + step))
         gradient = ravel_pytree(gradient)[0]
 
-        first_slope = inner(state.gradient, search.direction)
+        start_slope = inner(state.gradient, search.direction)
         slope = inner(gradient, search.direction)
-        bar = state.value + DECREASE * search.length * first_slope + SLACK * rounding(state.value)
-        decreased = (value <= bar) & jnp.isfinite(slope)
-        accept = decreased & self.suffices(slope, first_slope, search.trials)
+        decreased = _armijo_condition(value, state.value, search.length, start_slope)
+        decreased &= jnp.isfinite(slope)
+        accepted = decreased & self.curvature_condition(slope, start_slope, search.trials)
 
+        # Members differ in whether they accept, so each works out both outcomes.
         move = Move(step, gradient, gradient - state.gradient, search.direction)
-        direction, length, memory = self.turn(state.memory, move)
-        flat, value, gradient, search, memory = select(
-            accept,
-            (flat + step, value, gradient, _begin(direction, length, gradient), memory),
-            (flat, state.value, state.gradient, _narrow(search, decreased, slope), state.memory),
-        )
+        direction, length, memory = self.next_direction(state.memory, move)
+        moved = (flat + step, value, gradient, _new_search(direction, length, gradient), memory)
+        retry = _next_trial(search, decreased, slope)
+        stayed = (flat, state.value, state.gradient, retry, state.memory)
+        flat, value, gradient, search, memory = select(accepted, moved, stayed)
 
         descends = inner(gradient, search.direction) < 0
         restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
-        steepest = _begin(-gradient, 1 / jnp.maximum(jnp.linalg.norm(gradient), 1), gradient)
-        search, memory = select(restart, (steepest, self.blank_memory(flat)), (search, memory))
-        convergence = self.watch(state.convergence, value, gradient)
+        restarted = (_steepest_descent(gradient), self.initial_memory(flat))
+        search, memory = select(restart, restarted, (search, memory))
+        convergence = self.update_convergence(state.convergence, value, gradient)
         return unravel(flat), State(value, gradient, search, memory, convergence)

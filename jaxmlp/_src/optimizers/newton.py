@@ -1,4 +1,10 @@
-"""Newton and Levenberg-Marquardt: solve (curvature + damping × I) step = -gradient."""
+"""Newton and Levenberg-Marquardt: solve (B + λ I) p = -g for the step p.
+
+Here g is the gradient, B the curvature, and λ the damping. A larger λ gives a shorter step, nearer
+to the gradient's direction, so it acts as a trust region. It follows the ratio of the objective's
+actual reduction to the one that the quadratic model predicts (Nocedal and Wright, Numerical
+Optimization, chapters 4 and 10).
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +17,23 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.models.protocol import AnyModel, Net
 from jaxmlp._src.objective.surface import Surface
-from jaxmlp._src.optimizers.convergence import Convergence, Convergent, rounding, unconverged
+from jaxmlp._src.optimizers.convergence import (
+    Convergence,
+    Convergent,
+    initial_convergence,
+    rounding,
+)
 from jaxmlp._src.optimizers.kernel import Optimizer
+
+# Nocedal and Wright's cutoffs for that ratio. Between them the damping stays as it is.
+LOW_CUTOFF = 0.25
+HIGH_CUTOFF = 0.75
+# The damping rises faster than it falls, since too little of it wastes a whole step.
+DAMPING_INCREASE = 4
+DAMPING_DECREASE = 1 / 3
+INITIAL_DAMPING = 0.1  # cautious, if the curvature per case is about 1
+# As a share of the machine epsilon: too little to affect a step, but a few increases restore it.
+MIN_DAMPING = 1 / 16
 
 
 class State(NamedTuple):
@@ -20,36 +41,45 @@ class State(NamedTuple):
     convergence: Convergence
 
 
+def _adapt_damping(damping: Array, reduction_ratio: Array) -> Array:
+    """A ratio of NaN passes neither cutoff, and so raises the damping."""
+    very_good = reduction_ratio > HIGH_CUTOFF
+    factor = jnp.where(reduction_ratio > LOW_CUTOFF, 1, DAMPING_INCREASE)
+    factor = jnp.where(very_good, DAMPING_DECREASE, factor).astype(damping.dtype)
+    return jnp.maximum(damping * factor, MIN_DAMPING * jnp.finfo(damping.dtype).eps)
+
+
 @trees.register
 @dataclass(frozen=True)
 class Newton(Convergent[State]):
     name = "newton"
-    dense = jacobians = True
+    dense = True
+    jacobians = True
 
     def curvature(self, net: AnyModel, surface: Surface) -> Array:
         return surface.hessian(net)
 
     def init(self, key: Array, net: AnyModel) -> State:
         dtype = ravel_pytree(net)[0].dtype
-        return State(jnp.array(0.1, dtype), unconverged(dtype))
+        return State(jnp.array(INITIAL_DAMPING, dtype), initial_convergence(dtype))
 
     def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
-        value, slopes = surface.value_and_gradient(net)
-        gradient = ravel_pytree(slopes)[0]
+        value, gradient_tree = surface.value_and_gradient(net)
+        gradient = ravel_pytree(gradient_tree)[0]
         damping = state.damping
-        matrix = self.curvature(net, surface) + damping * jnp.eye(len(flat), dtype=flat.dtype)
+        damped = self.curvature(net, surface) + damping * jnp.eye(len(flat), dtype=flat.dtype)
 
         # An indefinite matrix factors to NaN, which fails like a bad step and raises the damping.
-        step = -cho_solve(cho_factor(matrix, lower=True), gradient)
-        promised = 0.5 * jnp.sum(step * (damping * step - gradient))
-        gained = value - surface.value(unravel(flat + step)) + rounding(value)
-        ratio = gained / promised
-        factor = jnp.where(ratio > 0.75, 1 / 3, jnp.where(ratio > 0.25, 1, 4)).astype(flat.dtype)
-        damping = jnp.maximum(damping * factor, jnp.finfo(flat.dtype).eps / 16)
+        step = -cho_solve(cho_factor(damped, lower=True), gradient)
+        # The model predicts -g·p - ½ p·B p, in which B p = -g - λ p.
+        predicted_reduction = 0.5 * jnp.sum(step * (damping * step - gradient))
+        actual_reduction = value - surface.value(unravel(flat + step)) + rounding(value)
+        damping = _adapt_damping(damping, actual_reduction / predicted_reduction)
 
-        flat = jnp.where(gained >= 0, flat + step, flat)
-        return unravel(flat), State(damping, self.watch(state.convergence, value, gradient))
+        flat = jnp.where(actual_reduction >= 0, flat + step, flat)
+        convergence = self.update_convergence(state.convergence, value, gradient)
+        return unravel(flat), State(damping, convergence)
 
 
 @trees.register
