@@ -70,7 +70,7 @@ def test_chains_do_not_mistake_a_wiggly_target_for_noise():
     assert np.mean(np.std(jm.predict_members(post, x) - y, axis=1) < 0.2) > 0.7
 
 
-def test_poor_chains_get_a_warning_and_a_mend():
+def test_poor_chains_get_a_warning_and_a_fix():
     with pytest.warns(UserWarning, match="diverged. Pass a higher acceptance"):
         post = linear(acceptance=0.02)
     assert post.diagnostics.divergences > post.diagnostics.trajectories / 10
@@ -79,7 +79,7 @@ def test_poor_chains_get_a_warning_and_a_mend():
         assert len(linear(time_limit=1e-6)) == 8
 
 
-def test_a_long_wait_is_foretold(monkeypatch):
+def test_a_long_wait_gets_a_warning(monkeypatch):
     monkeypatch.setattr(chains, "LONG_WAIT", 1.0)
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="minutes"):
         linear(steps=10**9, time_limit=100)
@@ -88,7 +88,9 @@ def test_a_long_wait_is_foretold(monkeypatch):
 @short
 def test_ctrl_c_keeps_the_draws_and_a_checkpoint_resumes(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(chains.Forecaster, "report", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(
+            chains.SamplingSupervisor, "report", lambda *_: signal.raise_signal(signal.SIGINT)
+        )
         with pytest.raises(jm.Interrupted) as caught:
             linear(checkpoint=tmp_path / "chains.npz")
     assert 0 < len(caught.value.ensemble) < 8000

@@ -1,4 +1,4 @@
-"""Runs chains on the engine, and keeps a fixed number of their states."""
+"""Runs chains in the training loop, and keeps a fixed number of their states."""
 
 import math
 import time
@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.hamiltonian import LEAPS, Chain, Hamiltonian
+from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, ChainState, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy
 from jaxmlp._src.bayes.vectors import ravel
 from jaxmlp._src.engine.scheduler import fresh_state, schedule
@@ -23,94 +23,133 @@ from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import weighted_cases
 from jaxmlp._src.training.problems import build_problem
 
-STEPS = 200_000  # leapfrog steps of a chain
-FREE_WORK = 3e9  # steps × cases × parameters: a few seconds
-WARM_UP = 0.25  # of a chain
-FEWEST_STATES = 8  # kept of each chain, so that it can be diagnosed
-LONGEST = 12  # steps of the engine in a trajectory
-TRAJECTORIES = 400  # a short chain has shorter ones, so as to have this many
-LONG_WAIT = 300.0  # seconds
-CHEAP_STEP = 2**18  # cases × parameters, below which checks would be much of the work
+# The leapfrog steps of a chain, by default. More mix better, and take longer in proportion.
+MIN_DEFAULT_STEPS = 200_000
+MAX_DEFAULT_STEPS = 600_000
+CHEAP_WORK = 3e9  # steps × cases × parameters that take a few seconds, as compiling does
+WARM_UP_SHARE = 0.25  # of a chain: spent on reaching the posterior and on tuning, and then dropped
+MIN_KEPT_STATES = 8  # of each chain, so that it can be diagnosed
+# Longer trajectories travel further, but the hyperparameters move only between them. So their
+# segments are limited, and a short chain has shorter ones in order to have enough of them.
+MAX_SEGMENTS = 12
+MIN_TRAJECTORIES = 400
+# Below this many cases × parameters, checking after every segment would be much of the work.
+CHEAP_STEP = 2**18
+
+# Unknown scales begin at least this wide, and the noise this many times below the targets' sd.
+# Both press the weights to fit the data, before the chain can explain the data as noise.
+MIN_INITIAL_SCALE = 0.5
+INITIAL_NOISE_DIVISOR = 10
+
+LONG_WAIT = 300.0  # seconds of sampling that deserve a warning
+TIMED_SHARE = 1 / 300  # of a long wait: enough to measure the speed, and soon enough to help
 
 
 @dataclass(frozen=True)
-class Lengths:
-    """Of one chain. Its states are recorded all along, since it may be cut short."""
+class ChainLengths:
+    """States are recorded in the warm-up too, since a chain may be cut short."""
 
-    kept: int  # states after the warm-up
-    dropped: int  # those in it
-    spacing: int  # trajectories between states
-    trajectory: int  # steps of the engine
+    kept: int  # recorded states after the warm-up
+    dropped: int  # recorded states in the warm-up
+    thinning: int  # trajectories from one recorded state to the next
+    segments: int  # steps of the training loop in a trajectory
+
+    @property
+    def warm_up(self) -> int:
+        """In trajectories."""
+        return self.dropped * self.thinning
 
     @property
     def marks(self) -> np.ndarray:
-        """The steps at which a state is new: a trajectory is judged in the step after it."""
-        return np.arange(1, self.dropped + self.kept + 1) * self.spacing * self.trajectory + 1
+        """The steps to record. A trajectory's Metropolis test comes in the step after its end."""
+        trajectories = np.arange(1, self.dropped + self.kept + 1) * self.thinning
+        return trajectories * self.segments + 1
 
 
-def usual_steps(data: Data, nets: AnyModel) -> int:
+def default_steps(data: Data, nets: AnyModel) -> int:
     """A small problem gets more, for as long as they take less time than compiling does."""
-    return int(np.clip(FREE_WORK / (len(data.x) * nets.parameter_count), STEPS, 3 * STEPS))
+    cheap_steps = CHEAP_WORK / _work_per_step(data, nets)
+    return int(np.clip(cheap_steps, MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS))
 
 
-def lengths_for(steps: int, draws: int, chains: int) -> Lengths:
-    """About `steps` leapfrog steps; more only if every state could not have a trajectory."""
-    kept = max(math.ceil(draws / chains), FEWEST_STATES)
-    dropped = math.ceil(kept * WARM_UP / (1 - WARM_UP))
-    between = steps / LEAPS / (kept + dropped)
-    spacing = math.ceil(between / np.clip(steps / LEAPS / TRAJECTORIES, 1, LONGEST))
-    return Lengths(kept, dropped, spacing, max(round(between / spacing), 1))
+def _work_per_step(data: Data, nets: AnyModel) -> int:
+    return len(data.x) * nets.parameter_count
 
 
-class Sample(NamedTuple):
+def chain_lengths(steps: int, draws: int, chains: int) -> ChainLengths:
+    """About `steps` leapfrog steps; or more, if that is too few for a trajectory per state."""
+    kept = max(math.ceil(draws / chains), MIN_KEPT_STATES)
+    dropped = math.ceil(kept * WARM_UP_SHARE / (1 - WARM_UP_SHARE))
+    total_segments = steps / SEGMENT_STEPS
+    segments_per_state = total_segments / (kept + dropped)
+    longest_trajectory = np.clip(total_segments / MIN_TRAJECTORIES, 1, MAX_SEGMENTS)
+    thinning = math.ceil(segments_per_state / longest_trajectory)
+    segments = max(round(segments_per_state / thinning), 1)
+    return ChainLengths(kept, dropped, thinning, segments)
+
+
+class Chains(NamedTuple):
+    """What sampling gave. The counts are totals over the chains, after the warm-up."""
+
     states: Draw  # (chains, states, ...)
     finished: float  # the share of the steps that were taken
     divergences: int
-    trajectories: int  # after the warm-up
+    trajectories: int
 
 
-class Forecaster(Supervisor):
-    """Every step costs the same, so it can soon tell of a long wait."""
+class SamplingSupervisor(Supervisor):
+    """Warns once if sampling will take long. Every step costs the same, so that is soon known."""
 
-    _first: tuple[float, float] | None = None  # a time, and the share done by then
-    _told = False
+    _timing_start: tuple[float, float] | None = None  # a time, and the share done by then
+    _estimated = False
 
     def report(self, stage: str, done: float, running: int) -> None:
-        now = time.monotonic()
-        began, before = self._first = self._first or (now, done)
-        if not self._told and done > before and now - began > LONG_WAIT / 300:
-            self._told = True
-            if (seconds := (now - began) * (1 - done) / (done - before)) > LONG_WAIT:
-                checks.warn(
-                    f"Sampling will take about {seconds / 60:,.0f} minutes, since every step "
-                    "reads every row. To wait less, pass fewer steps, chains, units or rows, or "
-                    "use fit. Ctrl-C and time_limit= keep the draws so far."
-                )
+        if not self._estimated:
+            self._estimate_wait(done)
         super().report(stage, done, running)
+
+    def _estimate_wait(self, done: float) -> None:
+        now = time.monotonic()
+        if self._timing_start is None:
+            self._timing_start = (now, done)
+        first_time, first_done = self._timing_start
+        elapsed = now - first_time
+        if done <= first_done or elapsed <= TIMED_SHARE * LONG_WAIT:
+            return
+        self._estimated = True
+        seconds_left = elapsed * (1 - done) / (done - first_done)
+        if seconds_left > LONG_WAIT:
+            checks.warn(
+                f"Sampling will take about {seconds_left / 60:,.0f} minutes, since every step "
+                "reads every row. To wait less, pass fewer steps, chains, units or rows, or "
+                "use fit. Ctrl-C and time_limit= keep the draws so far."
+            )
 
 
 def run_chains(
     data: Data,
     nets: AnyModel,
     prior: Hierarchy,
-    energy: PenaltyLike,
-    lengths: Lengths,
+    prior_energy: PenaltyLike,
+    lengths: ChainLengths,
     acceptance: float,
     key: Key,
     supervisor: Supervisor,
-) -> Sample:
+) -> Chains:
     """One chain from each of `nets`."""
-    likelihood, marks = data.schema.likelihood, lengths.marks
+    likelihood = data.schema.likelihood
     cases = weighted_cases(nets, data.cases(), likelihood, data.weights)
-    starts, warm_up = _first_draws(data, nets, prior), lengths.dropped * lengths.spacing
+    starts = _initial_draws(data, nets, prior)
+    marks = lengths.marks
+    steps = int(marks[-1])
     problem = build_problem(
         starts,
         cases,
         likelihood,
-        Hamiltonian(prior, lengths.trajectory, warm_up, acceptance),
-        steps=int(marks[-1]),
-        penalty=energy,
-        check_every=LONGEST if len(data.x) * nets.parameter_count < CHEAP_STEP else 1,
+        Hamiltonian(prior, lengths.segments, lengths.warm_up, acceptance),
+        steps=steps,
+        penalty=prior_energy,
+        check_every=MAX_SEGMENTS if _work_per_step(data, nets) < CHEAP_STEP else 1,
         record=marks,
         key=key,
     )
@@ -121,30 +160,36 @@ def run_chains(
             "model, likelihood or prior of your own."
         )
 
-    taken = int(state.progress.steps_taken.min())
-    reached = int(np.sum(marks <= taken))
-    kept = np.s_[:, reached * lengths.dropped // len(marks) : reached]
-    states = (
-        jax.tree.map(lambda leaf: leaf[kept], state.path)
-        if reached
-        else jax.tree.map(lambda leaf: leaf[:, None], state.last)
-    )
-    return Sample(
+    steps_taken = int(state.progress.steps_taken.min())
+    recorded = int(np.sum(marks <= steps_taken))
+    if recorded:
+        # Chains that were cut short drop the same share of their states as whole ones do.
+        dropped = recorded * lengths.dropped // len(marks)
+        states = jax.tree.map(lambda leaf: leaf[:, dropped:recorded], state.path)
+    else:
+        states = jax.tree.map(lambda leaf: leaf[:, None], state.last)
+    tested_trajectories = (steps_taken - 1) // lengths.segments
+    return Chains(
         cast(Draw, states),
-        taken / int(marks[-1]),
-        int(cast(Chain, state.moving.optimizer).divergences.sum()),
-        len(nets) * max((taken - 1) // lengths.trajectory - warm_up, 0),
+        finished=steps_taken / steps,
+        divergences=int(cast(ChainState, state.moving.optimizer).divergences.sum()),
+        trajectories=len(nets) * max(tested_trajectories - lengths.warm_up, 0),
     )
 
 
-def _first_draws(data: Data, nets: AnyModel, prior: Hierarchy) -> Draw:
-    """Unknown scales begin generous and the noise low, so that the weights find the data."""
-    dtype, likelihood = trees.float_type(nets), data.schema.likelihood
-    scales = prior.widths if prior.shape is None else np.maximum(prior.widths, 0.5)
+def _initial_draws(data: Data, nets: AnyModel, prior: Hierarchy) -> Draw:
+    """`nets`, with the hyperparameters at which the chains begin."""
+    dtype = trees.float_type(nets)
     flat, layout = ravel(nets)
-    draw = Draw(flat, np.tile(scales[prior.group].astype(dtype), (len(nets), 1)), None, layout)
+
+    def for_each_chain(values: np.ndarray) -> np.ndarray:
+        return np.tile(values.astype(dtype), (len(nets), 1))
+
+    widths = prior.widths if prior.shape is None else np.maximum(prior.widths, MIN_INITIAL_SCALE)
+    draw = Draw(flat, for_each_chain(np.asarray(widths[prior.group])), None, layout)
+    likelihood = data.schema.likelihood
     if likelihood.learned_field is None or likelihood.learned_value() is not None:
         return draw
     spread = np.nanstd(data.y, axis=0) if likelihood.has_noise else np.ones(data.y.shape[1])
-    learned = np.maximum(spread / 10, prior.noise).astype(dtype)
-    return replace(draw, learned=np.tile(learned, (len(nets), 1)))
+    noise = np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise)
+    return replace(draw, learned=for_each_chain(noise))

@@ -1,4 +1,4 @@
-"""One state of a Markov chain, in the form that the engine moves and records."""
+"""One state of a Markov chain, in the form that the training loop moves and records."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ from jaxmlp._src.models.protocol import AnyModel, Group
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Draw(AnyModel):
-    """A model with its hyperparameters. As one vector, it has far less to compile."""
+    """A model with its hyperparameters. Its parameters are one vector, which compiles faster."""
 
     flat: Array  # (parameters,), in the order of `ravel_pytree`
     scales: Array  # (parameters,): each one's prior sd
-    learned: Array | None  # (targets,): the likelihood's learned field
+    learned: Array | None  # (targets,): the noise level or dispersion, if it is being sampled
     layout: Layout = field(metadata=trees.STATIC)
 
     @property
@@ -30,7 +30,8 @@ class Draw(AnyModel):
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
         f = self.net.outputs(x)
-        # Or XLA lays a softmax's gradient out with the few classes last, which is far slower.
+        # Without the barrier, XLA puts the few classes on the last axis of a softmax's gradient,
+        # which is far slower.
         return jax.lax.optimization_barrier(f) if len(f) > 1 else f
 
     def groups(self) -> list[Group]:
@@ -47,14 +48,17 @@ class Draw(AnyModel):
         return jax.eval_shape(lambda draw: draw.net, self).unit_count(x)
 
 
-def gaussian_energy(draw: Draw) -> Array:
+def gaussian_prior_energy(draw: Draw) -> Array:
     """Minus the log prior density of the parameters, given their scales."""
     return jnp.sum(draw.flat**2 * (0.5 / draw.scales**2))
 
 
 @dataclass(frozen=True)
-class OwnEnergy:
-    """The user's function of a model. Unlike a closure, it compiles once."""
+class UserPriorEnergy:
+    """The user's prior, as a function of a draw.
+
+    Unlike closures, two of these are equal if their functions are, and share a compiled program.
+    """
 
     function: Callable[[Any], Numeric]
 

@@ -1,14 +1,23 @@
-"""Hamiltonian Monte Carlo for the parameters, with the hyperparameters redrawn in between.
+"""Hamiltonian Monte Carlo for the parameters, with the hyperparameters updated in between.
 
-A step of the engine is a few leapfrog steps, not a whole trajectory, so that a chain on a large
-table can still be stopped promptly. All chains turn at the same steps, and none waits for another.
-Momentum is only partly renewed (Horowitz 1991), so a rejection has to reverse it.
+The parameters are a position q, whose potential energy U(q) is minus the log posterior density.
+Each has a standard normal momentum p, and the total energy is H = U(q) + |p|² / 2. One iteration
+(Neal 1996) is:
+
+1. `leapfrog`: simulate a trajectory, along which H would be constant if the steps were exact.
+2. `metropolis_test`: accept its end, the proposal, with probability min(1, exp(-the error in H)).
+3. `update_hyperparameters`: draw new scales for the prior, and a new noise level.
+4. `adapt_log_factor`: during the warm-up, tune the step sizes.
+5. `refresh_momentum`: replace part of the momentum with noise (Horowitz 1991).
+
+A step of the training loop is a segment of a trajectory, not a whole one, so that a chain on a
+large table can still be stopped promptly. All chains end their trajectories at the same steps, and
+none waits for another.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -16,160 +25,161 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import normals, uniforms
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.bayes.hyperparameters import update_hyperparameters
+from jaxmlp._src.bayes.potential import likelihood_of, potential_change
 from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.objective.cases import case_constants, case_losses
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.surface import Batch, Surface, output_slopes, summed
+from jaxmlp._src.bayes.step_sizes import INITIAL_LOG_FACTOR, adapt_log_factor, jittered_step_sizes
+from jaxmlp._src.objective.surface import Surface
 from jaxmlp._src.optimizers.kernel import Kernel
 
-LEAPS = 16  # leapfrog steps in one step of the engine
-PERSISTENCE = 0.8  # of the momentum, so that the weights keep going as the scales follow them
-DIVERGENT = 1000.0  # nats of error in the energy
-PROBES = 32  # cases on which the curvature is measured
-NOISE_TRIES = 4  # for each target, between two trajectories
+# Leapfrog steps in a segment. More would spread the loop's overhead further, but delay a stop.
+SEGMENT_STEPS = 16
+# The share of the momentum that outlasts a trajectory. The weights then keep their direction
+# while the scales follow them, where fresh momentum would make the two do a random walk.
+MOMENTUM_PERSISTENCE = 0.8
+# The error in the energy, in nats, above which a trajectory has diverged. BlackJAX uses the same.
+DIVERGENCE_THRESHOLD = 1000.0
+# For this first share of the warm-up, the hyperparameters are held and no momentum persists, so
+# that the weights shed energy and fit the data. Scales and noise that were free to move could
+# explain all the data as noise, and a chain is very slow to leave that state.
+SETTLING_SHARE = 0.1
+# The reference draw follows the chain for this share of the warm-up. The rest is left for tuning
+# the step sizes to the final reference.
+REFERENCE_SHARE = 0.6
 
 
-class Flight(NamedTuple):
+class Trajectory(NamedTuple):
     """A trajectory under way. Arrays are (parameters,)."""
 
     position: Array  # half a step ahead of the momentum
     momentum: Array
-    sizes: Array
-    first_momentum: Array
+    step_sizes: Array
+    initial_momentum: Array
 
 
-class Chain(NamedTuple):
-    flight: Flight
-    log_factor: Array  # of all the step sizes
-    anchor: Draw  # from the warm-up: where the curvature is measured
-    divergences: Array
+class ChainState(NamedTuple):
+    trajectory: Trajectory
+    log_factor: Array  # the log of the tuned factor in all the step sizes
+    reference: Draw  # where the curvature is estimated
+    divergences: Array  # after the warm-up
+
+
+def start_trajectory(position: Array, momentum: Array, step_sizes: Array) -> Trajectory:
+    """Take the half step with which the leapfrog method begins."""
+    ahead = position + step_sizes * momentum / 2
+    return Trajectory(ahead, momentum, step_sizes, initial_momentum=momentum)
+
+
+def leapfrog(trajectory: Trajectory, draw: Draw, surface: Surface) -> Trajectory:
+    """One segment, under `draw`'s hyperparameters. With step sizes ε, each of its steps is
+
+    p ← p - ε ∇U(q),  q ← q + ε p.
+    """
+    surface = replace(surface, likelihood=likelihood_of(draw, surface))
+    step_sizes = trajectory.step_sizes
+
+    def leapfrog_step(_: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, momentum = point
+        gradient_per_case = surface.gradient(replace(draw, flat=position)).flat
+        momentum -= step_sizes / surface.penalty_share * gradient_per_case
+        return position + step_sizes * momentum, momentum
+
+    start = (trajectory.position, trajectory.momentum)
+    position, momentum = lax.fori_loop(0, SEGMENT_STEPS, leapfrog_step, start)
+    return trajectory._replace(position=position, momentum=momentum)
+
+
+def end_trajectory(trajectory: Trajectory, draw: Draw) -> Draw:
+    """The proposal: `draw` at the trajectory's end, half a step back from its position."""
+    half_step = trajectory.step_sizes * trajectory.momentum / 2
+    return replace(draw, flat=trajectory.position - half_step)
+
+
+def energy_error(trajectory: Trajectory, draw: Draw, proposal: Draw, surface: Surface) -> Array:
+    """The change in H from `draw` to `proposal`. It is infinite if anything overflowed."""
+    potential = potential_change(surface, draw, proposal)
+    kinetic = jnp.sum(trajectory.momentum**2 - trajectory.initial_momentum**2) / 2
+    error = potential + kinetic
+    return jnp.where(jnp.isfinite(error), error, jnp.inf)
+
+
+def metropolis_test(
+    uniform: Array, error: Array, trajectory: Trajectory, draw: Draw, proposal: Draw
+) -> tuple[Draw, Array]:
+    """The next draw and its momentum.
+
+    A rejection reverses the momentum. Since part of it persists, the chain would otherwise not
+    leave the posterior invariant.
+    """
+    accepted = jnp.log(uniform) < -error
+    position, momentum = trees.select(
+        accepted, (proposal.flat, trajectory.momentum), (draw.flat, -trajectory.initial_momentum)
+    )
+    return replace(draw, flat=position), momentum
+
+
+def refresh_momentum(key: Array, momentum: Array, persistence: Array) -> Array:
+    """p ← α p + √(1 - α²) z, for a persistence α and a standard normal z. So p stays normal."""
+    kept = persistence * momentum
+    return kept + jnp.sqrt(1 - persistence**2) * normals(key, "momentum", momentum)
 
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Hamiltonian(Kernel[Chain]):
+class Hamiltonian(Kernel[ChainState]):
     prior: Hierarchy
-    length: Numeric  # steps of the engine in one trajectory
+    segments: Numeric  # in one trajectory
     warm_up: Numeric  # trajectories
-    acceptance: Numeric
+    target_acceptance: Numeric
 
     name = "hamiltonian"
     descends = False
 
-    def init(self, key: Array, net: Draw) -> Chain:  # type: ignore[override]
-        still, momentum = jnp.zeros_like(net.flat), normals(key, "momentum", net.flat)
-        at_rest = Flight(net.flat, momentum, still, momentum)
-        return Chain(at_rest, jnp.full((), -2, still.dtype), net, jnp.zeros((), jnp.int32))
+    def init(self, key: Array, net: Draw) -> ChainState:  # type: ignore[override]
+        # The first step begins by ending this trajectory, which has gone nowhere.
+        step_sizes = jnp.zeros_like(net.flat)
+        momentum = normals(key, "momentum", net.flat)
+        return ChainState(
+            Trajectory(net.flat, momentum, step_sizes, initial_momentum=momentum),
+            log_factor=jnp.full((), INITIAL_LOG_FACTOR, step_sizes.dtype),
+            reference=net,
+            divergences=jnp.zeros((), jnp.int32),
+        )
 
-    def step(self, key: Array, net: Draw, state: Chain, surface: Surface) -> tuple[Draw, Chain]:  # type: ignore[override]
-        number, part = jnp.divmod(surface.count, jnp.int32(self.length))
+    def step(  # type: ignore[override]
+        self, key: Array, net: Draw, state: ChainState, surface: Surface
+    ) -> tuple[Draw, ChainState]:
+        iteration, segment = jnp.divmod(surface.count, jnp.int32(self.segments))
         draw, chain = lax.cond(
-            part == 0, lambda: self._turn(key, net, state, surface, number), lambda: (net, state)
+            segment == 0,
+            lambda: self._between_trajectories(key, net, state, surface, iteration),
+            lambda: (net, state),
         )
-        surface, sizes = replace(surface, likelihood=_likelihood(draw, surface)), chain.flight.sizes
+        return draw, chain._replace(trajectory=leapfrog(chain.trajectory, draw, surface))
 
-        def leap(_: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
-            position, momentum = point
-            slope = surface.gradient(replace(draw, flat=position)).flat
-            momentum -= sizes / surface.penalty_share * slope
-            return position + sizes * momentum, momentum
+    def _between_trajectories(
+        self, key: Array, draw: Draw, chain: ChainState, surface: Surface, iteration: Array
+    ) -> tuple[Draw, ChainState]:
+        """Steps 2 to 5 of an iteration, and the start of the next trajectory."""
+        proposal = end_trajectory(chain.trajectory, draw)
+        error = energy_error(chain.trajectory, draw, proposal, surface)
+        test_uniform, jitter_uniform = uniforms(key, "trajectory", jnp.stack([error, error]))
+        draw, momentum = metropolis_test(test_uniform, error, chain.trajectory, draw, proposal)
+        position = draw.flat
 
-        flight = Flight(*lax.fori_loop(0, LEAPS, leap, chain.flight[:2]), *chain.flight[2:])
-        return draw, chain._replace(flight=flight)
+        progress = iteration.astype(position.dtype) / self.warm_up  # above 1 after the warm-up
+        settling = progress < SETTLING_SHARE
+        draw = trees.select(settling, draw, update_hyperparameters(key, draw, self.prior, surface))
 
-    def _turn(
-        self, key: Array, draw: Draw, chain: Chain, surface: Surface, number: Array
-    ) -> tuple[Draw, Chain]:
-        """Judge the trajectory that has ended, redraw the hyperparameters, and start the next."""
-        position, momentum, sizes, first_momentum = chain.flight
-        end = replace(draw, flat=position - sizes * momentum / 2)
-        error = _rise(surface, draw, end) + jnp.sum(momentum**2 - first_momentum**2) / 2
-        error = jnp.where(jnp.isfinite(error), error, jnp.inf)
-        test, jitter = uniforms(key, "trajectory", jnp.stack([error, error]))
-        flat, momentum = trees.select(
-            jnp.log(test) < -error, (end.flat, momentum), (draw.flat, -first_momentum)
+        log_factor = adapt_log_factor(
+            chain.log_factor, error, self.target_acceptance, progress, self.warm_up
         )
+        reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)
+        step_sizes = jittered_step_sizes(log_factor, jitter_uniform, reference, draw, surface)
 
-        # At first the weights must shed energy and find the data. Scales and noise that were free
-        # to move could call it all noise, and a chain is very slow to leave that state.
-        done = number.astype(flat.dtype) / self.warm_up
-        early, draw = done < 0.1, replace(draw, flat=flat)
-        redrawn = replace(draw, scales=self.prior.redraw_scales(key, flat, draw.scales))
-        if draw.learned is not None:
-            redrawn = self._redraw_learned(key, redrawn, surface)
-        draw = trees.select(early, draw, redrawn)
+        momentum = refresh_momentum(key, momentum, jnp.where(settling, 0, MOMENTUM_PERSISTENCE))
+        trajectory = start_trajectory(position, momentum, step_sizes)
 
-        gain = jnp.where(done < 1, 2 / jnp.sqrt(4 + done * self.warm_up), 0)
-        log_factor = chain.log_factor + gain * (jnp.exp(-jnp.maximum(error, 0)) - self.acceptance)
-        anchor = trees.select(done < 0.6, draw, chain.anchor)
-        # Sizes that vary keep trajectories from closing on themselves, and free a stuck chain.
-        sizes = jnp.exp(log_factor - jitter) * lax.rsqrt(_curvature(anchor, draw, surface))
-        kept = jnp.where(early, 0, PERSISTENCE)
-        momentum = kept * momentum + jnp.sqrt(1 - kept**2) * normals(key, "momentum", flat)
-        flight = Flight(flat + sizes * momentum / 2, momentum, sizes, momentum)
-        diverged = (done > 1) & (error > DIVERGENT)
-        return draw, Chain(flight, log_factor, anchor, chain.divergences + diverged.astype("i4"))
-
-    def _redraw_learned(self, key: Array, draw: Draw, surface: Surface) -> Draw:
-        """Metropolis steps of many sizes on the log of the noise, for one target at a time."""
-        assert draw.learned is not None
-        targets = len(draw.learned)
-        like = jnp.zeros(NOISE_TRIES * targets, draw.learned.dtype)
-        tests, reaches = uniforms(key, "noise", jnp.stack([like, like]))
-        jumps = normals(key, "noise jump", like) * surface.penalty_share ** (reaches**0.5 / 2)
-        power = 1 if surface.likelihood.has_noise else 2  # a dispersion is like a variance
-
-        def attempt(i: Array, old: Array) -> Array:
-            new = old * jnp.exp(power * jumps[i] * (jnp.arange(targets) == i % targets))
-            rise = _rise(surface, replace(draw, learned=old), replace(draw, learned=new))
-            before, after = (self.prior.noise_energy(jnp.log(v) / power) for v in (old, new))
-            return jnp.where(jnp.log(tests[i]) < -rise - jnp.sum(after - before), new, old)
-
-        return replace(draw, learned=lax.fori_loop(0, len(like), attempt, draw.learned))
-
-
-def _likelihood(draw: Draw, surface: Surface) -> Likelihood:
-    given = surface.likelihood
-    return given if draw.learned is None else given.with_learned(draw.learned)
-
-
-def _rise(surface: Surface, old: Draw, new: Draw) -> Array:
-    """Of minus the log posterior. Taken case by case, since totals would lose it in rounding."""
-
-    def rise(batch: Batch) -> Array:
-        def terms(draw: Draw) -> Array:
-            likelihood, f = _likelihood(draw, surface), surface.outputs(draw, batch.cases)
-            losses = case_losses(likelihood, f, batch.cases)
-            if old.learned is new.learned:
-                return losses
-            return losses + case_constants(likelihood, batch.cases)
-
-        return jnp.sum(batch.weights * (terms(new) - terms(old)))
-
-    energy = surface.energy(new) - surface.energy(old)
-    return (summed(rise, surface.batch) + energy) / surface.penalty_share
-
-
-def _curvature(anchor: Draw, draw: Draw, surface: Surface) -> Array:
-    """(parameters,): about the Hessian's diagonal, for models typical of `draw`'s hyperparameters.
-
-    Step sizes that depended on the chain's own parameters would bias it. So this stretches the
-    anchor's weights to the current scales. Units change roles, so each array gets its largest.
-    """
-    stride = -(-len(surface.batch.weights) // PROBES)
-    cases = jax.tree.map(lambda values: values[..., ::stride], surface.batch.cases)
-    fisher = jax.vmap(_likelihood(draw, surface).fisher, -1)
-    about_outputs = jnp.diagonal(fisher(surface.outputs(anchor, cases), cases.y).mean(axis=0))
-    unravel = draw.layout.unravel
-    net, stretch = anchor.net, unravel(draw.scales / anchor.scales)
-    weights = jax.tree.unflatten(
-        jax.tree.structure(net), [g.role == "weight" for g in net.groups()]
-    )
-    typical = jax.tree.map(lambda a, by, weight: a * by if weight else a, net, stretch, weights)
-    squares = abs(about_outputs)[:, None, None] * output_slopes(typical, cases.x) ** 2
-    each = unravel(squares.sum(axis=0).mean(axis=-1))
-    shared = [
-        leaf.ravel() if group.role == "other" else jnp.full(leaf.size, leaf.max())
-        for leaf, group in zip(jax.tree.leaves(each), net.groups())
-    ]
-    return jnp.concatenate(shared) / surface.penalty_share + draw.scales**-2
+        diverged = (progress > 1) & (error > DIVERGENCE_THRESHOLD)
+        divergences = chain.divergences + diverged.astype(jnp.int32)
+        return draw, ChainState(trajectory, log_factor, reference, divergences)

@@ -23,7 +23,9 @@ from jaxmlp._src.predictive.outputs import FEW_ROWS
 from jaxmlp._src.training.cases import clean_cases, host_cases
 from jaxmlp._src.training.problems import DENSE_LIMIT, as_stack
 
-FAR = 0.5  # nats that a Newton step would gain
+# A Newton step that would gain more nats than this is longer than one posterior sd.
+MAX_NEWTON_DECREASE = 0.5
+MAX_LOG_COPIES = 700  # its exponential is near the largest float64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +36,7 @@ class Laplace(Summarized):
         networks: the centre, or the stack of centres.
         log_evidence: log p(y | x), if this optimum and its copies held all the mass. It is NaN
             at a point that is no minimum.
-        copies: the distinct ones, by permutation and sign, that it counts.
+        copies: how many distinct optima, made by permuting and flipping units, that counts.
         share: for `Optima`, each one's share of the starts; otherwise None.
 
     >>> x, y = jm.noisy_sine(0)
@@ -48,7 +50,7 @@ class Laplace(Summarized):
     copies: Array
     share: Array | None
     _root: Array  # (parameters, parameters): times its transpose, the covariance
-    _softmax: bool
+    _softmax: bool  # whether a shift of all the outputs together has no effect
 
     @property
     def mass(self) -> Array:
@@ -66,27 +68,36 @@ class Laplace(Summarized):
         x = nets.shaped_inputs(np.asarray(x) if nets.takes_integers else checks.numbers("x", x))
         checks.finite("x", x)
         with jax.enable_x64(True):
-            found = np.empty((len(nets), len(x), nets.output_count(x)))
+            variances = np.empty((len(nets), len(x), nets.output_count(x)))
             for first in range(0, len(x), FEW_ROWS):
+                # The last piece wraps around, so that all have one shape and share a program.
                 rows = np.arange(first, first + FEW_ROWS) % len(x)
                 piece = np.moveaxis(x[rows], 0, -1).astype(nets.input_type(x))
                 for i, (net, root) in enumerate(zip(nets, roots)):
-                    slopes = programs.call(output_slopes, net, piece)
-                    slopes = slopes - self._softmax * slopes.mean(axis=0)
-                    found[i, rows] = np.sum((root.T @ slopes) ** 2, axis=1).T
-        return found if self.networks.stack_shape else found[0]
+                    variances[i, rows] = self._linearised_variance(net, root, piece)
+        return variances if self.networks.stack_shape else variances[0]
+
+    def _linearised_variance(self, net: AnyModel, root: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Jᵀ covariance J for the Jacobian J of each output, at inputs with cases last."""
+        jacobian = programs.call(output_slopes, net, x)  # (outputs, parameters, cases)
+        if self._softmax:
+            jacobian = jacobian - jacobian.mean(axis=0)
+        return np.sum((root.T @ jacobian) ** 2, axis=1).T
 
     def draws(self, key: Key, count: int) -> AnyModel:
         """A stack of `count` from the Gaussian; or from the mixture of several, by their `mass`."""
-        (nets, roots), rng = self._stacked(), generator(key, "laplace")
-        chosen = rng.choice(len(nets), checks.count("count", count), p=np.ravel(self.mass))
-        steps = rng.standard_normal((len(chosen), nets.parameter_count))
-        for i in np.unique(chosen):
-            steps[chosen == i] @= roots[i].T
+        nets, roots = self._stacked()
+        rng = generator(key, "laplace")
+        components = rng.choice(len(nets), checks.count("count", count), p=np.ravel(self.mass))
+        deviations = rng.standard_normal((len(components), nets.parameter_count))
+        for i in np.unique(components):
+            deviations[components == i] @= roots[i].T
         centres, layout = ravel(nets)
-        return layout.unravel((centres[chosen] + steps).astype(trees.float_type(self.networks)))
+        flat = centres[components] + deviations
+        return layout.unravel(flat.astype(trees.float_type(self.networks)))
 
     def _stacked(self) -> tuple[AnyModel, np.ndarray]:
+        """The centres in float64 and the covariance roots, with a member axis even for one."""
         return _wide(self.networks), np.reshape(self._root, (-1, *self._root.shape[-2:]))
 
     def _summary(self) -> Summary:
@@ -147,34 +158,44 @@ def laplace(
     if varying((x, y, offset, penalty)):
         raise ValueError("laplace compares members on one objective, so no per_member.")
     checks.positive("bias_range", bias_range)
-    given, likelihood = networks_of(net), as_likelihood(likelihood)
+    given = networks_of(net)
+    likelihood = as_likelihood(likelihood)
     nets = _wide(given)
     with jax.enable_x64(True):
         surface = _surface(nets, x, y, likelihood, penalty, sample_weight, offset)
-        prior = evidence.normalised(surface.penalty, nets[0], bias_range)
-        peaks = [evidence.peak(surface, member, prior, fisher) for member in nets]
-    log_mass, roots, gain = map(np.array, zip(*peaks))
-    if np.isnan(log_mass).all():
+        prior = evidence.normalise_prior(surface.penalty, nets[0], bias_range)
+        modes = [evidence.approximate_mode(surface, member, prior, fisher) for member in nets]
+    _check_optima(modes)
+    log_mass = np.array([mode.log_mass for mode in modes])
+    roots = np.array([mode.covariance_root for mode in modes])
+    log_copies = np.array([evidence.log_copies(member) for member in nets])
+    copies = np.exp(np.minimum(log_copies, MAX_LOG_COPIES)).round()
+    members = slice(None) if given.stack_shape else 0  # one network gets no member axis
+    return Laplace(
+        jax.device_get(given),
+        (log_mass + log_copies)[members],
+        copies[members],
+        getattr(net, "share", None),
+        roots[members],
+        likelihood.shift_invariant,
+    )
+
+
+def _check_optima(modes: list[evidence.Mode]) -> None:
+    """Refuse if no point is a minimum, and warn of those that are far from one."""
+    if all(np.isnan(mode.log_mass) for mode in modes):
         raise ValueError(
             "The objective curves downward here, so this is no minimum. Train on with lbfgs() on "
             "this same likelihood and penalty, or pass fisher=True."
         )
-    if far := np.sum(gain > FAR):
+    decreases = np.array([mode.newton_decrease for mode in modes])
+    unconverged = np.sum(decreases > MAX_NEWTON_DECREASE)
+    if unconverged:
         checks.warn(
-            f"{far:,} of {len(nets):,} network(s) are not at an optimum: a Newton step would gain "
-            f"up to {np.nanmax(gain):.3g} nats. Train on with lbfgs() on this same likelihood and "
-            "penalty."
+            f"{unconverged:,} of {len(modes):,} network(s) are not at an optimum: a Newton step "
+            f"would gain up to {np.nanmax(decreases):.3g} nats. Train on with lbfgs() on this "
+            "same likelihood and penalty."
         )
-    log_copies = np.array([evidence.log_copies(member) for member in nets])
-    own = slice(None) if given.stack_shape else 0
-    return Laplace(
-        jax.device_get(given),
-        (log_mass + log_copies)[own],
-        np.exp(np.minimum(log_copies, 700)).round()[own],
-        getattr(net, "share", None),
-        roots[own],
-        likelihood.shift_invariant,
-    )
 
 
 def _wide(nets: AnyModel) -> AnyModel:

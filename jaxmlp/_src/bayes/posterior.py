@@ -7,11 +7,11 @@ from typing import Any
 from jaxmlp._src.archive.file import FilePath
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.types import Key, Numeric, TableLike
-from jaxmlp._src.bayes.chains import Forecaster, lengths_for, run_chains, usual_steps
-from jaxmlp._src.bayes.draw import OwnEnergy, gaussian_energy
+from jaxmlp._src.bayes.chains import SamplingSupervisor, chain_lengths, default_steps, run_chains
+from jaxmlp._src.bayes.draw import UserPriorEnergy, gaussian_prior_energy
 from jaxmlp._src.bayes.prior import Prior, columns_of_parameters, hierarchy_of
 from jaxmlp._src.bayes.report import ensemble_of_draws
-from jaxmlp._src.bayes.starts import Stack, drawn_starts, networks_of, own_starts
+from jaxmlp._src.bayes.starts import Stack, drawn_starts, networks_of, user_starts
 from jaxmlp._src.engine.supervisor import Interrupted
 from jaxmlp._src.models.activations import Activation
 from jaxmlp._src.models.model import Maker, draw_models
@@ -22,7 +22,8 @@ from jaxmlp._src.tables.encoding import columns_of_inputs
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.problems import as_stack
 
-CHAINS = 8
+DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
+DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row
 
 
 def posterior(
@@ -83,26 +84,29 @@ def posterior(
         raise ValueError("Your own starts fix hidden, activation and model. Leave those out.")
     if model is not None and (hidden, activation) != (None, None):
         raise ValueError("Your own model fixes hidden and activation. Leave those out.")
-    scales, energy = _scales_and_energy(prior, relevance)
+    scale_prior, prior_energy = _read_prior(prior, relevance)
     given = None if starts is None else as_stack(networks_of(starts))
     if chains is None:
-        chains = CHAINS if given is None else max(CHAINS, len(given))
-    chains, draws = checks.count("chains", chains), checks.count("draws", draws)
+        chains = DEFAULT_CHAINS if given is None else max(DEFAULT_CHAINS, len(given))
+    chains = checks.count("chains", chains)
+    draws = checks.count("draws", draws)
     steps = None if steps is None else checks.count("steps", steps)
     acceptance = checks.fraction("acceptance", acceptance)
-    scaling = "standard" if (starts is None if standardize is None else standardize) else "none"
+    if standardize is None:
+        standardize = starts is None
+    scaling = "standard" if standardize else "none"
 
-    with Forecaster(time_limit, progress, checkpoint) as supervisor:
+    with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
         table = read_table("x", x)
         data = prepare(
             table, y, likelihood, scaling, sample_weight, offset, None, categorical, exposure
         )
         if given is not None:
-            nets = own_starts(data, given, chains)
+            nets = user_starts(data, given, chains)
         elif model is not None:
             nets = draw_models(model, key, chains, data.x, data.schema.outputs)
         else:
-            hidden = (8,) if hidden is None else hidden
+            hidden = DEFAULT_HIDDEN if hidden is None else hidden
             nets = drawn_starts(data, hidden, activation or "tanh", chains, key)
         if nets.is_random:
             raise ValueError("A posterior needs a fixed function. Leave out stochastic=True.")
@@ -110,23 +114,28 @@ def posterior(
         column_of = None
         if relevance:
             column_of = columns_of_parameters(nets[0], columns_of_inputs(data.schema.encoding))
-        hierarchy = hierarchy_of(scales, nets[0], column_of)
-        lengths = lengths_for(steps or usual_steps(data, nets), draws, chains)
-        sample = run_chains(data, nets, hierarchy, energy, lengths, acceptance, key, supervisor)
-    ensemble = ensemble_of_draws(data, sample, draws, column_of)
+        hierarchy = hierarchy_of(scale_prior, nets[0], column_of)
+        lengths = chain_lengths(steps or default_steps(data, nets), draws, chains)
+        sampled = run_chains(
+            data, nets, hierarchy, prior_energy, lengths, acceptance, key, supervisor
+        )
+    ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
         raise Interrupted(None, ensemble)
     return ensemble
 
 
-def _scales_and_energy(
+def _read_prior(
     prior: Prior | Callable[[Any], Numeric] | None, relevance: bool
 ) -> tuple[Prior, Callable[[Any], Numeric]]:
+    """The prior of the scales, and minus the log prior density of a draw's parameters."""
     prior = Prior() if prior is None else prior
     if not (isinstance(prior, Prior) or callable(prior)):
         raise TypeError(f"prior must be a Prior(...) or a function of the model, not {prior!r}.")
     if relevance and (callable(prior) or prior.shape == math.inf):
         raise ValueError("relevance learns the scales, so it needs a Prior with a finite shape.")
-    if callable(prior):  # the scales then serve for the step sizes alone
-        return Prior(weights=1.0, biases=1.0, shape=math.inf), OwnEnergy(prior)
-    return prior, gaussian_energy
+    if callable(prior):
+        # The user's prior has no scales, but the step sizes need some.
+        unit_scales = Prior(weights=1.0, biases=1.0, shape=math.inf)
+        return unit_scales, UserPriorEnergy(prior)
+    return prior, gaussian_prior_energy

@@ -15,6 +15,9 @@ from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.models.protocol import AnyModel
 from jaxmlp._src.objective.penalties import per_layer
 
+NO_COLUMN = -1  # marks a parameter that is no input column's weight
+PROBE_CASES = 8  # several, so that a ReLU unit is likely to be active on at least one
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prior:
@@ -48,72 +51,99 @@ class Prior:
 class Hierarchy(NamedTuple):
     """A `Prior` for one model's parameters, in the order of `ravel_pytree`."""
 
-    group: Array  # (parameters,)
+    group: Array  # (parameters,): the index of each one's group, which shares a scale
     widths: Array  # (groups,)
     shape: Numeric | None  # None where the scales are fixed
     noise: Numeric
     noise_shape: Numeric
 
-    def sums(self, values: Array) -> Array:
+    def group_sums(self, values: Array) -> Array:
         """(groups,) from (parameters,)."""
         return jax.ops.segment_sum(values, self.group.astype(jnp.int32), len(self.widths))
 
-    def redraw_scales(self, key: Array, flat: Array, scales: Array) -> Array:
-        """A Gibbs step: given the parameters, each precision has a Gamma distribution."""
+    def gibbs_scales(self, key: Array, flat: Array, scales: Array) -> Array:
+        """New scales, (parameters,), from their distribution given the parameters `flat`.
+
+        For a group of k parameters w, the precision 1/σ² is Gamma, with the shape
+        (`shape` + k) / 2 and the rate (`shape` × width² + Σ w²) / 2.
+        """
         if self.shape is None:
             return scales
-        gammas, drawn = _gammas(key, (self.shape + self.sums(jnp.ones_like(flat))) / 2)
-        fresh = jnp.sqrt((self.shape * self.widths**2 + self.sums(flat**2)) / (2 * gammas))
+        group_sizes = self.group_sums(jnp.ones_like(flat))
+        gammas, succeeded = _try_gamma(key, (self.shape + group_sizes) / 2)
+        twice_rate = self.shape * self.widths**2 + self.group_sums(flat**2)
+        new_scales = jnp.sqrt(twice_rate / (2 * gammas))
         group = self.group.astype(jnp.int32)
-        return jnp.where(drawn[group], fresh[group], scales)
+        return jnp.where(succeeded[group], new_scales[group], scales)
 
     def noise_energy(self, log_scale: Array) -> Array:
-        """Minus the log density of the log of the noise's scale."""
+        """Minus the log prior density of the log of the noise's scale, up to a constant."""
         return self.noise_shape * (log_scale + (self.noise * jnp.exp(-log_scale)) ** 2 / 2)
 
 
-def _gammas(key: Array, shapes: Array) -> tuple[Array, Array]:
-    """One try of Marsaglia and Tsang's (2000) method, and where it succeeded: 19 times in 20.
+def _try_gamma(key: Array, shapes: Array) -> tuple[Array, Array]:
+    """Gamma variates of rate 1, by one try of Marsaglia and Tsang's (2000) rejection method.
 
-    That chance depends on the shape alone, so a chain may keep its old value after a failure.
+    It also returns where the try succeeded, which is at least 19 times in 20. That chance depends
+    on the shape alone, so a chain may keep its old value after a failure, and needs no loop.
     """
     z = normals(key, "gamma", shapes)
-    test, shrink = uniforms(key, "gamma test", jnp.stack([shapes, shapes]))
-    d = shapes + 2 / 3  # for a shape greater by 1, which `shrink` takes off again
+    test_uniform, shape_uniform = uniforms(key, "gamma test", jnp.stack([shapes, shapes]))
+    # The method needs a shape of at least 1, so it draws for shape + 1. Its d is that less 1/3.
+    d = shapes + 2 / 3
     v = (1 + z / jnp.sqrt(9 * d)) ** 3
-    return d * v * shrink ** (1 / shapes), jnp.log(test) < z**2 / 2 + d * (1 - v + jnp.log(v))
+    # A Gamma(a + 1) variate times a uniform one to the power 1 / a is Gamma(a).
+    gammas = d * v * shape_uniform ** (1 / shapes)
+    succeeded = jnp.log(test_uniform) < z**2 / 2 + d * (1 - v + jnp.log(v))
+    return gammas, succeeded
 
 
 def hierarchy_of(prior: Prior, net: AnyModel, column_of: np.ndarray | None) -> Hierarchy:
-    """Each array is a group; but the weights of each column that `column_of` names are another."""
+    """Each array of `net` is a group. With `column_of`, each column's weights are their own."""
     weights = per_layer("The prior's weights", prior.weights, net.layer_count)
     biases = per_layer("The prior's biases", prior.biases, net.layer_count)
-    widths = np.array([(weights if g.role == "weight" else biases)[g.layer] for g in net.groups()])
-    array = np.repeat(np.arange(len(widths)), [leaf.size for leaf in jax.tree.leaves(net)])
-    labels = array if column_of is None else np.where(column_of < 0, array, -1 - column_of)
-    _, first, group = np.unique(labels, return_index=True, return_inverse=True)
+    array_widths = np.array(
+        [weights[g.layer] if g.role == "weight" else biases[g.layer] for g in net.groups()]
+    )
+    array_sizes = [leaf.size for leaf in jax.tree.leaves(net)]
+    array_of = np.repeat(np.arange(len(array_sizes)), array_sizes)
+    labels = array_of
+    if column_of is not None:
+        # Columns get negative labels, which no array has.
+        labels = np.where(column_of == NO_COLUMN, array_of, -1 - column_of)
+    _, first_of_group, group = np.unique(labels, return_index=True, return_inverse=True)
+    widths = array_widths[array_of[first_of_group]]
     shape = None if prior.shape == math.inf else prior.shape
-    return Hierarchy(group, widths[array[first]], shape, prior.noise, prior.noise_shape)
+    return Hierarchy(group, widths, shape, prior.noise, prior.noise_shape)
 
 
 def columns_of_parameters(net: AnyModel, column_of_input: np.ndarray) -> np.ndarray:
-    """For each parameter, the column whose weight it is; or -1.
+    """For each parameter, the column whose weight it is; or `NO_COLUMN`.
 
-    Those are the ones that have no effect where that column is 0, whatever the kind of model.
+    A column's weights are the parameters that lose all effect when that column is 0. Testing for
+    that, with arbitrary parameters and inputs, works for any kind of model.
     """
-    net, x = trees.patterned((net, np.empty((len(column_of_input), 8), trees.float_type(net))))
-    idle = programs.call(_slopes, net, x) == 0
-    found = np.full(net.parameter_count, -1)
+    x = np.empty((len(column_of_input), PROBE_CASES), trees.float_type(net))
+    net, x = trees.patterned((net, x))
+
+    def has_no_effect(x: Array) -> np.ndarray:
+        return programs.call(_sensitivities, net, x) == 0
+
+    always_idle = has_no_effect(x)
+    column_of = np.full(net.parameter_count, NO_COLUMN)
     for column in np.unique(column_of_input):
-        own = (programs.call(_slopes, net, x * (column_of_input != column)[:, None]) == 0) & ~idle
-        if not own.any():
+        without_column = x * (column_of_input != column)[:, None]
+        its_weights = has_no_effect(without_column) & ~always_idle
+        if not its_weights.any():
             raise ValueError(
                 "relevance needs a model in which every input has weights of its own, that "
                 "multiply it. Change the model's first layer, or leave relevance out."
             )
-        found[own] = column
-    return found
+        column_of[its_weights] = column
+    return column_of
 
 
-def _slopes(net: AnyModel, x: Array) -> Array:
-    return ravel_pytree(jax.grad(lambda net: jnp.sum(jnp.sin(net.outputs(x))))(net))[0]
+def _sensitivities(net: AnyModel, x: Array) -> Array:
+    """(parameters,): 0 for those that affect no output. The sine stops effects cancelling."""
+    gradient = jax.grad(lambda net: jnp.sum(jnp.sin(net.outputs(x))))(net)
+    return ravel_pytree(gradient)[0]

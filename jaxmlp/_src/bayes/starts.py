@@ -13,14 +13,14 @@ from jaxmlp._src.models.protocol import AnyModel
 from jaxmlp._src.tables.data import Data
 
 
-class Census(Protocol):
-    """Such as `Optima`."""
+class HasNetworks(Protocol):
+    """A result that holds a stack of models, such as `Optima`."""
 
     @property
     def networks(self) -> AnyModel: ...
 
 
-Stack: TypeAlias = AnyModel | Census
+Stack: TypeAlias = AnyModel | HasNetworks
 
 
 def networks_of(stack: Stack) -> AnyModel:
@@ -36,11 +36,13 @@ def drawn_starts(
     return nets
 
 
-def own_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
-    """In the default float type: `find_optima`'s float64 would only slow the chains."""
+def user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
+    """The user's stack, checked, and repeated or cut to one member for each chain."""
+    # The float64 of `find_optima` would only slow the chains.
     nets = jax.tree.map(lambda leaf: leaf.astype(trees.default_float()), nets)
     for leaf in jax.tree.leaves(nets):
         checks.finite("starts", leaf, "Leave out that member.")
-    if (outputs := nets.output_count(nets.shaped_inputs(data.x))) != data.schema.outputs:
+    outputs = nets.output_count(nets.shaped_inputs(data.x))
+    if outputs != data.schema.outputs:
         raise ValueError(f"For this y, starts need {data.schema.outputs} output(s), not {outputs}.")
     return nets[np.arange(chains) % len(nets)]

@@ -1,0 +1,95 @@
+"""The leapfrog step size of each parameter: a tuned factor, over the root of its curvature.
+
+Step sizes that depended on the chain's current parameters would bias it. They may depend on the
+hyperparameters, which a trajectory does not move (Neal 1996). So the curvature is estimated at a
+reference draw from the warm-up, with its weights stretched to the current scales.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.bayes.potential import likelihood_of
+from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.objective.surface import Surface, output_slopes
+
+# The first steps are cautious, since the curvature's diagonal says nothing of correlations.
+INITIAL_LOG_FACTOR = -2
+# The gain of the adaptation is √(t₀ / (t₀ + t)) at trajectory t. This t₀ lets the first few
+# updates correct a poor start quickly.
+GAIN_DELAY = 4
+# The cases on which the curvature is estimated. Each needs a gradient of its own, and a rough
+# estimate is enough.
+CURVATURE_CASES = 32
+
+
+def adapt_log_factor(
+    log_factor: Array, energy_error: Array, target: Numeric, progress: Array, warm_up: Numeric
+) -> Array:
+    """A Robbins-Monro update, towards the `target` probability of accepting a trajectory.
+
+    `progress` is the share of the `warm_up` trajectories that are done. After them the factor
+    stays as it is, so that the chain has the right stationary distribution.
+    """
+    warming_up = progress < 1
+    gain = math.sqrt(GAIN_DELAY) / jnp.sqrt(GAIN_DELAY + progress * warm_up)
+    gain = jnp.where(warming_up, gain, 0)
+    acceptance_probability = jnp.exp(-jnp.maximum(energy_error, 0))
+    return log_factor + gain * (acceptance_probability - target)
+
+
+def jittered_step_sizes(
+    log_factor: Array, uniform: Array, reference: Draw, draw: Draw, surface: Surface
+) -> Array:
+    """(parameters,), all shrunk at random by a factor of up to e.
+
+    The jitter keeps trajectories from returning to their start, and frees a chain that is stuck
+    where the usual steps are too long.
+    """
+    return jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, surface))
+
+
+def _curvature(reference: Draw, draw: Draw, surface: Surface) -> Array:
+    """(parameters,): about the diagonal of the potential energy's Hessian.
+
+    The likelihood's part is the diagonal of the Fisher information. The prior's is 1 / scale².
+    """
+    stride = math.ceil(len(surface.batch.weights) / CURVATURE_CASES)
+    cases = jax.tree.map(lambda values: values[..., ::stride], surface.batch.cases)
+    case_fisher = jax.vmap(likelihood_of(draw, surface).fisher, -1)
+    output_fisher = case_fisher(surface.outputs(reference, cases), cases.y).mean(axis=0)
+    output_curvature = jnp.diagonal(output_fisher)  # (outputs,)
+
+    net = _stretch_weights(reference, draw.scales)
+    terms = abs(output_curvature)[:, None, None] * output_slopes(net, cases.x) ** 2
+    per_case = terms.sum(axis=0).mean(axis=-1)
+    per_case = _largest_in_each_array(draw.layout.unravel(per_case))
+    return per_case / surface.penalty_share + draw.scales**-2
+
+
+def _stretch_weights(reference: Draw, scales: Array) -> AnyModel:
+    """The reference's model, with weights of the size that is typical of these prior scales."""
+    net = reference.net
+    leaves, structure = jax.tree.flatten(net)
+    ratios = jax.tree.leaves(reference.layout.unravel(scales / reference.scales))
+    stretched = [
+        leaf * ratio if group.role == "weight" else leaf
+        for leaf, ratio, group in zip(leaves, ratios, net.groups())
+    ]
+    return jax.tree.unflatten(structure, stretched)
+
+
+def _largest_in_each_array(curvatures: AnyModel) -> Array:
+    """(parameters,). Units swap roles as the chain moves, so each must allow for the stiffest.
+
+    Parameters in the role "other" belong to no unit, and keep their own values.
+    """
+    parts = [
+        leaf.ravel() if group.role == "other" else jnp.full(leaf.size, leaf.max())
+        for leaf, group in zip(jax.tree.leaves(curvatures), curvatures.groups())
+    ]
+    return jnp.concatenate(parts)
