@@ -1,5 +1,9 @@
 """`fit` as scikit-learn estimators."""
 
+import copy
+import inspect
+import pkgutil
+import sys
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -7,6 +11,7 @@ import joblib
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
@@ -16,6 +21,53 @@ from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.tables.table import has_names
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
+
+
+class _PickledParameter:
+    """Stands for a parameter in a pickle, and loads as the parameter itself.
+
+    Any parameter may be or hold a function that pickle refuses: a lambda, the closures of an optax
+    transformation, or a function that JAX has wrapped, such as `jax.nn.relu`.
+    """
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __reduce__(self) -> Any:
+        # A name, where there is one, outlasts the versions of Python and JAX. Code does not.
+        module = getattr(self.value, "__module__", "__main__")
+        name = getattr(self.value, "__name__", "")
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self.value:
+            return pkgutil.resolve_name, (f"{module}:{name}",)
+        return joblib.wrap_non_picklable_objects(self.value, keep_wrapper=False).__reduce__()
+
+
+def _keep_cells(X: Any) -> Any:
+    """X, in a form whose text, numbers and gaps scikit-learn's conversion to an array keeps."""
+    if np.ma.is_masked(X):
+        return X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
+        return np.asarray(X, object)  # or the numbers beside the text would become text too
+    return X
+
+
+def _check_cells(X: np.ndarray) -> None:
+    """Refuse nested values, in the words that scikit-learn's estimator checks ask for."""
+    if X.dtype != object:
+        return
+    for kind in set(map(type, X.flat)):
+        if issubclass(kind, dict | list | tuple | set | np.ndarray):
+            raise TypeError(
+                "Each value in the X argument must be a string, a number or a date, not a "
+                f"{kind.__name__}. Give each value its own column."
+            )
+
+
+def _readable_labels(classes: np.ndarray) -> np.ndarray:
+    """The labels that `jaxmlp.fit` gets. Blank text is quoted, or it would count as missing."""
+    if classes.dtype.kind in "biufM":
+        return classes
+    return np.array([text if text.strip() else repr(text) for text in map(str, classes)])
 
 
 class _Adapter(BaseEstimator):
@@ -53,34 +105,56 @@ class _Adapter(BaseEstimator):
         self.random_state = random_state
 
     def __getstate__(self) -> dict[str, object]:
-        # An optax transformation or a schedule is made of closures, which pickle cannot name.
         state = dict(super().__getstate__())
-        for name in ("optimizer", "penalty"):
-            if state[name] is not None and not isinstance(state[name], Real):
-                state[name] = joblib.wrap_non_picklable_objects(state[name], keep_wrapper=False)
+        for name in state.keys() & inspect.signature(type(self)).parameters:
+            if not isinstance(state[name], Real | str | None):
+                state[name] = _PickledParameter(state[name])
         return state
+
+    # By default, copies are made from `__getstate__`, whose stand-ins only suit a pickle.
+    def __copy__(self) -> Self:
+        duplicate = object.__new__(type(self))
+        duplicate.__dict__.update(self.__dict__)
+        return duplicate
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        duplicate = object.__new__(type(self))
+        memo[id(self)] = duplicate
+        duplicate.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return duplicate
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _table(self, X: Any, reset: bool = False) -> Any:
-        """Dataframes pass as they are, so that their text and dates survive."""
-        if not reset:
-            check_is_fitted(self)
+    def _forget_fit(self) -> None:
+        """Not every kind of X sets all of these, so an earlier fit's could otherwise stay."""
+        for name in ("ensemble_", "feature_names_in_", "n_features_in_"):
+            self.__dict__.pop(name, None)
+
+    def _check_X(self, X: Any, reset: bool = False) -> Any:
+        """Check the table's shape and names, and leave it to jaxmlp to read the values."""
+        if reset:
+            self._forget_fit()
+        else:
+            check_is_fitted(self, "ensemble_")
         if nw.dependencies.is_into_dataframe(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        if has_names(X):  # which scikit-learn would drop, and jaxmlp matches
+        if has_names(X):  # scikit-learn would drop the names, by which jaxmlp matches columns
             return X
-        if np.ma.is_masked(X):
-            X = X.astype(float).filled(np.nan)
-        least = 2 if reset else 1
-        return validate_data(
-            self, X, reset=reset, ensure_all_finite="allow-nan", ensure_min_samples=least
+        X = validate_data(
+            self,
+            _keep_cells(X),
+            reset=reset,
+            dtype=None,
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=2 if reset else 1,
         )
+        _check_cells(X)
+        return X
 
-    def _y(self, X: Any, y: Any, dtype: Any) -> np.ndarray:
+    def _check_y(self, X: Any, y: Any, dtype: Any) -> np.ndarray:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -95,7 +169,8 @@ class _Adapter(BaseEstimator):
         options["likelihood"] = options["likelihood"] or likelihood
         options |= {name: value for name, value in per_case.items() if value is not None}
         key = options.pop("random_state")
-        key = key if isinstance(key, Integral) else check_random_state(key).randint(2**31 - 1)
+        if not isinstance(key, Integral):
+            key = check_random_state(key).randint(np.iinfo(np.int32).max)
         self.ensemble_ = jm.fit(X, y, key=int(key), progress=False, **options)
         return self
 
@@ -104,7 +179,7 @@ class EnsembleRegressor(RegressorMixin, _Adapter):
     """`jaxmlp.fit` for y of shape (cases,) or (cases, targets), with `fit`'s arguments.
 
     `random_state` is its `key`. After fitting, `ensemble_` serves `jaxmlp.interval` and its kin.
-    `exposure` names a column of X; an array of them goes to the methods `fit` and `predict`.
+    `exposure` names a column of X; an array of them goes to `fit`, `predict` and `score`.
 
     >>> from jaxmlp.sklearn import EnsembleRegressor
     >>> x, y = jm.noisy_sine(0)
@@ -120,14 +195,19 @@ class EnsembleRegressor(RegressorMixin, _Adapter):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
     ) -> Self:
-        y, X = self._y(X, y, float), self._table(X, reset=True)
+        y = self._check_y(X, y, float)
+        X = self._check_X(X, reset=True)
         return self._fit(
             X, y, "gaussian", sample_weight=sample_weight, groups=groups, exposure=exposure
         )
 
     def predict(self, X: Any, exposure: Any = None) -> np.ndarray:
-        X = self._table(X)
+        X = self._check_X(X)
         return np.asarray(jm.predict(self.ensemble_, X, exposure=exposure))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
+        """R², as for any regressor, of the predictions at this `exposure`."""
+        return r2_score(y, self.predict(X, exposure=exposure), sample_weight=sample_weight)
 
 
 class EnsembleClassifier(ClassifierMixin, _Adapter):
@@ -140,19 +220,31 @@ class EnsembleClassifier(ClassifierMixin, _Adapter):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        y = column_or_1d(self._y(X, y, None), warn=True)
-        X = self._table(X, reset=True)
+        y = column_or_1d(self._check_y(X, y, None), warn=True)
+        X = self._check_X(X, reset=True)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        likelihood = "bernoulli" if len(self.classes_) == 2 else "categorical"
-        return self._fit(X, codes, likelihood, sample_weight=sample_weight, groups=groups)
+        labels = _readable_labels(self.classes_)
+        likelihood = "bernoulli" if len(labels) == 2 else "categorical"
+        self._fit(X, labels[codes], likelihood, sample_weight=sample_weight, groups=groups)
+
+        if self.ensemble_.classes is None:
+            raise ValueError(
+                f"likelihood={self.likelihood!r} is not for classes. Leave it out, or use "
+                "EnsembleRegressor."
+            )
+        # The ensemble does not know a class whose cases all have weight 0.
+        index_of = {label: index for index, label in enumerate(labels.tolist())}
+        self._class_indices = [index_of[label] for label in self.ensemble_.classes.tolist()]
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._table(X)
+        X = self._check_X(X)
         known = jm.predict_proba(self.ensemble_, X)
-        # A class whose cases all have weight 0 is unknown to the ensemble.
+        # In the pickle of an earlier release, the ensemble's classes are themselves the indices.
+        indices = getattr(self, "_class_indices", self.ensemble_.classes)
         probabilities = np.zeros((len(known), len(self.classes_)))
-        probabilities[:, self.ensemble_.classes] = known
+        probabilities[:, indices] = known
         return probabilities
 
     def predict(self, X: Any) -> np.ndarray:

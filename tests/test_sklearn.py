@@ -1,12 +1,17 @@
+import copy
 import pickle
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
 import pyarrow as pa
 import pytest
 import sklearn
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -85,6 +90,141 @@ def test_an_estimator_with_an_optax_optimizer_pickles():
     again = pickle.loads(pickle.dumps(estimator))
     assert_close(again.predict(X), estimator.predict(X), 0)
     assert_close(again.fit(X, Y).predict(X), estimator.predict(X), 0)
+
+
+@pytest.mark.parametrize("function", [jax.nn.relu, jax.nn.silu, jnp.tanh])
+def test_a_function_of_jax_pickles_as_itself(function):
+    again = pickle.loads(pickle.dumps(EnsembleRegressor(activation=function)))
+    assert again.activation is function
+
+
+def test_any_parameter_may_hold_a_function_with_no_name():
+    class Doubled(jm.Likelihood):
+        def loss(self, f, y):
+            return 2 * (f - y) ** 2
+
+    estimator = EnsembleRegressor(
+        hidden=(3, 2),
+        activation=lambda a: 3 * a,
+        likelihood=Doubled(),
+        penalty=lambda net: 7.0,
+        random_state=np.random.RandomState(5),
+    )
+    again = pickle.loads(pickle.dumps(estimator))
+    assert again.hidden == (3, 2)
+    assert again.activation(2) == 6
+    assert again.likelihood.loss(4, 1) == 18
+    assert again.penalty(None) == 7
+    assert again.random_state.rand() == np.random.RandomState(5).rand()
+
+
+def test_copies_hold_the_parameters_themselves():
+    estimator = EnsembleRegressor(**QUICK, optimizer=optax.adam(0.03), penalty=(0.01, 0.02))
+    expected = estimator.fit(X, Y).predict(X)
+    shallow, deep = copy.copy(estimator), copy.deepcopy(estimator)
+    assert shallow.ensemble_ is estimator.ensemble_
+    assert not np.shares_memory(deep.ensemble_.weights, estimator.ensemble_.weights)
+    for duplicate in (shallow, deep):
+        assert duplicate.get_params() == estimator.get_params()
+        assert_close(duplicate.predict(X), expected, 0)
+        assert_close(duplicate.fit(X, Y).predict(X), expected, 0)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        np.array([1, 5]),
+        np.array([-1.0, 1.0]),
+        np.array([False, True]),
+        np.array(["low", "high"]),
+        np.array(["low", "high"], object),
+        np.array(["2020-01-01", "2021-01-01"], "datetime64[D]"),
+    ],
+    ids=lambda pair: str(pair.dtype),
+)
+def test_the_ensemble_holds_the_real_labels(pair):
+    labels = pair[(X[:, 0] > 0.5).astype(int)]
+    classifier = EnsembleClassifier(**QUICK).fit(X, labels)
+    assert classifier.ensemble_.classes.tolist() == sorted(pair.tolist())
+    assert jm.predict(classifier.ensemble_, X).tolist() == classifier.predict(X).tolist()
+    assert classifier.score(X, labels) > 0.95
+
+
+@pytest.mark.parametrize("classes", [[1, 2, 3], ["#", "", "b"]])
+def test_a_class_with_no_weight_has_no_probability(classes):
+    """Labels that look like indices, and a blank one, must each find their own column."""
+    third = np.digitize(X[:, 0], [1 / 3, 2 / 3])
+    labels, counted = np.array(classes)[third], third > 0
+    classifier = EnsembleClassifier(**QUICK).fit(X, labels, sample_weight=1.0 * counted)
+    assert classifier.classes_.tolist() == sorted(classes)
+    assert not classifier.predict_proba(X)[:, sorted(classes).index(classes[0])].any()
+    assert classifier.score(X[counted], labels[counted]) > 0.95
+
+
+def test_a_classifier_whose_ensemble_holds_indices_still_predicts():
+    """That is how the pickles of earlier releases are."""
+    third = np.digitize(X[:, 0], [1 / 3, 2 / 3])
+    counted = third > 0
+    classifier = EnsembleClassifier(**QUICK)
+    classifier.classes_ = np.array([1, 2, 3])
+    classifier.ensemble_ = jm.fit(
+        X, third, likelihood="categorical", sample_weight=1.0 * counted, **QUICK
+    )
+    assert classifier.score(X[counted], third[counted] + 1) > 0.95
+
+
+def test_a_classifier_refuses_a_likelihood_for_numbers():
+    with pytest.raises(ValueError, match="not for classes"):
+        EnsembleClassifier(**QUICK, likelihood="gaussian").fit(X, 1 * (Y > 0.5))
+
+
+def test_arrays_with_text_are_read_as_the_dataframe_is():
+    town = np.random.default_rng(0).choice(["north", "east"], 100)
+    table = pd.DataFrame({"area": X[:, 0], "town": town})
+    y = X[:, 0] + 2 * (town == "east")
+    expected = EnsembleRegressor(**QUICK).fit(table, y).predict(table)
+    for cells in (table.to_numpy(), table.to_numpy().tolist()):
+        assert_close(EnsembleRegressor(**QUICK).fit(cells, y).predict(cells), expected, 0)
+
+    columns = make_column_transformer((StandardScaler(), ["area"]), remainder="passthrough")
+    pipeline = make_pipeline(columns, EnsembleRegressor(**QUICK)).fit(table, y)
+    assert pipeline.score(table, y) > 0.99
+
+    cells, gaps = columns.transform(table), np.eye(100, 2, dtype=bool)
+    masked = pipeline[-1].predict(np.ma.array(cells, mask=gaps))
+    assert_close(masked, pipeline[-1].predict(np.where(gaps, None, cells)), 0)
+
+
+def test_a_routed_exposure_reaches_score():
+    rng = np.random.default_rng(0)
+    years = rng.uniform(1, 30, 100)
+    claims = rng.poisson(years * np.exp(X[:, 0]))
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator = EnsembleRegressor(**QUICK, likelihood="poisson")
+        estimator.set_fit_request(exposure=True).set_score_request(exposure=True)
+        found = cross_validate(
+            estimator, X, claims, cv=KFold(2), params={"exposure": years}, return_estimator=True
+        )
+    for fitted, score, (_, rows) in zip(found["estimator"], found["test_score"], KFold(2).split(X)):
+        errors = years[rows] * fitted.predict(X[rows], exposure=1) - claims[rows]
+        assert_close(score, 1 - np.mean(errors**2) / claims[rows].var())
+        assert score > 0.8
+
+
+def test_a_refit_forgets_the_earlier_table():
+    first = pd.DataFrame({"a": X[:, 0], "b": X[::-1, 0]})
+    estimator = EnsembleRegressor(**QUICK).fit(first, Y)
+    assert estimator.feature_names_in_.tolist() == ["a", "b"]
+
+    second = {"c": X[:, 0]}
+    estimator.fit(second, Y)
+    assert not hasattr(estimator, "feature_names_in_")
+    assert_close(estimator.predict(X), EnsembleRegressor(**QUICK).fit(X, Y).predict(X), 0)
+
+    with pytest.raises(ValueError, match="one row per row"):
+        estimator.fit(first, Y[:50])
+    with pytest.raises(NotFittedError):
+        estimator.predict(first)
 
 
 def test_pipelines_grids_and_processes():
