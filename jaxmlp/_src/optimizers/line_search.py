@@ -137,7 +137,7 @@ class LineSearch(Convergent[State]):
     """Subclasses choose the directions."""
 
     wolfe_c2: ClassVar[float] = 0.9  # Nocedal and Wright's value for quasi-Newton methods
-    # Trials before a direction is given up: as many again as the curvature condition gets.
+    # Trials before a direction is given up. It leaves several with the Armijo condition alone.
     restart_after: ClassVar[int] = 12
 
     def initial_memory(self, flat: Array) -> Memory:
