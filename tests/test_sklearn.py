@@ -98,6 +98,12 @@ def test_a_function_of_jax_pickles_as_itself(function):
     assert again.activation is function
 
 
+def test_a_fitted_estimator_with_a_function_of_jax_pickles():
+    estimator = EnsembleRegressor(**QUICK, activation=jax.nn.relu).fit(X, Y)
+    again = pickle.loads(pickle.dumps(estimator))
+    assert_close(again.predict(X), estimator.predict(X), 0)
+
+
 def test_any_parameter_may_hold_a_function_with_no_name():
     class Doubled(jm.Likelihood):
         def loss(self, f, y):
