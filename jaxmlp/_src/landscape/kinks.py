@@ -22,8 +22,8 @@ class KinkBfgs(Bfgs):
 
     restart_after = 40
 
-    def suffices(self, slope: Array, first_slope: Array, trials: Array) -> Array:
-        return slope >= self.flatness * first_slope
+    def curvature_condition(self, slope: Array, start_slope: Array, trials: Array) -> Array:
+        return slope >= self.wolfe_c2 * start_slope
 
 
 class Bundle(NamedTuple):
