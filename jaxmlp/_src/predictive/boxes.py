@@ -1,70 +1,116 @@
-"""Boxes that hold a table's rows, and little of the space between them."""
+"""Boxes that hold a table's rows, and little of the space between them.
 
+The rows are cut in two again and again along one column, as in a k-d tree, and each part gets a
+box. The constants were chosen by hand.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-MOST_BOXES, MOST_ENDS = 64, 4096  # a wide table gets fewer boxes
-FEWEST_ROWS = 16  # in a box, unless the table is tiny
+# More boxes fit the rows more closely, but every prediction measures its distance to each.
+MOST_BOXES = 64
+MOST_INTERVALS = 4096  # boxes × columns, so a wide table gets fewer boxes
+# A box around very few rows would leave out most new ones, and would nearly reveal its own.
+FEWEST_ROWS = 16
+FEWEST_ROWS_OF_TINY_TABLE = 5
+TINY_TABLE_PARTS = 4  # a box may have fewer than FEWEST_ROWS if that allows this many parts
 MARGIN = 2  # around a box, in mean spacings of its rows
-TRIED_ROWS, TRIED_COLUMNS = 512, 16  # in looking for a cut
-GAP_WORTH = 10.0  # how much more an empty stretch counts than the distance between two halves
-STRAY = 4.0  # times as far from its part's middle as most rows are, and as another part is from it
+
+# These bound the time that looking for a cut takes.
+MOST_TRIED_ROWS = 512
+MOST_TRIED_COLUMNS = 16
+GAP_WEIGHT = 10.0  # how much more an empty stretch counts than the distance between two halves
+# A row moves to another part if it is this many times as far from its own part's median as the
+# typical row is, and also this many times as far as it is from the other part's box.
+STRAY_RATIO = 4.0
 
 
 class Cut(NamedTuple):
-    worth: float
+    score: float  # first, so that cuts compare by it; 0 means that there is no cut to make
     column: int
-    at: float
+    threshold: float
 
 
 def partition(x: np.ndarray, units: np.ndarray) -> list[np.ndarray]:
-    """The rows of `x` in parts, by cutting again and again where `x * units` falls most apart."""
-    most = min(MOST_BOXES, MOST_ENDS // max(x.shape[1], 1))
-    fewest = int(np.clip(len(x) // 4, 5, FEWEST_ROWS))
-    parts, cuts = [x], [_best_cut(x, units, fewest)]
-    while len(parts) < most and max(cuts).worth > 0:
-        place = cuts.index(max(cuts))
-        whole, cut = parts.pop(place), cuts.pop(place)
-        below = whole[:, cut.column] <= cut.at
-        parts += [whole[below], whole[~below]]
-        cuts += [_best_cut(part, units, fewest) for part in parts[-2:]]
+    """The rows of `x` in parts. Distances are measured in `x * units`."""
+    most_parts = min(MOST_BOXES, MOST_INTERVALS // max(x.shape[1], 1))
+    fewest_rows = int(np.clip(len(x) // TINY_TABLE_PARTS, FEWEST_ROWS_OF_TINY_TABLE, FEWEST_ROWS))
+    parts = [x]
+    cuts = [_best_cut(x, units, fewest_rows)]  # one for each part
+    while len(parts) < most_parts and max(cuts).score > 0:
+        index = cuts.index(max(cuts))
+        part = parts.pop(index)
+        cut = cuts.pop(index)
+        is_below = part[:, cut.column] <= cut.threshold
+        for half in (part[is_below], part[~is_below]):
+            parts.append(half)
+            cuts.append(_best_cut(half, units, fewest_rows))
     return _without_strays(parts, units)
 
 
-def _best_cut(x: np.ndarray, units: np.ndarray, fewest: int) -> Cut:
-    size, x = len(x), x[:: -(-len(x) // TRIED_ROWS)]
-    if len(x) < 2 * fewest or not x.size:
+def box_around(rows: np.ndarray) -> np.ndarray:
+    """(2, columns): lower and upper ends, with room for most new rows from the same place."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    margin = (high - low) * MARGIN / max(len(rows) - 1, FEWEST_ROWS)
+    return np.array([low - margin, high + margin], float)
+
+
+def _thinned(x: np.ndarray) -> np.ndarray:
+    return x[:: math.ceil(len(x) / MOST_TRIED_ROWS)]
+
+
+def _best_cut(part: np.ndarray, units: np.ndarray, fewest_rows: int) -> Cut:
+    x = _thinned(part)
+    if len(x) < 2 * fewest_rows or not x.size:
         return Cut(0.0, 0, 0.0)
-    columns = np.argsort(-units * x.std(axis=0))[:TRIED_COLUMNS]
-    ordered, count = np.sort(x[:, columns], axis=0), len(x)
-    z, below = ordered * units[columns], np.arange(1, count)[:, None]
-    pairs, gaps = below * (count - below), np.diff(z, axis=0)
-    between = np.cumsum(z - z.mean(axis=0), axis=0)[:-1] ** 2 / pairs  # the variance it explains
-    worth = (between + GAP_WORTH * gaps**2 * 4 * pairs / count**2) * (gaps > 0)
-    worth[np.minimum(below, count - below)[:, 0] < fewest] = 0
-    row, column = divmod(int(worth.argmax()), len(columns))
-    return Cut(worth[row, column] * size**0.5, columns[column], ordered[row, column])
+    widest = np.argsort(-units * x.std(axis=0))[:MOST_TRIED_COLUMNS]
+    ordered = np.sort(x[:, widest], axis=0)
+    scores = _cut_scores(ordered * units[widest], fewest_rows)
+    row, column = divmod(int(scores.argmax()), len(widest))
+    # Of two parts with equally good cuts, the one with more rows is cut first.
+    return Cut(scores[row, column] * len(part) ** 0.5, widest[column], ordered[row, column])
+
+
+def _cut_scores(z: np.ndarray, fewest_rows: int) -> np.ndarray:
+    """(rows - 1, columns): the score of a cut after each row. Each column of `z` is sorted.
+
+    It is the variance between the two sides, plus a reward for the gap that the cut falls in.
+    """
+    count = len(z)
+    below = np.arange(1, count)[:, None]
+    above = count - below
+    pairs = below * above
+    between = np.cumsum(z - z.mean(axis=0), axis=0)[:-1] ** 2 / pairs
+    gaps = np.diff(z, axis=0)
+    # 4 × pairs / count² is 1 for equal sides, and falls to 0 at the ends.
+    gap_reward = GAP_WEIGHT * gaps**2 * 4 * pairs / count**2
+    is_allowed = (gaps > 0) & (np.minimum(below, above) >= fewest_rows)
+    return np.where(is_allowed, between + gap_reward, 0)
 
 
 def _without_strays(parts: list[np.ndarray], units: np.ndarray) -> list[np.ndarray]:
     """A cut may leave a few rows across a hole from their part, whose box would then cover it."""
-    low, high = np.stack([box_around(part) for part in parts], axis=1)
-    homes = [np.full(len(part), place) for place, part in enumerate(parts)]
-    for place, part in enumerate(parts):
-        middle = np.median(part[:: -(-len(part) // TRIED_ROWS)], axis=0)
-        own = np.linalg.norm((part - middle) * units, axis=1)
-        strays = np.argsort(-own)[: min(np.sum(own > STRAY * np.median(own)), TRIED_ROWS)]
-        x = part[strays, None]
-        others = np.linalg.norm((x - np.clip(x, low, high)) * units, axis=2)
-        others[:, place] = own[strays] / STRAY
-        homes[place][strays] = others.argmin(axis=1)
-    x, home = np.concatenate(parts), np.concatenate(homes)
-    return [x[home == place] for place in range(len(parts))]
+    boxes = np.stack([box_around(part) for part in parts], axis=1)
+    part_of_row = np.concatenate(
+        [_reassign(part, index, boxes, units) for index, part in enumerate(parts)]
+    )
+    x = np.concatenate(parts)
+    return [x[part_of_row == index] for index in range(len(parts))]
 
 
-def box_around(rows: np.ndarray) -> np.ndarray:
-    """(2, columns), with room for most new rows from the same place."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    margin = (high - low) * MARGIN / max(len(rows) - 1, FEWEST_ROWS)
-    return np.array([low - margin, high + margin], float)
+def _reassign(part: np.ndarray, index: int, boxes: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """(rows,): the part that each row of part `index` belongs in."""
+    median = np.median(_thinned(part), axis=0)
+    to_median = np.linalg.norm((part - median) * units, axis=1)
+    stray_count = np.sum(to_median > STRAY_RATIO * np.median(to_median))
+    strays = np.argsort(-to_median)[: min(stray_count, MOST_TRIED_ROWS)]
+
+    x = part[strays, None]
+    low, high = boxes
+    to_box = np.linalg.norm((x - np.clip(x, low, high)) * units, axis=2)  # (strays, boxes)
+    to_box[:, index] = to_median[strays] / STRAY_RATIO
+    part_of_row = np.full(len(part), index)
+    part_of_row[strays] = to_box.argmin(axis=1)
+    return part_of_row

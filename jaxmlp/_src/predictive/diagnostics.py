@@ -8,6 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+BLOM_OFFSET = 3 / 8  # turns a rank into a probability for a normal quantile (Blom 1958)
+VARIANCE_FLOOR = 1e-12  # gives a constant quantity an R-hat of 1, and not 0 / 0
+
 
 @dataclass(frozen=True)
 class Diagnostics:
@@ -29,40 +32,68 @@ class Diagnostics:
 def r_hat(draws: np.ndarray) -> np.ndarray:
     """(quantities,) from (chains, length, quantities). Chains may differ in centre or spread."""
     distances = abs(draws - np.median(draws, axis=(0, 1)))
-    within, total = np.stack([_variances(_scores(part)) for part in (draws, distances)], axis=1)
-    return np.sqrt(total / within).max(axis=0)
+    return np.maximum(_split_r_hat(draws), _split_r_hat(distances))
 
 
 def effective_size(draws: np.ndarray) -> np.ndarray:
     """(quantities,) from (chains, length, quantities)."""
-    scores = _scores(draws)
-    (chains, length, _), (within, total) = scores.shape, _variances(scores)
-    spectrum = np.fft.rfft(scores - scores.mean(axis=1, keepdims=True), 2 * length, axis=1)
-    covariances = np.fft.irfft(abs(spectrum) ** 2, axis=1)[:, :length].mean(axis=0) / length
-    correlations = 1 - (within - covariances) / total
+    scores = _normal_scores(_half_chains(draws))
+    chains, length, _ = scores.shape
+    within, total = _variances(scores)
+    correlations = 1 - (within - _autocovariances(scores)) / total
     correlations[0] = 1
-    # Geyer's rule: in truth, sums of neighbouring correlations are positive and fall.
-    pairs = correlations[: length - 1 : 2] + correlations[1::2]
-    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum(axis=0) - 1
-    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+    count = chains * length
+    # Chains that alternate could give a time near 0. This caps the result at count × log10(count).
+    return count / np.maximum(_autocorrelation_time(correlations), 1 / np.log10(count))
 
 
-def _scores(draws: np.ndarray) -> np.ndarray:
-    """Half chains, with the normal quantile of its rank in place of each value."""
+def _split_r_hat(draws: np.ndarray) -> np.ndarray:
+    within, total = _variances(_normal_scores(_half_chains(draws)))
+    return np.sqrt(total / within)
+
+
+def _half_chains(draws: np.ndarray) -> np.ndarray:
+    """Each chain as two, so that one that is still moving disagrees with itself."""
     half = draws.shape[1] // 2
-    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
-    ranks = np.apply_along_axis(_ranks, 0, halves.reshape(-1, draws.shape[2]))
-    return special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(halves.shape)
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    """In place of each value, the normal quantile of its rank among those of all chains."""
+    ranks = np.apply_along_axis(_ranks, 0, draws.reshape(-1, draws.shape[2]))
+    probabilities = (ranks - BLOM_OFFSET) / (len(ranks) + 1 - 2 * BLOM_OFFSET)
+    return special.ndtri(probabilities).reshape(draws.shape)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """Ties share their mean rank. `scipy.stats` has this, but is slow to import."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[places]
+    _, indices, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[indices]
 
 
 def _variances(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Within chains, and in all. A constant has the same tiny variance in both."""
+    """The variance within chains, and an estimate of the total that adds that between them."""
+    length = scores.shape[1]
     within = scores.var(axis=1, ddof=1).mean(axis=0)
-    total = within * (1 - 1 / scores.shape[1]) + scores.mean(axis=1).var(axis=0, ddof=1)
-    return within + 1e-12, total + 1e-12
+    between = scores.mean(axis=1).var(axis=0, ddof=1)
+    total = within * (1 - 1 / length) + between
+    return within + VARIANCE_FLOOR, total + VARIANCE_FLOOR
+
+
+def _autocovariances(scores: np.ndarray) -> np.ndarray:
+    """(lags, quantities), averaged over chains. Padding keeps the FFT from wrapping around."""
+    length = scores.shape[1]
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    power = abs(np.fft.rfft(centred, 2 * length, axis=1)) ** 2
+    return np.fft.irfft(power, axis=1)[:, :length].mean(axis=0) / length
+
+
+def _autocorrelation_time(correlations: np.ndarray) -> np.ndarray:
+    """1 + 2 × the sum over positive lags, by the initial monotone sequence of Geyer (1992).
+
+    The true sums of neighbouring correlations are positive and decreasing. Making the estimated
+    ones so removes the noise at long lags.
+    """
+    pair_sums = correlations[:-1:2] + correlations[1::2]
+    monotone = np.minimum.accumulate(np.maximum(pair_sums, 0))
+    return 2 * monotone.sum(axis=0) - 1
