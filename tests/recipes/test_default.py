@@ -8,7 +8,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.base import programs
-from jaxmlp._src.recipes.teams import Trainer
+from jaxmlp._src.recipes.default.bags import Trainer
 
 
 def table(key, cases):
@@ -107,9 +107,9 @@ def test_the_key_decides_the_result():
 
 @pytest.mark.parametrize("seconds", [1e-3, 0.5])
 def test_a_time_limit_still_gives_calibrated_intervals(ensemble, seconds):
-    hurried = jm.fit(X, Y, time_limit=seconds, effort=10_000)
-    assert "cut short" in repr(hurried)
-    lower, upper = jm.interval(hurried, X_TEST)
+    limited = jm.fit(X, Y, time_limit=seconds, effort=10_000)
+    assert "cut short" in repr(limited)
+    lower, upper = jm.interval(limited, X_TEST)
     assert np.mean((lower < Y_TEST) & (upper > Y_TEST)) == pytest.approx(0.9, abs=0.07)
 
 
@@ -134,19 +134,23 @@ def test_class_probabilities_are_near_the_truth():
     assert_close(jm.as_function(ensemble)(X), jm.predict_proba(ensemble, X))
 
 
-def test_last_states_are_cooled_and_judged_as_they_predict(monkeypatch):
-    seen, shares = [], Trainer.shares
-    monkeypatch.setattr(Trainer, "shares", lambda *given: seen.append(given) or shares(*given))
+def test_last_states_are_temperature_scaled_and_scored_as_they_predict(monkeypatch):
+    seen = []
+    shares = Trainer.shares
+
+    def recording_shares(*arguments):
+        seen.append(arguments)
+        return shares(*arguments)
+
+    monkeypatch.setattr(Trainer, "shares", recording_shares)
     jm.fit(X[:120], np.array(["a", "b", "c"])[np.digitize(NOISE[:120], [-0.4, 0.4])], effort=0.3)
-    trainer, data, teams = seen[0]
-    assert teams.last.any()
+    trainer, data, bags = seen[0]
+    assert bags.is_last_state.any()
     held = trainer.splits.validation[0] > 0
-    for team in np.flatnonzero(teams.last):
-        member = teams.members[team * len(trainer.splits)]
-        assert_close(jax.jit(jm.apply)(member, data.x)[held], teams.f[team, held], 1e-3)
-        scores = special.log_softmax(teams.f[team], axis=1)[
-            np.arange(120), data.y[:, 0].astype(int)
-        ]
+    for bag in np.flatnonzero(bags.is_last_state):
+        member = bags.members[bag * len(trainer.splits)]
+        assert_close(jax.jit(jm.apply)(member, data.x)[held], bags.f[bag, held], 1e-3)
+        scores = special.log_softmax(bags.f[bag], axis=1)[np.arange(120), data.y[:, 0].astype(int)]
         assert scores.mean() > np.log(1 / 3) - 0.7  # the labels are noise, and it has learned them
 
 

@@ -11,21 +11,24 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Traits
+from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
 from jaxmlp._src.optimizers.soap import WARM_UP, Soap
-from jaxmlp._src.recipes.blend import apportion, blend
-from jaxmlp._src.recipes.screening import inclusion
+from jaxmlp._src.recipes.default.blend import apportion, blend_shares
+from jaxmlp._src.recipes.default.screening import inclusion_probabilities
 
 
-def small_network(**traits):
+def small_network(dropout=0.0):
     rng = np.random.default_rng(0)
+    hyperparameters = Hyperparameters(
+        step_size=0.01, weight_decay=0.1, sharpness=3, dropout=dropout, scale_multiplier=2
+    )
     return FeatureNetwork(
         (rng.normal(size=(4, 5)), rng.normal(size=(5, 2))),
         (rng.normal(size=5), rng.normal(size=2)),
         rng.normal(size=3),
         rng.normal(size=(2, 4)),
         np.array([[2, 0, 2, 1], [1, 0, 1, 2], [LINE, STEP, WAVE, STEP], [1, 0.5, 2, 0]]),
-        np.array(Traits(0.01, 0.1, 3, 0, 0, focus=2)._replace(**traits)),
+        np.array(hyperparameters),
     )
 
 
@@ -67,7 +70,9 @@ def test_soap_first_steps_by_the_sign_of_the_gradient_in_its_eigenbasis():
 def test_a_stack_can_be_scaled():
     nets = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), small_network())
     x, apply = np.random.default_rng(1).normal(size=(50, 3)), jax.jit(jm.apply)
-    assert_close(apply(nets.times(np.array([1, -0.5]))[1], x), -0.5 * apply(nets[1], x), 1e-4)
+    assert_close(
+        apply(nets.with_scaled_outputs(np.array([1, -0.5]))[1], x), -0.5 * apply(nets[1], x), 1e-4
+    )
 
 
 def test_damped_soap_descends_the_gradient_and_prunes_only_the_scales():
@@ -80,23 +85,23 @@ def test_damped_soap_descends_the_gradient_and_prunes_only_the_scales():
     size, g = 0.1 * 0.05 / WARM_UP, slopes.weights[0]
     assert_close(new.weights[0], net.weights[0] - size * g / np.sqrt(np.mean(g**2)), 1e-4)
     assert_close(pruned, replace(new, scales=new.scales - 2 * size * net.scales), 1e-5)
-    assert_close((new.layout, new.traits), (net.layout, net.traits))
+    assert_close((new.layout, new.hyperparameters), (net.layout, net.hyperparameters))
 
 
-def test_the_blend_weighs_teams_by_their_precision():
+def test_the_blend_weighs_bags_by_their_precision():
     rng = np.random.default_rng(0)
     y, sds = rng.normal(size=(4000, 1)), np.array([1, 3**0.5, 30])
     f = y + sds[:, None, None] * rng.normal(size=(3, 4000, 1))
-    assert_close(blend(rng, jm.Gaussian(), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03)
+    assert_close(blend_shares(rng, jm.Gaussian(), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03)
 
 
 def test_the_blend_of_classes_matches_their_weighted_frequencies():
     y, f = np.arange(4000)[:, None] % 2, np.repeat(20 * np.eye(2)[:, None], 4000, axis=1)
-    shares = blend(np.random.default_rng(0), jm.Categorical(), f, y, 1.0 + 2 * y[:, 0])
+    shares = blend_shares(np.random.default_rng(0), jm.Categorical(), f, y, 1.0 + 2 * y[:, 0])
     assert_close(shares, [0.25, 0.75], 0.03)
 
 
-def test_seats_follow_shares():
+def test_new_bags_are_apportioned_by_share():
     assert apportion(np.array([0.53, 0.24, 0.23, 0]), 7) == [0, 1, 2, 0, 0, 1, 2]
 
 
@@ -106,7 +111,7 @@ def test_screening_finds_the_few_inputs_that_matter(cases):
     x = rng.normal(size=(cases, 200))
     x[:, 3] += x[:, 0]  # it goes with y, but adds nothing
     y = 3 * x[:, 0] - 0.5 * x[:, 1] + x[:, 2] ** 2 + 0.2 * rng.normal(size=cases)
-    chances = inclusion(x, y[:, None], np.ones(cases), 200)
+    chances = inclusion_probabilities(x, y[:, None], np.ones(cases), 200)
     assert (chances[:3] == 1).all()
     assert chances[3] < 0.1
     assert chances[4:].sum() < 4

@@ -1,7 +1,7 @@
 """The member of the default ensemble: a perceptron on lines, steps and waves of single inputs.
 
-Kinds of member differ only in their `Traits`, their layout and their starting values, and the
-number of features does not follow the table closely. So one program trains them all.
+Configurations differ only in arrays: their hyperparameters, their layout and their initial values.
+The number of features is rounded up. So one compiled program trains them all.
 """
 
 from dataclasses import dataclass, replace
@@ -18,36 +18,41 @@ from jaxmlp._src.models.network import affine, dot
 from jaxmlp._src.models.protocol import AnyModel, Group
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
-CREST = 12**-0.5  # where the cubic peaks; a step rises from -CREST to CREST
+CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK
+CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
+UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
+FLOAT32_BITS = 24  # in its significand
 
 
-class Traits(NamedTuple):
-    """Numbers that stay fixed while a member trains."""
+class Hyperparameters(NamedTuple):
+    """Numbers that stay fixed while a member trains. Saved files hold them in this order."""
 
     step_size: Numeric
-    decay: Numeric  # decoupled weight decay
+    weight_decay: Numeric  # decoupled from the gradient
     sharpness: Numeric  # a unit is a × logistic(sharpness × a): 0 is linear, 1 SiLU, 8 nearly ReLU
-    dropout: Numeric
-    jitter: Numeric  # the sd of noise added to the inputs
-    focus: Numeric = 1.0  # multiplies the scales, and so how fast they learn
-    pruning: Numeric = 0.0  # the decay of the scales, which shuts out useless columns
+    dropout: Numeric = 0.0
+    input_noise: Numeric = 0.0  # the sd of noise added to the inputs in training
+    scale_multiplier: Numeric = 1.0  # multiplies the scales, and so how fast they learn
+    scale_decay: Numeric = 0.0  # weight decay for the scales, which shuts out useless columns
     damping: Numeric = 0.0  # of the optimiser
 
 
 @trees.register
 @dataclass(frozen=True, eq=False)
 class FeatureNetwork(AnyModel):
-    """A feature is gain × focus × scales[column] × shape(slope × x[source] + shift).
+    """A perceptron whose inputs are learned features, each a function of one input:
 
-    Like numbers share an array, since every leaf adds to the time that compiling takes.
+        gain × scale_multiplier × scales[scale_index] × shape(slope × x[source] + shift)
+
+    Related numbers share an array, since every leaf adds to the time that compiling takes.
     """
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
-    scales: Array  # (features,); those that come from one column share one
-    lines: Array  # (2, features): slopes and shifts
-    layout: Array  # (4, features): sources, columns, shapes and gains
-    traits: Array
+    scales: Array  # (features,), learned; the features of one column of the table share one
+    lines: Array  # (2, features), learned: slopes and shifts
+    layout: Array  # (4, features), fixed: sources, scale indices, shapes and gains
+    hyperparameters: Array  # the fields of `Hyperparameters`
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
@@ -58,34 +63,46 @@ class FeatureNetwork(AnyModel):
         return True
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
-        """A key turns on jitter and dropout."""
-        traits = Traits(*jax.lax.stop_gradient(self.traits))
-        sources, columns, shapes, gains = jax.lax.stop_gradient(self.layout)
-        sources = sources.astype(jnp.int32)
-        x = _take(x, sources)
-        if key is not None:
-            x += traits.jitter * 12**0.5 * (_uniform(key[0], sources, x) - 0.5)
-        z = _shaped(self.lines[0][:, None] * x + self.lines[1][:, None], shapes[:, None])
-        z *= (gains * traits.focus * _take(self.scales, columns.astype(jnp.int32)))[:, None]
+        """A key turns on input noise and dropout, which use one of its two words each."""
+        hyperparameters = Hyperparameters(*jax.lax.stop_gradient(self.hyperparameters))
+        z = self._features(x, hyperparameters, key)
         dense = affine if key is None else _training_affine
         for layer, (weights, bias) in enumerate(zip(self.weights[:-1], self.biases[:-1])):
-            a = dense(weights, bias, z)
-            z = a * (0.5 + 0.5 * jnp.tanh(0.5 * traits.sharpness * a))
+            z = _swish(dense(weights, bias, z), hyperparameters.sharpness)
             if key is not None:
-                kept = _uniform(key[1], layer * len(z) + jnp.arange(len(z)), z) >= traits.dropout
-                z = jnp.where(kept, z * (1 / (1 - traits.dropout)), 0)
+                z = _dropout(key[1], layer, z, hyperparameters.dropout)
         return dense(self.weights[-1], self.biases[-1], z)
 
-    def times(self, factors: np.ndarray) -> "FeatureNetwork":
+    def _features(self, x: Array, hyperparameters: Hyperparameters, key: Array | None) -> jax.Array:
+        """(features, cases)."""
+        sources, scale_indices, shapes, gains = jax.lax.stop_gradient(self.layout)
+        sources = sources.astype(jnp.int32)
+        x = _take(x, sources)
+        if key is not None:  # the features of one input all see the same noise
+            width = hyperparameters.input_noise * UNIT_UNIFORM_WIDTH
+            x += width * (_uniform(key[0], sources, x) - 0.5)
+        slopes, shifts = self.lines
+        values = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None])
+        scales = _take(self.scales, scale_indices.astype(jnp.int32))
+        return values * (gains * hyperparameters.scale_multiplier * scales)[:, None]
+
+    def with_scaled_outputs(self, factors: np.ndarray) -> "FeatureNetwork":
         """A stack with each member's outputs multiplied by its factor."""
-        factors = factors.astype(self.scales.dtype)[:, None]
-        weights = (*self.weights[:-1], factors[..., None] * self.weights[-1])
-        return replace(self, weights=weights, biases=(*self.biases[:-1], factors * self.biases[-1]))
+        factors = factors.astype(self.scales.dtype)
+        weights = (*self.weights[:-1], factors[:, None, None] * self.weights[-1])
+        biases = (*self.biases[:-1], factors[:, None] * self.biases[-1])
+        return replace(self, weights=weights, biases=biases)
 
     def groups(self) -> list[Group]:
         layers = range(len(self.weights))
-        dense = [Group(i, "weight") for i in layers] + [Group(i, "bias") for i in layers]
-        return [*dense, Group(0, "other"), Group(0, "bias"), *[Group(0, "fixed")] * 2]
+        return [
+            *(Group(layer, "weight") for layer in layers),
+            *(Group(layer, "bias") for layer in layers),
+            Group(0, "other"),  # the scales, which have a decay of their own
+            Group(0, "bias"),  # the lines, which like biases have none
+            Group(0, "fixed"),  # the layout
+            Group(0, "fixed"),  # the hyperparameters
+        ]
 
     def output_count(self, x: Array) -> int:
         return self.biases[-1].shape[-1]
@@ -94,33 +111,55 @@ class FeatureNetwork(AnyModel):
         return sum(weights.shape[-2] for weights in self.weights) + self.output_count(x)
 
 
-def _affine_backward(saved: tuple[Array, ...], g: Array) -> tuple[Array, ...]:
-    # JAX's own rule transposes the factors, which costs a CPU more than the products do.
-    weights, _, z = saved
-    g = jax.lax.optimization_barrier(g)  # or it is worked out again, slowly, as it is transposed
-    return dot(z, g.T), g.sum(axis=1), dot(weights, g)
-
-
-_training_affine = jax.custom_vjp(affine)
-_training_affine.defvjp(lambda *saved: (affine(*saved), saved), _affine_backward)
-
-
 def cubic(t: Array) -> Array:
-    """On -½ to ½ it resembles half a sine of period 1. XLA vectorises it, unlike the sine."""
-    return 5.196 * t * (1 - 4 * t * t)
+    """On -½ to ½ it resembles a sine of period 1. XLA vectorises it, unlike the sine."""
+    return CUBIC_GAIN * t * (1 - 4 * t * t)
 
 
-def _shaped(t: Array, shapes: Array) -> jax.Array:
-    inside = jnp.where(abs(t) < CREST, t, jnp.where(t < 0, -CREST, CREST))
-    return jnp.where(shapes == LINE, t, cubic(jnp.where(shapes == WAVE, t - jnp.round(t), inside)))
+def _apply_shapes(t: Array, shapes: Array) -> jax.Array:
+    """A line is t itself. A step is the cubic, flat beyond its peaks. A wave repeats the cubic."""
+    clipped = jnp.where(abs(t) < CUBIC_PEAK, t, jnp.where(t < 0, -CUBIC_PEAK, CUBIC_PEAK))
+    wrapped = t - jnp.round(t)
+    curves = cubic(jnp.where(shapes == WAVE, wrapped, clipped))
+    return jnp.where(shapes == LINE, t, curves)
 
 
-def _take(values: Array, rows: Array) -> jax.Array:
-    return jnp.asarray(values).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _swish(a: Array, sharpness: Numeric) -> jax.Array:
+    """a × logistic(sharpness × a), with the logistic written as a tanh."""
+    return a * (0.5 + 0.5 * jnp.tanh(0.5 * sharpness * a))
+
+
+def _dropout(seed: Array, layer: int, z: Array, rate: Numeric) -> jax.Array:
+    units = layer * len(z) + jnp.arange(len(z))  # numbered through all layers, of equal width
+    kept = _uniform(seed, units, z) >= rate
+    return jnp.where(kept, z * (1 / (1 - rate)), 0)
 
 
 def _uniform(seed: Array, rows: Array, like: Array) -> jax.Array:
-    """Noise in the shape of `like`, the same in rows that have the same number."""
+    """Noise from 0 to 1 in the shape of `like`, the same in rows that have the same number."""
     cases = like.shape[1]
     bits = scramble(seed, rows[:, None] * cases + jnp.arange(cases)[None])
-    return (bits >> 8).astype(jnp.int32).astype(like.dtype) / 2**24
+    top_bits = (bits >> (32 - FLOAT32_BITS)).astype(jnp.int32)
+    return top_bits.astype(like.dtype) / 2**FLOAT32_BITS
+
+
+def _take(values: Array, rows: Array) -> jax.Array:
+    """`values[rows]`, without the checks of the indices."""
+    return jnp.asarray(values).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _affine_forward(weights: Array, bias: Array, z: Array) -> tuple[Array, tuple[Array, Array]]:
+    return affine(weights, bias, z), (weights, z)
+
+
+def _affine_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array, Array]:
+    weights, z = saved
+    # Without the barrier, XLA computes g a second time, slowly, in transposing it.
+    g = jax.lax.optimization_barrier(g)
+    return dot(z, g.T), g.sum(axis=1), dot(weights, g)
+
+
+# `affine` with its gradient by hand. JAX's own rule transposes the factors, which costs a CPU more
+# than the products do.
+_training_affine = jax.custom_vjp(affine)
+_training_affine.defvjp(_affine_forward, _affine_backward)

@@ -13,7 +13,7 @@ from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.objective.penalties import PenaltyLike
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.default import FOLDS, fit_default
+from jaxmlp._src.recipes.default.fit import FOLDS, fit_default
 from jaxmlp._src.recipes.plain import Method, fit_plain
 from jaxmlp._src.recipes.splitting import split
 from jaxmlp._src.tables.data import prepare

@@ -55,7 +55,9 @@ from jaxmlp._src.training.splits import Splits
 
 IN_FILES = {
     "Network": RecordType(Network, "weights biases activation"),
-    "FeatureNetwork": RecordType(FeatureNetwork, "weights biases scales lines layout traits"),
+    "FeatureNetwork": RecordType(
+        FeatureNetwork, "weights biases scales lines layout traits", {"traits": "hyperparameters"}
+    ),
     "WaveNetwork": RecordType(WaveNetwork, "weights biases scales frequencies phases traits"),
     "Run": RecordType(
         Run,

@@ -1,0 +1,135 @@
+"""Screening: which inputs a sparse linear model of the target finds useful."""
+
+import math
+
+import numpy as np
+from scipy.special import expit
+
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.training.splits import Splits
+
+# These bound the time that screening takes, and the first also the columns of target encoding.
+MOST_RESPONSES = 4  # targets or classes
+MOST_SELECTED = 48  # inputs
+MOST_VALUES = 2**21  # of x that one selection reads; a larger table is thinned
+THINNED_ROWS = 1000  # however wide the table, thinning aims at no fewer
+
+# An input with less than this fraction of its sum of squares left is nearly collinear with those
+# chosen. Dividing by less would magnify rounding errors.
+COLLINEARITY_FLOOR = 1e-4
+UNEXPLAINED_FLOOR = 1e-6  # the same, for a response that is fitted almost exactly
+
+
+def responses_of(data: Data) -> np.ndarray:
+    """(cases, responses): the target as a few centred real columns, for linear methods.
+
+    For classes these are indicators of the commonest. What the offset predicts is subtracted.
+    """
+    if _has_one_output_per_class(data):
+        outputs = _commonest_classes(data.y)
+        y = (data.y == outputs).astype(float)
+    else:
+        outputs = np.arange(min(MOST_RESPONSES, data.y.shape[1]))
+        y = data.y[:, outputs]
+    if data.offset is not None:
+        y = y - _mean_from_offset(data, data.offset)[:, outputs]
+    return np.nan_to_num(y - np.nanmean(y, axis=0))
+
+
+def _has_one_output_per_class(data: Data) -> bool:
+    return data.schema.likelihood.shift_invariant
+
+
+def _mean_from_offset(data: Data, offset: np.ndarray) -> np.ndarray:
+    f = data.neutral_outputs() + offset
+    return data.schema.likelihood.mixture(f[None], np.ones((1, 1))).mean()
+
+
+def _commonest_classes(y: np.ndarray) -> np.ndarray:
+    classes = np.argsort(-np.bincount(y[:, 0].astype(int)), kind="stable")
+    if len(classes) == 2:  # one indicator determines the other
+        return classes[:1]
+    return classes[:MOST_RESPONSES]
+
+
+def inclusion_by_split(
+    data: Data, splits: Splits, columns_of_split: np.ndarray, responses: np.ndarray
+) -> np.ndarray:
+    """(splits, inputs): inclusion probabilities, each split's from its own estimation rows."""
+    most_rows = max(MOST_VALUES // columns_of_split.shape[1], THINNED_ROWS)
+    probabilities = np.empty(columns_of_split.shape)
+    for split, weights in enumerate(splits.estimation * data.weights):
+        rows = np.flatnonzero(weights)
+        rows = rows[:: math.ceil(len(rows) / most_rows)]
+        x = data.x[rows][:, columns_of_split[split]]
+        probabilities[split] = inclusion_probabilities(
+            x, responses[rows], weights[rows], data.schema.encoding.measured
+        )
+    return probabilities
+
+
+def inclusion_probabilities(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, measurements: int
+) -> np.ndarray:
+    """(inputs,): roughly the chance that each input belongs in a sparse linear model of y.
+
+    The first `measurements` inputs may also enter by their absolute value, so that an effect in
+    the shape of a U counts.
+    """
+    inputs = x.shape[1]
+    candidates = _centred_and_weighted(np.c_[x, abs(x[:, :measurements])], weights)
+    y = _centred_and_weighted(y, weights)
+    y = y / (np.linalg.norm(y, axis=0) + 1e-12)
+
+    # A useless candidate's score is about χ², with one degree of freedom for each response.
+    # This is roughly the largest of so many such scores.
+    threshold = y.shape[1] + 2 * np.log(candidates.shape[1] + 1)
+    chosen, scores = _forward_selection(candidates, y, threshold)
+    # A score is about twice a log likelihood ratio, so half its excess serves as log odds.
+    probabilities = expit((scores - threshold) / 2)
+    probabilities[chosen] = 1
+
+    by_value = probabilities[:inputs]
+    by_absolute_value = np.pad(probabilities[inputs:], (0, inputs - measurements))
+    return np.maximum(by_value, by_absolute_value)
+
+
+def _centred_and_weighted(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Ordinary least squares on the result is weighted least squares with an intercept."""
+    means = weights @ columns / weights.sum()
+    return np.sqrt(weights / weights.mean())[:, None] * (columns - means)
+
+
+def _forward_selection(
+    x: np.ndarray, y: np.ndarray, threshold: float
+) -> tuple[list[int], np.ndarray]:
+    """The columns of x that are chosen, and the score of each column given those.
+
+    A score is the degrees of freedom times the squared partial correlation, summed over the
+    columns of y, which have length 1. The best column is added until it scores below `threshold`.
+    """
+    # These three describe what is left of x and y once the chosen columns are projected out.
+    x_dot_y = x.T @ y
+    x_squares = np.einsum("ci,ci->i", x, x)
+    y_squares = np.ones(y.shape[1])
+    floor = COLLINEARITY_FLOOR * x_squares + 1e-12
+    # The coordinates of every column along the orthonormal directions so far (Gram-Schmidt).
+    coordinates = np.zeros((0, x.shape[1]))
+    chosen: list[int] = []
+    while True:
+        explained = x_dot_y**2 / np.maximum(x_squares, floor)[:, None]
+        squared_correlations = explained / np.maximum(y_squares, UNEXPLAINED_FLOOR)
+        scores = (len(x) - len(chosen)) * squared_correlations.sum(axis=1)
+        best = int(np.argmax(scores))
+        if scores[best] < threshold or len(chosen) == MOST_SELECTED:
+            return chosen, scores
+        chosen.append(best)
+
+        # What is left of the best column is the next direction. Project it out of x and y.
+        length = np.sqrt(max(x_squares[best], floor[best]))
+        x_along = (x[:, best] @ x - coordinates[:, best] @ coordinates) / length
+        y_along = x_dot_y[best] / length
+        x_dot_y = x_dot_y - np.outer(x_along, y_along)
+        x_squares = x_squares - x_along**2
+        y_squares = y_squares - y_along**2
+        coordinates = np.vstack([coordinates, x_along])

@@ -1,0 +1,240 @@
+"""The initial features and weights of the default ensemble's members.
+
+Each input gets one feature that is a line. Each measurement, which is an input from a number or a
+date, also gets a few curves: steps and waves.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.models.feature_network import CUBIC_PEAK, LINE, STEP, WAVE, FeatureNetwork
+from jaxmlp._src.recipes.default.configurations import Configuration
+from jaxmlp._src.recipes.default.screening import inclusion_by_split
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.encoding import columns_of_inputs
+from jaxmlp._src.training.splits import Splits
+
+# Features come in multiples of this, so that similar tables share a compiled program.
+FEATURE_MULTIPLE = 32
+FEWEST_FEATURES = 64
+# More curves fit finer detail, and make the first layer cost more.
+FEWEST_CURVES = 32  # in all, before the limit for each measurement
+MOST_CURVES_EACH = 12  # on average, for a measurement
+MOST_MEASUREMENTS_WITH_CURVES = 128  # a table with more does not get a curve for each
+# Beyond this many curves, a measurement's curves shrink, so that their total variance stays put.
+FULL_AMPLITUDE_CURVES = 6
+
+QUANTILE_LEVELS = np.linspace(0, 1, 257)  # the grid on which the ends of a step lie
+STEP_HALF_WIDTHS = (0.3, 1.2)  # their range, in spacings of a measurement's curves
+NARROWEST_STEP = 0.01  # in units of the scaled input; it bounds the slope where values are tied
+
+OUTPUT_GAIN = 0.1  # of the last layer's weights, so that a member starts near a constant
+MOST_WHITENED_INPUTS = 256  # the cost is cubic in their number; a wider table is not whitened
+WHITENING_RIDGE = 0.01  # added to each variance, so that no direction is stretched over tenfold
+MOST_SAMPLED_ROWS = 20_000  # plenty for quantiles and covariances
+
+
+class Features(NamedTuple):
+    """Each array is (features,). A feature is gain × shape(slope × x[source] + shift)."""
+
+    slopes: np.ndarray
+    shifts: np.ndarray
+    sources: np.ndarray
+    scale_indices: np.ndarray  # which of the member's learned scales multiplies it
+    shapes: np.ndarray
+    gains: np.ndarray
+
+
+class Starts:
+    """Draws initial members for one table.
+
+    `columns_of_split`, of shape (splits, inputs), gives the columns of x that a split's members
+    read. The measurements come first, and are the same for all.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        splits: Splits,
+        columns_of_split: np.ndarray,
+        responses: np.ndarray,
+        units: int,
+    ) -> None:
+        inputs = columns_of_split.shape[1]
+        self.columns_of_split = columns_of_split
+        self.measurements = data.schema.encoding.measured
+        features = _feature_count(inputs, self.measurements)
+        self.sizes = (features, units, units, data.schema.outputs)
+        self.curve_count = min(features - inputs, MOST_CURVES_EACH * self.measurements)
+        self.output_bias = data.neutral_outputs()
+        self.scale_of_input = _scale_of_input(data, inputs)
+        self.inclusion = inclusion_by_split(data, splits, columns_of_split, responses)
+
+        sample = data.x[:: len(data.x) // MOST_SAMPLED_ROWS + 1]
+        self.quantiles = np.array([_quantiles(one) for one in sample.T[: self.measurements]])
+        is_shared = columns_of_split[0] == columns_of_split[-1]  # target encodings are not
+        self.whitening = _whitening_matrix(sample[:, columns_of_split[0][is_shared]])
+
+    def draw(
+        self, rng: np.random.Generator, configurations: Sequence[Configuration]
+    ) -> FeatureNetwork:
+        """A stack with one member for each configuration and split. Splits vary fastest."""
+        members = [
+            self._member(rng, configuration, split)
+            for configuration in configurations
+            for split in range(len(self.columns_of_split))
+        ]
+        return jax.tree.map(lambda *leaves: np.array(leaves, trees.default_float()), *members)
+
+    def _member(
+        self, rng: np.random.Generator, configuration: Configuration, split: int
+    ) -> FeatureNetwork:
+        lowest_gain = configuration.unselected_gain
+        input_gains = lowest_gain + (1 - lowest_gain) * self.inclusion[split]
+        lines = self._lines(split, input_gains)
+        curves = self._curves(rng, configuration, input_gains[: self.measurements])
+        # The features that fill up to the first layer's size are all zeros.
+        padding = np.zeros(self.sizes[0] - len(input_gains) - self.curve_count)
+        features = Features(*(np.concatenate([*parts, padding]) for parts in zip(lines, curves)))
+
+        hyperparameters = configuration.hyperparameters
+        return FeatureNetwork(
+            weights=self._weights(rng, configuration, input_gains),
+            biases=(*map(np.zeros, self.sizes[1:-1]), self.output_bias),
+            scales=np.full(self.sizes[0], 1 / hyperparameters.scale_multiplier),
+            lines=np.array([features.slopes, features.shifts]),
+            layout=np.array(
+                [features.sources, features.scale_indices, features.shapes, features.gains]
+            ),
+            hyperparameters=np.array(hyperparameters),
+        )
+
+    def _weights(
+        self, rng: np.random.Generator, configuration: Configuration, input_gains: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Normal, with variance 1 / fan-in. An input counts in the fan-in by its squared gain."""
+        first_fan_in = max(np.sum(input_gains**2), 1) + self.curve_count
+        fan_ins = (first_fan_in, *self.sizes[1:-1])
+        weights = [
+            rng.standard_normal(shape, np.float32) * configuration.weight_gain / fan_in**0.5
+            for shape, fan_in in zip(pairwise(self.sizes), fan_ins)
+        ]
+        weights[-1] *= OUTPUT_GAIN
+        if configuration.whiten:
+            whitened = len(self.whitening)
+            weights[0][:whitened] = self.whitening @ weights[0][:whitened]
+        return tuple(weights)
+
+    def _lines(self, split: int, gains: np.ndarray) -> Features:
+        inputs = len(gains)
+        return Features(
+            slopes=np.ones(inputs),
+            shifts=np.zeros(inputs),
+            sources=self.columns_of_split[split],
+            scale_indices=self.scale_of_input,
+            shapes=np.full(inputs, LINE),
+            gains=gains,
+        )
+
+    def _curves(
+        self, rng: np.random.Generator, configuration: Configuration, gains: np.ndarray
+    ) -> Features:
+        """Steps and waves of the measurements. One with a larger gain gets more of them."""
+        count = self.curve_count
+        if count == 0:
+            return Features(*np.zeros((len(Features._fields), 0)))
+        sources, centres = _place_curves(rng, count, gains)
+        curves_of_source = np.bincount(sources)[sources]
+        step_slopes, step_shifts = self._steps(rng, sources, centres, curves_of_source)
+        is_step = rng.uniform(size=count) < configuration.step_fraction
+        frequencies = configuration.wave_frequency * rng.normal(size=count)
+        phases = rng.uniform(size=count)
+        shrinkage = np.sqrt(np.minimum(FULL_AMPLITUDE_CURVES / curves_of_source, 1))
+        return Features(
+            slopes=np.where(is_step, step_slopes, frequencies),
+            shifts=np.where(is_step, step_shifts, phases),
+            sources=sources,
+            scale_indices=self.scale_of_input[sources],
+            shapes=np.where(is_step, STEP, WAVE),
+            gains=configuration.curve_amplitude * gains[sources] * shrinkage,
+        )
+
+    def _steps(
+        self,
+        rng: np.random.Generator,
+        sources: np.ndarray,
+        centres: np.ndarray,
+        curves_of_source: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Slopes and shifts of steps, each rising between two quantiles around its centre."""
+        # A lone step is no wider than one of a pair.
+        half_widths = rng.uniform(*STEP_HALF_WIDTHS, len(sources)) / np.maximum(curves_of_source, 2)
+        levels = np.clip([centres - half_widths, centres + half_widths], 0, 1)
+        indices = np.round(levels * (len(QUANTILE_LEVELS) - 1)).astype(int)
+        low, high = self.quantiles[sources, indices]
+        slopes = 2 * CUBIC_PEAK / np.maximum(high - low, NARROWEST_STEP)
+        return slopes, -slopes * (low + high) / 2
+
+
+def _place_curves(
+    rng: np.random.Generator, count: int, gains: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each curve's measurement, and its centre there as a quantile level from 0 to 1.
+
+    This is stratified sampling. The measurements are laid end to end, each as long as its gain,
+    and one point is drawn in each of `count` equal parts of the whole.
+    """
+    lengths = gains + 1e-9
+    ends = np.cumsum(lengths)
+    points = (np.arange(count) + rng.uniform(size=count)) / count * ends[-1]
+    sources = np.searchsorted(ends, points)
+    return sources, (ends[sources] - points) / lengths[sources]
+
+
+def _feature_count(inputs: int, measurements: int) -> int:
+    """Room for a line for each input, and for the curves."""
+    if measurements == 0:
+        curves = 0
+    elif measurements > MOST_MEASUREMENTS_WITH_CURVES:
+        curves = FEWEST_CURVES
+    else:
+        curves = max(measurements, FEWEST_CURVES)
+    rounded_up = FEATURE_MULTIPLE * math.ceil((inputs + curves) / FEATURE_MULTIPLE)
+    return max(rounded_up, FEWEST_FEATURES)
+
+
+def _scale_of_input(data: Data, inputs: int) -> np.ndarray:
+    """(inputs,): indices of learned scales.
+
+    The inputs from one column of the table share the scale of the first of them. The target
+    encodings, which follow, have one each.
+    """
+    columns = columns_of_inputs(data.schema.encoding)
+    _, first_inputs, column_of_input = np.unique(columns, return_index=True, return_inverse=True)
+    return np.concatenate([first_inputs[column_of_input], np.arange(len(columns), inputs)])
+
+
+def _quantiles(column: np.ndarray) -> np.ndarray:
+    """A compromise between the quantiles of the rows and those of the distinct values.
+
+    By rows alone, a value that most rows share would attract most of the steps.
+    """
+    values, counts = np.unique(column, return_counts=True)
+    rank_among_rows = (np.cumsum(counts) - counts / 2) / len(column)
+    rank_among_values = np.linspace(0, 1, len(values))
+    ranks = rank_among_rows + rank_among_values
+    return np.interp(QUANTILE_LEVELS * np.ptp(ranks) + ranks[0], ranks, values)
+
+
+def _whitening_matrix(x: np.ndarray) -> np.ndarray:
+    """The inverse square root of the covariance; or an empty matrix, if `x` is too wide."""
+    if x.shape[1] > MOST_WHITENED_INPUTS:
+        return np.eye(0)
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
+    return directions / np.sqrt(np.maximum(variances, 0) + WHITENING_RIDGE) @ directions.T
