@@ -18,7 +18,7 @@ STARTS, SCALE = 2048, 5.0  # so wide a spread reaches the high minima too
 SINE, RDATA = "tables/sine.csv", "fbm/rdata_train.csv"
 
 
-class Surface:
+class NumpyObjective:
     """The objective of a network with one input, and its derivatives by hand."""
 
     def __init__(self, x, y, relu=False):
@@ -45,62 +45,76 @@ class Surface:
         rest[w, b], rest[w, u], rest[b, u] = error * x @ bend, error * x @ slope, error @ slope
         return value, gradient, jacobian.T @ jacobian + rest + rest.T
 
-    def follow(self, point, longest, steps, uphill):
-        """The steps of `following.Following`, for one point."""
-        radius, idle = longest, 0
+    def follow(self, point, max_step, steps, uphill):
+        """The steps of `following.EigenvectorFollowing`, for one point."""
+        radius = max_step
+        stalled_steps = 0
         for _ in range(steps):
-            height, gradient, hessian = self.derivatives(point, second=True)
+            loss, gradient, hessian = self.derivatives(point, second=True)
             values, vectors = scipy.linalg.eigh(hessian, driver="evd", check_finite=False)
-            slopes, rates, signs = gradient @ vectors, values.copy(), np.ones(len(point))
+            g = gradient @ vectors
+            rates = values.copy()
+            signs = np.ones(len(point))
             if uphill is not None:
-                bends = values < -1e-10 * abs(values).max()
-                chosen = np.argmax(np.where(bends | ~bends.any(), abs(uphill @ vectors), -1))
-                uphill, rates[chosen], signs[chosen] = vectors[:, chosen], abs(values[chosen]), -1
-            times = radius / (np.linalg.norm(slopes) + 1e-100) * following.TIMES
-            times = np.minimum(times, 1e12 / abs(values).max())[:, None]
-            rates[abs(rates) < 1e-100] = 1e-100
-            trials = np.expm1(np.minimum(-rates * times, 50)) * (signs * slopes / rates)
-            step = trials[min(np.sum(np.sum(trials**2, axis=1) > radius**2), len(times) - 1)]
-            step *= radius / max(np.linalg.norm(step), radius)
+                negative = values < -following.NEGATIVE_EIGENVALUE * abs(values).max()
+                chosen = np.argmax(np.where(negative | ~negative.any(), abs(uphill @ vectors), -1))
+                uphill = vectors[:, chosen]
+                rates[chosen] = abs(values[chosen])
+                signs[chosen] = -1
+            step = signs * flow_step(g, rates, radius)
+            trial = point + vectors @ step
 
-            terms, trial = slopes * step + values * step**2 / 2, point + vectors @ step
-            size, slack = abs(terms).sum(), 16 * np.spacing(1.0) * abs(height)
-            error = abs(self.forward(trial)[0] - height - terms.sum()) - slack
-            if error <= 0.5 * size:
-                point, radius = trial, min(radius * (1 + (error <= 0.1 * size)), longest)
+            predicted = g * step + values * step**2 / 2
+            size = abs(predicted).sum()
+            noise = following.ROUNDINGS * 2 * np.spacing(1.0) * abs(loss)
+            error = abs(self.forward(trial)[0] - loss - predicted.sum()) - noise
+            if error <= following.SMALL_ERROR * size:
+                radius = min(following.GROW_FACTOR * radius, max_step)
+            if error <= following.ACCEPTABLE_ERROR * size:
+                point = trial
             else:
-                radius = max(np.linalg.norm(step) / 3, 1e-100)
-            if (idle := 0 if size > slack else idle + 1) >= following.IDLE_STEPS:
+                radius = max(np.linalg.norm(step) / following.SHRINK_FACTOR, following.TINY)
+            stalled_steps = 0 if size > noise else stalled_steps + 1
+            if stalled_steps >= following.STALLED_STEPS:
                 break
         return point
 
 
+def flow_step(g, rates, radius):
+    times = radius / (np.linalg.norm(g) + following.TINY) * following.FLOW_TIMES
+    times = np.minimum(times, following.MAX_FLOW_TIME / abs(rates).max())[:, None]
+    rates[abs(rates) < following.TINY] = following.TINY
+    trials = np.expm1(np.minimum(-rates * times, following.MAX_EXPONENT)) * (g / rates)
+    step = trials[min(np.sum(np.sum(trials**2, axis=1) > radius**2), len(times) - 1)]
+    return step * (radius / max(np.linalg.norm(step), radius))
+
+
 def graph_times(path):
-    """Seconds for the first graph, a later one, and one whose walks are in NumPy.
+    """Seconds for the first graph, a later one, and one whose eigenvector following is in NumPy.
 
     The last shares the library's bookkeeping, already compiled, which only flatters it.
     """
     x, y = read(path)
     options = {"starts": STARTS, "penalty": PENALTY, "scale": SCALE, "progress": False}
     optima = jm.find_optima(x, y, "gaussian", **options)
-    surface = Surface(x, y)
+    by_hand = NumpyObjective(x, y)
 
-    def walk(self, points, longest, steps, uphill=None):
+    def follow(self, points, max_step, steps, uphill=None):
         ways = [None] * len(points) if uphill is None else uphill
-        ends = [surface.follow(p, most, steps, way) for p, most, way in zip(points, longest, ways)]
+        ends = [by_hand.follow(p, most, steps, way) for p, most, way in zip(points, max_step, ways)]
         return np.reshape(ends, points.shape)
 
     def search():
         return timed(jm.transitions, optima, x, y, "gaussian", PENALTY, progress=False)
 
     (cold, graph), (warm, _) = search(), search()
-    with patch.object(following.Walker, "walk", walk):
+    with patch.object(following.Follower, "follow", follow):
         looped, theirs = search()
-    slopes = [surface.derivatives(flat(net))[1] for net in graph.saddles]
+    gradients = [by_hand.derivatives(flat(net))[1] for net in graph.saddles]
     agree = theirs.passes.shape == graph.passes.shape and np.allclose(theirs.passes, graph.passes)
     facts = (
         f"{graph}\nConnected: {not len(graph.unconnected)}. The loop finds the same passes: "
-        f"{agree}. Largest gradient at a saddle: {np.linalg.norm(slopes, axis=1).max():.0e}."
+        f"{agree}. Largest gradient at a saddle: {np.linalg.norm(gradients, axis=1).max():.0e}."
     )
     return cold, warm, looped, facts
 
@@ -120,9 +134,9 @@ def relu(arguments):
         x, y = read(arguments.data / name)
         starts = jm.init(0, (1, UNITS, 1), members=256, activation="relu", scale=1.0)
         optima = jm.find_optima(x, y, "gaussian", starts=starts, penalty=PENALTY, progress=False)
-        surface = Surface(x, y, relu=True)
-        best = min(minimize(surface.derivatives, flat(net), jac=True).fun for net in starts)
-        rows = [np.r_[surface.forward(flat(net))[:2]] for net in optima.networks]
+        by_hand = NumpyObjective(x, y, relu=True)
+        best = min(minimize(by_hand.derivatives, flat(net), jac=True).fun for net in starts)
+        rows = [np.r_[by_hand.forward(flat(net))[:2]] for net in optima.networks]
         listed, gap = verdict(optima.share.sum(), 0.9), f"{pdist(rows, 'chebyshev').min():.0e}"
         row(name, listed, len(optima), f"{optima.objective[0]:.6f}", f"{best:.6f}", gap)
 

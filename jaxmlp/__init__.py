@@ -14,11 +14,10 @@ from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.engine.stopping import Status, Stopping
 from jaxmlp._src.engine.supervisor import Interrupted
 from jaxmlp._src.landscape.align import align
-from jaxmlp._src.landscape.census import find_optima
 from jaxmlp._src.landscape.connect import CurvedPath, connect
 from jaxmlp._src.landscape.geometry import barrier, hessian, plane, spectrum, straight_path
-from jaxmlp._src.landscape.graph import Transitions
-from jaxmlp._src.landscape.optima import Optima
+from jaxmlp._src.landscape.graph import Transitions, transitions
+from jaxmlp._src.landscape.optima import Optima, find_optima
 from jaxmlp._src.landscape.simplify import simplify
 from jaxmlp._src.landscape.symmetry import (
     Symmetry,
@@ -27,7 +26,6 @@ from jaxmlp._src.landscape.symmetry import (
     count_symmetries,
     random_symmetry,
 )
-from jaxmlp._src.landscape.transitions import transitions
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.models.network import Network, features, init
 from jaxmlp._src.models.protocol import apply

@@ -24,8 +24,11 @@ SHORTEST_CALL = 0.02  # seconds; handing a block over takes about half a millise
 LONGEST_ROUND = 0.4  # seconds; what Ctrl-C has to wait for
 
 
-def fresh_state(problem: Problem, nets: AnyModel) -> loop.State:
-    """The state of a stack before its first step, in writable NumPy arrays."""
+def fresh_state(problem: Problem, nets: AnyModel, status: np.ndarray | None = None) -> loop.State:
+    """The state of a stack before its first step, in writable NumPy arrays.
+
+    With a `status` for each member, only those that are UNFINISHED will be trained.
+    """
     members = len(nets)
     with trees.precision_of(nets):
         # Without the cases, the same small program serves other tables.
@@ -43,6 +46,8 @@ def fresh_state(problem: Problem, nets: AnyModel) -> loop.State:
             part = programs.call(blocks.start_block, shared, nets[rows], picks[rows])
             for leaf, values in zip(jax.tree.leaves(state), jax.tree.leaves(part)):
                 leaf[first : first + size] = values[: members - first]
+    if status is not None:
+        state.progress.status[:] = status
     return state
 
 

@@ -23,10 +23,10 @@ from jaxmlp._src.models.network import Network, dot, flips, needs_network
 from jaxmlp._src.models.protocol import AnyModel, Net, Result, is_stack
 from jaxmlp._src.objective.likelihood import Likelihood
 
-SWEEPS = 4
+EXTRA_SWEEPS = 4  # over a deep network's layers; a fixed number, so that it works under jit
 
 
-def widened(*nets: Network) -> list[Network]:
+def pad_to_same_sizes(*nets: Network) -> list[Network]:
     """The networks, or stacks, with dead units added so that all have the same sizes."""
     needs_network("Matching units", *nets)
     if len({(len(n.sizes), n.sizes[0], n.sizes[-1], n.activation) for n in nets}) > 1:
@@ -37,8 +37,9 @@ def widened(*nets: Network) -> list[Network]:
     sizes = np.max([net.sizes for net in nets], axis=0)
 
     def padded(values: Array, *shape: int) -> Array:
-        ends = [(0, size - had) for size, had in zip(shape, values.shape[-len(shape) :])]
-        return numpy_for(values).pad(values, [(0, 0)] * (values.ndim - len(shape)) + ends)
+        stack_axes = values.ndim - len(shape)
+        added = [(0, size - had) for size, had in zip(shape, values.shape[stack_axes:])]
+        return numpy_for(values).pad(values, [(0, 0)] * stack_axes + added)
 
     return [
         Network(
@@ -95,23 +96,33 @@ def align(
 @functools.partial(jax.jit, static_argnames=("rescale", "softmax"))
 def _align(net: Network, reference: Network, rescale: bool, softmax: bool) -> Network:
     widths = list(zip(net.sizes[1:], reference.sizes[1:]))
-    net, reference = widened(net, reference)
-    layers = range(len(net.weights) - 1)
-    target, lengths = reference, []
+    net, reference = pad_to_same_sizes(net, reference)
+    hidden_layers = range(len(net.weights) - 1)
+
+    # Take out the continuous symmetries, so that only orders and signs are left to match.
+    target = reference
     if softmax:
         net, target = centre_outputs(net), centre_outputs(target)
-    for layer in layers if rescale and rescales(net) else ():
-        lengths.append(input_norms(target, layer))
-        target = move_units(target, layer, None, 1 / lengths[-1])
-        net = move_units(net, layer, None, 1 / input_norms(net, layer))
+    lengths = []
+    if rescale and rescales(net):
+        for layer in hidden_layers:
+            lengths.append(input_norms(target, layer))
+            target = move_units(target, layer, None, 1 / lengths[-1])
+            net = move_units(net, layer, None, 1 / input_norms(net, layer))
 
     def sweep(number: Numeric, net: Network) -> Network:
-        for layer in layers:
-            # At first, outgoing weights say nothing unless they lead to the outputs.
-            net = _match(net, target, layer, (number > 0) | (layer == layers[-1]), *widths[layer])
+        for layer in hidden_layers:
+            # In the first sweep, outgoing weights say nothing unless they lead to the outputs.
+            use_outgoing = (number > 0) | (layer == hidden_layers[-1])
+            net = _match_layer(net, target, layer, use_outgoing, *widths[layer])
         return net
 
-    net = jax.lax.fori_loop(0, 1 + SWEEPS, sweep, net) if len(layers) > 1 else sweep(0, net)
+    if len(hidden_layers) > 1:
+        net = jax.lax.fori_loop(0, 1 + EXTRA_SWEEPS, sweep, net)
+    else:
+        net = sweep(0, net)
+
+    # Put the continuous symmetries back as the reference has them.
     for layer, length in enumerate(lengths):
         net = move_units(net, layer, None, length)
     if softmax:
@@ -120,41 +131,48 @@ def _align(net: Network, reference: Network, rescale: bool, softmax: bool) -> Ne
     return net
 
 
-def _match(
-    net: Network, target: Network, layer: int, outgoing: Numeric, own: int, wanted: int
+def _match_layer(
+    net: Network, target: Network, layer: int, use_outgoing: Numeric, width: int, target_width: int
 ) -> Network:
-    """Order and flip one layer. Lengths are fixed, so the closest has the largest dot product."""
+    """Order and flip one layer by the Hungarian algorithm. The widths are those before padding.
 
-    def units(net: Network) -> jax.Array:
-        inward = incoming(net, layer)
-        if net.activation == "logistic" and layer > 0:
-            inward = inward.at[0].add(net.weights[layer].sum(axis=0) / 2)
-        return jnp.concatenate([inward, jnp.where(outgoing, net.weights[layer + 1].T, 0)])
-
+    Units u and t are |u - t|² / 2 = |u|² / 2 + |t|² / 2 - u·t apart. If every unit is matched,
+    the lengths add up to a constant, and the cost is -u·t.
+    """
     if net.sizes[layer + 1] == 0:
         return net
-    overlap = dot(units(target).T, units(net))
+    units = _unit_vectors(net, layer, use_outgoing)
+    target_units = _unit_vectors(target, layer, use_outgoing)
+    overlap = dot(target_units.T, units)  # (target's units, net's units)
     cost = -jnp.abs(overlap) if flips(net) else -overlap
     # Which units are left over is part of the choice, so then their lengths count too.
-    if own > wanted:
-        cost = cost.at[:wanted].add(jnp.sum(units(net) ** 2, axis=0)[None] / 2)
-    elif own < wanted:
-        lengths, real = jnp.sum(units(target) ** 2, axis=0), (incoming(net, layer) != 0).any(axis=0)
-        cost += jnp.where(real[None], lengths[:, None] / 2, 0)
-    places, chosen = hungarian_algorithm(jnp.nan_to_num(cost))  # it never ends on NaN
+    if width > target_width:
+        cost = cost.at[:target_width].add(jnp.sum(units**2, axis=0)[None] / 2)
+    elif width < target_width:
+        is_real = (incoming(net, layer) != 0).any(axis=0)
+        cost += jnp.where(is_real[None], jnp.sum(target_units**2, axis=0)[:, None] / 2, 0)
+    places, chosen = hungarian_algorithm(jnp.nan_to_num(cost))  # with a NaN it would never end
     order = jnp.zeros_like(chosen).at[places].set(chosen)
     matched = overlap[jnp.arange(len(order)), order]
-    return move_units(
-        net, layer, order, jnp.where(flips(net) & (matched < 0), -1, jnp.ones_like(matched))
-    )
+    signs = jnp.where(flips(net) & (matched < 0), -1, jnp.ones_like(matched))
+    return move_units(net, layer, order, signs)
 
 
-def alike(*nets: AnyModel) -> list[AnyModel]:
-    """Models with the same parameters, so that there is a line between them."""
+def _unit_vectors(net: Network, layer: int, use_outgoing: Numeric) -> jax.Array:
+    """A column for each unit: its bias, its incoming weights and its outgoing weights."""
+    inward = incoming(net, layer)
+    if net.activation == "logistic" and layer > 0:
+        # The bias that it would have if the units below ranged over ±½, which their flips keep.
+        inward = inward.at[0].add(net.weights[layer].sum(axis=0) / 2)
+    return jnp.concatenate([inward, jnp.where(use_outgoing, net.weights[layer + 1].T, 0)])
+
+
+def with_same_parameters(*nets: AnyModel) -> list[AnyModel]:
+    """The models in one pytree structure and with equal shapes, so that lines join them."""
     for net in nets:
-        is_stack(net)
+        is_stack(net)  # refuses what is no model
     if all(isinstance(net, Network) for net in nets):
-        return list(widened(*cast(tuple[Network, ...], nets)))
+        return list(pad_to_same_sizes(*cast(tuple[Network, ...], nets)))
     shapes = {tuple(a.shape[len(n.stack_shape) :] for a in jax.tree.leaves(n)) for n in nets}
     layouts = {getattr(net, "layout", type(net)) for net in nets}
     if len(shapes) > 1 or len(layouts) > 1:

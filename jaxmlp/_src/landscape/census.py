@@ -1,145 +1,260 @@
-"""From many starts to the distinct optima."""
+"""Training many starts to stationary points, and grouping those that end at the same one."""
 
-import jax
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxmlp._src.archive.file import FilePath
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.engine.members import is_per_member
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
-from jaxmlp._src.landscape import curvature, grouping
-from jaxmlp._src.landscape.anatomy import SATURATED, anatomy_at, runs_off
-from jaxmlp._src.landscape.descent import Ends, descend, first_optimizer, has_kinks
-from jaxmlp._src.landscape.optima import UNBOUNDED, UNCONVERGED, Optima
-from jaxmlp._src.landscape.terrain import Terrain, in_float64
-from jaxmlp._src.models.activations import Activation
-from jaxmlp._src.models.network import Network, draw_starts, layer_sizes
+from jaxmlp._src.base import trees
+from jaxmlp._src.engine.problem import Problem
+from jaxmlp._src.engine.scheduler import fresh_state, schedule
+from jaxmlp._src.engine.stopping import Status
+from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.landscape import kinks
+from jaxmlp._src.landscape.curvature import (
+    SATURATED,
+    StationaryPoint,
+    UnitDiagnostics,
+    curvature_at,
+    has_way_down,
+    is_unbounded,
+    unit_diagnostics,
+)
+from jaxmlp._src.landscape.evaluator import (
+    Evaluation,
+    Landscape,
+    loss_tolerance,
+    points_of,
+    same_point,
+)
+from jaxmlp._src.models.network import Network
 from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._src.optimizers.directions import lbfgs
+from jaxmlp._src.optimizers.kernel import Optimizer
+from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
+from jaxmlp._src.training import sequel
+from jaxmlp._src.training.run import Run
+from jaxmlp._src.training.train import train_problem
+
+# In place of an optimum's number, for a start that reached none.
+UNCONVERGED = -1
+UNBOUNDED = -2
+
+TOLERANCE = 1e-13  # of the optimisers: so small that they go on until rounding stops them
+BFGS = kinks.NonsmoothBfgs(TOLERANCE)
+LEVENBERG_MARQUARDT_LIMIT = 40  # parameters; with more, its steps are too slow
+BFGS_LIMIT = 150  # parameters; with more, a matrix for every start takes too much memory
+NEWTON_STEPS = 200  # each needs a Hessian, and near an optimum few are needed
+HOPS = 3  # rounds of basin hopping; each costs as much as training all the starts
+HOP_SIZES = (0.03, 1.0)  # the range of perturbations, relative to the parameters' root mean square
 
 
-def find_optima(
-    x: ArrayLike,
-    y: ArrayLike,
-    likelihood: Likelihood | str,
-    *,
-    hidden: tuple[int, ...] | None = None,
-    starts: int | AnyModel = 1024,
-    penalty: PenaltyLike = 0.0,
-    activation: Activation | None = None,
-    scale: float | str | None = None,
-    optimizer: OptimizerLike | None = None,
-    steps: int = 5_000,
-    function_tolerance: float | None = None,
-    sample_weight: ArrayLike | None = None,
-    offset: ArrayLike | None = None,
-    key: Key = 0,
-    time_limit: float | None = None,
-    progress: bool | None = None,
-    checkpoint: FilePath | None = None,
-) -> Optima:
-    """Train from many starts in float64, and tabulate the distinct optima of `objective`.
+class Endpoints(NamedTuple):
+    """Where the starts have got to. The properties have one entry for each start."""
 
-    Starts are one optimum if they end with the same objective, and compute the same function.
-    On a kink, as of ReLU units, a point counts if zero is in its subgradient. Nothing is
-    rescaled, and JAX's settings stay as they are.
+    run: Run
+    points: np.ndarray
+    evaluation: Evaluation
+    bundles: list[kinks.Bundle]
 
-    Args:
-        x, y: (cases, inputs), and (cases,) or (cases, targets).
-        starts: how many to draw, or your own stack of `Network`s or `Model`s.
-        hidden, activation, scale: for drawn starts; (3,), "tanh" and 1.0 by default. See `init`.
-        optimizer: takes up to `steps`. By default Levenberg-Marquardt, BFGS or L-BFGS, as suits
-            the model. Starts that have not settled go on with BFGS, and then Newton's method.
-        function_tolerance: how closely the predictions of "similar" optima agree on every case.
-            By default 1% of the range of y, or 0.01 in probability.
+    @property
+    def subgradient_norm(self) -> np.ndarray:
+        return np.array([bundle.norm for bundle in self.bundles])
 
-    The other arguments are those of `train`.
+    @property
+    def diverged(self) -> np.ndarray:
+        return np.asarray(self.run.status == Status.DIVERGED)
 
-    >>> x, y = jm.noisy_sine(0)
-    >>> optima = jm.find_optima(x, y, "gaussian", hidden=(3,), starts=64, penalty=0.01)
-    >>> int(optima.live_units[0])
-    2
+    @property
+    def stationary(self) -> np.ndarray:
+        tolerance = kinks.gradient_tolerance(self.evaluation.loss)
+        return ~self.diverged & (self.subgradient_norm <= tolerance)
+
+    @property
+    def on_kink(self) -> np.ndarray:
+        tolerance = kinks.gradient_tolerance(self.evaluation.loss)
+        return self.stationary & (self.evaluation.gradient_norm > tolerance)
+
+    @property
+    def unpolished(self) -> np.ndarray:
+        """Those that more training could improve."""
+        polished = self.subgradient_norm <= kinks.polished_tolerance(self.evaluation.loss)
+        return ~(self.diverged | polished | self.on_kink)
+
+    @property
+    def out_of_time(self) -> np.ndarray:
+        return np.asarray(self.run.status == Status.UNFINISHED)
+
+
+def has_relu_kinks(nets: AnyModel) -> bool:
+    """Other kinks, as of the user's own functions, show only when a start ends on one."""
+    return isinstance(nets, Network) and nets.activation == "relu" and len(nets.weights) > 1
+
+
+def default_optimizer(nets: AnyModel) -> Optimizer:
+    built_in = isinstance(nets, Network) and not callable(nets.activation)
+    smooth = built_in and not has_relu_kinks(nets)
+    if smooth and nets.parameter_count <= LEVENBERG_MARQUARDT_LIMIT:
+        return levenberg_marquardt(tolerance=TOLERANCE)
+    return BFGS if nets.parameter_count <= BFGS_LIMIT else lbfgs()
+
+
+def train_starts(landscape: Landscape, nets: AnyModel, supervisor: Supervisor) -> Endpoints:
+    """Train with the landscape's optimiser, then BFGS, then Newton's method or basin hopping.
+
+    A start that is stationary as given stays there: rounding alone would tip it off a saddle.
     """
-    with Supervisor(time_limit, progress, checkpoint) as supervisor, jax.enable_x64(True):
-        checks.positive("function_tolerance", function_tolerance, or_zero=True)
-        likelihood = as_likelihood(likelihood)
-        if is_per_member(x) or is_per_member(y):
-            raise ValueError("find_optima compares starts on one objective, so no per_member.")
-        if isinstance(starts, AnyModel):
-            if (hidden, activation, scale) != (None, None, None):
-                raise ValueError(
-                    "Your own starts fix hidden, activation and scale. Leave those out."
-                )
-            nets = in_float64(starts)
-        else:
-            x, y = checks.numbers("x", x), checks.numbers("y", y)
-            hidden = layer_sizes("hidden", (3,) if hidden is None else hidden)
-            sizes = (x.shape[1] if x.ndim > 1 else 1, *hidden, likelihood.output_count(y))
-            count, scale = checks.count("starts", starts), 1.0 if scale is None else scale
-            nets = draw_starts(key, sizes, count, scale, activation or "tanh", float)
-        optimizer = first_optimizer(nets) if optimizer is None else optimizer
-        terrain = Terrain(
-            nets, x, y, likelihood, penalty, sample_weight, offset, optimizer, steps, key
-        )
-        ends = descend(terrain, nets, supervisor)
-    if supervisor.interrupted:
-        raise Interrupted(ends.run)
-    if function_tolerance is None:
-        spread = 1 if likelihood.shift_invariant else np.ptp(terrain.problem.cases.y)
-        function_tolerance = 0.01 * float(spread)
-    with jax.enable_x64(True):
-        return _tabulate(terrain, ends, function_tolerance)
+    fixed = kinks.is_stationary(landscape, points_of(nets))
+
+    def train(stage: str, problem: Problem, nets: AnyModel, status: np.ndarray) -> Endpoints:
+        state = schedule(problem, fresh_state(problem, nets, status=status), supervisor, stage)
+        return _endpoints(landscape, sequel.finish(problem, state))
+
+    def train_unpolished(stage: str, problem: Problem, ends: Endpoints) -> Endpoints:
+        chosen = ends.unpolished & ~fixed
+        if ends.out_of_time.any() or not chosen.any():
+            return ends
+        status = np.where(chosen, Status.UNFINISHED, ends.run.status)
+        return train(stage, problem, ends.run.last, status)
+
+    problem = landscape.problem
+    ends = train("training", problem, nets, np.where(fixed, Status.CONVERGED, Status.UNFINISHED))
+    if nets.parameter_count <= BFGS_LIMIT:
+        problem = replace(problem, optimizer=BFGS)
+        ends = train_unpolished("settling", problem, ends)
+    if has_relu_kinks(nets) or ends.on_kink.any():
+        return _basin_hopping(landscape, problem, ends, fixed, supervisor)
+    limits = problem.limits._replace(steps=min(problem.limits.steps, np.int32(NEWTON_STEPS)))
+    problem = replace(problem, optimizer=newton(tolerance=TOLERANCE), limits=limits)
+    return train_unpolished("polishing", problem, ends)
 
 
-def _tabulate(terrain: Terrain, ends: Ends, function_tolerance: float) -> Optima:
-    points, heights, slopes, total = ends.points, ends.reading.height, ends.slopes, terrain.total
-    free = not all(curvature.held_weights(terrain))
+def _endpoints(landscape: Landscape, run: Run) -> Endpoints:
+    points = points_of(run.last)
+    evaluation = landscape.evaluate(points)
+    return Endpoints(run, points, evaluation, kinks.bundles_at(landscape, points, evaluation))
+
+
+def _basin_hopping(
+    landscape: Landscape,
+    problem: Problem,
+    ends: Endpoints,
+    fixed: np.ndarray,
+    supervisor: Supervisor,
+) -> Endpoints:
+    """Train perturbed copies of the best start, and move it to the lowest optimum they reach.
+
+    Every case that a kink can pass makes a shallow minimum, so luck decides where a start stops.
+    """
+    losses = np.where(ends.stationary, ends.evaluation.loss, np.inf)
+    best = int(np.argmin(losses))
+    best_loss = losses[best]
+    if ends.out_of_time.any() or np.isinf(best_loss) or fixed[best]:
+        return ends
+    rng = np.random.default_rng(problem.seed)
+    points = ends.points.copy()
+    relative_sizes = np.geomspace(*HOP_SIZES, len(points))[:, None]
+    for hop in range(HOPS):
+        sizes = relative_sizes * np.sqrt(np.mean(points[best] ** 2))
+        copies = landscape.models(points[best] + sizes * rng.normal(size=points.shape))
+        reached = points_of(train_problem(problem, copies, supervisor, f"hop {hop + 1}").last)
+        losses = landscape.evaluate(reached).loss
+        lower = np.flatnonzero(losses < best_loss - loss_tolerance(best_loss))
+        lower = lower[kinks.is_stationary(landscape, reached[lower])]
+        if not len(lower):
+            break
+        lowest = lower[np.argmin(losses[lower])]
+        points[best] = reached[lowest]
+        best_loss = losses[lowest]
+    return _endpoints(landscape, replace(ends.run, last=landscape.models(points)))
+
+
+class Classification(NamedTuple):
+    """What is kept of one optimum's curvature. Its eigenvectors would take too much memory."""
+
+    eigenvalues: np.ndarray
+    kind: str
+    morse_index: int
+    way_down: bool
+
+
+class Census(NamedTuple):
+    """All but `of_start` have one entry for each optimum, lowest first."""
+
+    of_start: np.ndarray  # each start's optimum, or UNCONVERGED or UNBOUNDED
+    representatives: np.ndarray  # the start that ended with the smallest gradient
+    units: UnitDiagnostics
+    classifications: list[Classification]
+
+
+def distinct_optima(landscape: Landscape, ends: Endpoints) -> Census:
+    """Group the stationary endpoints, and classify one of each group."""
+    can_escape = landscape.has_unpenalised_weights
     # A start that is far out, and that polishing could not settle, is still on its way.
-    away = free & ends.rough & (abs(points).max(axis=1) > SATURATED)
-    of_start = np.where(away, UNBOUNDED, UNCONVERGED)
+    escaping = can_escape & ends.unpolished & (abs(ends.points).max(axis=1) > SATURATED)
+    of_start = np.where(escaping, UNBOUNDED, UNCONVERGED)
 
-    # Between two cases a kink can lie anywhere, and no objective can tell.
-    smooth = not (has_kinks(terrain.member) or ends.on_kink.any())
-    groups = grouping.group_points(ends.reading, np.flatnonzero(ends.stationary & ~away), smooth)
-    leaders = np.array([rows[np.argmin(slopes[rows])] for rows in groups], int)
-    predictions, units, live, saturation = anatomy_at(terrain, points[leaders])
+    # A kink can lie anywhere between two cases at the same loss, so there only the cases count.
+    smooth = not (has_relu_kinks(landscape.template) or ends.on_kink.any())
+    candidates = np.flatnonzero(ends.stationary & ~escaping)
+    groups = _group_points(ends.evaluation, candidates, between_cases=smooth)
+    norms = ends.subgradient_norm
+    representatives = np.array([group[np.argmin(norms[group])] for group in groups], int)
+    units = unit_diagnostics(landscape, ends.points[representatives])
 
-    kept: list[int] = []
-    basis, verdicts = curvature.real_directions(terrain), []
-    for i, (rows, leader) in enumerate(zip(groups, leaders)):
-        point, shape = points[leader], curvature.shape_at(terrain, ends.bundles[leader], basis)
-        if free and runs_off(point, shape, live[i], saturation[i]):
-            of_start[rows] = UNBOUNDED
+    bounded = np.ones(len(groups), bool)
+    classifications: list[Classification] = []
+    for i, (group, start) in enumerate(zip(groups, representatives)):
+        curvature = curvature_at(landscape, ends.bundles[start])
+        optimum = StationaryPoint(ends.points[start], curvature)
+        if can_escape and is_unbounded(optimum, trees.take(units, i)):
+            of_start[group] = UNBOUNDED
+            bounded[i] = False
             continue
-        of_start[rows] = len(kept)
-        kept.append(i)
-        values = np.r_[shape.values, np.full(basis.shape[1] - len(shape.values), np.inf)]
-        way_down = curvature.has_way_down(terrain, point, shape, basis)
-        verdicts.append((values, shape.kind, shape.index, way_down))
-
-    leaders = leaders[kept]
-    values, kinds, indices, ways_down = zip(*verdicts) if verdicts else [()] * 4
-    lowest = heights[ends.sound & (of_start == UNCONVERGED)].min(initial=np.inf)
-    if len(leaders) and lowest < (best := heights[leaders[0]]) - grouping.slack(best):
-        checks.warn(
-            f"A start that did not converge reached {lowest * total:.8g}, which is below the best "
-            f"optimum listed, {best * total:.8g}. Allow more steps or time."
+        of_start[group] = len(classifications)
+        way_down = has_way_down(landscape, optimum)
+        classifications.append(
+            Classification(curvature.eigenvalues, curvature.kind, curvature.index, way_down)
         )
-    predictions = predictions[kept][:, terrain.problem.estimation > 0]
-    return Optima(
-        networks=terrain.models(points[leaders]),
-        objective=heights[leaders] * total,
-        count=np.bincount(of_start[of_start >= 0], minlength=len(leaders)),
-        live_units=units[kept] if isinstance(terrain.member, Network) else None,
-        gradient_norm=slopes[leaders] * total,
-        eigenvalues=np.reshape(values, (-1, basis.shape[1])) * total,
-        kind=np.array(kinds, str),
-        function=grouping.group_functions(predictions, function_tolerance),
-        of_start=of_start,
-        index=np.array(indices, int),
-        way_down=np.array(ways_down, bool),
-        lowest_unlisted=float(heights[ends.sound & (of_start < 0)].min(initial=np.inf) * total),
-    )
+    return Census(of_start, representatives[bounded], trees.take(units, bounded), classifications)
+
+
+def _group_points(
+    evaluation: Evaluation, rows: np.ndarray, between_cases: bool
+) -> list[np.ndarray]:
+    """Partition `rows` into optima, lowest first. Only points of equal loss are compared."""
+    rows = rows[np.argsort(evaluation.loss[rows], kind="stable")]
+    evaluation = trees.take(evaluation, rows)
+    loss = evaluation.loss
+    first_higher = np.searchsorted(loss, loss + loss_tolerance(loss), side="right")
+    ungrouped = np.ones(len(rows), bool)
+    groups = []
+    for i in range(len(rows)):
+        if ungrouped[i]:
+            ties = i + np.flatnonzero(ungrouped[i : first_higher[i]])
+            one, others = trees.take(evaluation, i), trees.take(evaluation, ties)
+            group = ties[same_point(one, others, between_cases)]
+            ungrouped[group] = False
+            groups.append(rows[group])
+    return groups
+
+
+def group_functions(predictions: np.ndarray, tolerance: float) -> np.ndarray:
+    """Label the rows by leader clustering.
+
+    Each joins the first group whose leader is everywhere within `tolerance`, or leads a new one.
+    """
+    leaders = np.empty((len(predictions), np.prod(predictions.shape[1:], dtype=int)))
+    labels = np.empty(len(predictions), int)
+    count = 0
+    for i, row in enumerate(predictions.reshape(leaders.shape)):
+        # The first case alone rules out most leaders, at a fraction of the cost.
+        near = np.flatnonzero(abs(leaders[:count, 0] - row[0]) <= tolerance)
+        near = near[(abs(leaders[near] - row) <= tolerance).all(axis=1)]
+        if len(near):
+            labels[i] = near[0]
+        else:
+            labels[i] = count
+            leaders[count] = row
+            count += 1
+    return labels

@@ -1,4 +1,4 @@
-"""A low, curved path between two optima."""
+"""`connect`: a low, curved path between two optima, with its highest point on a saddle."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +10,21 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.engine.supervisor import Supervisor
-from jaxmlp._src.landscape import curvature, strings
-from jaxmlp._src.landscape.align import alike, check_pairs
-from jaxmlp._src.landscape.following import Following, Walker
-from jaxmlp._src.landscape.grouping import slack
-from jaxmlp._src.landscape.terrain import Terrain, in_float64, points_of
+from jaxmlp._src.landscape import strings
+from jaxmlp._src.landscape.align import check_pairs, with_same_parameters
+from jaxmlp._src.landscape.curvature import StationaryPoint, curvatures_at, valley_points
+from jaxmlp._src.landscape.evaluator import Landscape, in_float64, loss_tolerance, points_of
+from jaxmlp._src.landscape.following import EigenvectorFollowing, Follower
 from jaxmlp._src.models.protocol import AnyModel, is_stack
 from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.objective.penalties import PenaltyLike
 
-ATTEMPTS = 4
-COARSE = 0.1  # a share of the barrier
-NEAR = 1.5  # spacings, within which a saddle is on the string
+ATTEMPTS = 4  # to pin a path to its saddles; each costs about as much as the first relaxation
+MAX_OVERSHOOT = 0.1  # how far above a path's top still counts as on it, as a share of its range
+NEAR = 1.5  # in spacings; a saddle so near to its image counts as on the path, however high
+SHORTENED = 0.8  # a path that keeps less of its length without its loops is relaxed again
+SETTLING_ROUNDS = 2  # of descent alone, at the end
+SETTLING_STEP = strings.MAX_STEP / 3  # short, so that the spacing stays nearly even
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,17 +55,17 @@ class CurvedPath(Summarized):
     is_saddle: np.ndarray
 
     def _summary(self) -> Summary:
-        heights, straight = np.atleast_2d(self.objective, self.straight)
+        curved, straight = np.atleast_2d(self.objective, self.straight)
         values = {
-            "a": heights[:, 0],
-            "b": heights[:, -1],
-            "highest": heights.max(axis=1),
+            "a": curved[:, 0],
+            "b": curved[:, -1],
+            "highest": curved.max(axis=1),
             "highest if straight": straight.max(axis=1),
         }
         columns = {name: [f"{value:.6f}" for value in column] for name, column in values.items()}
         columns["at a saddle"] = ["yes" if yes else "no" for yes in np.atleast_1d(self.is_saddle)]
-        title = "A path" if self.objective.ndim == 1 else f"{len(heights):,} paths"
-        return Summary(f"{title} of {heights.shape[1]} points", {}, columns)
+        title = "A path" if self.objective.ndim == 1 else f"{len(curved):,} paths"
+        return Summary(f"{title} of {curved.shape[1]} points", {}, columns)
 
 
 def connect(
@@ -94,50 +97,44 @@ def connect(
     True
     """
     with Supervisor(time_limit, progress, None) as supervisor, jax.enable_x64(True):
-        a, b = alike(a, b)
+        a, b = with_same_parameters(a, b)
         check_pairs(a, b)
-        stacked, points = is_stack(a) or is_stack(b), checks.count("points", points, 3)
+        stacked = is_stack(a) or is_stack(b)
+        points = checks.count("points", points, 3)
         a, b = in_float64(a), in_float64(b)
-        terrain = Terrain(a, x, y, likelihood, penalty, sample_weight, offset, Following(), 1)
+        landscape = Landscape(
+            a, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()
+        )
         first, last = np.broadcast_arrays(points_of(a), points_of(b))
         checks.finite("a or b", np.array([first, last]), "Leave out members that diverged.")
-        walker, lines = Walker(terrain, supervisor), strings.straight(terrain, first, last, points)
-        coarse = strings.straight(terrain, first, last, max(3, (points + 1) // 2))
-        paths, pinned = strings.filled(walker, *_refined(walker, coarse, supervisor), points)
-        heights, straight = (strings.heights_of(terrain, each) for each in (paths, lines))
-        overshoot = strings.overshoots(terrain, paths).max()
+
+        # Half the images find the path, and the other half go where it needs them.
+        follower = Follower(landscape, supervisor)
+        coarse = strings.straight_strings(landscape, first, last, max(3, (points + 1) // 2))
+        paths, pinned = _relax_onto_saddles(follower, coarse, supervisor)
+        paths, pinned = strings.add_images(follower, paths, pinned, points)
+
+        losses = strings.image_losses(landscape, paths)
+        lines = strings.straight_strings(landscape, first, last, points)
+        straight_losses = strings.image_losses(landscape, lines)
+        overshoot = strings.overshoots(landscape, paths).max()
     if supervisor.interrupted:
         raise KeyboardInterrupt
-    tops = _tops(heights, pinned)
-    if (rough := _has_barrier(heights) & ~pinned[tops]).any():
-        checks.warn(
-            f"The top of {rough.sum():,} of {len(rough):,} paths is not a saddle: see is_saddle. "
-            "More points or time may help, unless it lies on a kink or in a flat valley."
-        )
-    if overshoot > COARSE:
-        checks.warn(
-            f"Between two of a path's points, the line rises {overshoot:.0%} of the barrier above "
-            "the path's top. Allow more points."
-        )
-    along, pairs = strings.distances(paths), slice(None) if stacked else 0
-    along[along[:, -1] == 0] = np.arange(points)
+    _warn_of_flaws(_top_is_unrefined(losses, pinned), overshoot)
+    tops = _tops(losses, pinned)
+    pairs = slice(None) if stacked else 0
     return CurvedPath(
-        networks=terrain.models(paths[pairs]),
-        objective=heights[pairs] * terrain.total,
-        position=(along / along[:, -1:])[pairs],
-        straight=straight[pairs] * terrain.total,
-        saddle=terrain.models(paths[tops][pairs]),
+        networks=landscape.models(paths[pairs]),
+        objective=losses[pairs] * landscape.total_weight,
+        position=_positions(paths)[pairs],
+        straight=straight_losses[pairs] * landscape.total_weight,
+        saddle=landscape.models(paths[tops][pairs]),
         is_saddle=np.asarray(pinned[tops][pairs]),
     )
 
 
-def _has_barrier(heights: np.ndarray) -> np.ndarray:
-    higher_end = np.maximum(heights[:, 0], heights[:, -1])
-    return heights.max(axis=1) > higher_end + slack(higher_end)
-
-
-def _refined(
-    walker: Walker, lines: np.ndarray, supervisor: Supervisor
+def _relax_onto_saddles(
+    follower: Follower, lines: np.ndarray, supervisor: Supervisor
 ) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and which of their images are saddles.
 
@@ -148,46 +145,94 @@ def _refined(
     def report(attempt: int, done: float, images: int) -> None:
         supervisor.report("connecting", (attempt + done) / (1 + ATTEMPTS), images)
 
-    basis, rows = curvature.real_directions(walker.terrain), np.arange(len(lines))
-    paths, pinned = strings.relaxed(walker, lines, strings.unpinned(lines), partial(report, 0))
-    rough = np.ones(len(rows), bool)
+    landscape = follower.landscape
+    paths, pinned = strings.relax(follower, lines, strings.no_pins(lines), partial(report, 0))
+    rows = np.arange(len(paths))  # the paths that are still being worked on
+    unrefined = np.ones(len(paths), bool)
     for attempt in range(1, 1 + ATTEMPTS):
-        if walker.out_of_time:
+        if follower.out_of_time:
             break
-        path = np.array([strings.without_loops(walker.terrain, each) for each in paths[rows]])
-        again = rough[rows] | (strings.spacing(path) < 0.8 * strings.spacing(paths[rows]))
-        if not len(rows := rows[again]):
+        direct = np.array([strings.remove_loops(landscape, path) for path in paths[rows]])
+        had_loops = strings.spacing(direct) < SHORTENED * strings.spacing(paths[rows])
+        again = unrefined[rows] | had_loops
+        rows = rows[again]
+        if not len(rows):
             break
-        path, pins = _pinned(walker, path[again], basis)
-        path, pins = strings.relaxed(walker, path, pins, partial(report, attempt))
-        # Spacing them evenly has lifted the images off the floor, wherever it curves.
-        for _ in range(2):
-            path = strings.slid(walker, path, pins, strings.STRIDE / 3)
-        paths[rows], pinned[rows] = path, pins
-        heights = strings.heights_of(walker.terrain, paths)
-        rough = _has_barrier(heights) & ~pinned[_tops(heights, pinned)]
+        new, pins = _pin_to_saddles(follower, direct[again])
+        new, pins = strings.relax(follower, new, pins, partial(report, attempt))
+        # Spacing them evenly has lifted the images off the valley's floor, wherever it curves.
+        for _ in range(SETTLING_ROUNDS):
+            new = strings.descend_images(follower, new, pins, SETTLING_STEP)
+        paths[rows] = new
+        pinned[rows] = pins
+        unrefined = _top_is_unrefined(strings.image_losses(landscape, paths), pinned)
     return paths, pinned
 
 
-def _tops(heights: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each path is highest. A saddle wins a tie, as with the rest of its valley."""
-    return np.arange(len(heights)), np.argmax(heights + pinned * slack(heights), axis=1)
+def _pin_to_saddles(follower: Follower, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move an image at each ridge to the saddle on it. Returns the paths and their pins."""
+    landscape = follower.landscape
+    losses = strings.image_losses(landscape, paths)
+    max_loss = losses.max(axis=1) + MAX_OVERSHOOT * np.ptp(losses, axis=1)
+    max_distance = NEAR * strings.spacing(paths)
+    climbs = strings.climb_ridges(follower, paths)
+    curvatures = curvatures_at(landscape, climbs.points)
+    climb_losses = landscape.evaluate(climbs.points).loss
 
-
-def _pinned(walker: Walker, paths: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Move an image at each ridge to the saddle on it."""
-    terrain, paths, pinned = walker.terrain, paths.copy(), strings.unpinned(paths)
-    peaks, heights = strings.peaks(walker, paths), strings.heights_of(terrain, paths)
-    highest = heights.max(axis=1) + COARSE * np.ptp(heights, axis=1)
-    shapes, reach = curvature.shapes_at(terrain, peaks.points, basis), NEAR * strings.spacing(paths)
-    for row, image, point, shape, height in zip(*peaks, shapes, terrain.read(peaks.points).height):
-        image = np.clip(image, 1, paths.shape[1] - 2)
-        strayed = height > highest[row] and np.linalg.norm(point - paths[row, image]) > reach[row]
-        if not shape or strayed:
+    paths = paths.copy()
+    pinned = strings.no_pins(paths)
+    for row, image, point, curvature, loss in zip(*climbs, curvatures, climb_losses):
+        image = np.clip(image, 1, paths.shape[1] - 2)  # the ends must stay
+        too_far = np.linalg.norm(point - paths[row, image]) > max_distance[row]
+        if curvature is None or (too_far and loss > max_loss[row]):
             continue
-        # A climb into a valley drifts to where that is neither minimum nor saddle.
-        parts = list(curvature.valley(terrain, point, shape, basis)) or [(point, shape)]
-        if saddles := [(at, there.vectors[:, 0]) for at, there in parts if there.index == 1]:
-            saddle, way = min(saddles, key=lambda each: float(np.linalg.norm(each[0] - point)))
-            paths[row, image], pinned[row, image] = walker.polish(saddle[None], way[None])[0], True
+        saddle = _nearest_saddle(landscape, StationaryPoint(point, curvature))
+        if saddle is not None:
+            direction = saddle.curvature.lowest_direction
+            paths[row, image] = follower.polish(saddle.point[None], direction[None])[0]
+            pinned[row, image] = True
     return paths, pinned
+
+
+def _nearest_saddle(landscape: Landscape, found: StationaryPoint) -> StationaryPoint | None:
+    """The saddle of index 1 that is `found`, or is nearest to it in its flat valley.
+
+    A climb into such a valley tends to end where its minima turn into saddles.
+    """
+    parts = list(valley_points(landscape, found)) or [found]
+    saddles = [part for part in parts if part.curvature.index == 1]
+    if not saddles:
+        return None
+    return min(saddles, key=lambda saddle: float(np.linalg.norm(saddle.point - found.point)))
+
+
+def _tops(losses: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of each path's highest image. A saddle wins a tie, as with its own flat valley."""
+    return np.arange(len(losses)), np.argmax(losses + pinned * loss_tolerance(losses), axis=1)
+
+
+def _top_is_unrefined(losses: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    """Which paths have a barrier whose top is not pinned to a saddle."""
+    higher_end = np.maximum(losses[:, 0], losses[:, -1])
+    has_barrier = losses.max(axis=1) > higher_end + loss_tolerance(higher_end)
+    return has_barrier & ~pinned[_tops(losses, pinned)]
+
+
+def _positions(paths: np.ndarray) -> np.ndarray:
+    """The share of its path's length behind each image. A path of no length gets even steps."""
+    arcs = strings.arc_lengths(paths)
+    arcs[arcs[:, -1] == 0] = np.arange(paths.shape[1])
+    return arcs / arcs[:, -1:]
+
+
+def _warn_of_flaws(unrefined: np.ndarray, overshoot: float) -> None:
+    if unrefined.any():
+        checks.warn(
+            f"The top of {unrefined.sum():,} of {len(unrefined):,} paths is not a saddle: see "
+            "is_saddle. More points or time may help, unless it lies on a kink or in a flat valley."
+        )
+    if overshoot > MAX_OVERSHOOT:
+        checks.warn(
+            f"Between two of a path's points, the line rises {overshoot:.0%} of the barrier above "
+            "the path's top. Allow more points."
+        )

@@ -1,143 +1,244 @@
-"""What kind of point a stationary one is."""
+"""What kind of point a stationary one is, from the eigenvalues of its Hessian.
+
+It is a minimum, a saddle, part of a flat valley, or only seems stationary because its weights
+are on their way to infinity.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.engine.problem import Problem
+from jaxmlp._src.engine.problem import Problem, whole_surface
 from jaxmlp._src.landscape import kinks
-from jaxmlp._src.landscape.grouping import slack
-from jaxmlp._src.landscape.symmetry import with_output_layer
-from jaxmlp._src.landscape.terrain import Terrain, points_of
-from jaxmlp._src.models.network import Network
+from jaxmlp._src.landscape.evaluator import (
+    Landscape,
+    loss_tolerance,
+    output_range,
+    real_inputs,
+)
+from jaxmlp._src.landscape.simplify import is_live, summed_inputs, zero_redundant_units
+from jaxmlp._src.landscape.symmetry import centre_outputs
+from jaxmlp._src.models.network import Network, flips
 from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.objective.cases import with_offset
 
-ROUNDING = 1e-13  # of an eigenvalue, relative to the largest
-IDLE = 1e-9  # and of a diagonal entry
-STRIDES = (0.5, 2.0, 8.0, 1.0, 1.5, 2.5, 3.0, 4.0)  # along a valley, whose parts drain differently
+EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
+FLAT_PER_GRADIENT = 100  # an eigenvalue below this many gradient norms cannot be told from zero
+SAFETY = 10  # the factor by which an effect must exceed an estimate of its error
+UNUSED_DIAGONAL = 1e-9  # of the largest eigenvalue; a parameter with less curvature does nothing
+# Distances to try along a flat valley, since its parts lead down to different minima. The first
+# few cover the range coarsely. More of them, or more directions, cost a Hessian each.
+COARSE_DISTANCES = (0.5, 2.0, 8.0)
+VALLEY_DISTANCES = (*COARSE_DISTANCES, 1.0, 1.5, 2.5, 3.0, 4.0)
+VALLEY_DIRECTIONS = 4
+
+DEAD_UNIT = 1e-5  # the largest effect of a dead unit, relative to the range of the outputs
+SATURATED = 15.0  # beyond this summed input, tanh is within 2e-13 of ±1
+SINGULAR = 1e-9  # an eigenvalue that counts as zero, once the Hessian has a unit diagonal
+MIN_DIAGONAL = 1e-14  # relative to the largest, so that scaling does not magnify rounding errors
+PROJECTOR_ROUNDING = 1e-9  # smaller entries of a projection matrix are meant to be zero
+SETTLED = 1e-3  # Newton's step at a finite optimum is shorter, relative to the parameters
+TINY = 1e-200  # keeps a Hessian of zeros from dividing by zero
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The curvature at a point, along the directions in which the objective is smooth."""
+class Curvature:
+    """The Hessian's spectrum at a point, within the directions in which the loss is smooth."""
 
-    values: np.ndarray  # rising
-    vectors: np.ndarray  # (parameters, directions)
+    eigenvalues: np.ndarray  # rising
+    eigenvectors: np.ndarray  # (parameters, directions)
     gradient: np.ndarray
-    doubt: float  # a curvature that is less negative may come from being off the true point
+    uncertainty: float  # how negative an eigenvalue can be just from missing the exact point
 
     @property
     def _rounding(self) -> float:
-        return ROUNDING * abs(self.values).max(initial=0)
+        return EIGENVALUE_ROUNDING * abs(self.eigenvalues).max(initial=0)
 
     @property
     def index(self) -> int:
-        return int(np.sum(self.values < -self.doubt - self._rounding))
+        """The Morse index: the number of directions that curve down."""
+        return int(np.sum(self.eigenvalues < -self.uncertainty - self._rounding))
 
     @property
-    def flat(self) -> np.ndarray:
+    def lowest_direction(self) -> np.ndarray:
+        return self.eigenvectors[:, 0]
+
+    @property
+    def flat_directions(self) -> np.ndarray:
         """(parameters, directions), those that curve neither up nor down."""
-        level = self.values <= 100 * np.linalg.norm(self.gradient) + self._rounding
-        return self.vectors[:, level][:, self.index :]
+        zero = FLAT_PER_GRADIENT * np.linalg.norm(self.gradient) + self._rounding
+        return self.eigenvectors[:, self.eigenvalues <= zero][:, self.index :]
 
     @property
     def kind(self) -> str:
-        return "saddle" if self.index else "flat" if self.flat.size else "minimum"
+        if self.index:
+            return "saddle"
+        return "flat" if self.flat_directions.size else "minimum"
 
 
-def _pulls(problem: Problem, net: AnyModel) -> list[Array]:
-    pull = jax.grad(problem.penalty.energy)(net)
-    return [jnp.all(leaf > 0) for leaf in jax.tree.leaves(pull)]
+class StationaryPoint(NamedTuple):
+    point: np.ndarray
+    curvature: Curvature
 
 
-def held_weights(terrain: Terrain) -> list[bool]:
-    """For each array of weights, whether the penalty pulls all of it back from far away."""
-    far = jax.tree.map(lambda leaf: 100 + leaf, trees.patterned(terrain.member))
-    held, groups = terrain.call(_pulls, far), terrain.member.groups()
-    weights = [bool(h) for h, group in zip(held, groups) if group.role == "weight"]
-    return weights or [all(held)]
+def curvature_at(landscape: Landscape, bundle: kinks.Bundle) -> Curvature:
+    """On a kink, the Hessians of its sides are combined as their gradients are."""
+    sides = np.flatnonzero(bundle.coefficients)
+    hessian = sum(bundle.coefficients[i] * landscape.hessian(bundle.points[i]) for i in sides)
+    basis = landscape.basis
+    if len(sides) > 1:
+        # Keep the directions along the kinks. Across them, the gradient jumps by more than the
+        # Hessian explains.
+        differences = (bundle.gradients[sides] - bundle.subgradient) @ basis
+        _, jumps, directions = np.linalg.svd(differences)
+        explained = SAFETY * np.linalg.norm(hessian) * kinks.sampling_radius(bundle.points[0])
+        basis = basis @ directions[np.sum(jumps > explained) :].T
+    eigenvalues, eigenvectors = np.linalg.eigh(basis.T @ hessian @ basis)
+    # At a distance t from the degenerate minimum of t⁴/4, the gradient is t³ and the curvature 3t².
+    uncertainty = 3 * bundle.norm ** (2 / 3)
+    return Curvature(eigenvalues, basis @ eigenvectors, bundle.subgradient, uncertainty)
 
 
-def real_directions(terrain: Terrain) -> np.ndarray:
-    """An orthonormal basis of the parameters, less a softmax's common shifts, which are free."""
-    net = terrain.member
-    if not (terrain.problem.likelihood.shift_invariant and isinstance(net, Network)):
-        return np.eye(net.parameter_count)
-    zero = jax.tree.map(np.zeros_like, net)
-    weights, bias = zero.weights[-1], zero.biases[-1]
-    shifts = [with_output_layer(zero, weights, bias + 1)]
-    if not held_weights(terrain)[-1]:
-        shifts += [
-            with_output_layer(zero, weights + row[:, None], bias) for row in np.eye(len(weights))
-        ]
-    return scipy.linalg.null_space(np.vstack([points_of(trees.take(s, None)) for s in shifts]))
-
-
-def shape_at(terrain: Terrain, bundle: kinks.Bundle, basis: np.ndarray) -> Shape:
-    """At kinks, the sides' Hessians are mixed as their gradients are, and only read along them."""
-    used = np.flatnonzero(bundle.shares)
-    hessian = sum(bundle.shares[i] * terrain.hessian(bundle.points[i]) for i in used)
-    if len(used) > 1:
-        _, jumps, across = np.linalg.svd((bundle.gradients[used] - bundle.gradient) @ basis)
-        smooth = 10 * np.linalg.norm(hessian) * kinks.reach(bundle.points[0])
-        basis = basis @ across[np.sum(jumps > smooth) :].T
-    values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)
-    # At a distance t from a degenerate minimum, the slope is about t³ and the curvature ±t².
-    doubt = 3 * float(np.linalg.norm(bundle.gradient)) ** (2 / 3)
-    return Shape(values, basis @ vectors, bundle.gradient, doubt)
-
-
-def shapes_at(terrain: Terrain, points: np.ndarray, basis: np.ndarray) -> list[Shape | None]:
+def curvatures_at(landscape: Landscape, points: np.ndarray) -> list[Curvature | None]:
     """None for a point that is not stationary."""
-    reading = terrain.read(points)
-    bundles = kinks.bundles(terrain, points, reading)
+    evaluation = landscape.evaluate(points)
+    bundles = kinks.bundles_at(landscape, points, evaluation)
     return [
-        shape_at(terrain, bundle, basis) if np.linalg.norm(bundle.gradient) <= level else None
-        for bundle, level in zip(bundles, kinks.level(reading.height))
+        curvature_at(landscape, bundle) if bundle.norm <= tolerance else None
+        for bundle, tolerance in zip(bundles, kinks.gradient_tolerance(evaluation.loss))
     ]
 
 
-def valley(
-    terrain: Terrain,
-    point: np.ndarray,
-    shape: Shape,
-    basis: np.ndarray,
-    strides: Sequence[float] = STRIDES,
-) -> Iterator[tuple[np.ndarray, Shape]]:
-    """Stationary points of the same height in the flat valley through one, if there is any.
+def valley_points(
+    landscape: Landscape, start: StationaryPoint, distances: Sequence[float] = VALLEY_DISTANCES
+) -> Iterator[StationaryPoint]:
+    """Stationary points of equal loss in the flat valley through `start`, if there is one.
 
     The valleys of dead and of duplicate units are straight. A dead unit wakes most easily at
-    bias zero, which is the valley's nearest point to the origin, so `strides` start there.
+    bias zero, which is the valley's nearest point to the origin, so `distances` count from there.
     """
-    height = terrain.read(point[None]).height[0]
+    loss = landscape.evaluate(start.point[None]).loss[0]
 
-    def level(trials: np.ndarray) -> Iterator[tuple[np.ndarray, Shape]]:
-        reading = terrain.read(trials)
-        rows = np.flatnonzero(abs(reading.height - height) <= slack(height))
-        for bundle in kinks.bundles(terrain, trials[rows], trees.take(reading, rows)):
-            if (slope := float(np.linalg.norm(bundle.gradient))) <= kinks.level(height):
-                # What slope there is here comes from the stride, which is straight.
-                there = replace(shape_at(terrain, bundle, basis), doubt=shape.doubt + 10 * slope)
-                yield bundle.points[0], there
+    def in_valley(trials: np.ndarray) -> Iterator[StationaryPoint]:
+        evaluation = landscape.evaluate(trials)
+        rows = np.flatnonzero(abs(evaluation.loss - loss) <= loss_tolerance(loss))
+        for bundle in kinks.bundles_at(landscape, trials[rows], trees.take(evaluation, rows)):
+            if bundle.norm <= kinks.gradient_tolerance(loss):
+                # The gradient here comes from a straight step that misses the floor slightly, and
+                # not from a degenerate minimum, so it moves the eigenvalues only in proportion.
+                uncertainty = start.curvature.uncertainty + SAFETY * bundle.norm
+                curvature = replace(curvature_at(landscape, bundle), uncertainty=uncertainty)
+                yield StationaryPoint(bundle.points[0], curvature)
 
+    centre = next(in_valley(_valley_centres(start)), start)
+    flat = centre.curvature.flat_directions.T[:VALLEY_DIRECTIONS]
+    if flat.size:
+        yield centre
+        both_ways = np.vstack([flat, -flat])
+        yield from in_valley(np.vstack([centre.point + length * both_ways for length in distances]))
+
+
+def _valley_centres(start: StationaryPoint) -> np.ndarray:
+    """Guesses at the valley's nearest point to the origin, the likelier first."""
+    point, curvature = start
+    flat = curvature.flat_directions
+    guesses = [point - flat @ (point @ flat)] if flat.size else []
     # Where a valley turns from minima to saddles, its direction mixes with that of the way down.
     # But a parameter that does nothing still shows on the Hessian's diagonal.
-    idle = abs(shape.vectors**2 @ shape.values) <= IDLE * abs(shape.values).max(initial=0)
-    middles = [point - shape.flat @ (point @ shape.flat), np.where(idle, 0, point)]
-    middle, there = next(level(np.array(middles[not shape.flat.size :])), (point, shape))
-    if there.flat.size:
-        yield middle, there
-        ways = np.vstack([there.flat.T[:4], -there.flat.T[:4]])
-        yield from level(np.vstack([middle + stride * ways for stride in strides]))
+    diagonal = curvature.eigenvectors**2 @ curvature.eigenvalues
+    unused = abs(diagonal) <= UNUSED_DIAGONAL * abs(curvature.eigenvalues).max(initial=0)
+    return np.array([*guesses, np.where(unused, 0, point)])
 
 
-def has_way_down(terrain: Terrain, point: np.ndarray, shape: Shape, basis: np.ndarray) -> bool:
+def has_way_down(landscape: Landscape, optimum: StationaryPoint) -> bool:
     """Whether a few trials find a saddle in the valley of a flat minimum."""
-    others = valley(terrain, point, shape, basis, STRIDES[:3])
-    return shape.kind == "flat" and any(there.index for _, there in others)
+    if optimum.curvature.kind != "flat":
+        return False
+    others = valley_points(landscape, optimum, COARSE_DISTANCES)
+    return any(other.curvature.index for other in others)
+
+
+class UnitDiagnostics(NamedTuple):
+    """What the units do at each of several points. Every field has a leading axis of points."""
+
+    predictions: np.ndarray
+    live_units: np.ndarray  # their number
+    live_parameters: np.ndarray  # a mask, without the parameters of dead units
+    saturation: np.ndarray  # the largest summed input of a tanh, logistic or softmax
+
+
+def unit_diagnostics(landscape: Landscape, points: np.ndarray) -> UnitDiagnostics:
+    return UnitDiagnostics(*landscape.map(_unit_diagnostics, points))
+
+
+def _unit_diagnostics(problem: Problem, net: AnyModel) -> tuple[Array, ...]:
+    surface = whole_surface(problem)
+    likelihood = problem.likelihood
+    x = real_inputs(surface)
+    predictions = jax.vmap(likelihood.mean, -1)(with_offset(net.outputs(x), surface.batch.cases))
+    live_units = jnp.zeros((), int)
+    live_parameters = jnp.ones(net.parameter_count, bool)
+    can_saturate = []
+    if isinstance(net, Network):
+        if likelihood.shift_invariant:
+            net = centre_outputs(net)
+        net = zero_redundant_units(net, x, DEAD_UNIT * output_range(net.outputs(x)))
+        live_units += sum(is_live(net, layer).sum() for layer in range(len(net.weights) - 1))
+        live_parameters = ravel_pytree(net)[0] != 0
+        if flips(net):  # tanh and logistic, which are also the activations that saturate
+            can_saturate += summed_inputs(net, x)[:-1]
+    if likelihood.most_classes:
+        can_saturate.append(net.outputs(x))
+    saturation = jnp.max(jnp.array([0.0, *(abs(a).max() for a in can_saturate)]))
+    return predictions, live_units, live_parameters, saturation
+
+
+def is_unbounded(stationary: StationaryPoint, units: UnitDiagnostics) -> bool:
+    """Whether the live parameters of one point with no gradient are on their way to infinity.
+
+    On that way the curvature fades with the gradient, so Newton's step stays long. Once units
+    saturate, they leave flat directions instead.
+    """
+    point, curvature = stationary
+    if max(abs(point).max(), units.saturation) <= SATURATED / 2:
+        return False
+    saturated = units.saturation > SATURATED
+    hessian = _live_hessian(curvature, units.live_parameters)
+    sizes = abs(np.linalg.eigvalsh(hessian))
+    rounding = SAFETY * EIGENVALUE_ROUNDING * sizes.max(initial=0)
+    if saturated and sizes.min(initial=np.inf) <= rounding:
+        return True
+    step, singular = _newton_step(hessian, curvature.gradient[units.live_parameters])
+    unsettled = np.linalg.norm(step) > SETTLED * (1 + np.linalg.norm(point))
+    return bool(unsettled or (saturated and singular))
+
+
+def _live_hessian(curvature: Curvature, live: np.ndarray) -> np.ndarray:
+    """The Hessian of the `live` parameters.
+
+    Directions that `curvature` leaves out, such as a softmax's shifts, get a high curvature, so
+    that they are not taken for flat ones.
+    """
+    vectors = curvature.eigenvectors[live]
+    hessian = (vectors * curvature.eigenvalues) @ vectors.T
+    left_out = np.eye(len(vectors)) - vectors @ vectors.T
+    left_out = np.where(abs(left_out) > PROJECTOR_ROUNDING, left_out, 0)
+    return hessian + left_out * abs(hessian).max(initial=0)
+
+
+def _newton_step(hessian: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, bool]:
+    """H⁺g, and whether H is singular. Jacobi scaling frees that test from the data's units."""
+    diagonal = np.abs(np.diag(hessian))
+    scale = np.maximum(diagonal, MIN_DIAGONAL * diagonal.max(initial=TINY)) ** -0.5
+    eigenvalues, eigenvectors = np.linalg.eigh(hessian * np.outer(scale, scale))
+    curved = abs(eigenvalues) > SINGULAR
+    directions = scale[:, None] * eigenvectors[:, curved]
+    step = directions @ (gradient @ directions / eigenvalues[curved])
+    return step, not curved.all()

@@ -1,7 +1,17 @@
-"""Eigenvector following: one kernel that relaxes images, climbs to saddles and rolls off them."""
+"""Eigenvector following: one optimiser that descends to minima, and climbs to saddles.
+
+Let λ be an eigenvalue of the Hessian, and g the gradient's component along its eigenvector.
+Steepest descent on the local quadratic model moves along that eigenvector, in time t, by
+
+    s(t) = -g (1 - exp(-λ t)) / λ.
+
+Each step takes the longest time for which s stays within a trust region. So the steps keep to the
+path of steepest descent, and to its basin, and near a minimum they become Newton's, -g / λ.
+Climbing along one eigenvector while descending along the others leads to a saddle of index 1.
+"""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,137 +19,171 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.engine.blocks import lanes
+from jaxmlp._src.engine.members import PerMember
 from jaxmlp._src.engine.scheduler import fresh_state, schedule
 from jaxmlp._src.engine.supervisor import Supervisor
-from jaxmlp._src.landscape.terrain import Terrain, points_of
+from jaxmlp._src.landscape.evaluator import Landscape, points_of, scale_of
 from jaxmlp._src.models.protocol import AnyModel, Net
 from jaxmlp._src.objective.surface import Surface
 from jaxmlp._src.optimizers.convergence import rounding
 from jaxmlp._src.optimizers.kernel import Kernel
 
-TIMES = 0.5 ** np.arange(-9, 7)  # in units of radius / slope
-PUSH = 1e-4  # a tiny step, relative to the parameters
-IDLE_STEPS, POLISH_STEPS = 4, 20
-CHECK_EVERY = 10
-BLOCK_NUMBERS = 2**18  # cases × parameters² in a block of members
+# The times to try, longest first, in units of radius / |g|. Trying all at once needs no loop.
+FLOW_TIMES = 0.5 ** np.arange(-9, 7)
+MAX_FLOW_TIME = 1e12  # over the largest |λ|; longer times would magnify the rounding of small λ
+NEGATIVE_EIGENVALUE = 1e-10  # relative to the largest |λ|; anything nearer zero may be rounding
+MAX_EXPONENT = 50  # keeps exp(-λ t) finite where λ < 0
+TINY = 1e-100  # in place of a zero that would be divided by
+
+# The trust region. The model's error is measured against the size of the changes it predicts.
+ACCEPTABLE_ERROR = 0.5  # with more, the step is rejected and the radius shrinks
+SMALL_ERROR = 0.1  # with less, the radius grows
+GROW_FACTOR = 2
+SHRINK_FACTOR = 3
+ROUNDINGS = 8  # a change of the loss within so many roundings says nothing
+MIN_CHANGE = 1e-30  # the same, for a loss of zero
+STALLED_STEPS = 4  # in a row, that predict no change beyond rounding, mean convergence
+
+SMALL_STEP = 1e-4  # relative to `scale_of`: well above rounding, and well within one basin
+POLISH_STEPS = 20  # the last steps are Newton's, so few are needed
+CHECK_EVERY = 10  # steps; a check costs an evaluation, and a late one wastes steps
+# Members in a block share the cost of a call, but all wait for the slowest and must fit the cache.
+BLOCK_NUMBERS = 2**18  # members × cases × parameters²
+MAX_BLOCK = 16  # members
+GROUP_SIZE = 1024  # points in one run. Settings are padded to it, so all runs share their programs
 
 
 class State(NamedTuple):
-    uphill: Array  # the direction to climb along; zero to descend along all
-    longest: Array  # step
-    radius: Array  # within which the quadratic model is trusted
-    idle: Array  # steps that promised no more than rounding
+    uphill: Array  # the eigenvector that was climbed last
+    radius: Array  # of the trust region
+    stalled_steps: Array
 
 
 @trees.register
 @dataclass(frozen=True)
-class Following(Kernel[State]):
-    """Flow down the local quadratic model, for as long as the step stays within a radius.
+class EigenvectorFollowing(Kernel[State]):
+    """No step is longer than `max_step`. It first climbs along `uphill`; if that is 0, never."""
 
-    Along an eigenvector of the Hessian, that is -slope × (1 - exp(-curvature × time)) / curvature.
-    So a member keeps to the path of steepest descent, and to its basin,
-    and ends with Newton's steps. With the sign turned for one eigenvector, it reaches a saddle.
-    """
+    max_step: Numeric = 1.0
+    uphill: Numeric = 0.0
 
-    name = "following"
+    name = "eigenvector_following"
     converges = dense = jacobians = True
     descends = False
 
     def init(self, key: Array, net: AnyModel) -> State:
-        zeros = jnp.zeros_like(ravel_pytree(net)[0])
-        return State(zeros, zeros[0], zeros[0], jnp.zeros((), jnp.int32))
+        flat, _ = ravel_pytree(net)
+        uphill = jnp.broadcast_to(self.uphill, flat.shape)
+        return State(uphill, jnp.asarray(self.max_step), jnp.zeros((), jnp.int32))
 
     def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
-        height, gradient = surface.value_and_gradient(net)
-        values, vectors = jnp.linalg.eigh(surface.hessian(net), symmetrize_input=False)
-        slopes, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ vectors
+        loss, gradient = surface.value_and_gradient(net)
+        eigenvalues, eigenvectors = jnp.linalg.eigh(surface.hessian(net), symmetrize_input=False)
 
-        # Of the directions that curve down, or else of all, the one most like the last.
-        bends = values < -1e-10 * abs(values).max()
-        chosen = jnp.argmax(jnp.where(bends | ~bends.any(), abs(overlaps), -1))
-        climbs = (jnp.arange(len(flat)) == chosen) & (state.uphill != 0).any()
+        # Up to the trial, vectors are in the basis of the eigenvectors.
+        g, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ eigenvectors
+        followed = _eigenvector_to_follow(eigenvalues, overlaps)
+        climbs = (jnp.arange(len(flat)) == followed) & (state.uphill != 0).any()
+        step = _flow_step(g, eigenvalues, climbs, state.radius)
+        trial = flat + eigenvectors @ step
 
-        times = state.radius / (jnp.linalg.norm(slopes) + 1e-100) * TIMES
-        times = jnp.minimum(times, 1e12 / abs(values).max())
-        rates = jnp.where(climbs, abs(values), values)
-        rates = jnp.where(abs(rates) < 1e-100, 1e-100, rates)[None]
-        steps = jnp.expm1(jnp.minimum(-rates * times[:, None], 50)) * (slopes[None] / rates)
-        too_long = jnp.sum(jnp.sum(steps**2, axis=1) > state.radius**2)
-        step = jnp.where(climbs, -1, 1) * steps[jnp.minimum(too_long, len(TIMES) - 1)]
-        step *= jnp.minimum(1, state.radius / jnp.linalg.norm(step))
+        # Climbing and descending can cancel, so the error is judged against the terms' sizes.
+        predicted = g * step + eigenvalues * step**2 / 2
+        size = jnp.sum(abs(predicted))
+        noise = ROUNDINGS * rounding(loss) + MIN_CHANGE
+        error = abs(surface.value(unravel(trial)) - loss - jnp.sum(predicted)) - noise
+        accept = error <= ACCEPTABLE_ERROR * size
 
-        terms = slopes * step + values * step**2 / 2
-        trial = flat + vectors @ step
-        reached = surface.value(unravel(trial))
-        size, slack = jnp.sum(abs(terms)), 8 * rounding(height) + 1e-30
-        error = abs(reached - height - jnp.sum(terms)) - slack
-        accept = error <= 0.5 * size
-        radius = jnp.where(error <= 0.1 * size, 2 * state.radius, state.radius)
-        radius = jnp.where(accept, radius, jnp.linalg.norm(step) / 3)
-        return unravel(jnp.where(accept, trial, flat)), State(
-            jnp.where(climbs.any(), vectors[:, chosen], 0),
-            state.longest,
-            jnp.clip(radius, 1e-100, state.longest),
-            jnp.where(size > slack, 0, state.idle + 1),
+        radius = jnp.where(error <= SMALL_ERROR * size, GROW_FACTOR * state.radius, state.radius)
+        radius = jnp.where(accept, radius, jnp.linalg.norm(step) / SHRINK_FACTOR)
+        state = State(
+            uphill=jnp.where(climbs.any(), eigenvectors[:, followed], 0),
+            radius=jnp.clip(radius, TINY, self.max_step),
+            stalled_steps=jnp.where(size > noise, 0, state.stalled_steps + 1),
         )
+        return unravel(jnp.where(accept, trial, flat)), state
 
     def converged(self, state: State) -> Array:
-        return state.idle >= IDLE_STEPS
+        return state.stalled_steps >= STALLED_STEPS
 
 
-class _Silent(Supervisor):
-    """Another's clock without its bar, which is to show the whole search and not each walk."""
-
-    def __init__(self, other: Supervisor) -> None:
-        super().__init__(None, False, None)
-        self.other = other
-
-    def seconds_left(self) -> float:
-        return self.other.seconds_left()
+def _eigenvector_to_follow(eigenvalues: Array, overlaps: Array) -> Array:
+    """Of those that curve down, or else of all, the one most like the last that was climbed."""
+    negative = eigenvalues < -NEGATIVE_EIGENVALUE * abs(eigenvalues).max()
+    eligible = negative | ~negative.any()
+    return jnp.argmax(jnp.where(eligible, abs(overlaps), -1))
 
 
-class Walker:
-    """Trains points as members of the engine. The terrain's optimiser is `Following`."""
+def _flow_step(g: Array, eigenvalues: Array, climbs: Array, radius: Array) -> Array:
+    """s(t) at the longest time that stays within `radius`. To climb, λ is |λ| and s is -s."""
+    times = radius / (jnp.linalg.norm(g) + TINY) * FLOW_TIMES
+    times = jnp.minimum(times, MAX_FLOW_TIME / abs(eigenvalues).max())
+    rates = jnp.where(climbs, abs(eigenvalues), eigenvalues)
+    rates = jnp.where(abs(rates) < TINY, TINY, rates)[None]
+    steps = jnp.expm1(jnp.minimum(-rates * times[:, None], MAX_EXPONENT)) * (g[None] / rates)
+    too_long = jnp.sum(jnp.sum(steps**2, axis=1) > radius**2)
+    step = jnp.where(climbs, -1, 1) * steps[jnp.minimum(too_long, len(FLOW_TIMES) - 1)]
+    # Even the shortest time can go too far.
+    return step * jnp.minimum(1, radius / jnp.linalg.norm(step))
 
-    def __init__(self, terrain: Terrain, supervisor: Supervisor) -> None:
-        self.terrain, self.supervisor = terrain, _Silent(supervisor)
-        self._fresh = fresh_state(terrain.problem, trees.take(terrain.member, None))
-        numbers = len(terrain.problem.estimation) * terrain.member.parameter_count**2
-        self._block = int(np.clip(BLOCK_NUMBERS // numbers, 1, 16))
-        self._workers = len(lanes()) * jax.process_count()
+
+class Follower:
+    """Runs eigenvector following from many points at once, as members of one training run."""
+
+    def __init__(self, landscape: Landscape, supervisor: Supervisor) -> None:
+        self.landscape = landscape
+        self._supervisor = _WithoutProgressBar(supervisor)
+        numbers = len(landscape.problem.estimation) * landscape.template.parameter_count**2
+        self._block = int(np.clip(BLOCK_NUMBERS // numbers, 1, MAX_BLOCK))
+        self._worker_count = len(lanes()) * jax.process_count()
 
     @property
     def out_of_time(self) -> bool:
-        return self.supervisor.seconds_left() <= 0
+        return self._supervisor.seconds_left() <= 0
 
-    def walk(
-        self, points: np.ndarray, longest: np.ndarray, steps: int, uphill: np.ndarray | None = None
+    def follow(
+        self, points: np.ndarray, max_step: np.ndarray, steps: int, uphill: np.ndarray | None = None
     ) -> np.ndarray:
-        """The points that are reached, by steps no longer than `longest`, one for each."""
-        if not len(points):
-            return points
-        # Fewer members than workers would get a program of their own.
-        rows = np.arange(max(len(points), self._workers)) % len(points)
-        state = jax.tree.map(lambda leaf: np.repeat(leaf, len(rows), 0), self._fresh)
-        own, nets = state.moving.optimizer, self.terrain.models(points[rows])
-        assert isinstance(own, State)
-        own.uphill[:] = 0 if uphill is None else uphill[rows]
-        own.longest[:] = own.radius[:] = np.maximum(longest[rows], 1e-100)
-        state = state._replace(moving=state.moving._replace(params=nets))
-        limits = self.terrain.problem.limits._replace(
+        """Where each point ends. Each has its own `max_step`, and its own `uphill` if it climbs."""
+        uphill = np.zeros_like(points) if uphill is None else uphill
+        ends = np.empty_like(points)
+        for first in range(0, len(points), GROUP_SIZE):
+            group = slice(first, first + GROUP_SIZE)
+            ends[group] = self._follow_group(points[group], max_step[group], steps, uphill[group])
+        return ends
+
+    def polish(self, saddles: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """Remove what gradient is left, as after a move along a valley, and go nowhere."""
+        return self.follow(saddles, SMALL_STEP * scale_of(saddles), POLISH_STEPS, directions)
+
+    def _follow_group(
+        self, points: np.ndarray, max_step: np.ndarray, steps: int, uphill: np.ndarray
+    ) -> np.ndarray:
+        # Fewer members than workers would be compiled differently, so points are repeated.
+        rows = np.arange(max(len(points), self._worker_count)) % len(points)
+
+        def per_member(values: np.ndarray) -> Array:
+            return cast(Array, PerMember(np.resize(values, (GROUP_SIZE, *values.shape[1:])), rows))
+
+        optimizer = EigenvectorFollowing(per_member(np.maximum(max_step, TINY)), per_member(uphill))
+        limits = self.landscape.problem.limits._replace(
             steps=np.int32(steps), check_every=np.int32(min(steps, CHECK_EVERY))
         )
-        problem = replace(self.terrain.problem, limits=limits)
-        state = schedule(problem, state, self.supervisor, block=self._block)
+        problem = replace(self.landscape.problem, optimizer=optimizer, limits=limits)
+        state = fresh_state(problem, self.landscape.models(points[rows]))
+        state = schedule(problem, state, self._supervisor, block=self._block)
         return points_of(state.last)[: len(points)]
 
-    def polish(self, saddles: np.ndarray, ways_down: np.ndarray) -> np.ndarray:
-        """Remove what slope is left, as after a stride along a valley, and go nowhere."""
-        return self.walk(saddles, PUSH * size_of(saddles), POLISH_STEPS, ways_down)
 
+class _WithoutProgressBar(Supervisor):
+    """Another supervisor's clock. Its bar shows the whole search, so single runs must leave it."""
 
-def size_of(points: np.ndarray) -> np.ndarray:
-    return 1 + np.linalg.norm(points, axis=-1)
+    def __init__(self, other: Supervisor) -> None:
+        super().__init__(time_limit=None, progress=False, checkpoint=None)
+        self._other = other
+
+    def seconds_left(self) -> float:
+        return self._other.seconds_left()

@@ -1,4 +1,4 @@
-"""The objective around and between models. Pure."""
+"""The objective around and between given models: its Hessian, straight paths and planes. Pure."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.landscape.align import alike, nearest_copy, over_pairs
+from jaxmlp._src.landscape.align import nearest_copy, over_pairs, with_same_parameters
 from jaxmlp._src.models.protocol import AnyModel, Result, is_stack, over_members
 from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.objective.penalties import PenaltyLike
@@ -20,8 +20,14 @@ from jaxmlp._src.objective.surface import Surface, surface_of
 
 Arguments = ParamSpec("Arguments")
 
+BYTES_PER_ENTRY = 16  # in estimating a Hessian's memory: two copies, in float64
+COLLINEAR = 1e-6  # a triangle that is thinner, relative to its length, may be float32 rounding
+PLANE_MARGIN = 0.25  # around the three networks, as a share of the range that they span
+
 
 class Path(NamedTuple):
+    """What `straight_path` returns."""
+
     position: Array
     before: Array
     after: Array
@@ -30,19 +36,14 @@ class Path(NamedTuple):
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Plane:
+    """What `plane` returns."""
+
     u: Array
     v: Array
     objective: Array
     corners: Array
     origin: Array
     axes: Array
-
-    def __getitem__(self, index: int) -> Array:
-        """It unpacks as the first four."""
-        return (self.u, self.v, self.objective, self.corners)[index]
-
-    def __len__(self) -> int:
-        return 4
 
 
 def _keeps_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -51,9 +52,11 @@ def _keeps_float64(function: Callable[Arguments, Result]) -> Callable[Arguments,
     @functools.wraps(function)
     def kept(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         given = (*arguments, *options.values())
-        nets = jax.tree.leaves([net for net in given if isinstance(net, AnyModel)])
-        wide = any(leaf.dtype == np.float64 for leaf in nets)
-        if not wide or trees.default_float() == np.float64 or trees.is_traced(given, jnp.zeros(())):
+        leaves = jax.tree.leaves([net for net in given if isinstance(net, AnyModel)])
+        has_float64 = any(leaf.dtype == np.float64 for leaf in leaves)
+        would_round = has_float64 and trees.default_float() != np.float64
+        # Under jit even a new constant is traced, and then the precision cannot be changed.
+        if not would_round or trees.is_traced(given, jnp.zeros(())):
             return function(*arguments, **options)
         with jax.enable_x64(True):
             return jax.device_get(function(*arguments, **options))
@@ -85,12 +88,11 @@ def hessian(
     >>> jm.hessian(jm.init(0, (1, 3, 1)), x, y, "gaussian").shape
     (10, 10)
     """
-    surface, count = (
-        surface_of(net, x, y, likelihood, penalty, sample_weight, offset),
-        net.parameter_count,
-    )
+    surface = surface_of(net, x, y, likelihood, penalty, sample_weight, offset)
+    count = net.parameter_count
     inputs = jnp.moveaxis(surface.batch.cases.x, -1, 0)
-    size = 16 * count * (count + len(inputs) * net.unit_count(inputs))
+    # For each parameter: a row of the Hessian, and a derivative of every unit at every case.
+    size = BYTES_PER_ENTRY * count * (count + len(inputs) * net.unit_count(inputs))
     checks.fits_in_memory(size, f"The Hessian of {count:,} parameters", "Use a smaller network.")
     return _hessian(surface, net)
 
@@ -121,18 +123,21 @@ def _flat(net: AnyModel) -> Array:
 
 
 @jax.jit
-def _heights(surface: Surface, net: AnyModel, axes: Array, places: Array) -> Array:
-    """At `net` + axes × place, from (parameters, dimensions) and (places, dimensions)."""
+def _values_on_slice(surface: Surface, net: AnyModel, axes: Array, coordinates: Array) -> Array:
+    """The objective at `net + axes @ row`, for each row of `coordinates`."""
     origin, unravel = ravel_pytree(net)
-    return jax.lax.map(
-        lambda at: surface.value(unravel(origin + jnp.sum(axes * at[None], axis=1))), places
-    )
+
+    def value_at(row: Array) -> Array:
+        return surface.value(unravel(origin + jnp.sum(axes * row[None], axis=1)))
+
+    return jax.lax.map(value_at, coordinates)
 
 
 def _line(surface: Surface, a: AnyModel, b: AnyModel, points: int) -> tuple[Array, Array]:
-    way = (_flat(b) - _flat(a)).astype(_flat(a).dtype)
-    position = jnp.linspace(0, 1, checks.count("points", points, 2), dtype=way.dtype)
-    return position, _heights(surface, a, way[:, None], position[:, None])
+    """Even positions from 0 at `a` to 1 at `b`, and the objective at each."""
+    direction = (_flat(b) - _flat(a)).astype(_flat(a).dtype)
+    position = jnp.linspace(0, 1, checks.count("points", points, 2), dtype=direction.dtype)
+    return position, _values_on_slice(surface, a, direction[:, None], position[:, None])
 
 
 @_keeps_float64
@@ -150,7 +155,7 @@ def straight_path(
 ) -> Path:
     """`objective` along the line from `a` to `b`, `before` and `after` aligning `b` with `a`.
 
-    These two and `position`, from 0 to 1, have shape (points,). Both lines end at the same height.
+    These two and `position`, from 0 to 1, have shape (points,). Both lines end at the same value.
     Stacks pair up, and add a leading axis. Widths may differ. A `Model` is not aligned.
 
     >>> x, y = jm.noisy_sine(0)
@@ -161,10 +166,11 @@ def straight_path(
 
     def path(a: AnyModel, b: AnyModel) -> Path:
         surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
-        after = _line(surface, a, nearest_copy(b, a, surface.likelihood), points)[1]
-        return Path(*_line(surface, a, b, points), after)
+        position, before = _line(surface, a, b, points)
+        _, after = _line(surface, a, nearest_copy(b, a, surface.likelihood), points)
+        return Path(position, before, after)
 
-    return over_pairs(path, *alike(a, b))
+    return over_pairs(path, *with_same_parameters(a, b))
 
 
 @_keeps_float64
@@ -194,10 +200,10 @@ def barrier(
 
     def rise(a: AnyModel, b: AnyModel) -> Array:
         surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
-        position, height = _line(surface, a, b, points)
-        return jnp.max(height - height[0] - position * (height[-1] - height[0]))
+        position, values = _line(surface, a, b, points)
+        return jnp.max(values - values[0] - position * (values[-1] - values[0]))
 
-    return over_pairs(rise, *alike(a, b))
+    return over_pairs(rise, *with_same_parameters(a, b))
 
 
 @_keeps_float64
@@ -224,23 +230,25 @@ def plane(
     >>> jm.plane(*jm.init(0, (1, 3, 1), members=3), x, y, "gaussian").objective.shape
     (61, 61)
     """
-    a, b, c = alike(a, b, c)
+    a, b, c = with_same_parameters(a, b, c)
     if any(map(is_stack, (a, b, c))):
         raise ValueError("a, b and c must be single networks. Pick members, as in nets[0].")
-    surface, origin = surface_of(a, x, y, likelihood, penalty, sample_weight, offset), _flat(a)
-    axes, spans = jnp.linalg.qr(
-        jnp.stack([_flat(b) - origin, _flat(c) - origin], axis=1).astype(origin.dtype)
-    )
-    signs = jnp.where(jnp.diag(spans) < 0, -1, 1).astype(origin.dtype)
-    corners = jnp.pad(spans.T * signs[None], ((1, 0), (0, 0)))
-    if (
-        not isinstance(spans, jax.core.Tracer)
-        and abs(jnp.diag(spans)).min() <= 1e-6 * abs(spans).max()
-    ):
-        raise ValueError("a, b and c lie on one line, so they fix no plane. Use straight_path.")
-    margin = 0.25 * jnp.ptp(corners, axis=0)
+    surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
+    origin = _flat(a)
+    axes, corners = _plane_through(origin, _flat(b), _flat(c))
+    margin = PLANE_MARGIN * jnp.ptp(corners, axis=0)
     low, high = corners.min(axis=0) - margin, corners.max(axis=0) + margin
     u, v = jnp.linspace(low, high, checks.count("points", points, 2), axis=1)
-    axes *= signs[None]
-    heights = _heights(surface, a, axes, jnp.stack(jnp.meshgrid(u, v), axis=-1).reshape(-1, 2))
-    return Plane(u, v, heights.reshape(len(v), len(u)), corners, origin, axes)
+    grid = jnp.stack(jnp.meshgrid(u, v), axis=-1).reshape(-1, 2)
+    values = _values_on_slice(surface, a, axes, grid)
+    return Plane(u, v, values.reshape(len(v), len(u)), corners, origin, axes)
+
+
+def _plane_through(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """Orthonormal axes, (parameters, 2), and the coordinates of the three points, (3, 2)."""
+    q, r = jnp.linalg.qr(jnp.stack([b - a, c - a], axis=1).astype(a.dtype))
+    if not trees.is_traced(r) and abs(jnp.diag(r)).min() <= COLLINEAR * abs(r).max():
+        raise ValueError("a, b and c lie on one line, so they fix no plane. Use straight_path.")
+    # QR leaves the signs open. These put b to the right of a, and c above both.
+    signs = jnp.where(jnp.diag(r) < 0, -1, 1).astype(a.dtype)[None]
+    return q * signs, jnp.pad(r.T * signs, ((1, 0), (0, 0)))

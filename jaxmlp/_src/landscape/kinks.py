@@ -1,4 +1,9 @@
-"""Optima where the objective has no gradient, as when cases sit on the kinks of ReLU units."""
+"""Whether a point is stationary, even on a kink, as when a case sits at a ReLU unit's corner.
+
+A point is stationary in Clarke's sense if zero lies in the convex hull of the gradients around
+it. As in bundle methods, nearby gradients are collected, and the shortest vector in their hull
+stands for the gradient. Where the loss is smooth, that is the gradient.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,78 +13,108 @@ from scipy.optimize import nnls
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.landscape.terrain import Reading, Terrain
+from jaxmlp._src.landscape.evaluator import Evaluation, Landscape, scale_of
 from jaxmlp._src.optimizers.directions import Bfgs
 
-STATIONARY = 1e-7  # the slope per case, relative to the objective if that is large
-NEARBY = 1e-8  # relative to the length of the parameters
+GRADIENT_TOLERANCE = 1e-7  # a norm that counts as zero; relative to the loss, if that exceeds 1
+POLISHED = 1e-2  # the share of that tolerance below which more work is pointless
+# Relative to `scale_of`. Kinks farther away are missed, and much shorter steps are rounded away.
+SAMPLING_RADIUS = 1e-8
+CROSSING = 0.9  # over so short a step, only a kink leaves less than this share of the slope
+# Zero is a convex combination of at most parameters + 1 gradients, if of any (Carathéodory).
+# More are allowed, since some trials find gradients that turn out to be of no use.
+TRIALS_PER_PARAMETER = 4
+EXTRA_TRIALS = 10
+NNLS_ITERATIONS = 50  # per row; generous, since SciPy raises an error when they run out
 
 
 @trees.register
 @dataclass(frozen=True)
-class KinkBfgs(Bfgs):
-    """With the weak Wolfe condition, BFGS steps across kinks, learns them, and settles on them."""
+class NonsmoothBfgs(Bfgs):
+    """BFGS with the weak Wolfe condition: slope ≥ c₂ × the slope at the start of the search.
 
-    restart_after = 40
+    The strong condition bounds |slope|, which no step near a kink can meet. With the weak one,
+    BFGS steps across kinks, learns them as very high curvature, and settles on them.
+    """
+
+    restart_after = 40  # trials; finding a kink by bisection takes many
 
     def curvature_condition(self, slope: Array, start_slope: Array, trials: Array) -> Array:
         return slope >= self.wolfe_c2 * start_slope
 
 
 class Bundle(NamedTuple):
-    """Gradients at and very near a point, and the shares that give their shortest mixture."""
+    """The gradients at a point, which comes first, and at others very near it."""
 
     points: np.ndarray
     gradients: np.ndarray
-    shares: np.ndarray
+    coefficients: np.ndarray  # of the shortest convex combination of the gradients
 
     @property
-    def gradient(self) -> np.ndarray:
-        return self.shares @ self.gradients
+    def subgradient(self) -> np.ndarray:
+        return self.coefficients @ self.gradients
+
+    @property
+    def norm(self) -> float:
+        return float(np.linalg.norm(self.subgradient))
+
+    def extended(self, point: np.ndarray, gradient: np.ndarray) -> "Bundle":
+        gradients = np.vstack([self.gradients, gradient])
+        return Bundle(np.vstack([self.points, point]), gradients, _shortest_combination(gradients))
 
 
-def level(height: np.ndarray) -> np.ndarray:
-    """The steepest slope that counts as none."""
-    return STATIONARY * np.maximum(abs(height), 1)
+def gradient_tolerance(loss: np.ndarray) -> np.ndarray:
+    """The largest gradient norm that counts as zero."""
+    return GRADIENT_TOLERANCE * np.maximum(abs(loss), 1)
 
 
-def reach(points: np.ndarray) -> np.ndarray:
-    return NEARBY * (1 + np.linalg.norm(points, axis=-1, keepdims=True))
+def polished_tolerance(loss: np.ndarray) -> np.ndarray:
+    return POLISHED * gradient_tolerance(loss)
 
 
-def bundles(terrain: Terrain, points: np.ndarray, reading: Reading) -> list[Bundle]:
-    """Look for zero in the subgradient of each point. Where the gradient is zero, that is all.
+def sampling_radius(points: np.ndarray) -> np.ndarray:
+    return SAMPLING_RADIUS * scale_of(points)
 
-    Take a tiny step against the shortest mixture so far. If the objective falls as promised, the
-    point is not stationary. If not, the step has crossed a kink, and the gradient there makes
-    the mixture shorter.
+
+def bundles_at(landscape: Landscape, points: np.ndarray, evaluation: Evaluation) -> list[Bundle]:
+    """Look for a zero subgradient at each point whose gradient is not zero.
+
+    Take a tiny step against the shortest subgradient so far. If the loss still falls there, the
+    point is not stationary. If not, the step has crossed a kink, and the gradient beyond it makes
+    the subgradient shorter.
     """
-    found = [Bundle(p[None], g[None], np.ones(1)) for p, g in zip(points, reading.gradient)]
-    levels = level(reading.height)
-    rows = np.flatnonzero(np.isfinite(reading.slope) & (reading.slope > levels))
-    for _ in range(10 + 4 * points.shape[1]):
-        rows = rows[[np.linalg.norm(found[i].gradient) > levels[i] / 100 for i in rows]]
+    bundles = [Bundle(p[None], g[None], np.ones(1)) for p, g in zip(points, evaluation.gradient)]
+    norms = evaluation.gradient_norm
+    rows = np.flatnonzero(np.isfinite(norms) & (norms > gradient_tolerance(evaluation.loss)))
+    goals = polished_tolerance(evaluation.loss)
+    for _ in range(EXTRA_TRIALS + TRIALS_PER_PARAMETER * points.shape[1]):
+        rows = rows[[bundles[row].norm > goals[row] for row in rows]]
         if not len(rows):
             break
-        up = np.array([found[i].gradient for i in rows])
-        trials = points[rows] - reach(points[rows]) * up / np.linalg.norm(up, axis=1)[:, None]
-        gradients = terrain.read(trials).gradient
-        crossed = np.sum(gradients * up, axis=1) < 0.9 * np.sum(up * up, axis=1)
+        uphill = np.array([bundles[row].subgradient for row in rows])
+        radii = sampling_radius(points[rows])[:, None]
+        trials = points[rows] - radii * uphill / np.linalg.norm(uphill, axis=1)[:, None]
+        gradients = landscape.evaluate(trials).gradient
+        crossed = np.sum(gradients * uphill, axis=1) < CROSSING * np.sum(uphill * uphill, axis=1)
         rows = rows[crossed]
-        for i, trial, gradient in zip(rows, trials[crossed], gradients[crossed]):
-            every = np.vstack([found[i].gradients, gradient])
-            found[i] = Bundle(np.vstack([found[i].points, trial]), every, _shortest(every))
-    return found
+        for row, trial, gradient in zip(rows, trials[crossed], gradients[crossed]):
+            bundles[row] = bundles[row].extended(trial, gradient)
+    return bundles
 
 
-def stationary(terrain: Terrain, points: np.ndarray) -> np.ndarray:
-    reading = terrain.read(points)
-    slopes = [np.linalg.norm(bundle.gradient) for bundle in bundles(terrain, points, reading)]
-    return np.array(slopes) <= level(reading.height)
+def is_stationary(landscape: Landscape, points: np.ndarray) -> np.ndarray:
+    evaluation = landscape.evaluate(points)
+    norms = np.array([bundle.norm for bundle in bundles_at(landscape, points, evaluation)])
+    return norms <= gradient_tolerance(evaluation.loss)
 
 
-def _shortest(gradients: np.ndarray) -> np.ndarray:
-    # Asking the shares to sum to 1 by least squares only scales the answer.
+def _shortest_combination(gradients: np.ndarray) -> np.ndarray:
+    """The c ≥ 0 with Σc = 1 that minimises |c @ gradients|, by non-negative least squares.
+
+    The constraint Σc = 1 is one more row to fit. That only scales the answer.
+    """
     matrix = np.vstack([gradients.T / abs(gradients).max(), np.ones(len(gradients))])
-    shares = nnls(matrix, np.eye(1, len(matrix), len(matrix) - 1)[0], maxiter=50 * len(matrix))[0]
-    return shares / shares.sum()
+    target = np.zeros(len(matrix))
+    target[-1] = 1
+    coefficients, _ = nnls(matrix, target, maxiter=NNLS_ITERATIONS * len(matrix))
+    return coefficients / coefficients.sum()

@@ -1,15 +1,30 @@
-"""The table of distinct optima."""
+"""`find_optima`, and the table of distinct optima that it returns."""
 
 from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 
+from jaxmlp._src.archive.file import FilePath
+from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.types import ArrayLike, Key
+from jaxmlp._src.engine.members import is_per_member
+from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
+from jaxmlp._src.landscape import census
+from jaxmlp._src.landscape.census import UNBOUNDED, UNCONVERGED
+from jaxmlp._src.landscape.evaluator import Landscape, in_float64, loss_tolerance
+from jaxmlp._src.models.activations import Activation
+from jaxmlp._src.models.network import Network, draw_starts, layer_sizes
 from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.optimizers.from_optax import OptimizerLike
 
-UNCONVERGED, UNBOUNDED = -1, -2
+SIMILAR = 0.01  # the default `function_tolerance`, as a share of the range of the targets
+LAST_DIGIT = 1e-6  # of a printed objective
 HEADINGS = {"count": "starts", "gradient_norm": "gradient"}
-STYLES = {"objective": ".6f", "share": ".1%", "gradient_norm": ".0e", "least_eigenvalue": ".1e"}
+FORMATS = {"objective": ".6f", "share": ".1%", "gradient_norm": ".0e", "least_eigenvalue": ".1e"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,18 +121,129 @@ class Optima(Summarized):
             facts["unconverged"] = f"{self.unconverged:,} (more steps may help)"
         if self.unbounded:
             facts["unbounded"] = f"{self.unbounded:,} (a penalty on all weights keeps them finite)"
-        if len(self) and self.lowest_unlisted < self.objective[0] - 1e-6:
+        if len(self) and self.lowest_unlisted < self.objective[0] - LAST_DIGIT:
             facts["lower, but not listed"] = f"{self.lowest_unlisted:.6f} (one of those starts)"
         facts["chance of a new one"] = f"{self.chance_of_new:.2g}"
         table = self.table | {"way_down": np.where(self.way_down, "yes", "")}
         columns = {
             HEADINGS.get(name, name.replace("_", " ")): [
-                format(value, STYLES.get(name, "")) for value in column
+                format(value, FORMATS.get(name, "")) for value in column
             ]
             for name, column in table.items()
             if name not in ("way_down", "kinks") or column.astype(bool).any()
         }
-        title = f"{len(self):,} {'optimum' if len(self) == 1 else 'optima'}"
-        return Summary(
-            f"{title} of {self.networks.describe()}", facts, columns if len(self) else None
+        noun = "optimum" if len(self) == 1 else "optima"
+        title = f"{len(self):,} {noun} of {self.networks.describe()}"
+        return Summary(title, facts, columns if len(self) else None)
+
+
+def find_optima(
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood | str,
+    *,
+    hidden: tuple[int, ...] | None = None,
+    starts: int | AnyModel = 1024,
+    penalty: PenaltyLike = 0.0,
+    activation: Activation | None = None,
+    scale: float | str | None = None,
+    optimizer: OptimizerLike | None = None,
+    steps: int = 5_000,
+    function_tolerance: float | None = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    key: Key = 0,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+    checkpoint: FilePath | None = None,
+) -> Optima:
+    """Train from many starts in float64, and tabulate the distinct optima of `objective`.
+
+    Starts are one optimum if they end with the same objective, and compute the same function.
+    On a kink, as of ReLU units, a point counts if zero is in its subgradient. Nothing is
+    rescaled, and JAX's settings stay as they are.
+
+    Args:
+        x, y: (cases, inputs), and (cases,) or (cases, targets).
+        starts: how many to draw, or your own stack of `Network`s or `Model`s.
+        hidden, activation, scale: for drawn starts; (3,), "tanh" and 1.0 by default. See `init`.
+        optimizer: takes up to `steps`. By default Levenberg-Marquardt, BFGS or L-BFGS, as suits
+            the model. Starts that have not settled go on with BFGS, and then Newton's method.
+        function_tolerance: how closely the predictions of "similar" optima agree on every case.
+            By default 1% of the range of y, or 0.01 in probability.
+
+    The other arguments are those of `train`.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> optima = jm.find_optima(x, y, "gaussian", hidden=(3,), starts=64, penalty=0.01)
+    >>> int(optima.live_units[0])
+    2
+    """
+    with Supervisor(time_limit, progress, checkpoint) as supervisor, jax.enable_x64(True):
+        checks.positive("function_tolerance", function_tolerance, or_zero=True)
+        likelihood = as_likelihood(likelihood)
+        if is_per_member(x) or is_per_member(y):
+            raise ValueError("find_optima compares starts on one objective, so no per_member.")
+        if isinstance(starts, AnyModel):
+            if (hidden, activation, scale) != (None, None, None):
+                raise ValueError(
+                    "Your own starts fix hidden, activation and scale. Leave those out."
+                )
+            nets = in_float64(starts)
+        else:
+            x, y = checks.numbers("x", x), checks.numbers("y", y)
+            hidden = layer_sizes("hidden", (3,) if hidden is None else hidden)
+            sizes = (x.shape[1] if x.ndim > 1 else 1, *hidden, likelihood.output_count(y))
+            count = checks.count("starts", starts)
+            scale = 1.0 if scale is None else scale
+            nets = draw_starts(key, sizes, count, scale, activation or "tanh", float)
+        optimizer = census.default_optimizer(nets) if optimizer is None else optimizer
+        landscape = Landscape(
+            nets, x, y, likelihood, penalty, sample_weight, offset, optimizer, steps, key
+        )
+        ends = census.train_starts(landscape, nets, supervisor)
+    if supervisor.interrupted:
+        raise Interrupted(ends.run)
+    if function_tolerance is None:
+        target_range = 1 if likelihood.shift_invariant else np.ptp(landscape.problem.cases.y)
+        function_tolerance = SIMILAR * float(target_range)
+    with jax.enable_x64(True):
+        return _tabulate(landscape, ends, function_tolerance)
+
+
+def _tabulate(landscape: Landscape, ends: census.Endpoints, function_tolerance: float) -> Optima:
+    of_start, representatives, units, rows = census.distinct_optima(landscape, ends)
+    losses = ends.evaluation.loss
+    total = landscape.total_weight
+    if len(representatives):
+        unconverged = losses[~ends.diverged & (of_start == UNCONVERGED)]
+        _warn_if_lower(unconverged.min(initial=np.inf), losses[representatives[0]], total)
+
+    # The directions across kinks have no eigenvalue, and keep an infinite one.
+    eigenvalues = np.full((len(rows), landscape.basis.shape[1]), np.inf)
+    for i, row in enumerate(rows):
+        eigenvalues[i, : len(row.eigenvalues)] = row.eigenvalues
+    predictions = units.predictions[:, landscape.problem.estimation > 0]
+    unlisted = losses[~ends.diverged & (of_start < 0)]
+    return Optima(
+        networks=landscape.models(ends.points[representatives]),
+        objective=losses[representatives] * total,
+        count=np.bincount(of_start[of_start >= 0], minlength=len(representatives)),
+        live_units=units.live_units if isinstance(landscape.template, Network) else None,
+        gradient_norm=ends.subgradient_norm[representatives] * total,
+        eigenvalues=eigenvalues * total,
+        kind=np.array([row.kind for row in rows], str),
+        function=census.group_functions(predictions, function_tolerance),
+        of_start=of_start,
+        index=np.array([row.morse_index for row in rows], int),
+        way_down=np.array([row.way_down for row in rows], bool),
+        lowest_unlisted=float(unlisted.min(initial=np.inf) * total),
+    )
+
+
+def _warn_if_lower(unconverged_loss: np.ndarray, best_loss: np.ndarray, total: float) -> None:
+    if unconverged_loss < best_loss - loss_tolerance(best_loss):
+        checks.warn(
+            f"A start that did not converge reached {unconverged_loss * total:.8g}, which is below "
+            f"the best optimum listed, {best_loss * total:.8g}. Allow more steps or time."
         )

@@ -10,58 +10,66 @@ from jaxmlp._src.models.activations import unit
 from jaxmlp._src.models.network import Network, affine, as_inputs, dot, needs_network
 from jaxmlp._src.models.protocol import is_stack
 
-TWINS = 0.999  # the least squared correlation of two units that count as duplicates
+# The least squared correlation at which merging two units is tried. The tolerance then decides.
+DUPLICATE_R2 = 0.999
 
 
 def summed_inputs(net: Network, x: Array) -> list[Array]:
-    """Those of every layer, outputs included, with cases last."""
+    """The summed inputs of every layer, outputs included, with cases last."""
     layers = [affine(net.weights[0], net.biases[0], x)]
     for weights, bias in zip(net.weights[1:], net.biases[1:]):
         layers.append(affine(weights, bias, unit(net.activation).value(layers[-1])))
     return layers
 
 
-def silence(net: Network, x: Array, tolerance: Array) -> Network:
+def zero_redundant_units(net: Network, x: Array, tolerance: Array) -> Network:
     """Zero every unit whose work a constant can do, or another unit.
 
     The outputs on `x`, which has cases last, change by at most `tolerance`.
     """
-    wanted = net.outputs(x)
+    outputs = net.outputs(x)
     # From the top, since a unit that feeds only dead ones is dead.
     for layer in reversed(range(len(net.weights) - 1)):
         if net.sizes[layer + 1]:
-            net = _silence_layer(net, layer, x, wanted, tolerance)
+            net = _zero_in_layer(net, layer, x, outputs, tolerance)
     return net
 
 
-def _silence_layer(net: Network, layer: int, x: Array, wanted: Array, tolerance: Array) -> Network:
+def _zero_in_layer(net: Network, layer: int, x: Array, outputs: Array, tolerance: Array) -> Network:
+    """Try to replace each unit by its regression on a constant and, if it has one, a duplicate."""
     z = unit(net.activation).value(summed_inputs(net, x)[layer])
     means = z.mean(axis=1)
     centred = z - means[:, None]
     covariance = dot(centred, centred.T)
     variance = jnp.maximum(jnp.diag(covariance), jnp.finfo(z.dtype).tiny)
 
-    def attempt(j: Array, net: Network) -> Network:
-        # Unit j is replaced by its regression on a constant and, if it has one, its twin.
-        alike = covariance[j] / variance * (covariance[j] / variance[j])
-        alike = jnp.where(alive(net, layer), alike, 0).at[j].set(0)
-        twin = jnp.argmax(alike)
-        slope = jnp.where(alike[twin] > TWINS, covariance[j, twin] / variance[twin], 0)
-        slopes = jnp.zeros_like(means).at[twin].set(slope)
-        weights, biases = list(net.weights), list(net.biases)
-        outgoing = weights[layer + 1][j]
-        weights[layer + 1] = (weights[layer + 1] + jnp.outer(slopes, outgoing)).at[j].set(0)
-        biases[layer + 1] += (means[j] - jnp.sum(slopes * means)) * outgoing
-        weights[layer], biases[layer] = weights[layer].at[:, j].set(0), biases[layer].at[j].set(0)
-        without = Network(tuple(weights), tuple(biases), net.activation)
-        return trees.select(
-            jnp.max(jnp.abs(without.outputs(x) - wanted)) <= tolerance, without, net
-        )
+    def try_unit(j: Array, net: Network) -> Network:
+        r2 = covariance[j] / variance * (covariance[j] / variance[j])
+        r2 = jnp.where(is_live(net, layer), r2, 0).at[j].set(0)
+        closest = jnp.argmax(r2)
+        slope = jnp.where(r2[closest] > DUPLICATE_R2, covariance[j, closest] / variance[closest], 0)
+        slopes = jnp.zeros_like(means).at[closest].set(slope)
+        intercept = means[j] - jnp.sum(slopes * means)
+        without = _replace_unit(net, layer, j, intercept, slopes)
+        error = jnp.max(jnp.abs(without.outputs(x) - outputs))
+        return trees.select(error <= tolerance, without, net)
 
-    return jax.lax.fori_loop(0, len(z), attempt, net)
+    return jax.lax.fori_loop(0, len(z), try_unit, net)
 
 
-def alive(net: Network, layer: int) -> Array:
+def _replace_unit(net: Network, layer: int, j: Array, intercept: Array, slopes: Array) -> Network:
+    """Zero unit j, and give the next layer `intercept + slopes @ units` in place of its value."""
+    weights, biases = list(net.weights), list(net.biases)
+    outgoing = weights[layer + 1][j]
+    weights[layer + 1] = (weights[layer + 1] + jnp.outer(slopes, outgoing)).at[j].set(0)
+    biases[layer + 1] += intercept * outgoing
+    weights[layer] = weights[layer].at[:, j].set(0)
+    biases[layer] = biases[layer].at[j].set(0)
+    return Network(tuple(weights), tuple(biases), net.activation)
+
+
+def is_live(net: Network, layer: int) -> Array:
+    """Which units of a hidden layer have an outgoing weight that is not zero."""
     return (net.weights[layer + 1] != 0).any(axis=-1)
 
 
@@ -84,9 +92,10 @@ def simplify(net: Network, x: ArrayLike, *, tolerance: float = 1e-4) -> Network:
     checks.finite("x", inputs)
     with trees.precision_of(net):
         dtype = trees.float_type(net)
-        net = programs.call(silence, net, inputs.T.astype(dtype), np.asarray(tolerance, dtype))
-    every = [np.ones(net.sizes[0], bool), np.ones(net.sizes[-1], bool)]
-    keep = [every[0], *(alive(net, layer) for layer in range(len(net.weights) - 1)), every[1]]
+        arguments = net, inputs.T.astype(dtype), np.asarray(tolerance, dtype)
+        net = programs.call(zero_redundant_units, *arguments)
+    live = [is_live(net, layer) for layer in range(len(net.weights) - 1)]
+    keep = [np.ones(net.sizes[0], bool), *live, np.ones(net.sizes[-1], bool)]
     return Network(
         tuple(w[below][:, above] for w, below, above in zip(net.weights, keep, keep[1:])),
         tuple(b[above] for b, above in zip(net.biases, keep[1:])),

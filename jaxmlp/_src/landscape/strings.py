@@ -1,6 +1,11 @@
-"""The string method: images slide downhill, and are spaced evenly again, until they keep still.
+"""The string method, which finds a path of steepest descent between two minima.
 
-A string is an array (images, parameters) whose ends are fixed. Functions take many at once.
+A string is a row of points, called images, whose two ends are fixed. Two steps alternate until it
+keeps still: each image descends a little, and the images are spaced evenly along the string again.
+
+Functions take many strings at once, as (strings, images, parameters). A mask `pinned`, of shape
+(strings, images), tells which images are held in place, as on saddles. A link is the line between
+two neighbouring images.
 """
 
 from collections.abc import Callable
@@ -12,139 +17,191 @@ from jax.flatten_util import ravel_pytree
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.engine.problem import Problem
 from jaxmlp._src.landscape.align import nearest_copy
-from jaxmlp._src.landscape.following import Walker
-from jaxmlp._src.landscape.grouping import slack
-from jaxmlp._src.landscape.terrain import Terrain
+from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
+from jaxmlp._src.landscape.following import Follower
 from jaxmlp._src.models.protocol import AnyModel
 
-ROUNDS, STEPS = 40, 3
-STRIDE = 0.3  # the longest step of an image, as a share of the spacing
-STILL = 0.02  # a round's largest move, as such a share
-NUDGE = 1e-3  # and what takes a string out of a plane of symmetry, which it could never leave
-OVERSHOOT = 0.01
-CLIMB_STEPS = 150
+MAX_ROUNDS = 40  # a string only has to come near its saddles, since climbs find them exactly
+# In one round an image moves less than one spacing, so that it cannot pass its neighbours.
+STEPS_PER_ROUND = 3
+MAX_STEP = 0.3  # in spacings
+CONVERGED_MOVE = 0.02  # in spacings; a string whose images all move less in a round is done
+JITTER = 1e-3  # in spacings; descent alone never leaves a plane of symmetry
+CLIMB_STEPS = 150  # more would rescue few climbs, and the whole block waits for them
+NEXT_IMAGES = 3  # so many images ahead may be close to an image without forming a loop
+
+CORNER_CUT = 0.01  # a link that rises more above the top, as a share of the range, gets an image
+# A new image moves less than half its link's length, so that it stays between its neighbours.
+NEW_IMAGE_STEPS = 10
+NEW_IMAGE_MAX_STEP = 0.04  # in lengths of the link
 
 
-class Peaks(NamedTuple):
-    """Where climbs from the ridges that strings cross have ended."""
+class Climbs(NamedTuple):
+    """One entry for each ridge that a string crosses."""
 
     string: np.ndarray
-    image: np.ndarray  # the one before the ridge
-    points: np.ndarray
+    image: np.ndarray  # the last before the ridge
+    points: np.ndarray  # where the climb from there ended, usually a saddle
 
 
-def _nearest(problem: Problem, pair: AnyModel) -> Array:
+def straight_strings(landscape: Landscape, a: np.ndarray, b: np.ndarray, images: int) -> np.ndarray:
+    """The lines from the points `a` to the nearest copies of the points `b`."""
+    b = _nearest_copies(landscape, b, a)
+    position = np.linspace(0, 1, images)[:, None]
+    return (1 - position) * a[:, None] + position * b[:, None]
+
+
+def _nearest_copies(landscape: Landscape, points: np.ndarray, references: np.ndarray) -> np.ndarray:
+    pairs = np.stack(np.broadcast_arrays(references, points), axis=1)
+    return landscape.map(_nearest_copy_of_second, pairs)
+
+
+def _nearest_copy_of_second(problem: Problem, pair: AnyModel) -> Array:
     return ravel_pytree(nearest_copy(pair[1], pair[0], problem.likelihood))[0]
 
 
-def straight(terrain: Terrain, a: np.ndarray, b: np.ndarray, images: int) -> np.ndarray:
-    """The lines from the points `a` to the nearest copies of the points `b`."""
-    b = terrain.each(_nearest, np.stack([a, b], axis=1))
-    along = np.linspace(0, 1, images)[:, None]
-    return (1 - along) * a[:, None] + along * b[:, None]
+def image_losses(landscape: Landscape, strings: np.ndarray) -> np.ndarray:
+    points = strings.reshape(-1, strings.shape[2])
+    return landscape.evaluate(points).loss.reshape(strings.shape[:2])
 
 
-def heights_of(terrain: Terrain, strings: np.ndarray) -> np.ndarray:
-    return terrain.read(strings.reshape(-1, strings.shape[2])).height.reshape(strings.shape[:2])
-
-
-def distances(strings: np.ndarray) -> np.ndarray:
-    """Of each image along its string."""
-    links = np.linalg.norm(np.diff(strings, axis=1), axis=2)
-    return np.pad(np.cumsum(links, axis=1), ((0, 0), (1, 0)))
+def arc_lengths(strings: np.ndarray) -> np.ndarray:
+    """(strings, images): the distance of each image from the first, along its string."""
+    link_lengths = np.linalg.norm(np.diff(strings, axis=1), axis=2)
+    return np.pad(np.cumsum(link_lengths, axis=1), ((0, 0), (1, 0)))
 
 
 def spacing(strings: np.ndarray) -> np.ndarray:
-    return distances(strings)[:, -1] / (strings.shape[1] - 1)
+    """(strings,): the mean length of a link."""
+    return arc_lengths(strings)[:, -1] / (strings.shape[1] - 1)
 
 
-def respaced(strings: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Space the images evenly, but for those that are pinned. These only change their numbers."""
-    places, along = np.arange(strings.shape[1]), distances(strings)
-    even = np.array([np.interp(np.linspace(0, d[-1], len(d)), d, places) for d in along])
-    rows, old = np.nonzero(pinned)
-    new = np.rint(along[rows, old] / spacing(strings)[rows]).astype(int).clip(1, places[-2])
-    pinned = np.zeros_like(pinned)
-    even[rows, new], pinned[rows, new] = old, True
-    below, rows = np.minimum(even.astype(int), places[-2]), np.arange(len(strings))[:, None]
-    share = (even - below)[..., None]
-    return (1 - share) * strings[rows, below] + share * strings[rows, below + 1], pinned
-
-
-def slid(
-    walker: Walker, strings: np.ndarray, pinned: np.ndarray, stride: float = STRIDE
-) -> np.ndarray:
-    rows, places = np.nonzero(~pinned[:, 1:-1])
-    moved, longest = strings.copy(), stride * spacing(strings)[rows]
-    moved[rows, places + 1] = walker.walk(strings[rows, places + 1], longest, STEPS)
-    return moved
-
-
-def unpinned(strings: np.ndarray) -> np.ndarray:
+def no_pins(strings: np.ndarray) -> np.ndarray:
     return np.zeros(strings.shape[:2], bool)
 
 
-def relaxed(
-    walker: Walker, strings: np.ndarray, pinned: np.ndarray, report: Callable[[float, int], None]
+def descend_images(
+    follower: Follower, strings: np.ndarray, pinned: np.ndarray, max_step: float = MAX_STEP
+) -> np.ndarray:
+    """The first step of a round. The ends and the pinned images stay."""
+    free = ~pinned
+    free[:, [0, -1]] = False
+    rows, images = np.nonzero(free)
+    moved = strings.copy()
+    max_steps = max_step * spacing(strings)[rows]
+    moved[rows, images] = follower.follow(strings[rows, images], max_steps, STEPS_PER_ROUND)
+    return moved
+
+
+def reparametrize(strings: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The second step: space the images evenly by arc length, with linear interpolation.
+
+    A pinned image keeps its point, and takes the place of the new image that is nearest to it.
+    """
+    count = strings.shape[1]
+    arcs = arc_lengths(strings)
+    # Where each new image lies, as a fractional index into the old ones.
+    source = np.array(
+        [np.interp(np.linspace(0, arc[-1], count), arc, np.arange(count)) for arc in arcs]
+    )
+    rows, old = np.nonzero(pinned)
+    new = np.rint(arcs[rows, old] / spacing(strings)[rows]).astype(int).clip(1, count - 2)
+    source[rows, new] = old
+    pinned = no_pins(strings)
+    pinned[rows, new] = True
+
+    before = np.minimum(source.astype(int), count - 2)
+    fraction = (source - before)[..., None]
+    every = np.arange(len(strings))[:, None]
+    return (1 - fraction) * strings[every, before] + fraction * strings[every, before + 1], pinned
+
+
+def relax(
+    follower: Follower,
+    strings: np.ndarray,
+    pinned: np.ndarray,
+    report: Callable[[float, int], None],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spaced strings near paths of steepest descent, and their pins."""
-    strings, pinned, moving = strings.copy(), pinned.copy(), np.flatnonzero(spacing(strings) > 0)
-    nudges = NUDGE * np.random.default_rng(0).normal(size=strings.shape[2])
-    strings[:, 1:-1] += spacing(strings)[:, None, None] * nudges * ~pinned[:, 1:-1, None]
-    for done in range(ROUNDS):
-        if not len(moving) or walker.out_of_time:
+    """Run the string method, and return the strings and their pins.
+
+    Each round calls `report` with the share of the rounds that is done, and the moving images.
+    """
+    strings, pinned = strings.copy(), pinned.copy()
+    moving = np.flatnonzero(spacing(strings) > 0)
+    jitter = JITTER * np.random.default_rng(0).normal(size=strings.shape[2])
+    strings[:, 1:-1] += spacing(strings)[:, None, None] * jitter * ~pinned[:, 1:-1, None]
+    for done in range(MAX_ROUNDS):
+        if not len(moving) or follower.out_of_time:
             break
-        report(done / ROUNDS, len(moving) * (strings.shape[1] - 2))
+        report(done / MAX_ROUNDS, len(moving) * (strings.shape[1] - 2))
         old = strings[moving]
-        new, pinned[moving] = respaced(slid(walker, old, pinned[moving]), pinned[moving])
+        descended = descend_images(follower, old, pinned[moving])
+        new, pinned[moving] = reparametrize(descended, pinned[moving])
         strings[moving] = new
-        moving = moving[np.linalg.norm(new - old, axis=2).max(axis=1) > STILL * spacing(new)]
+        largest_move = np.linalg.norm(new - old, axis=2).max(axis=1)
+        moving = moving[largest_move > CONVERGED_MOVE * spacing(new)]
     return strings, pinned
 
 
-def without_loops(terrain: Terrain, string: np.ndarray) -> np.ndarray:
+def remove_loops(landscape: Landscape, string: np.ndarray) -> np.ndarray:
     """Where one string comes back to a copy of a point that it has passed, skip the detour."""
-    kept, rest, reach = [string[0]], string[1:], spacing(string[None])[0]
-    while len(rest):
-        copies = terrain.each(_nearest, np.stack(np.broadcast_arrays(kept[-1], rest), axis=1))
-        last = np.flatnonzero(np.linalg.norm(copies - kept[-1], axis=1) <= reach).max(initial=0)
-        last *= last > 3  # the next few images are no detour
-        kept.append(copies[last])
-        rest = rest[last + 1 :]
-    along = distances(np.array([kept]))[0]
-    even = np.linspace(0, along[-1], len(string))
-    return np.transpose([np.interp(even, along, values) for values in np.transpose(kept)])
+    link_length = spacing(string[None])[0]
+    kept = [string[0]]
+    ahead = string[1:]
+    while len(ahead):
+        copies = _nearest_copies(landscape, ahead, kept[-1])
+        close = np.linalg.norm(copies - kept[-1], axis=1) <= link_length
+        last_close = np.flatnonzero(close).max(initial=0)
+        skipped = last_close if last_close > NEXT_IMAGES else 0
+        kept.append(copies[skipped])
+        ahead = ahead[skipped + 1 :]
+    arc = arc_lengths(np.array([kept]))[0]
+    even = np.linspace(0, arc[-1], len(string))
+    return np.transpose([np.interp(even, arc, parameter) for parameter in np.transpose(kept)])
 
 
-def overshoots(terrain: Terrain, strings: np.ndarray) -> np.ndarray:
+def overshoots(landscape: Landscape, strings: np.ndarray) -> np.ndarray:
     """How far the middle of each link rises above all images, as a share of their range."""
-    heights = heights_of(terrain, strings)
-    top, middles = heights.max(axis=1, keepdims=True), (strings[:, 1:] + strings[:, :-1]) / 2
-    return (heights_of(terrain, middles) - top) / (np.ptp(heights, axis=1)[:, None] + slack(top))
+    losses = image_losses(landscape, strings)
+    top = losses.max(axis=1, keepdims=True)
+    loss_range = np.ptp(losses, axis=1)[:, None] + loss_tolerance(top)
+    middles = (strings[:, 1:] + strings[:, :-1]) / 2
+    return (image_losses(landscape, middles) - top) / loss_range
 
 
-def filled(
-    walker: Walker, strings: np.ndarray, pinned: np.ndarray, images: int
+def add_images(
+    follower: Follower, strings: np.ndarray, pinned: np.ndarray, images: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Add images where links cut into the valley's walls, or else where they are longest."""
-    rows = np.arange(len(strings))
-    while (count := strings.shape[1]) < images:
-        over, lengths = overshoots(walker.terrain, strings), np.diff(distances(strings))
-        cuts = over.max(axis=1) > OVERSHOOT
-        links = np.where(cuts, over.argmax(axis=1), lengths.argmax(axis=1))
-        new = (strings[rows, links] + strings[rows, links + 1]) / 2
-        new = walker.walk(new, 0.04 * lengths[rows, links], 10)
-        order = rows[:, None], np.array([np.insert(range(count), i + 1, count) for i in links])
-        strings = np.concatenate([strings, new[:, None]], axis=1)[order]
-        pinned = np.pad(pinned, ((0, 0), (0, 1)))[order]
+    """Split links until there are `images`: those that cut corners first, then the longest."""
+    every = np.arange(len(strings))
+    while strings.shape[1] < images:
+        overshoot = overshoots(follower.landscape, strings)
+        lengths = np.diff(arc_lengths(strings))
+        cuts_corner = overshoot.max(axis=1) > CORNER_CUT
+        links = np.where(cuts_corner, overshoot.argmax(axis=1), lengths.argmax(axis=1))
+        middles = (strings[every, links] + strings[every, links + 1]) / 2
+        max_step = NEW_IMAGE_MAX_STEP * lengths[every, links]
+        new = follower.follow(middles, max_step, NEW_IMAGE_STEPS)
+        strings = _insert_after(strings, links, new)
+        pinned = _insert_after(pinned, links, np.zeros(len(pinned), bool))
     return strings, pinned
 
 
-def peaks(walker: Walker, strings: np.ndarray) -> Peaks:
-    """Climb from between each two images that slide apart. Heights would miss a low ridge."""
-    links, moves = np.diff(strings, axis=1), slid(walker, strings, unpinned(strings)) - strings
-    back, on = np.sum(moves[:, :-1] * links, axis=2), np.sum(moves[:, 1:] * links, axis=2)
-    rows, places = np.nonzero((back <= 0) & (on >= 0) & (back < on))
-    starts = strings[rows, places] + links[rows, places] / 2
-    longest = STRIDE * spacing(strings)[rows]
-    return Peaks(rows, places, walker.walk(starts, longest, CLIMB_STEPS, links[rows, places]))
+def _insert_after(rows: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.array([np.insert(row, i + 1, new, 0) for row, i, new in zip(rows, places, values)])
+
+
+def climb_ridges(follower: Follower, strings: np.ndarray) -> Climbs:
+    """Climb towards a saddle from the middle of each link whose images descend away from it.
+
+    Looking for local maxima of the images' losses would miss a low ridge on a slope.
+    """
+    links = np.diff(strings, axis=1)
+    moves = descend_images(follower, strings, no_pins(strings)) - strings
+    first_move = np.sum(moves[:, :-1] * links, axis=2)
+    second_move = np.sum(moves[:, 1:] * links, axis=2)
+    rows, images = np.nonzero((first_move <= 0) & (second_move >= 0) & (first_move < second_move))
+    tangents = links[rows, images]
+    middles = strings[rows, images] + tangents / 2
+    max_step = MAX_STEP * spacing(strings)[rows]
+    return Climbs(rows, images, follower.follow(middles, max_step, CLIMB_STEPS, uphill=tangents))

@@ -14,6 +14,8 @@ from jaxmlp._src.models.activations import activation_name
 from jaxmlp._src.models.network import Network, flips, needs_network
 from jaxmlp._src.models.protocol import over_members
 
+LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
+
 
 class Symmetry(NamedTuple):
     """New hidden unit j is old unit `orders[layer][j]`, with its summed input times a factor.
@@ -33,6 +35,7 @@ class Symmetry(NamedTuple):
 
 
 def rescales(net: Network) -> bool:
+    """Whether scaling a unit's summed input by c > 0 scales its value by c."""
     return net.activation == "relu"
 
 
@@ -42,9 +45,10 @@ def incoming(net: Network, layer: int) -> Array:
 
 
 def move_units(net: Network, layer: int, order: Array | None, factor: Array) -> Network:
-    """Apply a symmetry to one hidden layer."""
+    """Apply a symmetry to one hidden layer. With no `order`, the units keep their places."""
     order = slice(None) if order is None else order
-    weights, biases = list(map(jnp.asarray, net.weights)), list(map(jnp.asarray, net.biases))
+    weights = list(map(jnp.asarray, net.weights))
+    biases = list(map(jnp.asarray, net.biases))
     outgoing = weights[layer + 1][order]
     weights[layer] = weights[layer][:, order] * factor[None]
     biases[layer] = biases[layer][order] * factor
@@ -65,6 +69,7 @@ def centre_outputs(net: Network) -> Network:
 
 
 def input_norms(net: Network, layer: int) -> Array:
+    """The length of each unit's incoming parameters; 1 in place of 0, to be safe to divide by."""
     norms = jnp.linalg.norm(incoming(net, layer), axis=0)
     return jnp.where(norms > 0, norms, 1)
 
@@ -98,7 +103,13 @@ def _check_layer(net: Network, order: Array, factor: Array) -> None:
     order, factor = np.asarray(order), np.asarray(factor)
     if not np.array_equal(np.sort(order), np.arange(len(order))):
         raise ValueError(f"Each of orders must be a permutation, not {order}.")
-    if not np.all(factor > 0 if rescales(net) else (abs(factor) if flips(net) else factor) == 1):
+    if rescales(net):
+        allowed = factor > 0
+    elif flips(net):
+        allowed = abs(factor) == 1
+    else:
+        allowed = factor == 1
+    if not np.all(allowed):
         raise ValueError(
             f"factors {factor} are no symmetry of {activation_name(net.activation)}. "
             "Use ±1 for tanh and logistic, positive numbers for relu, and 1 for the others."
@@ -117,16 +128,14 @@ def random_symmetry(
     """
     needs_network("random_symmetry", net)
     hidden = net.sizes[1:-1]
-    draws = jax.random.normal(
-        jax_key(key),
-        (2, sum(hidden) + 1),
-        jnp.result_type(net.weights[0]),
-    )
+    # One draw serves all. Its first row orders the units and its second gives their factors, and
+    # its last column gives the shift.
+    draws = jax.random.normal(jax_key(key), (2, sum(hidden) + 1), jnp.result_type(net.weights[0]))
     *layers, last = jnp.split(draws, np.cumsum(hidden, dtype=int), axis=1)
 
     def factors(normal: Array) -> Array:
         if rescale and rescales(net):
-            return jnp.exp(normal / 2)
+            return jnp.exp(LOG_FACTOR_SD * normal)
         return jnp.where(flips(net) & (normal < 0), -1, jnp.ones_like(normal))
 
     return Symmetry(
@@ -167,12 +176,14 @@ def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -
         units = incoming(net, layer)
         factor = jnp.ones_like(units[0])
         if flips(net):
-            factor = jnp.where(units.max(axis=0) < -units.min(axis=0), -factor, factor)
+            largest_is_negative = units.max(axis=0) < -units.min(axis=0)
+            factor = jnp.where(largest_is_negative, -factor, factor)
         elif rescale and rescales(net):
             factor = 1 / input_norms(net, layer)
         units *= factor[None]
-        # Equal biases, such as zeros, are told apart by a fixed mixture of the weights.
-        mixture = jnp.sum(jnp.cos(jnp.arange(len(units), dtype=units.dtype))[:, None] * units, 0)
-        order = jnp.lexsort((mixture, units[0]))
+        # Equal biases, such as zeros, are told apart by a fixed projection of the weights.
+        direction = jnp.cos(jnp.arange(len(units), dtype=units.dtype))
+        tie_breaker = jnp.sum(direction[:, None] * units, axis=0)
+        order = jnp.lexsort((tie_breaker, units[0]))
         net = move_units(net, layer, order, factor[order])
     return centre_outputs(net) if softmax else net

@@ -10,10 +10,10 @@ from scipy.spatial.distance import squareform
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.landscape.connect import CurvedPath
+from jaxmlp._src.landscape.evaluator import points_of
 from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.landscape.terrain import points_of
 from jaxmlp._src.models.protocol import apply
 from jaxmlp._src.plots import style
 

@@ -1,0 +1,258 @@
+"""One objective, evaluated from the host at flat parameter vectors.
+
+The loss is the objective divided by the total weight of the cases, so that tolerances do not
+depend on the number of cases.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax.flatten_util import ravel_pytree
+
+from jaxmlp._src.base import checks, programs, trees
+from jaxmlp._src.base.types import Array, ArrayLike, Key
+from jaxmlp._src.engine.members import varying
+from jaxmlp._src.engine.problem import Problem, whole_surface
+from jaxmlp._src.landscape.symmetry import with_output_layer
+from jaxmlp._src.models.network import Network
+from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._src.optimizers.kernel import Optimizer
+from jaxmlp._src.training.cases import host_cases, weighted_cases
+from jaxmlp._src.training.problems import DENSE_LIMIT, as_stack, build_problem
+
+Result = TypeVar("Result")
+
+# Two points are the same if they agree to these tolerances. Tighter ones would list an optimum
+# twice, since its starts end slightly apart; looser ones would merge close optima.
+LOSS_RTOL = 1e-7
+LOSS_ATOL = 1e-13
+OUTPUT_RTOL = 1e-4  # relative to the range of the outputs
+# Constant outputs have no range, so a share of their size and a floor are added to it.
+RANGE_RTOL = 1e-3
+RANGE_ATOL = 1e-6
+PROJECTION_SIZE = 16  # random projections that stand for all outputs; more take more memory
+
+# Points are evaluated in chunks. Larger ones take fewer calls, but more memory and padding.
+CHUNK_NUMBERS = 2**20  # points × cases × units
+MAX_CHUNK = 64  # points
+# Below this many cases × parameters, optimising a program takes longer than it saves.
+SMALL_PROBLEM = 10**5
+UNOPTIMISED: programs.Options = (("xla_backend_optimization_level", 0),)
+LARGE_WEIGHT = 100  # a penalty that still pulls a weight back from here counts as bounding it
+
+
+class Evaluation(NamedTuple):
+    """What is known of each of several points. Every field has a leading axis of points."""
+
+    loss: np.ndarray
+    gradient: np.ndarray  # (points, parameters)
+    output_range: np.ndarray
+    # (points, 2, PROJECTION_SIZE): of the outputs at the cases, and midway between cases
+    projection: np.ndarray
+
+    @property
+    def gradient_norm(self) -> np.ndarray:
+        return np.linalg.norm(self.gradient, axis=-1)
+
+
+def loss_tolerance(loss: np.ndarray) -> np.ndarray:
+    """Losses that differ by no more than this count as equal."""
+    return LOSS_RTOL * abs(loss) + LOSS_ATOL
+
+
+def same_point(one: Evaluation, others: Evaluation, between_cases: bool = True) -> np.ndarray:
+    """Which of `others` have the loss of `one`, and compute its function.
+
+    Networks that fit every case exactly can still differ `between_cases`.
+    """
+    gaps = abs(others.projection - one.projection)
+    if not between_cases:
+        gaps = gaps[:, :1]
+    same_outputs = gaps.max(axis=(1, 2)) <= OUTPUT_RTOL * one.output_range
+    same_loss = abs(others.loss - one.loss) <= loss_tolerance(one.loss)
+    return same_loss & same_outputs
+
+
+def scale_of(points: np.ndarray) -> np.ndarray:
+    """The length that steps from each point are measured against. It is 1 at the origin."""
+    return 1 + np.linalg.norm(points, axis=-1)
+
+
+def in_float64(nets: AnyModel) -> AnyModel:
+    """A stack in NumPy arrays."""
+    return jax.tree.map(lambda leaf: leaf.astype(float), as_stack(nets))
+
+
+def points_of(nets: AnyModel) -> np.ndarray:
+    """(*stack_shape, parameters), in the order of `ravel_pytree`."""
+    shape = nets.stack_shape
+    return np.concatenate(
+        [np.reshape(a, (*shape, math.prod(a.shape[len(shape) :]))) for a in jax.tree.leaves(nets)],
+        axis=-1,
+    )
+
+
+def real_inputs(surface: Surface) -> Array:
+    """The inputs, with a real case in place of each that is padding or has weight 0."""
+    weights = surface.batch.weights
+    cases = jnp.where(weights > 0, jnp.arange(len(weights)), jnp.argmax(weights))
+    return surface.batch.cases.x[..., cases]
+
+
+def output_range(f: Array) -> Array:
+    """The widest range of any output, from (outputs, cases). It is never zero."""
+    return jnp.ptp(f, axis=1).max() + RANGE_RTOL * jnp.abs(f).max() + RANGE_ATOL
+
+
+class Landscape:
+    """The arguments are the user's, and `nets` is a float64 stack. Use it with float64 enabled."""
+
+    def __init__(
+        self,
+        nets: AnyModel,
+        x: ArrayLike,
+        y: ArrayLike,
+        likelihood: Likelihood | str,
+        penalty: PenaltyLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None,
+        optimizer: OptimizerLike,
+        steps: int = 1,
+        key: Key = 0,
+    ) -> None:
+        if varying((x, y, offset, penalty)):
+            raise ValueError("A landscape is that of one objective, so it takes no per_member.")
+        if nets.is_random:
+            raise ValueError("A landscape needs a fixed objective. Leave out stochastic=True.")
+        if nets.parameter_count > DENSE_LIMIT:
+            raise ValueError(
+                f"Mapping a landscape needs Hessians, so it takes up to {DENSE_LIMIT:,} "
+                f"parameters, not {nets.parameter_count:,}. Use fewer units, or train with lbfgs()."
+            )
+        likelihood = as_likelihood(likelihood)
+        cases = host_cases(nets, x, y, likelihood, offset)
+        weights = checks.case_weights("sample_weight", sample_weight, len(cases.x))
+        data = weighted_cases(nets, cases, likelihood, weights)
+        self.problem = build_problem(
+            nets, data, likelihood, optimizer, steps=steps, penalty=penalty, key=key
+        )
+        self.template = nets[0]  # only its structure and shapes matter
+        self.total_weight = float(weights.sum())
+
+        inputs = data.cases.x
+        numbers_per_point = len(inputs) * max(nets.unit_count(inputs), 1)
+        self._chunk = int(np.clip(CHUNK_NUMBERS // numbers_per_point, 1, MAX_CHUNK))
+        self._options = UNOPTIMISED if len(inputs) * nets.parameter_count < SMALL_PROBLEM else ()
+        self._projector = _random_projector(nets.output_count(inputs), len(inputs))
+
+    def models(self, points: np.ndarray) -> AnyModel:
+        """The inverse of `points_of`: a model, or a stack with the leading axes of `points`."""
+        leaves, structure = jax.tree.flatten(self.template)
+        parts = np.split(points, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
+        shapes = [points.shape[:-1] + leaf.shape for leaf in leaves]
+        return jax.tree.unflatten(structure, [p.reshape(s).copy() for p, s in zip(parts, shapes)])
+
+    def evaluate(self, points: np.ndarray) -> Evaluation:
+        return Evaluation(*self.map(_evaluate, points, self._projector))
+
+    def hessian(self, point: np.ndarray) -> np.ndarray:
+        return np.asarray(self._call(_hessian, self.models(point)))
+
+    def map(self, function: Callable[..., Result], points: np.ndarray, *shared: object) -> Result:
+        """`function(problem, model, *shared)` at each point.
+
+        Chunks are padded to one size, so that they share a program and memory stays bounded.
+        """
+        results = []
+        for first in range(0, max(len(points), 1), self._chunk):
+            chunk = points[first : first + self._chunk]
+            padded = np.resize(chunk, (self._chunk, *points.shape[1:]))
+            result = self._call(_vmapped(function), self.models(padded), *shared)
+            results.append(trees.take(result, slice(len(chunk))))
+        return trees.concatenate(results)
+
+    def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """`function(problem, *arguments)`, compiled once for all optimisers."""
+        problem = replace(self.problem, optimizer=cast(Optimizer, None))
+        return programs.call(function, problem, *arguments, options=self._options)
+
+    @property
+    def has_unpenalised_weights(self) -> bool:
+        """If so, they can run off to infinity."""
+        return not all(self._penalised)
+
+    @functools.cached_property
+    def _penalised(self) -> list[bool]:
+        """For each array of weights, whether the penalty pulls all of it back from far away."""
+        far = jax.tree.map(lambda leaf: LARGE_WEIGHT + leaf, trees.patterned(self.template))
+        pulled = self._call(_penalty_pulls_back, far)
+        groups = self.template.groups()
+        of_weights = [bool(leaf) for leaf, group in zip(pulled, groups) if group.role == "weight"]
+        return of_weights or [all(pulled)]
+
+    @functools.cached_property
+    def basis(self) -> np.ndarray:
+        """(parameters, directions), orthonormal: all directions but a softmax's free shifts.
+
+        Adding the same to all outputs of a softmax changes nothing. The output biases can always
+        do that, and the output weights can unless they are penalised.
+        """
+        net = self.template
+        if not (self.problem.likelihood.shift_invariant and isinstance(net, Network)):
+            return np.eye(net.parameter_count)
+        zero = jax.tree.map(np.zeros_like, net)
+        weights, bias = zero.weights[-1], zero.biases[-1]
+        shifts = [with_output_layer(zero, weights, bias + 1)]
+        if not self._penalised[-1]:
+            for one_unit in np.eye(len(weights)):
+                shifts.append(with_output_layer(zero, weights + one_unit[:, None], bias))
+        return scipy.linalg.null_space(np.vstack([points_of(shift) for shift in shifts]))
+
+
+def _random_projector(outputs: int, cases: int) -> np.ndarray:
+    """Scaled so that two projections differ by about the root mean square gap of the outputs."""
+    normal = np.random.default_rng(0).normal(size=(outputs, cases, PROJECTION_SIZE))
+    return normal / np.sqrt(outputs * cases)
+
+
+def _evaluate(problem: Problem, net: AnyModel, projector: Array) -> tuple[Array, ...]:
+    surface = whole_surface(problem)
+    loss, gradient = surface.value_and_gradient(net)
+    x = real_inputs(surface)
+    has_midpoints = jnp.issubdtype(x.dtype, jnp.floating)
+    midpoints = (x + jnp.roll(x, 1, axis=-1)) / 2 if has_midpoints else x
+    f = jnp.nan_to_num(net.outputs(jnp.concatenate([x, midpoints], axis=-1)))
+    if problem.likelihood.shift_invariant:
+        f -= f.mean(axis=0, keepdims=True)
+    f = f.reshape(len(f), 2, -1)  # (outputs, cases or midpoints, cases)
+    projection = jnp.einsum("osc,ock->sk", f, projector)
+    return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection
+
+
+def _hessian(problem: Problem, net: AnyModel) -> Array:
+    return whole_surface(problem).hessian(net)
+
+
+def _penalty_pulls_back(problem: Problem, net: AnyModel) -> list[Array]:
+    gradient = jax.grad(problem.penalty.energy)(net)
+    return [jnp.all(leaf > 0) for leaf in jax.tree.leaves(gradient)]
+
+
+@functools.cache  # programs are looked up by function, so each must be wrapped only once
+def _vmapped(function: Callable[..., Result]) -> Callable[..., Result]:
+    @functools.wraps(function)
+    def vmapped(problem: Problem, nets: AnyModel, *shared: object) -> Result:
+        return jax.vmap(lambda net: function(problem, net, *shared))(nets)
+
+    return vmapped
