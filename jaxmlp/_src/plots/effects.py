@@ -1,5 +1,6 @@
 """Pictures of what each input does."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,13 @@ from matplotlib.axes import Axes
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive.effect import Effect
 
-ACROSS = 4
+Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
+
+MAX_COLUMNS = 4  # of panels
+# About so many characters fit the width of one panel.
+LEGEND_CHARACTERS = 30
+TICK_CHARACTERS = 24
+FEW_POINTS = 12  # a curve with fewer shows them as dots
 
 
 def effect(
@@ -33,55 +40,81 @@ def effect(
         raise ValueError(f"ax must hold {len(results)} axes, one per effect, not {len(panels)}.")
     for i, (one, panel) in enumerate(zip(results, panels)):
         _draw(one, panel, labelled=i == 0)
-    if ax is None and len(panels) > 1 and (legend := panels[0].get_legend()):
-        legend.remove()  # a small panel has no room for it
-        handles, labels = panels[0].get_legend_handles_labels()
-        across = max(min(len(labels), 30 * min(len(panels), ACROSS) // max(map(len, labels))), 1)
-        panels[0].figure.legend(handles, labels, loc="outside upper center", ncols=across)
+    if ax is None and len(panels) > 1:
+        _move_legend_above(panels)
     return panels[0] if isinstance(result, Effect) else panels
 
 
 def _panels(count: int) -> list[Axes]:
     if count == 1:
         return [style.axes(None)]
-    down, across = -(-count // ACROSS), min(count, ACROSS)
-    size = (0.6 + 2.7 * across, 3 * down)
-    panels = plt.subplots(down, across, figsize=size, sharey=True, layout="constrained")[1].ravel()
+    rows = math.ceil(count / MAX_COLUMNS)
+    columns = min(count, MAX_COLUMNS)
+    size = (0.6 + 2.7 * columns, 3 * rows)
+    _, grid = plt.subplots(rows, columns, figsize=size, sharey=True, layout="constrained")
+    panels = list(grid.ravel())
     for spare in panels[count:]:
         spare.remove()
-    return list(panels[:count])
+    return panels[:count]
+
+
+def _move_legend_above(panels: list[Axes]) -> None:
+    """A small panel has no room for a legend."""
+    legend = panels[0].get_legend()
+    if legend is None:
+        return
+    legend.remove()
+    handles, labels = panels[0].get_legend_handles_labels()
+    room = LEGEND_CHARACTERS * min(len(panels), MAX_COLUMNS)
+    columns = max(min(len(labels), room // max(map(len, labels))), 1)
+    panels[0].figure.legend(handles, labels, loc="outside upper center", ncols=columns)
 
 
 def _draw(result: Effect, ax: Axes, labelled: bool) -> None:
     parts = (part.reshape(len(result.grid), -1).T for part in result._curves)
-    curves = list(zip(map(style.plain, result.labels), *parts))
-    chances = all(label.startswith("P(") for label in result.labels)
-    if chances and len(curves) == 2 and np.allclose(result.mean.sum(axis=1), 1):
+    curves: list[Curve] = list(zip(map(style.escape, result.labels), *parts))
+    are_probabilities = all(label.startswith("P(") for label in result.labels)
+    if are_probabilities and len(curves) == 2 and np.allclose(result.mean.sum(axis=1), 1):
         del curves[0]
-    places = np.arange(len(result.grid))
-    for i, (label, mean, lower, upper) in enumerate(curves):
-        look = style.nth(i)
-        if result.rug is None:
-            shifted = places + 0.5 * (i - (len(curves) - 1) / 2) / len(curves)
-            marker = style.MARKERS[i % len(style.MARKERS)]
-            ax.vlines(shifted, lower, upper, color=look["color"])
-            ax.plot(shifted, mean, marker, color=look["color"], label=label)
-        else:
-            order = np.argsort(result.grid)
-            grid = result.grid[order]
-            ax.fill_between(grid, lower[order], upper[order], color=look["color"], alpha=0.2, lw=0)
-            ax.plot(grid, mean[order], label=label, marker="." if len(grid) < 12 else "", **look)
     if result.rug is None:
-        names = [f"{v:.15g}" if isinstance(v, float) else v[:24] for v in result.grid.tolist()]
-        tilt, side = (45, "right") if sum(map(len, names)) > 24 else (0, "center")
-        ax.set_xticks(places, list(map(style.plain, names)), rotation=tilt, ha=side)
-        ax.set_xlim(-0.5, len(places) - 0.5)
+        _draw_categories(ax, result.grid, curves)
     else:
+        _draw_bands(ax, result.grid, curves)
         _rug(ax, result.rug)
-    what = curves[0][0] if len(curves) == 1 else "probability" if chances else "prediction"
-    name = f"x[:, {result.column}]" if result.column.isdigit() else style.plain(result.column)
-    ylabel = f"mean {what} ({100 * result.coverage:g}% band)" * labelled
-    style.finish(ax, name, ylabel, legend=labelled and len(curves) > 1)
+
+    quantity = "probability" if are_probabilities else "prediction"
+    if len(curves) == 1:
+        quantity = curves[0][0]
+    xlabel = f"x[:, {result.column}]" if result.column.isdigit() else style.escape(result.column)
+    ylabel = f"mean {quantity} ({100 * result.coverage:g}% band)" if labelled else ""
+    style.label_axes(ax, xlabel, ylabel, legend=labelled and len(curves) > 1)
+
+
+def _draw_categories(ax: Axes, categories: np.ndarray, curves: list[Curve]) -> None:
+    """A point with an error bar for each category. Those of several curves stand side by side."""
+    places = np.arange(len(categories))
+    for i, (label, mean, lower, upper) in enumerate(curves):
+        colour = style.line_style(i)["color"]
+        shifted = places + 0.5 * (i - (len(curves) - 1) / 2) / len(curves)
+        ax.vlines(shifted, lower, upper, color=colour)
+        ax.plot(shifted, mean, style.marker(i), color=colour, label=label)
+    names = [
+        f"{value:.15g}" if isinstance(value, float) else value[:TICK_CHARACTERS]
+        for value in categories.tolist()
+    ]
+    rotation, side = (45, "right") if sum(map(len, names)) > TICK_CHARACTERS else (0, "center")
+    ax.set_xticks(places, list(map(style.escape, names)), rotation=rotation, ha=side)
+    ax.set_xlim(-0.5, len(places) - 0.5)
+
+
+def _draw_bands(ax: Axes, grid: np.ndarray, curves: list[Curve]) -> None:
+    order = np.argsort(grid)
+    grid = grid[order]
+    marker = "." if len(grid) < FEW_POINTS else ""
+    for i, (label, mean, lower, upper) in enumerate(curves):
+        line = style.line_style(i)
+        ax.fill_between(grid, lower[order], upper[order], color=line["color"], alpha=0.2, lw=0)
+        ax.plot(grid, mean[order], label=label, marker=marker, **line)
 
 
 def _rug(ax: Axes, values: np.ndarray) -> None:

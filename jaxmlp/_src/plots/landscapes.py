@@ -17,7 +17,10 @@ from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.models.protocol import apply
 from jaxmlp._src.plots import style
 
-MOST_LABELS = 30
+MAX_LABELS = 30  # of a tree's leaves; more would overlap
+CONTOUR_LEVELS = 17  # so that every fourth, from the first to the last, gets a label
+LOG_OFFSET = 1e-3  # the log scale's zero lies this share of the range below the lowest point
+MIN_RANGE = 1e-6  # lets a constant objective be drawn
 
 
 def _expect(result: object, kind: type | tuple[type, ...], makers: str) -> None:
@@ -41,20 +44,21 @@ def optima(
         raise ValueError("No optimum was found, so there is none to show.")
     x = result.networks.shaped_inputs(np.asarray(x))
     y = np.reshape(np.asarray(y), (len(x), -1))[:, 0]
-    count, ax = min(checks.count("top", top), len(result)), style.axes(ax)
-    across = 2 if count == 4 else min(count, 3)
-    down = math.ceil(count / across)
+    count = min(checks.count("top", top), len(result))
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    ax = style.axes(ax)
     ax.set_axis_off()
     for i in range(count):
-        row, column = divmod(i, across)
-        panel = ax.inset_axes((column / across, 1 - (row + 1) / down, 0.95 / across, 0.76 / down))
+        row, column = divmod(i, columns)
+        # The rest of each cell is left for the title.
+        panel = ax.inset_axes((column / columns, 1 - (row + 1) / rows, 0.95 / columns, 0.76 / rows))
         if x.shape[1:] == (1,):
-            style.cases(panel, x, y, size=6)
-            panel.plot(
-                grid := style.span(x), apply(result.networks[i], grid)[:, 0], color=style.BLUE
-            )
+            grid = style.grid_over(x)
+            style.scatter_cases(panel, x, y, size=6)
+            panel.plot(grid, apply(result.networks[i], grid)[:, 0], color=style.BLUE)
         else:
-            style.cases(panel, np.asarray(apply(result.networks[i], x)[:, 0]), y, size=6)
+            style.scatter_cases(panel, np.asarray(apply(result.networks[i], x)[:, 0]), y, size=6)
         panel.set(xticks=[], yticks=[])
         units = "" if result.live_units is None else f"{result.live_units[i]} live units, "
         panel.set_title(
@@ -74,9 +78,9 @@ def barrier(path: Path | CurvedPath, *, ax: Axes | None = None) -> Axes:
     _expect(path, (Path, CurvedPath), "straight_path or connect")
     ax = style.axes(ax)
 
-    def draw(position: ArrayLike, heights: ArrayLike, label: str, colour: str, dash: str) -> None:
-        position, heights = np.atleast_2d(position, heights)
-        ax.plot(position.T, heights.T, color=colour, linestyle=dash)[0].set_label(label)
+    def draw(position: ArrayLike, values: ArrayLike, label: str, colour: str, dash: str) -> None:
+        position, values = np.atleast_2d(position, values)
+        ax.plot(position.T, values.T, color=colour, linestyle=dash)[0].set_label(label)
 
     if isinstance(path, Path):
         draw(path.position, path.before, "as given", style.ORANGE, "--")
@@ -86,7 +90,7 @@ def barrier(path: Path | CurvedPath, *, ax: Axes | None = None) -> Axes:
         draw(even, path.straight, "straight", style.ORANGE, "--")
         draw(path.position, path.objective, "curved", style.BLUE, "-")
         _mark_saddles(ax, path, path.position, path.objective)
-    return style.finish(ax, "position from a to b", "objective")
+    return style.label_axes(ax, "position from a to b", "objective")
 
 
 def _mark_saddles(ax: Axes, path: CurvedPath, across: np.ndarray, up: np.ndarray) -> None:
@@ -106,10 +110,11 @@ def plane(result: Plane, *, path: CurvedPath | None = None, ax: Axes | None = No
     >>> ax = jm.plot.plane(jm.plane(*jm.init(0, (1, 3, 1), members=3), x, y, "gaussian"))
     """
     _expect(result, Plane, "plane")
-    ax, heights = style.axes(ax), np.ma.masked_invalid(np.asarray(result.objective, float))
-    floor = heights.min() - 1e-3 * (heights.max() - heights.min()) - 1e-6
-    logs = np.ma.log(heights - floor)
-    levels = np.linspace(logs.min(), logs.max() + 1e-6, 17)
+    ax = style.axes(ax)
+    values = np.ma.masked_invalid(np.asarray(result.objective, float))
+    floor = values.min() - LOG_OFFSET * (values.max() - values.min()) - MIN_RANGE
+    logs = np.ma.log(values - floor)
+    levels = np.linspace(logs.min(), logs.max() + MIN_RANGE, CONTOUR_LEVELS)
     filled = ax.contourf(result.u, result.v, logs, levels, cmap="viridis")
     bar = ax.figure.colorbar(filled, ax=ax, label="objective")
     bar.set_ticks(list(levels[::4]), labels=_distinct_labels(floor + np.exp(levels[::4])))
@@ -117,21 +122,25 @@ def plane(result: Plane, *, path: CurvedPath | None = None, ax: Axes | None = No
         _expect(path, CurvedPath, "connect")
         if path.networks.parameter_count != len(result.origin):
             raise ValueError("path and the plane must be of models with the same parameters.")
-        shadow = (points_of(path.networks) - np.asarray(result.origin)) @ np.asarray(result.axes)
-        u, v = np.moveaxis(shadow, -1, 0)
+        offsets = points_of(path.networks) - np.asarray(result.origin)
+        u, v = np.moveaxis(offsets @ np.asarray(result.axes), -1, 0)
         ax.plot(u.T, v.T, color="white", linewidth=3)
         ax.plot(u.T, v.T, color=style.RED, linewidth=1.5)
         _mark_saddles(ax, path, u, v)
     box = {"boxstyle": "circle", "facecolor": "white"}
     for name, (u, v) in zip("abc", np.asarray(result.corners)):
         ax.text(u, v, name, ha="center", va="center", bbox=box)
-    return style.finish(ax, "distance along a to b", "distance across", legend=False)
+    return style.label_axes(ax, "distance along a to b", "distance across", legend=False)
 
 
 def _distinct_labels(values: np.ndarray) -> list[str]:
     """With the fewest digits, from three, that tell the values apart."""
-    tries = ([f"{float(f'{v:.{digits}g}'):.12g}" for v in values] for digits in range(3, 13))
-    return next((labels for labels in tries if len(set(labels)) == len(labels)), [""] * len(values))
+    for digits in range(3, 13):
+        rounded = [float(f"{value:.{digits}g}") for value in values]
+        labels = [f"{value:.12g}" for value in rounded]  # no exponent where none is needed
+        if len(set(labels)) == len(labels):
+            return labels
+    return [""] * len(values)
 
 
 def disconnectivity(graph: Transitions, *, top: int = 100, ax: Axes | None = None) -> Axes:
@@ -145,38 +154,50 @@ def disconnectivity(graph: Transitions, *, top: int = 100, ax: Axes | None = Non
     """
     _expect(graph, Transitions, "transitions")
     top = checks.count("top", top)
-    ax, heights, passes = style.axes(ax), graph.minimum_objective[:top], graph.passes[:top, :top]
+    ax = style.axes(ax)
+    minima = graph.minimum_objective[:top]
+    passes = graph.passes[:top, :top]
     highest = passes[np.isfinite(passes)].max()
-    sky = highest + 0.08 * (highest - heights[0] or abs(highest) or 1)
+    upper_limit = highest + 0.08 * (highest - minima[0] or abs(highest) or 1)
+    places = _draw_tree(ax, minima, passes, upper_limit)
 
-    # Passes obey the rule of single linkage, which takes distances that are finite and positive.
-    levels, ranks = np.unique(squareform(passes, checks=False), return_inverse=True)
-    merges = linkage(1.0 + ranks, "single") if len(heights) > 1 else np.zeros((0, 4))
-    places = np.argsort(leaves_list(merges)) if len(merges) else np.zeros(1)
-    nodes, roots = list(zip(places, heights)), set(range(len(heights)))
-    for one, other, rank, _ in merges.astype(int):
-        (left, low), (right, high), level = nodes[one], nodes[other], levels[rank - 1]
-        nodes.append(((left + right) / 2, level))
-        if np.isfinite(level):
-            ax.plot([left, left, right, right], [low, level, level, high], color=style.BLUE)
-            roots = roots - {one, other} | {len(nodes) - 1}
-    for place, level in (nodes[root] for root in roots):
-        ax.plot([place, place], [level, sky], ":" if len(roots) > 1 else "-", color=style.BLUE)
-
-    drains = np.isin(np.arange(len(heights)), graph.slides[:, 0])
+    has_way_down = np.isin(np.arange(len(minima)), graph.slides[:, 0])
     for rows, face, label in [
-        (~drains, style.BLUE, "minimum"),
-        (drains, "white", "with a way down"),
+        (~has_way_down, style.BLUE, "minimum"),
+        (has_way_down, "white", "with a way down"),
     ]:
-        ax.plot(places[rows], heights[rows], "o", color=style.BLUE, mfc=face, ms=5, label=label)
-    for number, place in enumerate(nodes[: min(len(heights), MOST_LABELS)]):
-        ax.annotate(str(number), place, (0, -13), textcoords="offset points", ha="center", size=8)
-    ax.set(xticks=[], ylabel="objective", xlim=(-0.7, len(heights) - 0.3))
-    ax.set_ylim(heights[0] - 0.1 * (sky - heights[0]), sky)
+        ax.plot(places[rows], minima[rows], "o", color=style.BLUE, mfc=face, ms=5, label=label)
+    for number, leaf in enumerate(zip(places[:MAX_LABELS], minima)):
+        ax.annotate(str(number), leaf, (0, -13), textcoords="offset points", ha="center", size=8)
+    ax.set(xticks=[], ylabel="objective", xlim=(-0.7, len(minima) - 0.3))
+    ax.set_ylim(minima[0] - 0.1 * (upper_limit - minima[0]), upper_limit)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.spines[["top", "right", "bottom"]].set_visible(False)
-    if drains.any():
+    if has_way_down.any():
         ax.legend(
             fontsize="small", loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False
         )
     return ax
+
+
+def _draw_tree(ax: Axes, minima: np.ndarray, passes: np.ndarray, upper_limit: float) -> np.ndarray:
+    """Draw the single-linkage dendrogram of the passes, and return where each leaf stands."""
+    # SciPy takes only finite, positive distances, so it gets the passes' ranks, from 1.
+    levels, ranks = np.unique(squareform(passes, checks=False), return_inverse=True)
+    merges = linkage(1.0 + ranks, "single") if len(minima) > 1 else np.zeros((0, 4))
+    places = np.argsort(leaves_list(merges)) if len(merges) else np.zeros(1)
+    nodes = list(zip(places, minima))
+    roots = set(range(len(minima)))
+    for one, other, rank, _ in merges.astype(int):
+        left, left_level = nodes[one]
+        right, right_level = nodes[other]
+        level = levels[rank - 1]
+        nodes.append(((left + right) / 2, level))
+        if np.isfinite(level):
+            joint = [left, left, right, right], [left_level, level, level, right_level]
+            ax.plot(*joint, color=style.BLUE)
+            roots = roots - {one, other} | {len(nodes) - 1}
+    dash = ":" if len(roots) > 1 else "-"
+    for place, level in (nodes[root] for root in roots):
+        ax.plot([place, place], [level, upper_limit], dash, color=style.BLUE)
+    return places

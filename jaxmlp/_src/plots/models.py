@@ -1,5 +1,7 @@
 """Pictures of fitted models."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -12,7 +14,8 @@ from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.tables.data import read_y
 
-BINS = 10
+BINS = 10  # of a calibration plot
+GREYS_MAX = 2.4  # the top of the colour scale; far above 1, so that cases show on the darkest shade
 
 
 def _numeric_inputs(ensemble: Ensemble, x: TableLike, count: int) -> np.ndarray:
@@ -47,18 +50,18 @@ def fit(
     """
     ensemble = ensemble_of(model)
     inputs = _numeric_inputs(ensemble, x, 1)
-    grid = style.span(inputs)
+    grid = style.grid_over(inputs)
     lower, upper = map(np.ravel, predict.interval(ensemble, grid, coverage))
     ax = style.axes(ax)
     ax.fill_between(
         grid, lower, upper, color=style.SKY, alpha=0.3, lw=0, label=f"{100 * coverage:g}% interval"
     )
     members = predict.predict_members(ensemble, grid).reshape(len(ensemble), -1)
-    style.bundle(ax, grid, members, f"{len(ensemble):,} members", color=style.ORANGE)
+    style.many_lines(ax, grid, members, f"{len(ensemble):,} members", color=style.ORANGE)
     ax.plot(grid, predict.predict(ensemble, grid), color="black", linewidth=2, label="average")
-    style.cases(ax, inputs, _targets(ensemble, x, y))
-    return style.finish(
-        ax, style.input_labels(ensemble.columns)[0], style.plain(y) if isinstance(y, str) else "y"
+    style.scatter_cases(ax, inputs, _targets(ensemble, x, y))
+    return style.label_axes(
+        ax, style.input_labels(ensemble.columns)[0], style.escape(y) if isinstance(y, str) else "y"
     )
 
 
@@ -72,27 +75,35 @@ def probabilities(model: Fitted, x: TableLike, y: TableLike, *, ax: Axes | None 
     >>> ax = jm.plot.probabilities(jm.fit(x, y, hidden=(3,)), x, y)
     """
     ensemble = ensemble_of(model)
-    inputs, codes = _numeric_inputs(ensemble, x, 2), _targets(ensemble, x, y)[:, 0]
-    u, v = np.meshgrid(*(style.span(column, 120, 0.05) for column in inputs.T))
-    chances = predict.predict_proba(ensemble, np.c_[u.ravel(), v.ravel()]).T.reshape(-1, *u.shape)
-    ax, labels = style.axes(ax), list(map(style.plain, np.asarray(ensemble.classes)))
-    two = len(labels) == 2
-    levels = np.linspace(0 if two else np.floor(10 / len(labels)) / 10, 1, 11 if two else 8)
-    shade = np.clip(chances[1] if two else chances.max(axis=0), 0, 1)
-    filled = ax.contourf(u, v, shade, levels, cmap="Greys", vmin=levels[0], vmax=2.4)
-    ax.figure.colorbar(
-        filled, ax=ax, label=f"P({labels[1] if two else 'likeliest class'})", format="%.1f"
+    inputs = _numeric_inputs(ensemble, x, 2)
+    codes = _targets(ensemble, x, y)[:, 0]
+    u, v = np.meshgrid(*(style.grid_over(column, 120, 0.05) for column in inputs.T))
+    proba = predict.predict_proba(ensemble, np.c_[u.ravel(), v.ravel()]).T.reshape(-1, *u.shape)
+    labels = list(map(style.escape, np.asarray(ensemble.classes)))
+    if len(labels) == 2:
+        shade = proba[1]
+        levels = np.linspace(0, 1, 11)
+        shown = labels[1]
+    else:
+        shade = proba.max(axis=0)  # at least 1 / classes
+        levels = np.linspace(np.floor(10 / len(labels)) / 10, 1, 8)
+        shown = "likeliest class"
+    ax = style.axes(ax)
+    filled = ax.contourf(
+        u, v, np.clip(shade, 0, 1), levels, cmap="Greys", vmin=levels[0], vmax=GREYS_MAX
     )
+    ax.figure.colorbar(filled, ax=ax, label=f"P({shown})", format="%.1f")
     for code, label in enumerate(labels):
-        lead = chances[code] - np.delete(chances, code, axis=0).max(axis=0)
-        if lead.min() < 0 < lead.max():
-            ax.contour(u, v, lead, [0], colors="black", linewidths=1)
-        colour, marker = style.nth(code)["color"], style.MARKERS[code % len(style.MARKERS)]
+        margin = proba[code] - np.delete(proba, code, axis=0).max(axis=0)
+        if margin.min() < 0 < margin.max():
+            ax.contour(u, v, margin, [0], colors="black", linewidths=1)
+        colour = style.line_style(code)["color"]
+        marker = style.marker(code)
         across, up = inputs[codes == code].T
         ax.scatter(across, up, 22, colour, marker=marker, edgecolors="white", lw=0.4, label=label)
     xlabel, ylabel = style.input_labels(ensemble.columns)
     style.legend_above(ax)
-    return style.finish(ax, xlabel, ylabel, legend=False)
+    return style.label_axes(ax, xlabel, ylabel, legend=False)
 
 
 def calibration(
@@ -111,35 +122,40 @@ def calibration(
 
     >>> ax = jm.plot.calibration(jm.fit(*jm.noisy_sine(0), hidden=(3,)), *jm.noisy_sine(1))
     """
-    ensemble, y = ensemble_of(model), _targets(model, x, y, offset, exposure)
+    ensemble = ensemble_of(model)
+    y = _targets(model, x, y, offset, exposure)
     if ensemble.classes is None:
+        quantity = "coverage"
         promised = np.array([*np.arange(1, BINS) / BINS, 0.95])
-        ends = predict.quantile(
-            ensemble, x, np.r_[1 - promised, 1 + promised] / 2, offset=offset, exposure=exposure
-        )
+        levels = np.r_[1 - promised, 1 + promised] / 2
+        ends = predict.quantile(ensemble, x, levels, offset=offset, exposure=exposure)
         lower, upper = ends.reshape(2, len(promised), *y.shape)
         inside = ((lower <= y) & (y <= upper))[:, ~np.isnan(y)]
-        observed, counts, what = inside.mean(axis=1), inside.shape[1], "coverage"
+        observed = inside.mean(axis=1)
+        counts = inside.shape[1]
     else:
-        chances = predict.predict_proba(ensemble, x, offset=offset, exposure=exposure)
-        truth = (
-            y if y.shape[1] > 1 else np.where(np.isnan(y), np.nan, y == np.arange(chances.shape[1]))
-        )
-        if len(ensemble.classes) == 2 and y.shape[1] == 1:
-            chances, truth = chances[:, 1], truth[:, 1]
-        chances, truth = chances[~np.isnan(truth)], truth[~np.isnan(truth)]
-        _, bins, counts = np.unique(
-            np.minimum(chances * BINS, BINS - 1).astype(int),
-            return_inverse=True,
-            return_counts=True,
-        )
-        promised, observed = (np.bincount(bins, values) / counts for values in (chances, truth))
-        what = "probability"
+        quantity = "probability"
+        proba = predict.predict_proba(ensemble, x, offset=offset, exposure=exposure)
+        promised, observed, counts = _reliability(proba, y, len(ensemble.classes))
     ax = style.axes(ax)
     ax.plot([0, 1], [0, 1], "--", color="0.5", label="perfect")
     errors = np.sqrt(promised * (1 - promised) / counts)
     ax.errorbar(promised, observed, errors, fmt="o-", color=style.BLUE, markersize=4, label="model")
-    return style.finish(ax, f"promised {what}", "observed frequency")
+    return style.label_axes(ax, f"promised {quantity}", "observed frequency")
+
+
+def _reliability(proba: np.ndarray, y: np.ndarray, classes: int) -> tuple[Any, ...]:
+    """For each bin that is not empty: the mean probability, the observed frequency, the count."""
+    happened = y
+    if y.shape[1] == 1:  # class codes, and not one column for each label
+        happened = np.where(np.isnan(y), np.nan, y == np.arange(proba.shape[1]))
+        if classes == 2:
+            proba, happened = proba[:, 1], happened[:, 1]
+    known = ~np.isnan(happened)
+    proba, happened = proba[known], happened[known]
+    bins = np.minimum(proba * BINS, BINS - 1).astype(int)
+    _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    return np.bincount(bins, proba) / counts, np.bincount(bins, happened) / counts, counts
 
 
 def importance(result: Importance, *, top: int = 15, ax: Axes | None = None) -> Axes:
@@ -148,13 +164,14 @@ def importance(result: Importance, *, top: int = 15, ax: Axes | None = None) -> 
     >>> x, y = jm.noisy_sine(0)
     >>> ax = jm.plot.importance(jm.importance(jm.fit(x, y, hidden=(3,)), x, y))
     """
-    ax, names = style.axes(ax), result.columns[:top]
+    ax = style.axes(ax)
+    names = result.columns[:top]
     ax.barh(
         range(len(names)), result.values[:top], xerr=result.standard_error[:top], color=style.SKY
     )
-    ax.set_yticks(range(len(names)), list(map(style.plain, names)))
+    ax.set_yticks(range(len(names)), list(map(style.escape, names)))
     ax.yaxis.set_inverted(True)
-    return style.finish(ax, "log probability lost per case when shuffled", "", legend=False)
+    return style.label_axes(ax, "log probability lost per case when shuffled", "", legend=False)
 
 
 def search(result: Search, *, ax: Axes | None = None) -> Axes:
@@ -165,12 +182,16 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
     >>> x, y = jm.noisy_sine(0)
     >>> ax = jm.plot.search(jm.search(x, y, hidden=(3,), penalty=[0.01, 100.0]))
     """
+    # If fewer than two settings vary, a constant one with no name stands in.
     table = result.table | {"": np.zeros_like(result.table["score"])}
-    names = [*(name for name in result.best if np.ptp(table[name]) > 0), "", ""][:2]
-    (across, column), (up, row) = (np.unique(table[name], return_inverse=True) for name in names)
+    varying = [name for name in result.best if np.ptp(table[name]) > 0]
+    names = [*varying, "", ""][:2]
+    across, column = np.unique(table[names[0]], return_inverse=True)
+    up, row = np.unique(table[names[1]], return_inverse=True)
     scores = np.full((len(up), len(across)), -np.inf)
     np.maximum.at(scores, (row, column), table["score"])
-    ax, floor = style.axes(ax), np.percentile(scores[np.isfinite(scores)], 25)
+    ax = style.axes(ax)
+    floor = np.percentile(scores[np.isfinite(scores)], 25)
     image = ax.imshow(
         np.ma.masked_invalid(scores), origin="lower", aspect="auto", cmap="viridis", vmin=floor
     )
@@ -182,4 +203,4 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
     ax.scatter(chosen[0], chosen[1], 180, "white", marker="*", edgecolors="black")
     for axis, name, values in zip((ax.xaxis, ax.yaxis), names, (across, up)):
         axis.set_ticks(range(len(values)), [f"{value:.3g}" if name else "" for value in values])
-    return style.finish(ax, names[0], names[1], legend=False)
+    return style.label_axes(ax, names[0], names[1], legend=False)

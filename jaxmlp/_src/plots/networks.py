@@ -12,10 +12,11 @@ from jaxmlp._src.models.network import Network, features, needs_network
 from jaxmlp._src.models.protocol import is_stack
 from jaxmlp._src.plots import style
 
-MOST_UNITS = 24  # drawn per layer
+MAX_UNITS = 24  # drawn per layer; more would overlap
+MAX_LEGEND_ENTRIES = 6  # more would hide the curves
 
 
-def _single(net: Network) -> None:
+def _check_single(net: Network) -> None:
     needs_network("This plot", net)
     if is_stack(net):
         raise ValueError("This plot shows one network. Pick a member, such as nets[0].")
@@ -26,9 +27,9 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
 
     >>> ax = jm.plot.network(jm.init(0, (2, 4, 1)))
     """
-    _single(net)
+    _check_single(net)
     ax = style.axes(ax)
-    shown = [min(size, MOST_UNITS) for size in net.sizes]
+    shown = [min(size, MAX_UNITS) for size in net.sizes]
     heights = [(count - 1) / 2 - np.arange(count) for count in shown]
     largest = max(np.abs(w).max(initial=1e-30) for w in net.weights)
     for layer, weights in enumerate(net.weights):
@@ -43,7 +44,7 @@ def network(net: Network, *, ax: Axes | None = None) -> Axes:
     for layer, height in enumerate(heights):
         size = min(500, 20_000 / max(shown) ** 2)
         ax.scatter(np.full(len(height), layer), height, size, "white", edgecolors="black", zorder=3)
-    roles = ["in", *[style.plain(activation_name(net.activation))] * (len(shown) - 2), "out"]
+    roles = ["in", *[style.escape(activation_name(net.activation))] * (len(shown) - 2), "out"]
     ax.set_xticks(range(len(shown)), [f"{size} {role}" for size, role in zip(net.sizes, roles)])
     ax.set(yticks=[], frame_on=False)
     ax.tick_params(length=0)
@@ -58,12 +59,13 @@ def activations(
 
     >>> ax = jm.plot.activations(["tanh", jnp.sin])
     """
-    ax, a = style.axes(ax), np.linspace(-3, 3, 241)
+    ax = style.axes(ax)
+    a = np.linspace(-3, 3, 241)
     for i, function in enumerate([functions] if isinstance(functions, str) else functions):
-        label = style.plain(activation_name(function))
-        ax.plot(a, unit(function).value(a), label=label, **style.nth(i))
+        label = style.escape(activation_name(function))
+        ax.plot(a, unit(function).value(a), label=label, **style.line_style(i))
     ax.grid(color="0.92")
-    return style.finish(ax, "summed input, a", "value, z")
+    return style.label_axes(ax, "summed input, a", "value, z")
 
 
 def basis_functions(net: Network, x: TableLike, *, ax: Axes | None = None) -> Axes:
@@ -71,9 +73,12 @@ def basis_functions(net: Network, x: TableLike, *, ax: Axes | None = None) -> Ax
 
     >>> ax = jm.plot.basis_functions(jm.init(0, (1, 3, 1), scale=3.0), [0.0, 1.0])
     """
-    _single(net)
-    grid = style.span(style.columns(x, 1))
-    ax, units = style.axes(ax), np.asarray(features(net, grid)).T
+    _check_single(net)
+    grid = style.grid_over(style.columns(x, 1))
+    ax = style.axes(ax)
+    units = np.asarray(features(net, grid)).T
     for j, values in enumerate(units):
-        ax.plot(grid, values, label=f"unit {j + 1}", **style.nth(j))
-    return style.finish(ax, "x", "value of hidden unit", legend=0 < len(units) <= 6)
+        ax.plot(grid, values, label=f"unit {j + 1}", **style.line_style(j))
+    return style.label_axes(
+        ax, "x", "value of hidden unit", legend=0 < len(units) <= MAX_LEGEND_ENTRIES
+    )

@@ -13,7 +13,8 @@ from jaxmlp._src.models.protocol import AnyModel, apply
 from jaxmlp._src.plots import style
 from jaxmlp._src.training.run import Run
 
-MOST_FITS = 6
+MAX_FITS = 6  # as many as there are dash patterns
+FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small
 ROLES = {"weight": ("weights", "-"), "bias": ("biases", ":")}
 
 
@@ -32,17 +33,19 @@ def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Ax
     """
     if not isinstance(run, Run):
         raise TypeError("curves takes a Run: from train, or the run of fit(hidden=...).")
-    ax, history = style.axes(ax), run.history
-    rows, later = slice(None) if member is None else [member], np.asarray(history.steps) > 0
+    ax = style.axes(ax)
+    history = run.history
+    rows = slice(None) if member is None else [member]
+    later = np.asarray(history.steps) > 0  # a log axis has no place for step 0
     steps = np.asarray(history.steps)[later]
     estimation, validation = (
         np.atleast_2d(s)[rows][:, later] for s in (history.estimation, history.validation)
     )
-    style.bundle(ax, steps, estimation, "estimation", color="black")
+    style.many_lines(ax, steps, estimation, "estimation", color="black")
     if np.isfinite(validation).any():
-        style.bundle(ax, steps, validation, "validation", color=style.ORANGE, linestyle="--")
+        style.many_lines(ax, steps, validation, "validation", color=style.ORANGE, linestyle="--")
         best_step, best_score = (np.atleast_1d(v)[rows] for v in (run.best_step, run.best_score))
-        size = 50 if len(best_step) <= 20 else 8
+        size = 50 if len(best_step) <= FEW_MEMBERS else 8
         ax.scatter(
             np.maximum(best_step, 1),
             best_score,
@@ -54,7 +57,7 @@ def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Ax
         )
     _log_steps(ax)
     _mark_diverged(ax, run, rows)
-    return style.finish(ax, "step", "mean log probability")
+    return style.label_axes(ax, "step", "mean log probability")
 
 
 def _mark_diverged(ax: Axes, run: Run, rows: slice | list[int]) -> None:
@@ -94,17 +97,17 @@ def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axe
     >>> ax = jm.plot.parameter_paths(run)
     """
     steps, path = _recorded(run, member)
-    ax, later = style.axes(ax), steps > 0
-    for group, values in sorted(
-        zip(path.groups(), jax.tree.leaves(path)), key=lambda p: p[0].layer
-    ):
+    ax = style.axes(ax)
+    later = steps > 0
+    leaves = zip(path.groups(), jax.tree.leaves(path))
+    for group, values in sorted(leaves, key=lambda pair: pair[0].layer):
         rows = np.asarray(values).reshape(len(steps), -1)[later].T
         name, dash = ROLES.get(group.role, ("others", "--"))
         colour = style.COLOURS[group.layer % len(style.COLOURS)]
         label = f"layer {group.layer + 1} {name}"
-        style.bundle(ax, steps[later], rows, label, color=colour, linestyle=dash)
+        style.many_lines(ax, steps[later], rows, label, color=colour, linestyle=dash)
     _log_steps(ax)
-    return style.finish(ax, "step", "value")
+    return style.label_axes(ax, "step", "value")
 
 
 def fits_at_steps(
@@ -124,16 +127,18 @@ def fits_at_steps(
     >>> ax = jm.plot.fits_at_steps(run, x, y)
     """
     recorded, path = _recorded(run, member)
-    spaced = np.unique(np.linspace(0, len(recorded) - 1, MOST_FITS).round().astype(int))
+    spaced = np.unique(np.linspace(0, len(recorded) - 1, MAX_FITS).round().astype(int))
     chosen = recorded[spaced] if steps is None else np.asarray(steps)
-    if len(absent := np.setdiff1d(chosen, recorded)):
+    absent = np.setdiff1d(chosen, recorded)
+    if len(absent):
         raise ValueError(f"Step {absent[0]:,.0f} was not recorded. Add it to record= in train.")
     x = style.columns(x, 1)
-    ax, grid = style.axes(ax), style.span(x)
-    style.cases(ax, x, y)
+    ax = style.axes(ax)
+    grid = style.grid_over(x)
+    style.scatter_cases(ax, x, y)
     for i, step in enumerate(chosen):
         f = apply(path[int(np.searchsorted(recorded, step))], grid)[:, 0]
         colour = colormaps["viridis"](0.8 * (1 - (i + 1) / len(chosen)))
         dash = style.DASHES[(len(chosen) - 1 - i) % len(style.DASHES)]
         ax.plot(grid, f, color=colour, linestyle=dash, label=f"step {step:,.0f}")
-    return style.finish(ax, "x", "y")
+    return style.label_axes(ax, "x", "y")

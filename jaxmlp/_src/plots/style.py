@@ -12,41 +12,48 @@ from numpy.typing import ArrayLike
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.types import TableLike
 
-BLUE, ORANGE, GREEN, RED, PINK, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "black")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 MARKERS = "o^sDvP*X"
+FIGURE_SIZE = (5.6, 3.8)  # inches
+MIN_ALPHA = 0.06  # a single line among very many must still show
+LINES_TO_AVOID = 10  # by a legend; with more, placing it is slow
 
 
 def axes(ax: Axes | None) -> Axes:
-    return plt.subplots(figsize=(5.6, 3.8), layout="constrained")[1] if ax is None else ax
+    return plt.subplots(figsize=FIGURE_SIZE, layout="constrained")[1] if ax is None else ax
 
 
-def nth(i: int) -> dict[str, Any]:
+def line_style(i: int) -> dict[str, Any]:
     return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i % len(DASHES)]}
 
 
-def plain(text: object) -> str:
+def marker(i: int) -> str:
+    return MARKERS[i % len(MARKERS)]
+
+
+def escape(text: object) -> str:
     """A user's text, kept from being read as TeX, or hidden from a legend by its underscore."""
     text = str(text).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 
-def bundle(ax: Axes, x: ArrayLike, rows: ArrayLike, label: str | None = None, **style: Any) -> None:
+def many_lines(
+    ax: Axes, x: ArrayLike, rows: ArrayLike, label: str | None = None, **style: Any
+) -> None:
     """One line per row, fainter the more there are."""
     lines = np.stack(np.broadcast_arrays(x, np.asarray(rows)), axis=-1)
-    alpha = float(np.clip(2 / np.sqrt(max(len(lines), 1)), 0.06, 1))
+    alpha = float(np.clip(2 / np.sqrt(max(len(lines), 1)), MIN_ALPHA, 1))
     ax.add_collection(LineCollection(list(lines), alpha=alpha, linewidth=1, **style))
     ax.plot([], [], label=label, linewidth=1, **style)  # so that the legend is not faint
     # A legend keeps clear of lines, even unseen ones, but not of collections.
-    ax.plot(*lines[:10].T, color="none", visible=False)
+    ax.plot(*lines[:LINES_TO_AVOID].T, color="none", visible=False)
     ax.autoscale_view()
 
 
@@ -58,12 +65,12 @@ def columns(x: TableLike, count: int) -> np.ndarray:
     return values
 
 
-def span(values: np.ndarray, points: int = 200, margin: float = 0.0) -> np.ndarray:
+def grid_over(values: np.ndarray, points: int = 200, margin: float = 0.0) -> np.ndarray:
     low, high = np.nanmin(values), np.nanmax(values)
     return np.linspace(low - margin * (high - low), high + margin * (high - low), points)
 
 
-def cases(ax: Axes, x: np.ndarray, y: ArrayLike, size: float = 14) -> None:
+def scatter_cases(ax: Axes, x: np.ndarray, y: ArrayLike, size: float = 14) -> None:
     ax.scatter(x, np.ravel(y), s=size, facecolors="none", edgecolors="0.35", linewidths=0.6)
 
 
@@ -75,7 +82,7 @@ def legend_above(ax: Axes) -> None:
     )
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
+def label_axes(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
     ax.set(xlabel=xlabel, ylabel=ylabel)
     if legend:
         ax.legend(fontsize="small", framealpha=0.85)
@@ -84,5 +91,5 @@ def finish(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
 
 def input_labels(names: Sequence[str]) -> list[str]:
     if list(names) != [str(i) for i in range(len(names))]:
-        return [plain(name) for name in names]
+        return [escape(name) for name in names]
     return ["x"] if len(names) == 1 else [f"x[:, {name}]" for name in names]
