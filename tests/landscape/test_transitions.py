@@ -13,6 +13,9 @@ from support import assert_close, flat, numpy_objective
 
 import jaxmlp as jm
 from jaxmlp import plot
+from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.landscape import following
+from jaxmlp._src.landscape.evaluator import Landscape, in_float64
 
 X, SINE = (np.asarray(values, float) for values in jm.noisy_sine(0))
 Y = np.sin(15 * X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=100)
@@ -244,3 +247,22 @@ def test_the_muller_brown_surface(tmp_path, ax):
     jm.save(graph, tmp_path / "graph")
     assert_close(jm.load(tmp_path / "graph", like=nets[0]).saddles.params, graph.saddles.params, 0)
     assert plot.optima(optima, x, y, ax=ax).child_axes[0].get_title() == "-146.6995: 50.0%\nminimum"
+
+
+def test_each_point_follows_its_own_settings_across_groups(monkeypatch):
+    """On u² - v², a point descends unless it is told to climb, and keeps to its longest step."""
+    monkeypatch.setattr(following, "GROUP_SIZE", 4)
+    nets = jax.vmap(lambda point: jm.Model(lambda p, x: x @ p, point))(jnp.zeros((1, 2)))
+    problem = np.zeros((1, 2)), np.zeros(1), "gaussian", lambda net: -jnp.diff(net.params**2)[0]
+    points = np.tile([0.0, 1.0], (6, 1))
+    max_step = np.linspace(0.01, 0.06, 6)
+    climbs = np.array([True, False, False, True, True, False])
+    with jax.enable_x64(True):
+        optimizer = following.EigenvectorFollowing()
+        landscape = Landscape(in_float64(nets), *problem, None, None, optimizer)
+        follower = following.Follower(landscape, Supervisor(None, False, None))
+        ends = follower.follow(points, max_step, 1, uphill=points * climbs[:, None])
+    moves = ends[:, 1] - 1
+    assert (moves < 0).tolist() == climbs.tolist()
+    # The times that are tried halve, so a step uses at least about half of what it may.
+    assert np.all((0.45 * max_step < abs(moves)) & (abs(moves) <= max_step + 1e-12))
