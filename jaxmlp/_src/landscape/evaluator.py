@@ -66,9 +66,9 @@ class Evaluation(NamedTuple):
         return np.linalg.norm(self.gradient, axis=-1)
 
 
-def loss_tolerance(loss: np.ndarray) -> np.ndarray:
+def loss_tolerance(loss: np.ndarray | float) -> np.ndarray:
     """Losses that differ by no more than this count as equal."""
-    return LOSS_RTOL * abs(loss) + LOSS_ATOL
+    return LOSS_RTOL * np.abs(loss) + LOSS_ATOL
 
 
 def same_point(one: Evaluation, others: Evaluation, between_cases: bool = True) -> np.ndarray:
