@@ -13,8 +13,8 @@ from jaxmlp._src.predictive.ensemble import Ensemble, user_means
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.tables.columns import Column, column_numbers, column_values
 from jaxmlp._src.tables.data import read_weights
+from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.tables.unlike import check_like_training
 
 POINTS, TAIL = 25, 0.025
 FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns

@@ -18,9 +18,9 @@ from jaxmlp._src.predictive.ensemble import Ensemble, means_from, mixture_at, us
 from jaxmlp._src.predictive.one_row import one_row_mean
 from jaxmlp._src.predictive.outputs import member_outputs
 from jaxmlp._src.tables.data import read_inputs, read_offset, read_y
+from jaxmlp._src.tables.distribution_shift import check_precision
 from jaxmlp._src.tables.encoding import flattened, to_inputs
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.unlike import check_precision
 
 AT_A_TIME = 2**22  # members × cases × outputs
 Question: TypeAlias = Callable[[Mixture, slice], Array]  # of the mixture at some rows

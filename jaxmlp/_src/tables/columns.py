@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.tables import dates, doubts
+from jaxmlp._src.tables import dates, input_checks
 from jaxmlp._src.tables.levels import GAP, PLAIN_NUMBER, UNKNOWN, Levels, shortened
 from jaxmlp._src.tables.values import EXACT, GAPS, Values, as_numbers
 
@@ -100,7 +100,7 @@ def describe_column(name: str, values: Values, categorical: bool, coded: bool = 
     column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
     if values.is_date:
         return replace(column, periods=dates.cycles(distinct))
-    doubts.check_numbers(name, distinct, len(numbers))
+    input_checks.check_numbers(name, distinct, len(numbers))
     return replace(column, size=typical_size(numbers))
 
 
@@ -110,10 +110,10 @@ def _describe_category(column: Column, values: Values, named: bool, coded: bool)
     if len(levels) + column.gaps <= 1:
         return Column(column.name, "dropped", note="constant")
     if values.is_text and not (named or values.categorical):
-        doubts.check_text(column.name, levels.tolist())
+        input_checks.check_text(column.name, levels.tolist())
     if values.is_text and not named and len(levels) > max(cases / 2, 10):
         return Column(column.name, "dropped", note=FREE_TEXT)
-    doubts.check_codes(column.name, levels)
+    input_checks.check_codes(column.name, levels)
 
     if len(levels) > MOST_LEVELS and not coded:
         kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS])

@@ -16,6 +16,7 @@ from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.columns import FREE_TEXT
 from jaxmlp._src.tables.copies import find_copies
+from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.encoding import (
     Encoding,
     flattened,
@@ -28,7 +29,6 @@ from jaxmlp._src.tables.encoding import (
 from jaxmlp._src.tables.offsets import check_exposure, check_logged, per_case
 from jaxmlp._src.tables.table import MARKS, Table, read_table
 from jaxmlp._src.tables.target import Target
-from jaxmlp._src.tables.unlike import check_like_training
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,9 @@ YEAR_FIRST = re.compile(
     r"(?:(?P<time>[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?)?"
     r"(?P<offset>Z|UTC|[-+]\d\d:?\d\d|(?<=:\d\d)[-+]\d\d)?\s*"
 )
-MEND = "Convert the column with pandas.to_datetime, or polars' str.to_datetime, giving its format="
+HOW_TO_CONVERT = (
+    "Convert the column with pandas.to_datetime, or polars' str.to_datetime, giving its format="
+)
 
 
 def as_dates(name: str, values: Values) -> Values:
@@ -27,7 +29,7 @@ def as_dates(name: str, values: Values) -> Values:
         return values
     if not values.is_text:
         raise ValueError(
-            f"Column {name!r} held dates in training, but now holds {values.present[0]}. {MEND}."
+            f"Column {name!r} held dates in training, but now holds {values.present[0]}. {HOW_TO_CONVERT}."
         )
     texts, places = values.distinct()
     clocks, offsets = [], []
@@ -35,14 +37,14 @@ def as_dates(name: str, values: Values) -> Values:
         if not (match := YEAR_FIRST.fullmatch(text)):
             raise ValueError(
                 f"Column {name!r} must hold dates, or text such as '2024-03-01', but holds "
-                f"{text[:60]!r}. {MEND}."
+                f"{text[:60]!r}. {HOW_TO_CONVERT}."
             )
         clocks.append(match["day"].replace("/", "-") + (match["time"] or ""))
         offsets.append(match["offset"] and _offset(match["offset"]))
     try:
         clock = np.array(clocks, "datetime64[ms]")[places]
     except ValueError as error:
-        raise ValueError(f"Column {name!r} must hold dates ({error}). Mend that value.") from None
+        raise ValueError(f"Column {name!r} must hold dates ({error}). Fix that value.") from None
     shifts = np.array(offsets, "timedelta64[s]")[places]
     return with_offsets(name, Values(clock, values.missing), shifts)
 

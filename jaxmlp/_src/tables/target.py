@@ -9,7 +9,7 @@ from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.objective.likelihoods import Bernoulli, Categorical, Gaussian
-from jaxmlp._src.tables import doubts
+from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
 from jaxmlp._src.tables.table import Table
@@ -44,19 +44,19 @@ def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> 
     kinds = {values.present.dtype.kind for values in columns}
     texts = sorted({text for values in columns if values.is_text for text in values.present})
     distinct = len(texts) or len(_labels(columns))
-    odd = doubts.odd_among_numbers(texts)
+    odd = input_checks.odd_among_numbers(texts)
     if distinct == 2 or kinds == {"b"}:
         return Bernoulli()
     if texts or any(values.categorical for values in columns):
-        mend = f'{doubts.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
+        fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
         if distinct > max(len(columns[0].present) / 2, 20):
             raise ValueError(
                 f"y is text with {distinct:,} different values, too many for classes, such as "
-                f"{odd or str(columns[0].present[0])[:60]!r}. {mend}"
+                f"{odd or str(columns[0].present[0])[:60]!r}. {fix}"
             )
         if odd and not columns[0].categorical:
-            checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {mend}")
-        doubts.check_spellings("y", texts, 'or pass likelihood="categorical"')
+            checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
+        input_checks.check_spellings("y", texts, 'or pass likelihood="categorical"')
         return Categorical()
     if kinds & {"f", "M"}:
         return Gaussian()

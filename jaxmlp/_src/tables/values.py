@@ -198,6 +198,6 @@ def as_numbers(label: str, values: Values) -> np.ndarray:
         numbers = [float(BOOLEANS.get(t.strip().lower(), str(t))) for t in values.present]
     except ValueError as error:
         raise ValueError(
-            f"{label} must hold numbers ({error}). Mend or remove that value."
+            f"{label} must hold numbers ({error}). Fix or remove that value."
         ) from None
     return values.spread(np.array(numbers))

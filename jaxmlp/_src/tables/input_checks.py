@@ -51,7 +51,7 @@ def check_text(name: str, texts: Sequence[str]) -> None:
         unread = [text for text in (*found, *texts) if not dates.YEAR_FIRST.fullmatch(text)]
         checks.warn(
             f"Column {name!r} looks like dates or times, but is left as text, since "
-            f"{unread[0][:60]!r} cannot be read without guessing. {dates.MEND}; {keep}."
+            f"{unread[0][:60]!r} cannot be read without guessing. {dates.HOW_TO_CONVERT}; {keep}."
         )
     elif odd := odd_among_numbers(texts):
         raise ValueError(
