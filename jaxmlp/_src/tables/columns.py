@@ -3,47 +3,68 @@
 A column's kind is fixed by training. Later values are brought to it, whatever their storage type.
 """
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.tables import dates, input_checks
-from jaxmlp._src.tables.levels import GAP, PLAIN_NUMBER, UNKNOWN, Levels, shortened
-from jaxmlp._src.tables.values import EXACT, GAPS, Values, as_numbers
+from jaxmlp._src.tables import dates
+from jaxmlp._src.tables.levels import GAP, PLAIN_NUMBER, UNKNOWN, Levels
+from jaxmlp._src.tables.values import Values, as_numbers
+from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
 
-MOST_LEVELS = 100
-MOST_SHOWN, RARE = 32, 0.01  # a coded category has indicators only for its common levels
-PLAIN = (float, int, bool, np.float64, np.int64)
-FREE_TEXT = "text that is nearly all different"
+NUMBER_TYPES = (float, int, bool, np.float64, np.int64)
+LARGEST_PLAIN = 1e300  # any number below this is finite as a float
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """What training found out about one input column.
+
+    Attributes:
+        kind: "number", "date", "category" or "dropped".
+        gaps: whether training saw missing values, which then get an indicator.
+        levels: a category's values, as floats or as text.
+        periods: the lengths of a date's cycles, in seconds.
+        note: what the summary says of the column, such as why it was dropped.
+        shown: the indices of the levels that have an indicator; None if all have.
+        zone: the clock by which its times are read. A name such as "Europe/Oslo" or an offset
+            such as "+01:00", to which other zones are converted; `NO_ZONE`; or `OWN_CLOCK`.
+        numerals: the numbers that levels such as "01" spell, in rising order, if all spell one.
+        ends: the lowest and highest number or date.
+        size: the median magnitude of a number, zeros aside.
+        novelty: the share of new rows that can be expected to match no level.
+    """
+
     name: str
-    kind: str  # "number", "date", "category" or "dropped"
-    gaps: bool = False  # whether training saw missing values, which then get an indicator
-    levels: np.ndarray = field(default_factory=lambda: np.zeros(0))  # numbers or text
-    periods: tuple[float, ...] = ()  # of a date's cycles, in seconds
-    note: str = ""  # for the summary
-    shown: np.ndarray | None = None  # the places of the levels with an indicator, if not all
-    zone: str | None = None  # of its times: "" for none, and None where that was not recorded
-    numerals: np.ndarray | None = None  # what levels such as "01" spell, if all do; they rise
-    ends: tuple[float, float] = (-np.inf, np.inf)  # of a number or date in training
-    size: float = np.nan  # the median magnitude of a number, zeros aside
-    novelty: float = 0.0  # the share of new rows that can be expected to match no level
+    kind: str
+    gaps: bool = False
+    levels: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    periods: tuple[float, ...] = ()
+    note: str = ""
+    shown: np.ndarray | None = None
+    zone: str = OWN_CLOCK
+    numerals: np.ndarray | None = None
+    ends: tuple[float, float] = (-np.inf, np.inf)
+    size: float = np.nan
+    novelty: float = 0.0
+
+    @property
+    def is_measurement(self) -> bool:
+        return self.kind in ("number", "date")
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """What stands for each level among a table's numbers. They rise."""
+        """The number that stands for each level in `column_numbers`, in rising order."""
         if self.levels.dtype.kind != "U":
             return self.levels
         return np.arange(len(self.levels), dtype=float) if self.numerals is None else self.numerals
 
     def has_seen(self, number: float) -> bool:
         """Whether training had a value like this one of `column_numbers`."""
-        if number != number:
+        if math.isnan(number):
             return self.gaps
         low, high = self.ends
         return number in self._known if self.kind == "category" else low <= number <= high
@@ -57,101 +78,19 @@ class Column:
         return Levels(self.levels.tolist())
 
 
-def rounding(values: np.ndarray, size: float) -> float:
-    """How far apart rounding alone can put these floats, near a value of this `size`."""
-    if not (values % 1).any():
-        return 0.0
-    with np.errstate(over="ignore"):
-        single = (values == values.astype(np.float32)).all()
-    return size * (2.0**-21 if single else 2.0**-45)
-
-
-def is_constant(values: np.ndarray) -> bool:
-    """Whether these floats are equal but for rounding."""
-    span, size = np.ptp(values), abs(values).max()
-    # What is left of a difference that should be 0 has few bits, unlike a tiny measurement.
-    residue = size < 2.0**-45 and not (values * 2.0**60 % 1).any()
-    return bool(residue or (span <= 1e-6 * size and span <= rounding(values, size)))
-
-
 def typical_size(values: np.ndarray) -> float:
+    """The median magnitude of the values that are neither zero nor NaN."""
     sizes = abs(values[abs(values) > 0])
     return float(np.median(sizes)) if len(sizes) else np.nan
 
 
-def describe_column(name: str, values: Values, categorical: bool, coded: bool = False) -> Column:
-    """`coded` keeps every level of a category, for a model that takes level numbers."""
-    values, declared = values.without(), categorical or values.categorical
-    if values.is_text and not declared:
-        texts = {text for text in set(values.present) if text.strip().lower() not in GAPS}
-        if len(texts) > 1 and all(map(dates.YEAR_FIRST.fullmatch, texts)):
-            values = dates.as_dates(name, values)
-    column = Column(name, "number", bool(values.missing.any()))
-    if not len(values.present):
-        return Column(name, "dropped", note="constant")
-    if values.is_date:
-        column = replace(column, kind="date", zone=dates.zone_of(values))
-    if declared or values.is_text:
-        return _describe_category(column, values, categorical, coded)
-
-    distinct = np.unique(numbers := column_numbers(column, values)[~values.missing])
-    if not column.gaps and is_constant(distinct):
-        return Column(name, "dropped", note="constant")
-    column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
-    if values.is_date:
-        return replace(column, periods=dates.cycles(distinct))
-    input_checks.check_numbers(name, distinct, len(numbers))
-    return replace(column, size=typical_size(numbers))
-
-
-def _describe_category(column: Column, values: Values, named: bool, coded: bool) -> Column:
-    levels, places = _spelled(column, values)
-    counts, cases = np.bincount(places), len(places)
-    if len(levels) + column.gaps <= 1:
-        return Column(column.name, "dropped", note="constant")
-    if values.is_text and not (named or values.categorical):
-        input_checks.check_text(column.name, levels.tolist())
-    if values.is_text and not named and len(levels) > max(cases / 2, 10):
-        return Column(column.name, "dropped", note=FREE_TEXT)
-    input_checks.check_codes(column.name, levels)
-
-    if len(levels) > MOST_LEVELS and not coded:
-        kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS])
-        levels, counts = levels[kept], counts[kept]
-        column = replace(column, note=f"only its {MOST_LEVELS} commonest values are told apart")
-    if levels.dtype.kind in "bf" or (levels.dtype.kind in "iu" and abs(levels).max() < EXACT):
-        levels = levels.astype(float)
-    else:
-        levels = np.array([shortened(str(level)) for level in levels])
-        if (numerals := _numerals(levels)) is not None:
-            order = np.argsort(numerals)
-            levels, counts = levels[order], counts[order]
-            column = replace(column, numerals=numerals[order])
-    if coded and len(levels) > MOST_SHOWN:
-        common = np.argsort(-counts, kind="stable")[:MOST_SHOWN]
-        shown = common[: max(np.sum(counts >= RARE * cases), 1)]
-        column = replace(column, shown=np.sort(shown))
-    # As Good and Turing found, new values are about as common as those that came only once.
-    novelty = float(1 - counts[counts > 1].sum() / cases)
-    return replace(column, kind="category", levels=levels, novelty=novelty)
-
-
-def _numerals(levels: np.ndarray) -> np.ndarray | None:
-    """As codes, these let a number mean the same in a table, in an array and under jit."""
-    if not all(map(PLAIN_NUMBER.fullmatch, levels)):
-        return None
-    numbers = levels.astype(float)
-    apart = abs(numbers).max() < 2**24 and len(set(numbers.astype(np.float32))) == len(levels)
-    return numbers if apart else None
-
-
-def _spelled(column: Column, values: Values) -> tuple[np.ndarray, np.ndarray]:
+def distinct_levels(column: Column, values: Values) -> tuple[np.ndarray, np.ndarray]:
     """`values.distinct()`, with dates as text."""
     if not values.is_date:
         return values.distinct()
     clock = dates.on_clock(column.name, values, column.zone)
-    distinct, places = np.unique(clock, return_inverse=True)
-    return np.datetime_as_string(distinct, "auto"), places
+    distinct, indices = np.unique(clock, return_inverse=True)
+    return np.datetime_as_string(distinct, "auto"), indices
 
 
 def column_numbers(column: Column, values: Values, bare: bool = False) -> np.ndarray:
@@ -163,7 +102,8 @@ def column_numbers(column: Column, values: Values, bare: bool = False) -> np.nda
         return _category_numbers(column, values, bare)
     if column.kind == "date" and not bare:
         values = dates.as_dates(column.name, values)
-        return values.spread(dates.to_seconds(dates.on_clock(column.name, values, column.zone)))
+        clock = dates.on_clock(column.name, values, column.zone)
+        return values.spread(dates.to_seconds(clock))
     numbers = as_numbers(f"Column {column.name!r} of x", values)
     if np.isinf(numbers).any():
         raise ValueError(
@@ -174,13 +114,13 @@ def column_numbers(column: Column, values: Values, bare: bool = False) -> np.nda
 
 
 def plain_numbers(column: Column, cells: list[Any]) -> list[float] | None:
-    """`column_numbers` for a few Python objects that need no reading; None if any does."""
+    """A shortcut to `column_numbers` for a few Python objects; None if any needs converting."""
     if column.kind == "number":
-        plain = all(type(cell) in PLAIN and abs(cell) < 1e300 for cell in cells)
+        plain = all(type(cell) in NUMBER_TYPES and abs(cell) < LARGEST_PLAIN for cell in cells)
         return cells if plain else None
-    places = column._lookup.places
-    if all(type(cell) in (str, *PLAIN) and cell in places for cell in cells):
-        return [column.codes[places[cell]] for cell in cells]
+    indices = column._lookup.indices
+    if all(type(cell) in (str, *NUMBER_TYPES) and cell in indices for cell in cells):
+        return [column.codes[indices[cell]] for cell in cells]
     return None
 
 
@@ -192,20 +132,31 @@ def column_values(column: Column, numbers: np.ndarray) -> np.ndarray:
 
 
 def _category_numbers(column: Column, values: Values, bare: bool) -> np.ndarray:
-    if column.zone and values.is_text and all(map(dates.YEAR_FIRST.fullmatch, values.present)):
+    has_zone = column.zone not in (NO_ZONE, OWN_CLOCK)
+    if has_zone and values.is_text and all(map(dates.YEAR_FIRST.fullmatch, values.present)):
         values = dates.as_dates(column.name, values)
-    distinct, inverse = _spelled(column, values)
-    places = np.array([column._lookup.place(value) for value in distinct.tolist()], int)
-    codes = column.codes[np.maximum(places, 0)]
-    if (places < 0).any():
-        codes[places == UNKNOWN], codes[places == GAP] = min(column.codes[0], 0) - 1, np.nan
-        if distinct.dtype.kind in "fiu" and column.levels.dtype.kind == "f":
-            codes = np.where(places < 0, distinct, codes)
-    if bare and column.levels.dtype.kind == "U":
-        spelled = (places >= 0).any() and all(map(PLAIN_NUMBER.fullmatch, column.levels))
-        codes = codes if spelled else distinct
-    numbers = values.spread(codes[inverse])
-    # pandas reads a level such as "None" or "NA" as a gap.
-    if not (column.gaps or bare) and values.missing.any() and column._lookup.place("") >= 0:
-        numbers[values.missing] = column.codes[column._lookup.place("")]
+    distinct, inverse = distinct_levels(column, values)
+    numbers = values.spread(_level_codes(column, distinct, bare)[inverse])
+    if values.missing.any() and not (column.gaps or bare):
+        # pandas reads a level such as "None" or "NA" as a gap.
+        index = column._lookup.index("")
+        if index >= 0:
+            numbers[values.missing] = column.codes[index]
     return numbers
+
+
+def _level_codes(column: Column, distinct: np.ndarray, bare: bool) -> np.ndarray:
+    """The code of each of these values. One that matches no level gets a number that is no code."""
+    indices = np.array([column._lookup.index(value) for value in distinct.tolist()], int)
+    matched = indices >= 0
+    text_levels = column.levels.dtype.kind == "U"
+    if bare and text_levels:
+        spell_levels = matched.any() and all(map(PLAIN_NUMBER.fullmatch, column.levels))
+        if not spell_levels:
+            return distinct  # they are codes already
+    codes = column.codes[np.maximum(indices, 0)]
+    if distinct.dtype.kind in "fiu" and not text_levels:
+        return np.where(matched, codes, distinct)
+    codes[indices == UNKNOWN] = min(column.codes[0], 0) - 1
+    codes[indices == GAP] = np.nan
+    return codes

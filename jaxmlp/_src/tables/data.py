@@ -1,4 +1,4 @@
-"""The one door from a user's x, y, weights and offsets to a model's arrays."""
+"""The one entry point from a user's x, y, weights and offsets to a model's arrays."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -13,8 +13,8 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.objective.cases import Cases, as_offset
 from jaxmlp._src.objective.likelihood import Likelihood
+from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables import target as targets
-from jaxmlp._src.tables.columns import FREE_TEXT
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.encoding import (
@@ -26,9 +26,11 @@ from jaxmlp._src.tables.encoding import (
     to_inputs,
     to_numbers,
 )
+from jaxmlp._src.tables.inputs import learn_columns
 from jaxmlp._src.tables.offsets import check_exposure, check_logged, per_case
-from jaxmlp._src.tables.table import MARKS, Table, read_table
+from jaxmlp._src.tables.table import Table, read_table
 from jaxmlp._src.tables.target import Target
+from jaxmlp._src.tables.values import Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +99,9 @@ def read_offset(
     """
     if offset is None and exposure is None and not (schema.offset or schema.exposure):
         return None
-    scale, parts = np.ones((1, schema.outputs)), []
+    scale = np.ones((1, schema.outputs))
     scale[0, : len(schema.target.scale)] = schema.target.scale
+    parts = []
     for argument, given, neutral in (("offset", offset, 0), ("exposure", exposure, 1)):
         fitted = getattr(schema, argument)
         if given is None and not fitted:
@@ -110,7 +113,8 @@ def read_offset(
                 f"({neutral} for none)."
             )
         values: Array
-        if traced := trees.is_traced(given):
+        traced = trees.is_traced(given)
+        if traced:
             values = jnp.asarray(given, float)
         else:
             values = per_case(argument, fitted if given is None else given, table)
@@ -179,46 +183,38 @@ def prepare(
     categorical: TableLike,
     exposure: TableLike = None,
 ) -> Data:
-    """`scaling` is as in `learn_encoding`. The rest are the arguments of `fit`."""
+    """Learn the schema of a training table, and read its usable rows by it.
+
+    `scaling` is as in `learn_encoding`. The rest are the arguments of `fit`.
+    """
+    # A column that is named for another role is no input.
     roles = {name for name in (y, sample_weight, offset, exposure, groups) if isinstance(name, str)}
     inputs = [name for name in table.columns if name not in roles]
     y_table = table.beside("y", y)
-    _check_inputs(table, inputs)
+    input_checks.check_table(table, inputs)
     if table.source is None:
         check_order(y=y, sample_weight=sample_weight, offset=offset, exposure=exposure)
+
     weights = read_weights("sample_weight", sample_weight, table)
+    rows, y_columns = _usable_rows(y_table, weights)
+    weights = weights[rows]
 
-    columns = [y_table.column(name).without() for name in y_table.columns]
-    unlabelled = np.all([values.missing for values in columns], axis=0)
-    rows = ~unlabelled & (weights > 0)
-    columns, weights = [values.at(rows) for values in columns], weights[rows]
-    if any(len(values.present) == 0 for values in columns):
-        raise ValueError("y, or one of its columns, is missing in every row.")
-    if left_out := unlabelled.sum():
-        checks.warn(f"{left_out:,} row(s) have no target, and are left out.")
+    likelihood = targets.choose_likelihood(y_columns, likelihood)
+    target = targets.learn_classes(y_table, y_columns, likelihood)
 
-    likelihood = targets.choose_likelihood(columns, likelihood)
-    target = targets.learn_classes(y_table, columns, likelihood)
-    categorical = [categorical] if isinstance(categorical, str | int) else categorical
-    categorical = [] if categorical is None else list(cast(Any, categorical))
-    encoding, numbers = learn_encoding(table, inputs, rows, weights, categorical, scaling)
-    _check_left(encoding)
-    offset = None if np.isscalar(offset) and offset == 0 else offset
-    sources = (v if isinstance(v, str) else v is not None for v in (offset, exposure))
-    schema = Schema(encoding, target, likelihood, *sources)
+    columns, numbers = learn_columns(table, inputs, rows, categorical, coded=scaling == "robust")
+    encoding = learn_encoding(table, columns, numbers, weights, scaling)
+    x = to_inputs(encoding, numbers).astype(trees.default_float())
 
-    raw = targets.to_targets(target, columns, likelihood)
+    if np.isscalar(offset) and offset == 0:
+        offset = None
+    schema = Schema(encoding, target, likelihood, _source(offset), _source(exposure))
+    raw = targets.to_targets(target, y_columns, likelihood)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and likelihood.log_link and exposure is None:
         check_logged(offset, shift[:, 0], raw[:, 0])
-    if likelihood.scale_target and scaling != "none":
-        unshifted = raw if shift is None else raw - shift[:, : len(columns)]
-        target = targets.learn_scale(target, likelihood.tamed(unshifted), weights)
-        if shift is not None:
-            shift[:, : len(columns)] /= target.scale
-    schema = replace(schema, target=target, likelihood=likelihood.for_scaled_target(target.scale))
-    scaled = (raw - target.centre) / target.scale
-    x = to_inputs(encoding, numbers).astype(trees.default_float())
+
+    schema, scaled, shift = _scale_target(schema, raw, shift, weights, scaling)
     if groups is None:
         codes = find_copies(numbers, raw, target.classes is not None)
     else:
@@ -227,28 +223,36 @@ def prepare(
     return Data(schema, x, scaled, shift, weights, rows, digest, codes, raw)
 
 
-def _check_inputs(table: Table, inputs: list[str]) -> None:
-    if not inputs or table.cases < 2:
-        raise ValueError(
-            f"x needs a column and two rows, but has {len(inputs)} and {table.cases}."
-            f"{table.misread()}"
-        )
-    if not (sign := table.misread()):
-        return
-    values, name = table.column(inputs[0]), inputs[0]
-    if len(table.columns) == 1 and values.is_text and set(values.present[0]) & set(name) & MARKS:
-        raise ValueError(f"x has only the column {name[:60]!r}.{sign}")
-    if len(table.columns) > 1 or sum(map(name.count, MARKS)) > 1:
-        checks.warn(f"x has a column named {list(table.columns)[-1][:60]!r}.{sign}")
+def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[Values]]:
+    """Which rows have a target and a weight above zero; and y's columns in those rows."""
+    columns = [y_table.column(name).without() for name in y_table.columns]
+    unlabelled = np.all([values.missing for values in columns], axis=0)
+    rows = ~unlabelled & (weights > 0)
+    columns = [values.at(rows) for values in columns]
+    if any(len(values.present) == 0 for values in columns):
+        raise ValueError("y, or one of its columns, is missing in every row.")
+    if unlabelled.any():
+        checks.warn(f"{unlabelled.sum():,} row(s) have no target, and are left out.")
+    return rows, columns
 
 
-def _check_left(encoding: Encoding) -> None:
-    text = [column.name for column in encoding.columns if column.note == FREE_TEXT]
-    if text and all(column.kind == "dropped" for column in encoding.columns):
-        checks.warn(
-            f"No input is left to learn from: column {text[0][:60]!r} is {FREE_TEXT}, and is "
-            "dropped. Turn it into numbers or categories."
-        )
+def _source(argument: TableLike) -> str | bool:
+    """The column that an offset or exposure names; or whether there is one."""
+    return argument if isinstance(argument, str) else argument is not None
+
+
+def _scale_target(
+    schema: Schema, raw: np.ndarray, shift: np.ndarray | None, weights: np.ndarray, scaling: str
+) -> tuple[Schema, np.ndarray, np.ndarray | None]:
+    """The schema, y and the offset on the network's scale, from those in the user's units."""
+    target, likelihood = schema.target, schema.likelihood
+    if likelihood.scale_target and scaling != "none":
+        unshifted = raw if shift is None else raw - shift[:, : raw.shape[1]]
+        target = targets.learn_scale(target, likelihood.tamed(unshifted), weights)
+        if shift is not None:
+            shift[:, : raw.shape[1]] /= target.scale
+    schema = replace(schema, target=target, likelihood=likelihood.for_scaled_target(target.scale))
+    return schema, (raw - target.centre) / target.scale, shift
 
 
 def _read_groups(groups: TableLike, table: Table, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.tables.values import GAPS, Values, with_offsets
+from jaxmlp._src.tables.values import GAP_WORDS, Values, with_offsets
+from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
 
 DAY = 86_400.0
 PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
@@ -24,12 +25,13 @@ HOW_TO_CONVERT = (
 
 def as_dates(name: str, values: Values) -> Values:
     """Text that starts with the year is parsed. Any other is an error."""
-    values = values.without(GAPS)
+    values = values.without(GAP_WORDS)
     if values.is_date or not len(values.present):
         return values
     if not values.is_text:
         raise ValueError(
-            f"Column {name!r} held dates in training, but now holds {values.present[0]}. {HOW_TO_CONVERT}."
+            f"Column {name!r} held dates in training, but now holds {values.present[0]}. "
+            f"{HOW_TO_CONVERT}."
         )
     texts, places = values.distinct()
     clocks, offsets = [], []
@@ -56,9 +58,9 @@ def _offset(text: str) -> datetime.timedelta:
 
 
 def zone_of(dates: Values) -> str:
-    """A name such as "America/Denver"; failing that, the commonest offset; or "" for no zone."""
+    """A name such as "America/Denver"; failing that, the commonest offset; or `NO_ZONE`."""
     if dates.utc is None:
-        return ""
+        return NO_ZONE
     try:
         return ZoneInfo(dates.zone).key
     except (KeyError, ValueError, OSError):
@@ -68,12 +70,14 @@ def zone_of(dates: Values) -> str:
         return f"{'+-'[usual < 0]}{abs(usual) // 60:02}:{abs(usual) % 60:02}"
 
 
-def on_clock(name: str, dates: Values, zone: str | None) -> np.ndarray:
-    """The present values, by the clock of `zone`. With None, each by its own."""
-    if zone is None or not len(dates.present) or (not zone and dates.utc is None):
+def on_clock(name: str, dates: Values, zone: str) -> np.ndarray:
+    """The present values, by the clock of `zone`."""
+    if zone == OWN_CLOCK or not len(dates.present) or (zone == NO_ZONE and dates.utc is None):
         return dates.present
-    if not zone or dates.utc is None:
-        then, now = (f"the time zone {zone}", "none") if zone else ("no time zone", "one")
+    if zone == NO_ZONE or dates.utc is None:
+        then, now = (
+            ("no time zone", "one") if zone == NO_ZONE else (f"the time zone {zone}", "none")
+        )
         checks.warn(
             f"Column {name!r} had {then} in training, but now has {now}, so its times are read "
             "by the clock as they stand. Give it a zone on both sides, or on neither."

@@ -1,5 +1,6 @@
 """Warnings about a later table whose values the model cannot have understood."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,78 +10,102 @@ from jaxmlp._src.tables import dates
 from jaxmlp._src.tables.columns import Column, typical_size
 from jaxmlp._src.tables.encoding import Encoding
 from jaxmlp._src.tables.table import Table
+from jaxmlp._src.tables.values import quoted
 
-MARGIN = 0.5  # of the training range: going a little past an end is ordinary
-FACTOR, ENOUGH = 30, 10  # a change of unit; and the different values that it takes to see one
+# Going past an end by up to this share of the training range is ordinary.
+MARGIN = 0.5
+# A change of unit is mostly by 60, 100 or 1,000, and samples of one quantity seldom differ by 30.
+UNIT_FACTOR = 30
+# The typical size of fewer values than these is too uncertain to compare.
+MIN_ROWS = 20
+MIN_DISTINCT = 10
+SIZE_SAMPLE = 1000  # rows that are enough for a median
+# New levels are reported only if so many in a row would be less likely than this by chance.
+SIGNIFICANCE = 0.01
+MAX_REPORTED = 4  # columns in one warning
+# A range or cycle must span this many steps of the float type: three significant digits.
+MIN_STEPS = 1000
 
 
 def check_like_training(columns: Sequence[Column], table: Table, numbers: np.ndarray) -> None:
     """One warning, for all columns in which most rows are unlike training's."""
     if len(numbers) == 1 and all(map(Column.has_seen, columns, numbers[0].tolist())):
-        return  # far sooner than by arrays
-    half = len(numbers) / 2
+        return  # a shortcut, since array operations would dominate the time for one row
     low, high = np.array([column.ends for column in columns]).T
-    far = (numbers < low - MARGIN * (high - low)) | (numbers > high + MARGIN * (high - low))
-    found = []
-    for column, values, gaps, beyond in zip(
-        columns, numbers.T, np.isnan(numbers).sum(axis=0).tolist(), far.sum(axis=0).tolist()
-    ):
-        if gaps > half and not column.gaps:
-            complaint = "is mostly missing, and never was in training"
-        elif column.kind == "category":
-            complaint = _unmatched(column, table, values)
-        elif beyond > (len(values) - gaps) / 2 and column.ends[0] < column.ends[1]:
-            ends, middle = (_shown(column, v) for v in (column.ends, [np.nanmedian(values)]))
-            complaint = f"is around {middle}, far outside its training range of {ends}"
-        else:
-            complaint = _resized(column, values) if len(values) >= 2 * ENOUGH else ""
-        found += [f"Column {column.name!r} {complaint}."] if complaint else []
-    if found:
-        more = f" So are {len(found) - 4:,} more." * (len(found) > 4)
+    margin = MARGIN * (high - low)
+    far_counts = ((numbers < low - margin) | (numbers > high + margin)).sum(axis=0).tolist()
+    gap_counts = np.isnan(numbers).sum(axis=0).tolist()
+    findings = []
+    for column, values, gaps, far in zip(columns, numbers.T, gap_counts, far_counts):
+        if shift := _shift(column, table, values, gaps, far):
+            findings.append(f"Column {column.name!r} {shift}.")
+    if len(findings) > MAX_REPORTED:
+        findings[MAX_REPORTED:] = [f"So are {len(findings) - MAX_REPORTED:,} more."]
+    if findings:
         checks.warn(
-            f"Most values are unlike training's. {' '.join(found[:4])}{more} Check units, "
+            f"Most values are unlike training's. {' '.join(findings)} Check units, "
             "spelling and the order of columns, or distrust these predictions."
         )
 
 
-def _shown(column: Column, numbers: Sequence[float]) -> str:
+def _shift(column: Column, table: Table, values: np.ndarray, gaps: int, far: int) -> str:
+    """How a column differs from training, given its counts of gaps and far values; or ""."""
+    if gaps > len(values) / 2 and not column.gaps:
+        return "is mostly missing, and never was in training"
+    if column.kind == "category":
+        return _new_levels(column, table, values)
+    low, high = column.ends
+    if far > (len(values) - gaps) / 2 and low < high:
+        middle = _as_text(column, [np.nanmedian(values)])
+        ends = _as_text(column, column.ends)
+        return f"is around {middle}, far outside its training range of {ends}"
+    return _change_of_unit(column, values)
+
+
+def _as_text(column: Column, numbers: Sequence[float]) -> str:
     if column.kind == "date":
         return " to ".join(np.datetime_as_string(dates.from_seconds(np.array(numbers)), "auto"))
     return " to ".join(f"{number:.6g}" for number in numbers)
 
 
-def _unmatched(column: Column, table: Table, values: np.ndarray) -> str:
+def _new_levels(column: Column, table: Table, values: np.ndarray) -> str:
     present = ~np.isnan(values)
-    places = np.minimum(np.searchsorted(column.codes, values), len(column.codes) - 1)
-    strange = present & (column.codes[places] != values)
-    count, seen = np.count_nonzero(strange), np.count_nonzero(present)
-    if count <= seen * (1 + column.novelty) / 2 or column.novelty**count > 0.01:
+    indices = np.minimum(np.searchsorted(column.codes, values), len(column.codes) - 1)
+    unknown = present & (column.codes[indices] != values)
+    count, total = np.count_nonzero(unknown), np.count_nonzero(present)
+    # Halfway between the share of new levels that training led one to expect, and all.
+    tolerated_share = (column.novelty + 1) / 2
+    if count <= tolerated_share * total or column.novelty**count > SIGNIFICANCE:
         return ""
-    example = str(table.column(column.name).at(strange).present[0])[:60]
+    example = table.column(column.name).at(unknown).present[0]
     return (
-        f"matches no level in {count:,} of {seen:,} row(s), which count as unknown: it holds "
-        f"{example!r}, where training had values such as {str(column.levels[0])!r}"
+        f"matches no level in {count:,} of {total:,} row(s), which count as unknown: it holds "
+        f"{quoted(example)}, where training had values such as {str(column.levels[0])!r}"
     )
 
 
-def _resized(column: Column, values: np.ndarray) -> str:
-    some = values[:: -(-len(values) // 1000)]
-    size = typical_size(some)
-    resized = size > FACTOR * column.size or FACTOR * size < column.size
-    if not resized or len(np.unique(some)) < ENOUGH:
+def _change_of_unit(column: Column, values: np.ndarray) -> str:
+    if len(values) < MIN_ROWS:
+        return ""
+    sample = values[:: math.ceil(len(values) / SIZE_SAMPLE)]
+    size = typical_size(sample)
+    changed = size > UNIT_FACTOR * column.size or UNIT_FACTOR * size < column.size
+    if not changed or len(np.unique(sample)) < MIN_DISTINCT:
         return ""
     return f"is typically of size {size:.3g}, and was {column.size:.3g} in training"
 
 
 def check_precision(encoding: Encoding) -> None:
-    """JAX rounds a traced x before it can be centred, or matched to levels."""
-    step = np.finfo(dtype := trees.default_float()).eps
+    """Warn of columns that lose their detail when JAX rounds a traced x, before it is centred."""
+    dtype = trees.default_float()
 
     def is_blurred(column: Column) -> bool:
         if column.kind == "category":
             return len(np.unique(column.codes.astype(dtype))) < len(column.codes)
         low, high = column.ends
-        return 0 < min((high - low, *column.periods)) < 1000 * step * max(-low, high)
+        finest_span = min((high - low, *column.periods))
+        step = float(np.finfo(dtype).eps) * max(-low, high)
+        return 0 < finest_span < MIN_STEPS * step
 
     for column in filter(is_blurred, encoding.columns):
         checks.warn(

@@ -11,17 +11,17 @@ import numpy as np
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.models.protocol import Inputs
-from jaxmlp._src.tables.columns import (
-    Column,
-    column_numbers,
-    describe_column,
-    is_constant,
-    plain_numbers,
-    rounding,
-)
+from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers
 from jaxmlp._src.tables.levels import folded
 from jaxmlp._src.tables.lookups import Expansion, expanded
+from jaxmlp._src.tables.rounding import is_constant, rounding_error
 from jaxmlp._src.tables.table import Table
+
+# Every indicator is divided by the sd of one that is on half of the time. Divided by its own sd,
+# that of a rare level would be huge.
+INDICATOR_SCALE = 0.5
+# Decimals kept of sines and cosines, so that one which is always 0 but for rounding is constant.
+CYCLE_DECIMALS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,16 @@ class Encoding:
     @property
     def measured(self) -> int:
         """How many of the features are measurements."""
-        return sum(1 + 2 * len(c.periods) for c in self.columns if c.kind in ("number", "date"))
+        return len(_is_cyclic(self.columns))
+
+
+def _is_cyclic(columns: Sequence[Column]) -> list[bool]:
+    """For each measurement feature, whether it is the sine or cosine of a date's cycle."""
+    flags = []
+    for column in columns:
+        if column.is_measurement:
+            flags += [False] + [True] * (2 * len(column.periods))
+    return flags
 
 
 def flattened(encoding: Encoding, x: Inputs) -> Inputs:
@@ -70,12 +79,18 @@ def match_columns(encoding: Encoding, table: Table) -> Table:
 
 def _respelled(names: Sequence[str], table: Table) -> Table:
     """A column that is missing is taken from the only one that differs in case or spaces alone."""
-    lacking, spare = set(names) - set(table.columns), set(table.columns) - set(names)
+    lacking = set(names) - set(table.columns)
+    spare = set(table.columns) - set(names)
     if not (lacking and spare):
         return table
-    wanted, given = (Counter(map(folded, some)) for some in (lacking, spare))
-    renamed = {folded(name): table.columns[name] for name in spare}
-    found = {n: renamed[folded(n)] for n in lacking if wanted[folded(n)] == given[folded(n)] == 1}
+    wanted = Counter(map(folded, lacking))
+    given = Counter(map(folded, spare))
+    by_folded_name = {folded(name): table.columns[name] for name in spare}
+    found = {
+        name: by_folded_name[folded(name)]
+        for name in lacking
+        if wanted[folded(name)] == 1 and given[folded(name)] == 1
+    }
     return table._replace(columns=table.columns | found)
 
 
@@ -97,18 +112,20 @@ def to_numbers(
     return numbers
 
 
-def _codes(column: Column, values: Array, xp: ModuleType) -> Array:
+def _level_numbers(column: Column, values: Array, xp: ModuleType) -> Array:
+    """(cases, 1): the index of each value's level, or -1."""
     known = xp.asarray(column.codes, values.dtype)
-    places = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
-    return xp.where(known[places] == values, places, -1).astype(values.dtype)[:, None]
+    indices = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
+    return xp.where(known[indices] == values, indices, -1).astype(values.dtype)[:, None]
 
 
 def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> tuple[Array, int]:
+    """The features before scaling, with NaN for the unknown; and how many are measurements."""
     measurements, indicators = [], []
     for i, column in enumerate(columns):
         values = numbers[:, i : i + 1]
-        if column.kind in ("number", "date"):
-            # Whole turns go first, or float32 would lose the phase.
+        if column.is_measurement:
+            # Whole periods are subtracted first, or float32 would lose the phase.
             angles = [(values - p * xp.floor(values / p)) * (2 * np.pi / p) for p in column.periods]
             measurements += [values, *map(xp.sin, angles), *map(xp.cos, angles)]
         if column.kind == "category":
@@ -127,7 +144,7 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     """(cases, features). NumPy stays in float64; anything else goes through JAX."""
     xp = numpy_for(numbers)
     z, measured = _raw_features(encoding.columns, numbers, xp)
-    # In place, since fresh memory is what a large table pays for.
+    # In place, since allocating a copy of a large table takes longer than the arithmetic.
     z -= encoding.centre[None].astype(z.dtype)
     z *= encoding.gain[None].astype(z.dtype)
     z = xp.where(xp.isnan(z), 0.0, z)
@@ -136,7 +153,7 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
         tamed = (xp.arcsinh(z[:, :measured]) - centre) * gain
         z = xp.concatenate([tamed, z[:, measured:]], axis=1)
     if encoding.coded:
-        codes = (_codes(encoding.columns[i], numbers[:, i], xp) for i in encoding.coded)
+        codes = (_level_numbers(encoding.columns[i], numbers[:, i], xp) for i in encoding.coded)
         z = xp.concatenate([z, *codes], axis=1)
     z = z if encoding.expansion is None else expanded(encoding.expansion, z)
     z = z.reshape(z.shape[0], *encoding.shape) if encoding.shape else z
@@ -162,40 +179,33 @@ def _robust_moments(values: np.ndarray) -> tuple[float, float]:
     values = values[~np.isnan(values)]
     median = np.median(values)
     distances = np.abs(values - median)
-    off = distances[distances > rounding(values, abs(median))]
-    return median, 2 * np.quantile(off, 0.5 * len(off) / len(distances)) if len(off) else 0.0
+    off = distances[distances > rounding_error(values, abs(median))]
+    if not len(off):
+        return median, 0.0
+    # With no ties this is twice the median distance. The more ties, the lower the quantile.
+    return median, 2 * np.quantile(off, 0.5 * len(off) / len(distances))
 
 
 def _centre_and_gain(pairs: list[tuple[float, float]]) -> np.ndarray:
+    """(2, features), from each one's centre and scale. A constant gets the gain 0."""
     centre, scale = np.reshape(pairs, (-1, 2)).T
     return np.array([centre, np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)])
 
 
 def learn_encoding(
     table: Table,
-    inputs: Sequence[str],
-    rows: np.ndarray,
+    columns: tuple[Column, ...],
+    numbers: np.ndarray,
     weights: np.ndarray,
-    categorical: Sequence[object],
     scaling: str,
-) -> tuple[Encoding, np.ndarray]:
-    """The encoding of the `inputs` columns, from those `rows`; and their numbers.
+) -> Encoding:
+    """How to scale the `numbers` of these `columns` of the training table.
 
     `scaling` is "none", "standard" or "robust", which also codes the categories of many levels.
     """
-    for name in categorical:
-        table.unread(name, "categorical")
-    declared = set(map(str, categorical))
-    columns = tuple(
-        describe_column(name, table.column(name).at(rows), name in declared, scaling == "robust")
-        for name in inputs
-    )
-    numbers = to_numbers(columns, table, rows)
     features, measured = _raw_features(columns, numbers, np)
-    # At noon and at midnight a day's sine is 0, but for rounding.
-    measurements = (c for c in columns if c.kind in ("number", "date"))
-    cyclic = np.flatnonzero([i > 0 for c in measurements for i in range(1 + 2 * len(c.periods))])
-    features[:, cyclic] = features[:, cyclic].round(8)
+    cyclic = np.flatnonzero(_is_cyclic(columns))
+    features[:, cyclic] = features[:, cyclic].round(CYCLE_DECIMALS)
 
     pairs = [moments(feature, weights) for feature in features.T]
     if scaling == "robust":
@@ -204,29 +214,28 @@ def learn_encoding(
         pairs[:measured] = [(0.0, 1.0)] * measured
         if any(column.gaps and column.kind != "category" for column in columns):
             raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
-    # Scaled to unit variance, a rare level would shout.
-    pairs[measured:] = [(mean, 0.5) for mean, _ in pairs[measured:]]
+    pairs[measured:] = [(mean, INDICATOR_SCALE) for mean, _ in pairs[measured:]]
     encoding = Encoding(columns, tuple(table.columns), table.named, *_centre_and_gain(pairs))
-    if scaling == "robust":
-        tamed = np.arcsinh(to_inputs(encoding, numbers)[:, :measured])
-        encoding = replace(encoding, tails=_centre_and_gain([moments(z, weights) for z in tamed.T]))
-        coded = tuple(i for i, column in enumerate(columns) if column.shown is not None)
-        encoding = replace(encoding, coded=coded)
-    return encoding, numbers
+    if scaling != "robust":
+        return encoding
+    tamed = np.arcsinh(to_inputs(encoding, numbers)[:, :measured])
+    tails = _centre_and_gain([moments(feature, weights) for feature in tamed.T])
+    coded = tuple(i for i, column in enumerate(columns) if column.shown is not None)
+    return replace(encoding, tails=tails, coded=coded)
 
 
 def identity_encoding(x: Array) -> Encoding:
     """For a model that takes arrays like `x` as they are."""
-    inputs, shape = math.prod(x.shape[1:]), x.shape[1:] if x.ndim > 2 else ()
+    inputs = math.prod(x.shape[1:])
     names = tuple(map(str, range(inputs)))
     columns = tuple(Column(name, "number") for name in names)
     return Encoding(
         columns,
         names,
-        False,
-        np.zeros(inputs),
-        np.ones(inputs),
-        shape=shape,
+        named=False,
+        centre=np.zeros(inputs),
+        gain=np.ones(inputs),
+        shape=x.shape[1:] if x.ndim > 2 else (),
         integers=x.dtype.kind in "iu",
     )
 

@@ -8,9 +8,10 @@ import numpy as np
 from jaxmlp._src.base import checks
 from jaxmlp._src.tables import dates
 from jaxmlp._src.tables.levels import PLAIN_NUMBER, folded
-from jaxmlp._src.tables.values import EXACT
+from jaxmlp._src.tables.table import SEPARATORS, Table
+from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, MAX_QUOTED, quoted
 
-MOST_CODES = 20  # more numerals than this are taken for measurements
+MAX_CODES = 20  # more numerals than this are taken for measurements
 NUMBER = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 # With other marks around or within it, or a unit after it.
 AMOUNT = re.compile(r"[-+−(<>~'=\"$€£¥\s]*\d[\d.,'’\s]*([-)\"%$€£¥]|\s[^\W\d]{1,4}|°\w?)?\s*")
@@ -31,7 +32,7 @@ AS_NUMBERS = (
 
 def _matching(pattern: re.Pattern[str], texts: Sequence[str]) -> list[str]:
     """The texts that match, if most do."""
-    found = [text for text in texts if len(text) < 60 and pattern.fullmatch(text)]
+    found = [text for text in texts if len(text) < MAX_QUOTED and pattern.fullmatch(text)]
     return found if len(found) >= max(len(texts) / 2, 2) else []
 
 
@@ -40,8 +41,38 @@ def odd_among_numbers(texts: Sequence[str]) -> str | None:
     if not _matching(NUMBER, texts):
         return None
     odd = [text for text in texts if not PLAIN_NUMBER.fullmatch(text)]
-    odd.sort(key=lambda text: bool(NUMBER.fullmatch(text)))
-    return odd[0][:60] if odd else texts[0] if len(texts) > MOST_CODES else None
+    if odd:
+        # A word such as "?" explains more than a number in another style, such as "1,5".
+        return min(odd, key=lambda text: bool(NUMBER.fullmatch(text)))[:MAX_QUOTED]
+    return texts[0] if len(texts) > MAX_CODES else None
+
+
+def _odd_among_amounts(texts: Sequence[str]) -> str | None:
+    """If these different texts look like amounts with units or padding, an example."""
+    amounts = _matching(AMOUNT, texts)
+    suspects = [text for text in amounts if text != text.strip() or len(texts) > MAX_CODES]
+    if not suspects:
+        return None
+    return next((text for text in amounts if not PLAIN_NUMBER.fullmatch(text)), suspects[0])
+
+
+def check_table(table: Table, inputs: Sequence[str]) -> None:
+    """Refuse a table that is too small, and report one whose file was split wrongly."""
+    hint = table.misread_hint()
+    if not inputs or table.cases < 2:
+        raise ValueError(
+            f"x needs a column and two rows, but has {len(inputs)} and {table.cases}.{hint}"
+        )
+    if not hint:
+        return
+    name = inputs[0]
+    values = table.column(name)
+    one_column = len(table.columns) == 1
+    if one_column and values.is_text and SEPARATORS & set(name) & set(values.present[0]):
+        raise ValueError(f"x has only the column {quoted(name)}.{hint}")
+    # One separator may well be part of a name, as in "height, cm".
+    if not one_column or sum(map(name.count, SEPARATORS)) > 1:
+        checks.warn(f"x has a column named {quoted(list(table.columns)[-1])}.{hint}")
 
 
 def check_text(name: str, texts: Sequence[str]) -> None:
@@ -51,17 +82,14 @@ def check_text(name: str, texts: Sequence[str]) -> None:
         unread = [text for text in (*found, *texts) if not dates.YEAR_FIRST.fullmatch(text)]
         checks.warn(
             f"Column {name!r} looks like dates or times, but is left as text, since "
-            f"{unread[0][:60]!r} cannot be read without guessing. {dates.HOW_TO_CONVERT}; {keep}."
+            f"{quoted(unread[0])} cannot be read without guessing. {dates.HOW_TO_CONVERT}; {keep}."
         )
     elif odd := odd_among_numbers(texts):
         raise ValueError(
             f"Column {name!r} looks numeric but is text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."
         )
-    elif (found := _matching(AMOUNT, texts)) and (
-        odd := next((t for t in found if t != t.strip() or len(texts) > MOST_CODES), None)
-    ):
-        odd = next((text for text in found if not PLAIN_NUMBER.fullmatch(text)), odd)
+    elif odd := _odd_among_amounts(texts):
         checks.warn(
             f"Column {name!r} looks numeric but is left as text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."
@@ -75,7 +103,7 @@ def check_spellings(label: str, texts: Sequence[str], keep: str) -> None:
     for text in texts:
         if (other := first.setdefault(folded(text), text)) != text:
             checks.warn(
-                f"{label} holds both {other[:60]!r} and {text[:60]!r}, which count as different. "
+                f"{label} holds both {quoted(other)} and {quoted(text)}, which count as different. "
                 f"If they are not, give them one spelling; {keep}."
             )
             return
@@ -83,7 +111,7 @@ def check_spellings(label: str, texts: Sequence[str], keep: str) -> None:
 
 def check_codes(name: str, codes: np.ndarray) -> None:
     """`codes` are the different numbers in a categorical column."""
-    if codes.dtype.kind == "f" and abs(codes).max() >= EXACT:
+    if codes.dtype.kind == "f" and abs(codes).max() >= MAX_EXACT_INTEGER:
         checks.warn(
             f"Column {name!r} holds codes such as {abs(codes).max():.0f} as floats, which have "
             "lost their last digits. Read it as text, with dtype=str in pandas."

@@ -11,26 +11,32 @@ from functools import cached_property
 import numpy as np
 
 from jaxmlp._src.tables.dates import YEAR_FIRST
-from jaxmlp._src.tables.values import BOOLEANS, EXACT, GAPS
+from jaxmlp._src.tables.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-LONGEST = 120
-UNKNOWN, GAP = -1, -2
+# Levels are stored at the width of the longest, so longer text is cut and ends in a digest.
+MAX_LENGTH = 120
+DIGEST_LENGTH = 16
+KEPT_LENGTH = 100
+# What `Levels.index` gives for a value that matches no level, and for one that spells a gap.
+UNKNOWN = -1
+GAP = -2
 
 
 def shortened(value: object) -> object:
-    """Long text ends in a digest, since levels are stored at the width of the longest."""
-    if not isinstance(value, str) or len(value) <= LONGEST:
+    if not isinstance(value, str) or len(value) <= MAX_LENGTH:
         return value
-    return f"{value[: LONGEST - 20]}… {hashlib.sha256(ascii(value).encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(ascii(value).encode()).hexdigest()
+    return f"{value[:KEPT_LENGTH]}… {digest[:DIGEST_LENGTH]}"
 
 
 def folded(text: str) -> str:
+    """Without differences of case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def meaning(value: object) -> Hashable:
-    """What stays the same when another reader types a value, or another person does."""
+    """A key that is equal for spellings of one value, such as 1, "01", "1.0" and "TRUE"."""
     if isinstance(value, str):
         text = folded(value)
         if PLAIN_NUMBER.fullmatch(text):
@@ -38,27 +44,31 @@ def meaning(value: object) -> Hashable:
         if (date := YEAR_FIRST.fullmatch(value)) and not date["offset"]:
             with suppress(ValueError):
                 return str(np.datetime64(value.strip().replace("/", "-"), "ms"))
-        return "" if text in GAPS else BOOLEANS.get(text, text)
-    if isinstance(value, float) and abs(value) >= EXACT:
-        return repr(value)  # its last digits are lost, so it is no whole number's match
-    return float(np.float32(value)) if isinstance(value, float) and value % 1 else value
+        return "" if text in GAP_WORDS else BOOLEANS.get(text, text)
+    if isinstance(value, float) and abs(value) >= MAX_EXACT_INTEGER:
+        return repr(value)  # it has lost its last digits, so it must match no integer
+    if isinstance(value, float) and value % 1:
+        return float(np.float32(value))  # so that it matches itself in either precision
+    return value
 
 
 class Levels:
+    """Finds a value among levels: as it is, or failing that by its `meaning`."""
+
     def __init__(self, levels: Sequence[object]) -> None:
-        self.places = {shortened(level): place for place, level in enumerate(levels)}
+        self.indices = {shortened(level): index for index, level in enumerate(levels)}
 
     @cached_property
     def by_meaning(self) -> dict[Hashable, int]:
         """Where two levels mean the same, neither is matched in this way."""
-        meanings = list(map(meaning, self.places))
+        meanings = list(map(meaning, self.indices))
         counts = Counter(meanings)
-        return {key: place if counts[key] == 1 else UNKNOWN for place, key in enumerate(meanings)}
+        return {key: index if counts[key] == 1 else UNKNOWN for index, key in enumerate(meanings)}
 
-    def place(self, value: object) -> int:
-        """The place of the level that `value` stands for; or UNKNOWN; or GAP."""
+    def index(self, value: object) -> int:
+        """The index of the level that `value` stands for; or UNKNOWN; or GAP."""
         value = shortened(value)
-        if value in self.places:
-            return self.places[value]
+        if value in self.indices:
+            return self.indices[value]
         key = meaning(value)
         return self.by_meaning.get(key, GAP if key == "" else UNKNOWN)

@@ -28,15 +28,21 @@ class Expansion:
 def cell_numbers(sources: np.ndarray, strides: np.ndarray, x: Array) -> Array:
     """(cases,), and -1 where a level is unknown."""
     levels = x[:, sources].astype(np.int32)
-    return numpy_for(x).where(levels.min(axis=1) < 0, -1, (levels * strides[None]).sum(axis=1))
+    cells = (levels * strides[None]).sum(axis=1)
+    return numpy_for(x).where(levels.min(axis=1) < 0, -1, cells)
+
+
+def _looked_up(lookup: Lookup, x: Array) -> Array:
+    xp = numpy_for(x)
+    cells = cell_numbers(lookup.sources, lookup.strides, x)
+    known = xp.asarray(lookup.cells)
+    indices = xp.minimum(xp.searchsorted(known, cells), len(known) - 1)
+    found = (known[indices] == cells)[:, None]
+    return xp.where(found, xp.asarray(lookup.values)[indices], 0).astype(x.dtype)
 
 
 def expanded(expansion: Expansion, x: Array) -> Array:
-    xp, parts = numpy_for(x), [x[:, : expansion.kept]]
-    for lookup in expansion.lookups:
-        cells, known = cell_numbers(lookup.sources, lookup.strides, x), xp.asarray(lookup.cells)
-        places = xp.minimum(xp.searchsorted(known, cells), len(known) - 1)
-        found = (known[places] == cells)[:, None]
-        parts.append(xp.where(found, xp.asarray(lookup.values)[places], 0).astype(x.dtype))
-    spare = expansion.width - sum(part.shape[1] for part in parts)
-    return xp.concatenate([*parts, xp.zeros((x.shape[0], spare), x.dtype)], axis=1)
+    xp = numpy_for(x)
+    parts = [x[:, : expansion.kept], *(_looked_up(lookup, x) for lookup in expansion.lookups)]
+    padding = expansion.width - sum(part.shape[1] for part in parts)
+    return xp.concatenate([*parts, xp.zeros((x.shape[0], padding), x.dtype)], axis=1)

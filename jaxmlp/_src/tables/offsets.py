@@ -13,7 +13,8 @@ from jaxmlp._src.tables.values import as_numbers
 
 def per_case(argument: str, value: TableLike, table: Table) -> np.ndarray:
     """Floats, from one number for all cases, a row for each, or the name of a column."""
-    if not isinstance(value, str) and getattr(value, "ndim", not np.isscalar(value)) == 0:
+    is_scalar = np.isscalar(value) or getattr(value, "ndim", None) == 0
+    if is_scalar and not isinstance(value, str):
         return checks.numbers(argument, value)
     given = table.beside(argument, value)
     label = f"Column {value!r}" if isinstance(value, str) else argument
@@ -22,7 +23,8 @@ def per_case(argument: str, value: TableLike, table: Table) -> np.ndarray:
 
 
 def check_exposure(exposure: np.ndarray) -> None:
-    if not (usable := (exposure > 0) & (exposure < np.inf)).all():
+    usable = (exposure > 0) & (exposure < np.inf)
+    if not usable.all():
         raise ValueError(
             f"exposure holds {exposure[~usable][0]}, but must be above zero, in natural units "
             "such as years. Leave out such rows; or pass a logarithm as offset=."
@@ -32,11 +34,14 @@ def check_exposure(exposure: np.ndarray) -> None:
 def check_logged(name: TableLike, offset: np.ndarray, y: np.ndarray) -> None:
     """Warn if y is more nearly proportional to the offset than to its exponential."""
     rows = (offset > 0) & ~np.isnan(y)
-    says_so = isinstance(name, str) and re.search(r"log|(^|[\W_])ln", name, re.IGNORECASE)
-    if says_so or offset.min() < 0 or not y[rows].any() or not np.ptp(offset[rows]):
+    named_as_log = isinstance(name, str) and re.search(r"log|(^|[\W_])ln", name, re.IGNORECASE)
+    if named_as_log or offset.min() < 0 or not y[rows].any() or not np.ptp(offset[rows]):
         return
     offset, y = offset[rows], y[rows]
-    if xlogy(y, offset / offset.sum()).sum() > xlogy(y, softmax(offset)).sum():
+    # The multinomial log likelihood of how y's total is shared among the rows, under each reading.
+    as_exposure = xlogy(y, offset / offset.sum()).sum()
+    as_logarithm = xlogy(y, softmax(offset)).sum()
+    if as_exposure > as_logarithm:
         checks.warn(
             f"offset, from {offset.min():.4g} to {offset.max():.4g}, looks like an exposure in "
             "natural units, but an offset is added to the log of the mean. Pass it as exposure=."

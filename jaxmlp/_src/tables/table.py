@@ -11,10 +11,11 @@ from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
 from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.base.summary import listing
-from jaxmlp._src.tables.values import EXACT, Values, read_values
+from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, read_values
 
-MARKS = frozenset(";\t|,")  # that separate the columns of a file
-FEW_ROWS = 8  # which are quicker to read as Python objects than column by column
+SEPARATORS = frozenset(";\t|,")  # of the columns in a file
+FEW_ROWS = 8  # up to this many are quicker to read as Python objects than column by column
+MAX_LISTED = 12  # column names in a message
 
 
 class Table(NamedTuple):
@@ -26,29 +27,30 @@ class Table(NamedTuple):
     bare: bool = False  # whether it is an array of numbers, such as JAX could trace
 
     def column(self, name: object) -> Values:
-        return read_values(str(name), self.unread(name))
+        return read_values(str(name), self.raw_column(name))
 
-    def unread(self, name: object, purpose: str = "the model") -> Any:
+    def raw_column(self, name: object, purpose: str = "the model") -> Any:
+        """The column as it came; or an error that says for what `purpose` it is needed."""
         if str(name) not in self.columns:
+            names = listing(list(map(repr, self.columns)), MAX_LISTED)
             raise ValueError(
                 f"x has no column {str(name)!r}, which {purpose} needs. "
-                f"Its columns are {listing(list(map(repr, self.columns)), 12)}.{self.misread()}"
+                f"Its columns are {names}.{self.misread_hint()}"
             )
         return self.columns[str(name)]
 
-    def misread(self) -> str:
+    def misread_hint(self) -> str:
         """A sentence on how its file seems to have been read wrongly; or nothing."""
         names = list(self.columns)
         unnamed = sum(name.startswith(("Unnamed: ", "_duplicated_")) for name in names)
-        if unnamed >= max(len(names) / 2, 2) or any(n.startswith("sep=") for n in names[:1]):
+        mostly_unnamed = unnamed >= max(len(names) / 2, 2)
+        if mostly_unnamed or (names and names[0].startswith("sep=")):
             return (
                 " Its file seems to have lines above the header: skip them with skiprows= in "
                 "pandas, or skip_rows= in polars."
             )
-        if (
-            len(names) == 1
-            and (mark := max(sorted(MARKS, reverse=True), key=names[0].count)) in names[0]
-        ):
+        if len(names) == 1 and SEPARATORS & set(names[0]):
+            mark = max(sorted(SEPARATORS, reverse=True), key=names[0].count)
             return (
                 f" Its file seems to be separated by {mark!r}: read it with sep={mark!r} in "
                 f"pandas, or separator={mark!r} in polars."
@@ -58,14 +60,17 @@ class Table(NamedTuple):
     def beside(self, argument: str, data: object) -> "Table":
         """An argument with one row per case: values of its own, or the name of a column."""
         if isinstance(data, str):
-            return Table({data: self.unread(data, argument)}, self.cases, named=False, flat=True)
+            return Table(
+                {data: self.raw_column(data, argument)}, self.cases, named=False, flat=True
+            )
         other = read_table(argument, data)
         if other.cases != self.cases or not other.columns:
             raise ValueError(
                 f"{argument} must have one row per row of x, {self.cases:,}, not {other.cases:,}."
             )
         check_order(x=self.source, **{argument: data})
-        if other.flat and isinstance(name := getattr(data, "name", None), str) and name:
+        name = getattr(data, "name", None)
+        if other.flat and isinstance(name, str) and name:
             return other._replace(columns={name: other.columns["0"]})
         return other
 
@@ -87,8 +92,9 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
     """Without `dtypes`, the result need not tell which columns are categoricals."""
     if is_pandas_dataframe(data):
         names = _names(argument, data.columns.tolist())
-        if not dtypes and (cases := len(data)) <= FEW_ROWS:
-            return Table(dict(zip(names, _cells(data))), cases, True, False, data)
+        if not dtypes and len(data) <= FEW_ROWS:
+            columns = dict(zip(names, _cells(data)))
+            return Table(columns, len(data), named=True, flat=False, source=data)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is sparse. Pass {argument}.toarray().")
     frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -97,14 +103,14 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
             f"{argument} is a lazy frame. Pass {argument}.collect(), or DuckDB's {argument}.df()."
         )
     if isinstance(frame, nw.Series):
-        return Table({"0": frame}, len(frame), False, True, data)
+        return Table({"0": frame}, len(frame), named=False, flat=True, source=data)
     if _is_arrow(data):
         frame = nw.from_arrow(data, backend="pyarrow")
     if isinstance(frame, nw.DataFrame):
         if not dtypes and 0 < len(frame) <= FEW_ROWS:
             return _from_records(argument, frame.rows(named=True))
         columns = dict(zip(_names(argument, frame.columns), frame.iter_columns()))
-        return Table(columns, len(frame), True, False, data)
+        return Table(columns, len(frame), named=True, flat=False, source=data)
     if _is_record(data):
         return _from_mapping(argument, _as_mapping(data))
     if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
@@ -116,7 +122,7 @@ def _cells(frame: Any) -> list[list[Any]]:
     """A pandas frame's columns. One row is quicker to take whole, unless that rounds integers."""
     if len(frame) == 1:
         row = frame.iloc[0].tolist()
-        if not any(type(cell) is float and abs(cell) >= EXACT for cell in row):
+        if not any(type(cell) is float and abs(cell) >= MAX_EXACT_INTEGER for cell in row):
             return [[cell] for cell in row]
     return frame.to_numpy(object).T.tolist()
 
@@ -124,9 +130,8 @@ def _cells(frame: Any) -> list[list[Any]]:
 def _names(argument: str, labels: Sequence[object]) -> list[str]:
     names = list(map(str, labels))
     if len(set(names)) < len(names):
-        raise ValueError(
-            f"{argument} has two columns {Counter(names).most_common(1)[0][0]!r}. Rename one."
-        )
+        repeated, _ = Counter(names).most_common(1)[0]
+        raise ValueError(f"{argument} has two columns {repeated!r}. Rename one.")
     return names
 
 
@@ -142,7 +147,7 @@ def _from_records(argument: str, rows: Sequence[Mapping[Any, Any]]) -> Table:
     """A name that only some rows have is missing in the others."""
     keys = list({key: None for row in rows for key in row})
     columns = ([row.get(key) for row in rows] for key in keys)
-    return Table(dict(zip(_names(argument, keys), columns)), len(rows), True, False)
+    return Table(dict(zip(_names(argument, keys), columns)), len(rows), named=True, flat=False)
 
 
 def _from_mapping(argument: str, data: Mapping[Any, Any]) -> Table:
@@ -155,16 +160,17 @@ def _from_mapping(argument: str, data: Mapping[Any, Any]) -> Table:
             raise ValueError(f"Column {key!r} of {argument} must have shape ({parts[0].cases},).")
     check_order(**{f"{argument}[{key!r}]": column for key, column in data.items()})
     columns = dict(zip(_names(argument, list(data)), (part.columns["0"] for part in parts)))
-    return Table(columns, parts[0].cases, True, False)
+    return Table(columns, parts[0].cases, named=True, flat=False)
 
 
 def _from_array(argument: str, data: Any) -> Table:
     # As objects, a list's numbers are not turned into text by the words beside them.
     listed = isinstance(data, list | tuple)
     array = data if np.ma.isMaskedArray(data) else np.asarray(data, object if listed else None)
-    if (fields := array.dtype.names) and array.ndim < 2:
+    fields = array.dtype.names
+    if fields and array.ndim < 2:
         array = array.reshape(-1)
-        return Table({name: array[name] for name in fields}, len(array), True, False)
+        return Table({name: array[name] for name in fields}, len(array), named=True, flat=False)
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{argument} must be a dataframe, or an array of shape (cases,) or (cases, columns); "

@@ -13,7 +13,13 @@ from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values, as_numbers
+from jaxmlp._src.tables.values import Values, as_numbers, quoted
+
+# Up to this many labels can be classes, however few rows the table has.
+FEW_CLASSES = 20
+# A constant target gets so small a scale, relative to its size, that whatever the network says
+# is that constant.
+CONSTANT_SCALE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +55,10 @@ def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> 
         return Bernoulli()
     if texts or any(values.categorical for values in columns):
         fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
-        if distinct > max(len(columns[0].present) / 2, 20):
+        if distinct > max(len(columns[0].present) / 2, FEW_CLASSES):
             raise ValueError(
                 f"y is text with {distinct:,} different values, too many for classes, such as "
-                f"{odd or str(columns[0].present[0])[:60]!r}. {fix}"
+                f"{quoted(odd or columns[0].present[0])}. {fix}"
             )
         if odd and not columns[0].categorical:
             checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
@@ -106,19 +112,18 @@ def to_targets(target: Target, columns: list[Values], likelihood: Likelihood) ->
 
 
 def _class_codes(classes: np.ndarray, values: Values) -> np.ndarray:
-    (labels, places), known = values.distinct(), Levels(classes.tolist())
-    codes = np.array([known.place(label) for label in labels.tolist()], int)
+    labels, indices = values.distinct()
+    known = Levels(classes.tolist())
+    codes = np.array([known.index(label) for label in labels.tolist()], int)
     if UNKNOWN in codes:
         raise ValueError(
             f"y holds {labels[codes == UNKNOWN].tolist()[0]!r}, which is not among "
             f"{listing(classes.tolist())}."
         )
-    return values.spread(np.where(codes == GAP, np.nan, codes)[places])
+    return values.spread(np.where(codes == GAP, np.nan, codes)[indices])
 
 
 def learn_scale(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
     centre, sd = np.array([moments(column, weights) for column in y.T]).T
-    # A constant target gets so small a scale that whatever the network says is that constant.
-    return replace(
-        target, centre=centre, scale=np.where(sd > 0, sd, 1e-8 * np.maximum(abs(centre), 1e-8))
-    )
+    tiny = CONSTANT_SCALE * np.maximum(abs(centre), CONSTANT_SCALE)
+    return replace(target, centre=centre, scale=np.where(sd > 0, sd, tiny))

@@ -12,13 +12,19 @@ import numpy as np
 from jaxmlp._src.base import checks
 
 # Text that one CSV reader takes for a gap or a boolean, and another leaves as it is.
-GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
+GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
 BOOLEANS = {"true": 1, "false": 0}
-EXACT = 2**53  # floats hold every whole number below this
+MAX_EXACT_INTEGER = 2**53  # floats hold every whole number below this
+MAX_QUOTED = 60  # characters of a value in a message
+
+
+def quoted(value: object) -> str:
+    """A value from the user's table, as a message shows it."""
+    return repr(str(value)[:MAX_QUOTED])
 
 
 class Values(NamedTuple):
-    """Text is held as Python objects, since a NumPy string is as wide as the longest."""
+    """A column. Text is held as Python objects, since NumPy pads strings to the longest."""
 
     present: np.ndarray  # the values that are not missing: numbers, text, or times by the clock
     missing: np.ndarray  # (cases,) booleans
@@ -35,11 +41,11 @@ class Values(NamedTuple):
         return self.present.dtype.kind == "M"
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The different values in rising order, and each present value's place among them."""
+        """The different values in rising order, and each present value's index among them."""
         if self.present.dtype != object:
             return np.unique(self.present, return_inverse=True)
-        places = {value: i for i, value in enumerate(sorted(set(self.present)))}
-        return np.fromiter(places, object), np.fromiter(map(places.get, self.present), int)
+        indices = {value: i for i, value in enumerate(sorted(set(self.present)))}
+        return np.fromiter(indices, object), np.fromiter(map(indices.get, self.present), int)
 
     def spread(self, numbers: np.ndarray) -> np.ndarray:
         """One float per case, from one number per present value."""
@@ -69,14 +75,14 @@ class Values(NamedTuple):
         if not found:
             return self
         gone = np.fromiter(map(found.__contains__, self.present), bool)
-        return self._replace(present=self.present[~gone], missing=_either(self.missing, gone))
+        return self._replace(present=self.present[~gone], missing=_also_missing(self.missing, gone))
 
 
 def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> Values:
     if isinstance(column, list):
         return _from_objects(name, column)
     if isinstance(column, np.ma.MaskedArray):
-        return _among(np.ma.getmaskarray(column), _from_array(name, column.compressed()))
+        return _with_missing(np.ma.getmaskarray(column), _from_array(name, column.compressed()))
     if isinstance(column, np.ndarray):
         return _from_array(name, column)
     dtype = column.dtype
@@ -93,17 +99,19 @@ def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> V
         )
         return Values(clock, missing, utc=utc, zone=dtype.time_zone)
     # polars and pyarrow keep NaN apart from null.
-    return _among(missing, _from_array(name, column.to_numpy()))
+    return _with_missing(missing, _from_array(name, column.to_numpy()))
 
 
-def _either(missing: np.ndarray, of_the_rest: np.ndarray) -> np.ndarray:
+def _also_missing(missing: np.ndarray, of_the_rest: np.ndarray) -> np.ndarray:
+    """`missing`, plus those of the other cases that `of_the_rest` marks."""
     missing = missing.copy()
     missing[~missing] = of_the_rest
     return missing
 
 
-def _among(missing: np.ndarray, rest: Values) -> Values:
-    return rest._replace(missing=_either(missing, rest.missing))
+def _with_missing(missing: np.ndarray, rest: Values) -> Values:
+    """The whole column, from the values that `rest` holds for the cases that are not `missing`."""
+    return rest._replace(missing=_also_missing(missing, rest.missing))
 
 
 def _from_array(name: str, array: np.ndarray) -> Values:
@@ -159,7 +167,7 @@ def _numbers(values: list[Any]) -> np.ndarray:
     if numbers.dtype.kind in "biu" or isinstance(values[0], float):
         return numbers.astype(float) if numbers.dtype == object else numbers
     floats = numbers.astype(float)
-    if EXACT <= abs(floats).max() < np.inf and all(v == int(v) for v in values):
+    if MAX_EXACT_INTEGER <= abs(floats).max() < np.inf and all(v == int(v) for v in values):
         return np.fromiter(map(int, values), object)
     return floats
 
@@ -193,7 +201,7 @@ def as_numbers(label: str, values: Values) -> np.ndarray:
         raise ValueError(f"{label} holds dates, but must hold numbers.")
     if not values.is_text:
         return values.spread(values.present)
-    values = values.without(GAPS)
+    values = values.without(GAP_WORDS)
     try:
         numbers = [float(BOOLEANS.get(t.strip().lower(), str(t))) for t in values.present]
     except ValueError as error:

@@ -1,0 +1,119 @@
+"""Deciding from its training values whether a column is a number, a date or a category."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmlp._src.tables import dates, input_checks
+from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
+from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
+from jaxmlp._src.tables.rounding import is_constant
+from jaxmlp._src.tables.values import GAP_WORDS, MAX_EXACT_INTEGER, Values
+
+# Each indicator is an input, so these limits trade detail against the size of the first layer.
+MAX_LEVELS = 100
+# A category whose level numbers go to the model needs indicators for its common levels only.
+MAX_INDICATORS = 32
+COMMON_SHARE = 0.01
+# Text with up to this many values is a category, however few rows the table has.
+FEW_LEVELS = 10
+MAX_EXACT_FLOAT32 = 2**24
+
+# Why a column was dropped, as the summary says it.
+CONSTANT = "constant"
+FREE_TEXT = "text that is nearly all different"
+
+
+def dropped(name: str, reason: str) -> Column:
+    return Column(name, "dropped", note=reason)
+
+
+def describe_column(name: str, values: Values, categorical: bool, coded: bool = False) -> Column:
+    """What a training column is.
+
+    Args:
+        categorical: whether the user listed it in `categorical=`.
+        coded: keep every level of a category, for a model that takes level numbers.
+    """
+    values = values.without()
+    declared = categorical or values.categorical
+    if values.is_text and not declared:
+        texts = {text for text in set(values.present) if text.strip().lower() not in GAP_WORDS}
+        if len(texts) > 1 and all(map(dates.YEAR_FIRST.fullmatch, texts)):
+            values = dates.as_dates(name, values)
+    if not len(values.present):
+        return dropped(name, CONSTANT)
+    column = Column(name, "number", gaps=bool(values.missing.any()))
+    if values.is_date:
+        column = replace(column, kind="date", zone=dates.zone_of(values))
+    if declared or values.is_text:
+        return _describe_category(column, values, categorical, coded)
+    return _describe_measurement(column, values)
+
+
+def _describe_measurement(column: Column, values: Values) -> Column:
+    numbers = column_numbers(column, values)[~values.missing]
+    distinct = np.unique(numbers)
+    if not column.gaps and is_constant(distinct):
+        return dropped(column.name, CONSTANT)
+    column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
+    if values.is_date:
+        return replace(column, periods=dates.cycles(distinct))
+    input_checks.check_numbers(column.name, distinct, len(numbers))
+    return replace(column, size=typical_size(numbers))
+
+
+def _describe_category(column: Column, values: Values, categorical: bool, coded: bool) -> Column:
+    levels, indices = distinct_levels(column, values)
+    counts = np.bincount(indices)
+    cases = len(indices)
+    if len(levels) == 1 and not column.gaps:
+        return dropped(column.name, CONSTANT)
+    if values.is_text and not categorical:
+        if not values.categorical:
+            input_checks.check_text(column.name, levels.tolist())
+        if len(levels) > max(cases / 2, FEW_LEVELS):
+            return dropped(column.name, FREE_TEXT)
+    input_checks.check_codes(column.name, levels)
+
+    if len(levels) > MAX_LEVELS and not coded:
+        kept = _commonest(counts, MAX_LEVELS)
+        levels, counts = levels[kept], counts[kept]
+        column = replace(column, note=f"only its {MAX_LEVELS} commonest values are told apart")
+    levels = _as_floats_or_text(levels)
+    numerals = _numerals(levels)
+    if numerals is not None:
+        order = np.argsort(numerals)
+        levels, counts, numerals = levels[order], counts[order], numerals[order]
+    if coded and len(levels) > MAX_INDICATORS:
+        common = np.count_nonzero(counts >= COMMON_SHARE * cases)
+        column = replace(column, shown=_commonest(counts, np.clip(common, 1, MAX_INDICATORS)))
+    # The Good-Turing estimate: new values are about as common as those that came only once.
+    novelty = float(1 - counts[counts > 1].sum() / cases)
+    return replace(column, kind="category", levels=levels, numerals=numerals, novelty=novelty)
+
+
+def _commonest(counts: np.ndarray, how_many: int) -> np.ndarray:
+    """The indices of the largest counts, in rising order."""
+    return np.sort(np.argsort(-counts, kind="stable")[:how_many])
+
+
+def _as_floats_or_text(levels: np.ndarray) -> np.ndarray:
+    """Levels are stored as floats where that loses nothing, and otherwise as text."""
+    kind = levels.dtype.kind
+    if kind in "bf" or (kind in "iu" and abs(levels).max() < MAX_EXACT_INTEGER):
+        return levels.astype(float)
+    return np.array([shortened(str(level)) for level in levels])
+
+
+def _numerals(levels: np.ndarray) -> np.ndarray | None:
+    """The numbers that text levels such as "01" spell, if all do and float32 keeps them apart.
+
+    Used as the levels' codes, they make 1 mean "01" in a table, in an array and under jit alike.
+    """
+    if levels.dtype.kind != "U" or not all(map(PLAIN_NUMBER.fullmatch, levels)):
+        return None
+    numbers = levels.astype(float)
+    if abs(numbers).max() >= MAX_EXACT_FLOAT32:
+        return None
+    return numbers if len(set(numbers.astype(np.float32))) == len(levels) else None
