@@ -13,12 +13,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from reading import inputs, read
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.tables.data import prepare, read_inputs
-from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.table import read_table
+from jaxmlp._src.tables.data import read_inputs
 
 pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
 
@@ -28,17 +27,6 @@ Y, A, B = RNG.normal(size=(3, N))
 THIRDS = np.arange(N) % 3
 DAYS = pd.Series(pd.date_range("2024-01-01", periods=N, freq="3D"))
 HOURS = pd.Series(pd.date_range("2024-02-20", periods=N, freq="11h", tz="America/Denver"))
-
-
-def read(x, y=Y, likelihood=None, weights=None, offset=None, groups=None, categorical=None):
-    x = x if isinstance(x, pd.DataFrame | pl.DataFrame | np.ndarray | dict) else {"c": x}
-    return prepare(
-        read_table("x", x), y, likelihood, "standard", weights, offset, groups, categorical
-    )
-
-
-def inputs(data, x):
-    return to_inputs(data.schema.encoding, read_inputs(data.schema, x)[1])
 
 
 def standard(values):

@@ -2,11 +2,11 @@
 
 import datetime
 import re
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.tables import zones
 from jaxmlp._src.tables.values import GAP_WORDS, Values, with_offsets
 from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
 
@@ -61,13 +61,7 @@ def zone_of(dates: Values) -> str:
     """A name such as "America/Denver"; failing that, the commonest offset; or `NO_ZONE`."""
     if dates.utc is None:
         return NO_ZONE
-    try:
-        return ZoneInfo(dates.zone).key
-    except (KeyError, ValueError, OSError):
-        offsets = (dates.present - dates.utc) // np.timedelta64(1, "m")
-        minutes, counts = np.unique(offsets, return_counts=True)
-        usual = int(minutes[counts.argmax()])
-        return f"{'+-'[usual < 0]}{abs(usual) // 60:02}:{abs(usual) % 60:02}"
+    return dates.zone or zones.commonest_offset(dates.present, dates.utc)
 
 
 def on_clock(name: str, dates: Values, zone: str) -> np.ndarray:
@@ -85,13 +79,7 @@ def on_clock(name: str, dates: Values, zone: str) -> np.ndarray:
         return dates.present
     if zone == dates.zone:
         return dates.present
-    if zone[0] in "+-":
-        return dates.utc + np.timedelta64(_offset(zone))
-    # Clocks change on the quarter hour.
-    quarters, places = np.unique(dates.utc.astype("datetime64[15m]"), return_inverse=True)
-    seconds, local = 900 * quarters.astype(np.int64), ZoneInfo(zone)
-    offsets = [datetime.datetime.fromtimestamp(s, local).utcoffset() for s in seconds.tolist()]
-    return dates.utc + np.array(offsets, "timedelta64[s]")[places]
+    return zones.from_utc(dates.utc, zone)
 
 
 def to_seconds(clock: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.tables import zones
 
 # Text that one CSV reader takes for a gap or a boolean, and another leaves as it is.
 GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
@@ -30,7 +31,7 @@ class Values(NamedTuple):
     missing: np.ndarray  # (cases,) booleans
     categorical: bool = False  # by its dtype
     utc: np.ndarray | None = None  # the same times in UTC, if they have a zone
-    zone: str = ""  # its name, if it has one
+    zone: str = ""  # its IANA name, if it has one
 
     @property
     def is_text(self) -> bool:
@@ -93,13 +94,18 @@ def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> V
     missing = column.is_null().to_numpy().astype(bool)
     column = column.drop_nulls() if missing.any() else column
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        clock, utc = (
-            times.dt.replace_time_zone(None).to_numpy()
-            for times in (column, column.dt.convert_time_zone("UTC"))
-        )
-        return Values(clock, missing, utc=utc, zone=dtype.time_zone)
+        return _from_zoned(column, dtype.time_zone, missing)
     # polars and pyarrow keep NaN apart from null.
     return _with_missing(missing, _from_array(name, column.to_numpy()))
+
+
+def _from_zoned(times: nw.Series[Any], description: str, missing: np.ndarray) -> Values:
+    """Each dataframe library has its own copy of the zones' rules, or none. One copy serves all."""
+    utc = times.dt.timestamp("us").to_numpy().astype("datetime64[us]")
+    zone = zones.known_name(description)
+    if zone is None:
+        return Values(times.dt.replace_time_zone(None).to_numpy(), missing, utc=utc)
+    return Values(zones.from_utc(utc, zone), missing, utc=utc, zone=zone)
 
 
 def _also_missing(missing: np.ndarray, of_the_rest: np.ndarray) -> np.ndarray:
@@ -150,15 +156,17 @@ def _from_objects(name: str, cells: list[Any]) -> Values:
     if all_are(datetime.date, np.datetime64):
         return _from_dates(name, values, missing)
     if all_are(datetime.time):
-        return Values(
-            np.array([3600.0 * t.hour + 60 * t.minute + t.second for t in values]), missing
-        )
+        return Values(np.array(list(map(seconds_since_midnight, values))), missing)
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
         raise TypeError(f"Column {name!r} holds lists or dicts. Give each value its own column.")
     text = (v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values)
     return Values(np.fromiter(text, object), missing)
+
+
+def seconds_since_midnight(time: datetime.time) -> float:
+    return 3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6
 
 
 def _numbers(values: list[Any]) -> np.ndarray:
@@ -173,20 +181,25 @@ def _numbers(values: list[Any]) -> np.ndarray:
 
 
 def _from_dates(name: str, dates: list[Any], missing: np.ndarray) -> Values:
-    zones = [getattr(date, "tzinfo", None) for date in dates]
-    naive = [date.replace(tzinfo=None) if zone else date for date, zone in zip(dates, zones)]
+    tzinfos = [getattr(date, "tzinfo", None) for date in dates]
+    naive = [date.replace(tzinfo=None) if tz else date for date, tz in zip(dates, tzinfos)]
     clock = Values(np.array(naive, "datetime64[us]"), missing)
-    if not any(zones):
+    if not any(tzinfos):
         return clock
-    offsets = [date.utcoffset() if zone else None for date, zone in zip(dates, zones)]
-    return with_offsets(name, clock, np.array(offsets, "timedelta64[s]"), str(zones[0]))
+    offsets = [date.utcoffset() if tz else None for date, tz in zip(dates, tzinfos)]
+    values = with_offsets(name, clock, np.array(offsets, "timedelta64[s]"))
+    descriptions = set(map(str, tzinfos))
+    zone = zones.known_name(*descriptions) if len(descriptions) == 1 else None
+    if values.utc is None or zone is None:
+        return values
+    return values._replace(present=zones.from_utc(values.utc, zone), zone=zone)
 
 
-def with_offsets(name: str, clock: Values, offsets: np.ndarray, zone: str = "") -> Values:
+def with_offsets(name: str, clock: Values, offsets: np.ndarray) -> Values:
     """`offsets` are from UTC, and NaT for a time with no zone."""
     lacking = np.isnat(offsets)
     if not lacking.any():
-        return clock._replace(utc=clock.present - offsets, zone=zone)
+        return clock._replace(utc=clock.present - offsets)
     if not lacking.all():
         checks.warn(
             f"Column {name!r} mixes times with and without a time zone, so each is read by its "
