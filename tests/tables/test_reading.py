@@ -136,17 +136,6 @@ def test_a_blank_among_dates_is_a_gap(blank):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%d/%m/%Y", "%m-%d-%y %H:%M", "%d %b %Y", "%B %d, %Y", "%b-%y"]
-)
-def test_dates_that_would_need_a_guess(spelling):
-    for days in (DAYS, DAYS[:3].iloc[THIRDS] + pd.to_timedelta(40 * THIRDS, "D")):
-        with pytest.warns(UserWarning, match=r"Column 'c' looks like dates.*to_datetime"):
-            read({"a": A, "c": days.dt.strftime(spelling).tolist()})
-    with pytest.raises(ValueError, match=r"Column 'c' must hold dates.*to_datetime"):
-        inputs(read(DAYS), {"c": DAYS.dt.strftime(spelling)})
-
-
-@pytest.mark.parametrize(
     "pair",
     [
         [0.3, 0.1 + 0.2],

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.tables import dates
+from jaxmlp._src.tables import date_text, dates
 from jaxmlp._src.tables.levels import GAP, PLAIN_NUMBER, UNKNOWN, Levels
 from jaxmlp._src.tables.values import Values, as_numbers
 from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
@@ -36,6 +36,8 @@ class Column:
         ends: the lowest and highest number or date.
         size: the median magnitude of a number, zeros aside.
         novelty: the share of new rows that can be expected to match no level.
+        day_first: whether its dates, written as text, had the day before the month. None if
+            they did not show an order.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Column:
     ends: tuple[float, float] = (-np.inf, np.inf)
     size: float = np.nan
     novelty: float = 0.0
+    day_first: bool | None = None
 
     @property
     def is_measurement(self) -> bool:
@@ -101,9 +104,11 @@ def column_numbers(column: Column, values: Values, bare: bool = False) -> np.nda
     if column.kind == "category":
         return _category_numbers(column, values, bare)
     if column.kind == "date" and not bare:
-        values = dates.as_dates(column.name, values)
+        values = dates.as_dates(column.name, values, column.day_first)
         clock = dates.on_clock(column.name, values, column.zone)
         return values.spread(dates.to_seconds(clock))
+    if values.is_text:
+        values = dates.as_times_of_day(values) or values
     numbers = as_numbers(f"Column {column.name!r} of x", values)
     if np.isinf(numbers).any():
         raise ValueError(
@@ -133,8 +138,8 @@ def column_values(column: Column, numbers: np.ndarray) -> np.ndarray:
 
 def _category_numbers(column: Column, values: Values, bare: bool) -> np.ndarray:
     has_zone = column.zone not in (NO_ZONE, OWN_CLOCK)
-    if has_zone and values.is_text and all(map(dates.YEAR_FIRST.fullmatch, values.present)):
-        values = dates.as_dates(column.name, values)
+    if has_zone and values.is_text and all(map(date_text.parse_date, values.present)):
+        values = dates.as_dates(column.name, values, column.day_first)
     distinct, inverse = distinct_levels(column, values)
     numbers = values.spread(_level_codes(column, distinct, bare)[inverse])
     if values.missing.any() and not (column.gaps or bare):

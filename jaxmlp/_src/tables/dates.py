@@ -1,30 +1,70 @@
 """Instants, as seconds by the clock of one time zone, so that days and weeks keep their phase."""
 
 import datetime
-import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.tables import zones
-from jaxmlp._src.tables.values import GAP_WORDS, Values, with_offsets
+from jaxmlp._src.tables import date_text, zones
+from jaxmlp._src.tables.values import (
+    GAP_WORDS,
+    Values,
+    quoted,
+    read_values,
+    seconds_since_midnight,
+)
 from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
 
 DAY = 86_400.0
-PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
-# With the year first, nothing is left to guess.
-YEAR_FIRST = re.compile(
-    r"\s*(?P<day>\d{4}-(?:0[1-9]|1[0-2])|\d{4}[-/]\d\d[-/]\d\d)"
-    r"(?:(?P<time>[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?)?"
-    r"(?P<offset>Z|UTC|[-+]\d\d:?\d\d|(?<=:\d\d)[-+]\d\d)?\s*"
-)
+PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)  # the last is the Gregorian calendar's mean year
+# Text whose median year lies outside these is taken for codes, such as "1001-05".
+LIKELY_YEARS = (1500, 2200)
+# Two-digit years that seem to span more than this have probably wrapped around the century.
+MAX_SHORT_YEAR_SPAN = 75
+# A column is parsed in full only if most of this many of its texts look like dates.
+SAMPLE = 50
 HOW_TO_CONVERT = (
     "Convert the column with pandas.to_datetime, or polars' str.to_datetime, giving its format="
 )
 
 
-def as_dates(name: str, values: Values) -> Values:
-    """Text that starts with the year is parsed. Any other is an error."""
+class Reading(NamedTuple):
+    """What came of trying to read a column of text as dates or times."""
+
+    values: Values | None = None  # None if it stays text
+    day_first: bool | None = None
+    problem: str = ""  # why it stays text, if it does look like dates
+
+
+def read_text(name: str, values: Values) -> Reading:
+    """A training column of text as dates, or as seconds since midnight, if all of it is such."""
+    values = values.without(GAP_WORDS)
+    texts = list(dict.fromkeys(values.present))
+    if len(texts) < 2:
+        return Reading()
+    sample = texts[:: max(len(texts) // SAMPLE, 1)]
+    if _most([date_text.parse_time_of_day(text) is not None for text in sample]):
+        return _read_times_of_day(values, texts)
+    if _most(list(map(date_text.is_month_and_number, sample))):
+        return Reading(problem=f"the number in {quoted(texts[0])} could be a day or a year")
+    found = [date_text.parse_date(t, True) or date_text.parse_date(t, False) for t in sample]
+    if not _most([date is not None for date in found]):
+        return Reading()
+    year = np.median([date.year for date in found if date])
+    if not LIKELY_YEARS[0] <= year <= LIKELY_YEARS[1]:
+        return Reading()
+
+    day_first = date_text.find_day_first(texts)
+    parsed = {text: date_text.parse_date(text, day_first) for text in texts}
+    if problem := _why_unread(parsed, day_first) or _unknown_century(parsed):
+        return Reading(problem=problem)
+    return Reading(_looked_up(name, values, parsed), day_first)
+
+
+def as_dates(name: str, values: Values, day_first: bool | None) -> Values:
+    """A later column as dates, or an error. `day_first` is the order that training found."""
     values = values.without(GAP_WORDS)
     if values.is_date or not len(values.present):
         return values
@@ -33,28 +73,59 @@ def as_dates(name: str, values: Values) -> Values:
             f"Column {name!r} held dates in training, but now holds {values.present[0]}. "
             f"{HOW_TO_CONVERT}."
         )
-    texts, places = values.distinct()
-    clocks, offsets = [], []
+    texts = dict.fromkeys(values.present)
+    if day_first is None:
+        day_first = date_text.find_day_first(texts)
+    parsed = {text: date_text.parse_date(text, day_first) for text in texts}
+    if problem := _why_unread(parsed, day_first):
+        raise ValueError(f"Column {name!r} must hold dates, but {problem}. {HOW_TO_CONVERT}.")
+    return _looked_up(name, values, parsed)
+
+
+def as_times_of_day(values: Values) -> Values | None:
+    """Text such as "09:30" as seconds since midnight; None if any is something else."""
+    values = values.without(GAP_WORDS)
+    return _read_times_of_day(values, list(dict.fromkeys(values.present))).values
+
+
+def _read_times_of_day(values: Values, texts: Sequence[str]) -> Reading:
+    seconds = {}
     for text in texts:
-        if not (match := YEAR_FIRST.fullmatch(text)):
-            raise ValueError(
-                f"Column {name!r} must hold dates, or text such as '2024-03-01', but holds "
-                f"{text[:60]!r}. {HOW_TO_CONVERT}."
-            )
-        clocks.append(match["day"].replace("/", "-") + (match["time"] or ""))
-        offsets.append(match["offset"] and _offset(match["offset"]))
-    try:
-        clock = np.array(clocks, "datetime64[ms]")[places]
-    except ValueError as error:
-        raise ValueError(f"Column {name!r} must hold dates ({error}). Fix that value.") from None
-    shifts = np.array(offsets, "timedelta64[s]")[places]
-    return with_offsets(name, Values(clock, values.missing), shifts)
+        time = date_text.parse_time_of_day(text)
+        if time is None:
+            return Reading(problem=f"{quoted(text)} is no time of day")
+        seconds[text] = seconds_since_midnight(time)
+    return Reading(Values(np.array([seconds[text] for text in values.present]), values.missing))
 
 
-def _offset(text: str) -> datetime.timedelta:
-    digits = "+0000" if text.isalpha() else text.replace(":", "").ljust(5, "0")
-    size = datetime.timedelta(hours=int(digits[1:3]), minutes=int(digits[3:]))
-    return -size if digits[0] == "-" else size
+def _most(flags: Sequence[bool]) -> bool:
+    return sum(flags) >= max(len(flags) / 2, 2)
+
+
+def _why_unread(parsed: dict[str, datetime.datetime | None], day_first: bool | None) -> str:
+    text = next((text for text, date in parsed.items() if date is None), None)
+    if text is None:
+        return ""
+    if day_first is None and date_text.can_be_swapped(text):
+        return f"day and month could be swapped in {quoted(text)}"
+    if day_first is not None and date_text.parse_date(text, not day_first):
+        first = "day" if day_first else "month"
+        return f"{quoted(text)} does not have the {first} first, as other dates of the column do"
+    return f"{quoted(text)} is no date"
+
+
+def _unknown_century(parsed: dict[str, datetime.datetime | None]) -> str:
+    years = {text: date.year for text, date in parsed.items() if date}
+    latest = max(years, key=years.__getitem__)
+    span = years[latest] - min(years.values())
+    if span > MAX_SHORT_YEAR_SPAN and date_text.has_short_year(latest):
+        return f"{quoted(latest)} could be in {years[latest]} or in {years[latest] - 100}"
+    return ""
+
+
+def _looked_up(name: str, values: Values, parsed: dict[str, datetime.datetime | None]) -> Values:
+    dates = read_values(name, [parsed[text] for text in values.present])
+    return dates._replace(missing=values.missing)
 
 
 def zone_of(dates: Values) -> str:

@@ -8,7 +8,7 @@ from jaxmlp._src.tables import dates, input_checks
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
 from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
 from jaxmlp._src.tables.rounding import is_constant
-from jaxmlp._src.tables.values import GAP_WORDS, MAX_EXACT_INTEGER, Values
+from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values
 
 # Each indicator is an input, so these limits trade detail against the size of the first layer.
 MAX_LEVELS = 100
@@ -22,33 +22,54 @@ MAX_EXACT_FLOAT32 = 2**24
 # Why a column was dropped, as the summary says it.
 CONSTANT = "constant"
 FREE_TEXT = "text that is nearly all different"
+# What was made of a column of text.
+AS_DATES = {
+    None: "read as dates",
+    True: "read as dates, day first",
+    False: "read as dates, month first",
+}
+AS_TIMES_OF_DAY = "read as times of day"
 
 
 def dropped(name: str, reason: str) -> Column:
     return Column(name, "dropped", note=reason)
 
 
-def describe_column(name: str, values: Values, categorical: bool, coded: bool = False) -> Column:
-    """What a training column is.
+def describe_column(
+    name: str, values: Values, categorical: bool, coded: bool
+) -> tuple[Column, Values]:
+    """What a training column is; and its values, with text converted to what it spells.
 
     Args:
         categorical: whether the user listed it in `categorical=`.
         coded: keep every level of a category, for a model that takes level numbers.
     """
+    column = Column(name, "number")
     values = values.without()
     declared = categorical or values.categorical
     if values.is_text and not declared:
-        texts = {text for text in set(values.present) if text.strip().lower() not in GAP_WORDS}
-        if len(texts) > 1 and all(map(dates.YEAR_FIRST.fullmatch, texts)):
-            values = dates.as_dates(name, values)
+        column, values = _read_text(column, values)
     if not len(values.present):
-        return dropped(name, CONSTANT)
-    column = Column(name, "number", gaps=bool(values.missing.any()))
+        return dropped(name, CONSTANT), values
+    column = replace(column, gaps=bool(values.missing.any()))
     if values.is_date:
         column = replace(column, kind="date", zone=dates.zone_of(values))
     if declared or values.is_text:
-        return _describe_category(column, values, categorical, coded)
-    return _describe_measurement(column, values)
+        return _describe_category(column, values, categorical, coded), values
+    return _describe_measurement(column, values), values
+
+
+def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
+    """Convert text that plainly is something else, and report text that only may be."""
+    reading = dates.read_text(column.name, values)
+    if reading.values is not None:
+        note = AS_DATES[reading.day_first] if reading.values.is_date else AS_TIMES_OF_DAY
+        return replace(column, day_first=reading.day_first, note=note), reading.values
+    if reading.problem:
+        input_checks.warn_of_dates(column.name, reading.problem)
+    else:
+        input_checks.check_text(column.name, sorted(set(values.present)))
+    return column, values
 
 
 def _describe_measurement(column: Column, values: Values) -> Column:
@@ -69,11 +90,8 @@ def _describe_category(column: Column, values: Values, categorical: bool, coded:
     cases = len(indices)
     if len(levels) == 1 and not column.gaps:
         return dropped(column.name, CONSTANT)
-    if values.is_text and not categorical:
-        if not values.categorical:
-            input_checks.check_text(column.name, levels.tolist())
-        if len(levels) > max(cases / 2, FEW_LEVELS):
-            return dropped(column.name, FREE_TEXT)
+    if values.is_text and not categorical and len(levels) > max(cases / 2, FEW_LEVELS):
+        return dropped(column.name, FREE_TEXT)
     input_checks.check_codes(column.name, levels)
 
     if len(levels) > MAX_LEVELS and not coded:

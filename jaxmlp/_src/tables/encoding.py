@@ -94,21 +94,17 @@ def _respelled(names: Sequence[str], table: Table) -> Table:
     return table._replace(columns=table.columns | found)
 
 
-def to_numbers(
-    columns: Sequence[Column], table: Table, rows: np.ndarray | None = None
-) -> np.ndarray:
+def to_numbers(columns: Sequence[Column], table: Table) -> np.ndarray:
     """(cases, columns) floats, with NaN for the missing, and 0 for dropped columns."""
-    numbers = np.zeros((table.cases if rows is None else rows.sum(), len(columns)), order="F")
+    numbers = np.zeros((table.cases, len(columns)), order="F")
     for i, column in enumerate(columns):
         if column.kind == "dropped":
             continue
-        cells = table.columns.get(column.name) if rows is None else None
+        cells = table.columns.get(column.name)
         if isinstance(cells, list) and (plain := plain_numbers(column, cells)):
             numbers[:, i] = plain
         else:
-            values = table.column(column.name)
-            values = values if rows is None else values.at(rows)
-            numbers[:, i] = column_numbers(column, values, table.bare)
+            numbers[:, i] = column_numbers(column, table.column(column.name), table.bare)
     return numbers
 
 

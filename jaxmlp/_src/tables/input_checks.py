@@ -15,15 +15,6 @@ MAX_CODES = 20  # more numerals than this are taken for measurements
 NUMBER = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 # With other marks around or within it, or a unit after it.
 AMOUNT = re.compile(r"[-+−(<>~'=\"$€£¥\s]*\d[\d.,'’\s]*([-)\"%$€£¥]|\s[^\W\d]{1,4}|°\w?)?\s*")
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-DATE = re.compile(
-    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)|\d\d?:\d\d)([T\s,:].*)?"
-    r"|\s*(\d{4}[-/](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/]\d{4}|\d{4}[- ]?(Q[1-4]|W\d\d))\s*"
-    rf"|\s*Q[1-4][- /]\d{{4}}\s*|\s*\d{{8}}T\d{{4}}.*|\s*\d{{4}}年.*"
-    rf"|\s*([a-z]{{3,9}},? )?(\d{{1,4}}(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/., ]*\d\d?\b.*"
-    rf"|\s*([a-z]{{3,9}},? )?(\d\d?(st|nd|rd|th)?[-/. ]*)?{MONTH}[-/., ]*\d{{4}}\b.*",
-    re.IGNORECASE,
-)
 AS_NUMBERS = (
     "Convert it to numbers (read_csv takes na_values=, decimal=, thousands=, skipinitialspace= and "
     "skiprows= in pandas; null_values=, decimal_comma= and skip_rows_after_header= in polars)"
@@ -75,16 +66,17 @@ def check_table(table: Table, inputs: Sequence[str]) -> None:
         checks.warn(f"x has a column named {quoted(list(table.columns)[-1])}.{hint}")
 
 
+def warn_of_dates(name: str, problem: str) -> None:
+    checks.warn(
+        f"Column {name!r} looks like dates or times, but is left as text, since {problem}. "
+        f"{dates.HOW_TO_CONVERT}; or pass categorical=[{name!r}]."
+    )
+
+
 def check_text(name: str, texts: Sequence[str]) -> None:
     """`texts` are the different values of a column that the user did not call categorical."""
     keep = f"or pass categorical=[{name!r}]"
-    if found := _matching(DATE, texts):
-        unread = [text for text in (*found, *texts) if not dates.YEAR_FIRST.fullmatch(text)]
-        checks.warn(
-            f"Column {name!r} looks like dates or times, but is left as text, since "
-            f"{quoted(unread[0])} cannot be read without guessing. {dates.HOW_TO_CONVERT}; {keep}."
-        )
-    elif odd := odd_among_numbers(texts):
+    if odd := odd_among_numbers(texts):
         raise ValueError(
             f"Column {name!r} looks numeric but is text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."

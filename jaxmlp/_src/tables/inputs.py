@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.tables.columns import Column
+from jaxmlp._src.tables.columns import Column, column_numbers
 from jaxmlp._src.tables.describe import FREE_TEXT, describe_column
-from jaxmlp._src.tables.encoding import to_numbers
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import quoted
 
@@ -18,12 +17,15 @@ def learn_columns(
 ) -> tuple[tuple[Column, ...], np.ndarray]:
     """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs)."""
     declared = _declared_names(table, categorical)
-    columns = tuple(
-        describe_column(name, table.column(name).at(rows), name in declared, coded)
-        for name in inputs
-    )
+    columns = []
+    numbers = np.zeros((rows.sum(), len(inputs)), order="F")
+    for i, name in enumerate(inputs):
+        column, values = describe_column(name, table.column(name).at(rows), name in declared, coded)
+        if column.kind != "dropped":
+            numbers[:, i] = column_numbers(column, values, table.bare)
+        columns.append(column)
     _check_any_left(columns)
-    return columns, to_numbers(columns, table, rows)
+    return tuple(columns), numbers
 
 
 def _declared_names(table: Table, categorical: Any) -> set[str]:

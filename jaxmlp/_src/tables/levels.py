@@ -5,12 +5,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from jaxmlp._src.tables.dates import YEAR_FIRST
+from jaxmlp._src.tables.date_text import parse_date
 from jaxmlp._src.tables.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -41,9 +40,9 @@ def meaning(value: object) -> Hashable:
         text = folded(value)
         if PLAIN_NUMBER.fullmatch(text):
             return int(text) if text.lstrip("+-").isdigit() else meaning(float(text))
-        if (date := YEAR_FIRST.fullmatch(value)) and not date["offset"]:
-            with suppress(ValueError):
-                return str(np.datetime64(value.strip().replace("/", "-"), "ms"))
+        date = parse_date(value)
+        if date and not date.tzinfo:
+            return date
         return "" if text in GAP_WORDS else BOOLEANS.get(text, text)
     if isinstance(value, float) and abs(value) >= MAX_EXACT_INTEGER:
         return repr(value)  # it has lost its last digits, so it must match no integer

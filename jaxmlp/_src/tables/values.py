@@ -16,6 +16,7 @@ from jaxmlp._src.tables import zones
 GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
 BOOLEANS = {"true": 1, "false": 0}
 MAX_EXACT_INTEGER = 2**53  # floats hold every whole number below this
+EPOCH = datetime.datetime(1970, 1, 1)
 MAX_QUOTED = 60  # characters of a value in a message
 
 
@@ -183,11 +184,12 @@ def _numbers(values: list[Any]) -> np.ndarray:
 def _from_dates(name: str, dates: list[Any], missing: np.ndarray) -> Values:
     tzinfos = [getattr(date, "tzinfo", None) for date in dates]
     naive = [date.replace(tzinfo=None) if tz else date for date, tz in zip(dates, tzinfos)]
-    clock = Values(np.array(naive, "datetime64[us]"), missing)
+    clock = Values(_as_datetime64(naive), missing)
     if not any(tzinfos):
         return clock
     offsets = [date.utcoffset() if tz else None for date, tz in zip(dates, tzinfos)]
-    values = with_offsets(name, clock, np.array(offsets, "timedelta64[s]"))
+    seconds = [np.nan if offset is None else offset.total_seconds() for offset in offsets]
+    values = _with_offsets(name, clock, np.array(seconds).astype("timedelta64[s]"))
     descriptions = set(map(str, tzinfos))
     zone = zones.known_name(*descriptions) if len(descriptions) == 1 else None
     if values.utc is None or zone is None:
@@ -195,7 +197,15 @@ def _from_dates(name: str, dates: list[Any], missing: np.ndarray) -> Values:
     return values._replace(present=zones.from_utc(values.utc, zone), zone=zone)
 
 
-def with_offsets(name: str, clock: Values, offsets: np.ndarray) -> Values:
+def _as_datetime64(dates: list[Any]) -> np.ndarray:
+    if any(type(date) is not datetime.datetime for date in dates):
+        return np.array(dates, "datetime64[us]")
+    # By way of integers, since NumPy's own conversion is several times slower.
+    microseconds = ((date - EPOCH) // datetime.timedelta.resolution for date in dates)
+    return np.fromiter(microseconds, np.int64, len(dates)).astype("datetime64[us]")
+
+
+def _with_offsets(name: str, clock: Values, offsets: np.ndarray) -> Values:
     """`offsets` are from UTC, and NaT for a time with no zone."""
     lacking = np.isnat(offsets)
     if not lacking.any():
