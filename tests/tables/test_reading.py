@@ -13,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from reading import inputs, read
+from reading import column_of, inputs, read
 from support import assert_close
 
 import jaxmlp as jm
@@ -98,6 +98,45 @@ def test_levels_are_matched_in_another_type(first, later):
     assert_close(inputs(data, later), data.x)
     assert_close(inputs(data, later[:3]), data.x[:3])
     assert_close(inputs(data, later[1:2].assign(beside=0.5)), data.x[1:2])
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        [["Oslo", "OSLO ", "oslo"], ["Bergen"], ["Tromsø", " TROMSØ"]],
+        [["Rio de Janeiro", "Rio De  Janeiro"], ["McLean", "MCLEAN"], ["Zürich", "Zu\u0308rich"]],
+        [["Yes", "yes"], ["No", "no", "NO"], ["None", "NONE"]],
+        [["a", "a "], ["b", "\xa0b"], ["c"]],
+    ],
+    ids=lambda spellings: spellings[0][0],
+)
+@pytest.mark.parametrize("categorical", [None, "c"])
+def test_spellings_of_one_level(spellings, categorical):
+    column = [spellings[level][i // 3 % len(spellings[level])] for i, level in enumerate(THIRDS)]
+    data = read(column, categorical=categorical)
+    assert_three_levels(data.x)
+    assert column_of(data).note == "read without regard to case and spaces"
+    assert_close(inputs(data, {"c": column}), data.x)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [["a", "A", "b"], ["aB", "Ab", "c"], ["mW", "MW", "kW"], ["AaBb", "AAbb", "aabb"]],
+    ids=lambda levels: levels[0],
+)
+def test_levels_whose_case_may_matter(levels):
+    column = [levels[level] + " " * (i % 2) for i, level in enumerate(THIRDS)]
+    with pytest.warns(UserWarning, match="Column 'c' holds both .* case may matter"):
+        data = read(column)
+    assert_three_levels(data.x)
+    assert_close(inputs(data, {"c": column}), data.x)
+    assert_three_levels(read(column, categorical="c").x)
+
+
+def test_spellings_of_one_class():
+    data = read(A, np.resize(["yes", "no", "Yes ", "NO", "yes", "no"], N))
+    assert data.schema.target.classes.tolist() == ["no", "yes"]
+    assert_close(data.y[:, 0], np.resize([1, 0], N), 0)
 
 
 def test_levels_that_cannot_be_matched():

@@ -13,7 +13,7 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.objective.cases import Cases, as_offset
 from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.tables import input_checks
+from jaxmlp._src.tables import input_checks, spellings
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.distribution_shift import check_like_training
@@ -228,7 +228,7 @@ def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[
     columns = [y_table.column(name).without() for name in y_table.columns]
     unlabelled = np.all([values.missing for values in columns], axis=0)
     rows = ~unlabelled & (weights > 0)
-    columns = [values.at(rows) for values in columns]
+    columns, _ = spellings.unified([values.at(rows) for values in columns])
     if any(len(values.present) == 0 for values in columns):
         raise ValueError("y, or one of its columns, is missing in every row.")
     if unlabelled.any():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.tables import dates, input_checks
+from jaxmlp._src.tables import dates, input_checks, spellings
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
 from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
 from jaxmlp._src.tables.rounding import is_constant
@@ -29,6 +29,7 @@ AS_DATES = {
     False: "read as dates, month first",
 }
 AS_TIMES_OF_DAY = "read as times of day"
+UNIFIED = "read without regard to case and spaces"
 
 
 def dropped(name: str, reason: str) -> Column:
@@ -44,8 +45,8 @@ def describe_column(
         categorical: whether the user listed it in `categorical=`.
         coded: keep every level of a category, for a model that takes level numbers.
     """
-    column = Column(name, "number")
-    values = values.without()
+    (values,), respelled = spellings.unified([values.without()])
+    column = Column(name, "number", note=UNIFIED if respelled else "")
     declared = categorical or values.categorical
     if values.is_text and not declared:
         column, values = _read_text(column, values)

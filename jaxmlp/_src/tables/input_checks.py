@@ -7,11 +7,13 @@ import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.tables import dates
-from jaxmlp._src.tables.levels import PLAIN_NUMBER, folded
+from jaxmlp._src.tables.levels import PLAIN_NUMBER
+from jaxmlp._src.tables.spellings import differing_in_case
 from jaxmlp._src.tables.table import SEPARATORS, Table
 from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, MAX_QUOTED, quoted
 
 MAX_CODES = 20  # more numerals than this are taken for measurements
+MAX_SPELLED = 1000  # among more values than this, codes differ in case alone by chance
 NUMBER = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
 # With other marks around or within it, or a unit after it.
 AMOUNT = re.compile(r"[-+−(<>~'=\"$€£¥\s]*\d[\d.,'’\s]*([-)\"%$€£¥]|\s[^\W\d]{1,4}|°\w?)?\s*")
@@ -86,19 +88,18 @@ def check_text(name: str, texts: Sequence[str]) -> None:
             f"Column {name!r} looks numeric but is left as text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."
         )
-    elif len(texts) <= 1000:
-        check_spellings(f"Column {name!r}", texts, keep)
+    elif len(texts) <= MAX_SPELLED:
+        check_case(f"Column {name!r}", texts, keep)
 
 
-def check_spellings(label: str, texts: Sequence[str], keep: str) -> None:
-    first: dict[str, str] = {}
-    for text in texts:
-        if (other := first.setdefault(folded(text), text)) != text:
-            checks.warn(
-                f"{label} holds both {quoted(other)} and {quoted(text)}, which count as different. "
-                f"If they are not, give them one spelling; {keep}."
-            )
-            return
+def check_case(label: str, texts: Sequence[str], keep: str) -> None:
+    """`texts` are the values that remain once those which plainly are the same have been merged."""
+    if groups := differing_in_case(texts):
+        one, other, *_ = groups[0]
+        checks.warn(
+            f"{label} holds both {quoted(one)} and {quoted(other)}, which count as different "
+            f"since case may matter. If it does not, give them one spelling; {keep}."
+        )
 
 
 def check_codes(name: str, codes: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -29,9 +29,14 @@ def shortened(value: object) -> object:
     return f"{value[:KEPT_LENGTH]}… {digest[:DIGEST_LENGTH]}"
 
 
+def single_spaced(text: str) -> str:
+    """Without differences of spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def folded(text: str) -> str:
-    """Without differences of case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Without differences of case either."""
+    return single_spaced(text).casefold()
 
 
 def meaning(value: object) -> Hashable:
@@ -52,22 +57,37 @@ def meaning(value: object) -> Hashable:
 
 
 class Levels:
-    """Finds a value among levels: as it is, or failing that by its `meaning`."""
+    """Finds a value among levels: as it is, or failing that by ever looser comparisons."""
 
     def __init__(self, levels: Sequence[object]) -> None:
         self.indices = {shortened(level): index for index, level in enumerate(levels)}
 
     @cached_property
+    def by_spacing(self) -> dict[Hashable, int]:
+        return self._by(lambda level: single_spaced(level) if isinstance(level, str) else level)
+
+    @cached_property
+    def by_case(self) -> dict[Hashable, int]:
+        return self._by(lambda level: folded(level) if isinstance(level, str) else level)
+
+    @cached_property
     def by_meaning(self) -> dict[Hashable, int]:
-        """Where two levels mean the same, neither is matched in this way."""
-        meanings = list(map(meaning, self.indices))
-        counts = Counter(meanings)
-        return {key: index if counts[key] == 1 else UNKNOWN for index, key in enumerate(meanings)}
+        return self._by(meaning)
+
+    def _by(self, key_of: Callable[[object], Hashable]) -> dict[Hashable, int]:
+        """Where two levels have the same key, neither is matched by it."""
+        keys = list(map(key_of, self.indices))
+        counts = Counter(keys)
+        return {key: index if counts[key] == 1 else UNKNOWN for index, key in enumerate(keys)}
 
     def index(self, value: object) -> int:
         """The index of the level that `value` stands for; or UNKNOWN; or GAP."""
         value = shortened(value)
         if value in self.indices:
             return self.indices[value]
+        if isinstance(value, str) and single_spaced(value) in self.by_spacing:
+            return self.by_spacing[single_spaced(value)]
+        if isinstance(value, str) and folded(value) in self.by_case:
+            return self.by_case[folded(value)]
         key = meaning(value)
         return self.by_meaning.get(key, GAP if key == "" else UNKNOWN)

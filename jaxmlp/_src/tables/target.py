@@ -62,7 +62,7 @@ def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> 
             )
         if odd and not columns[0].categorical:
             checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
-        input_checks.check_spellings("y", texts, 'or pass likelihood="categorical"')
+        input_checks.check_case("y", texts, 'or pass likelihood="categorical"')
         return Categorical()
     if kinds & {"f", "M"}:
         return Gaussian()
