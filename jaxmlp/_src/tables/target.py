@@ -12,14 +12,23 @@ from jaxmlp._src.objective.likelihoods import Bernoulli, Categorical, Gaussian
 from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
+from jaxmlp._src.tables.rounding import are_whole
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import Values, as_numbers, quoted
 
 # Up to this many labels can be classes, however few rows the table has.
 FEW_CLASSES = 20
+# Whole numbers with this many different values are measurements: tables seldom have so many
+# classes. With up to `MAX_CLASS_CODES` they may well be classes, even when stored as floats.
+MANY_VALUES = 100
+MAX_CLASS_CODES = 30
 # A constant target gets so small a scale, relative to its size, that whatever the network says
 # is that constant.
 CONSTANT_SCALE = 1e-8
+WHICH = (
+    'classes, measurements or counts. Say which, with likelihood="categorical", "gaussian" or '
+    '"poisson".'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,31 +54,49 @@ def _labels(columns: list[Values]) -> np.ndarray:
 
 
 def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> Likelihood:
+    """The likelihood that the user named, or else the one that y's values call for."""
     if given is not None:
         return as_likelihood(given)
+    distinct = len(set().union(*(values.distinct()[0].tolist() for values in columns)))
     kinds = {values.present.dtype.kind for values in columns}
-    texts = sorted({text for values in columns if values.is_text for text in values.present})
-    distinct = len(texts) or len(_labels(columns))
-    odd = input_checks.odd_among_numbers(texts)
     if distinct == 2 or kinds == {"b"}:
         return Bernoulli()
-    if texts or any(values.categorical for values in columns):
-        fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
-        if distinct > max(len(columns[0].present) / 2, FEW_CLASSES):
-            raise ValueError(
-                f"y is text with {distinct:,} different values, too many for classes, such as "
-                f"{quoted(odd or columns[0].present[0])}. {fix}"
-            )
-        if odd and not columns[0].categorical:
-            checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
-        input_checks.check_case("y", texts, 'or pass likelihood="categorical"')
+    too_varied = distinct > max(len(columns[0].present) / 2, FEW_CLASSES)
+    if any(values.is_text or values.categorical for values in columns):
+        _check_classes(columns, distinct, too_varied)
         return Categorical()
     if kinds & {"f", "M"}:
+        if len(columns) == 1 and kinds == {"f"}:
+            _check_measurements(columns[0].present)
         return Gaussian()
-    raise ValueError(
-        "y holds integers, which could be classes, measurements or counts. Say which, with "
-        'likelihood="categorical", "gaussian" or "poisson".'
-    )
+    if too_varied or distinct >= MANY_VALUES:
+        return Gaussian()
+    raise ValueError(f"y holds integers, which could be {WHICH}")
+
+
+def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> None:
+    texts = sorted({text for values in columns if values.is_text for text in values.present})
+    odd = input_checks.odd_among_numbers(texts)
+    fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
+    if too_varied:
+        raise ValueError(
+            f"y is text with {distinct:,} different values, too many for classes, such as "
+            f"{quoted(odd or columns[0].present[0])}. {fix}"
+        )
+    if odd and not columns[0].categorical:
+        checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
+    input_checks.check_case("y", texts, 'or pass likelihood="categorical"')
+
+
+def _check_measurements(y: np.ndarray) -> None:
+    """Warn of floats that may be class codes: one gap makes pandas store integers as floats."""
+    distinct = np.unique(y)
+    if 2 < len(distinct) <= min(MAX_CLASS_CODES, len(y) / 2) and are_whole(distinct):
+        shown = listing([f"{value:.0f}" for value in distinct])
+        checks.warn(
+            f"y is taken for measurements, but holds only the whole numbers {shown}, which could "
+            f"be {WHICH}"
+        )
 
 
 def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -> Target:
