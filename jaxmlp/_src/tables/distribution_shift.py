@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.tables import dates
+from jaxmlp._src.tables import dates, gap_codes
 from jaxmlp._src.tables.columns import Column, typical_size
 from jaxmlp._src.tables.encoding import Encoding
 from jaxmlp._src.tables.table import Table
@@ -28,16 +28,21 @@ MIN_STEPS = 1000
 
 
 def check_like_training(columns: Sequence[Column], table: Table, numbers: np.ndarray) -> None:
-    """One warning, for all columns in which most rows are unlike training's."""
+    """One warning, for all columns in which most rows are unlike training's.
+
+    A code for a gap gets a warning of its own, however few rows hold it.
+    """
     if len(numbers) == 1 and all(map(Column.has_seen, columns, numbers[0].tolist())):
         return  # a shortcut, since array operations would dominate the time for one row
     low, high = np.array([column.ends for column in columns]).T
     margin = MARGIN * (high - low)
     far_counts = ((numbers < low - margin) | (numbers > high + margin)).sum(axis=0).tolist()
     gap_counts = np.isnan(numbers).sum(axis=0).tolist()
+    with_codes = gap_codes.check_later(columns, numbers)
     findings = []
-    for column, values, gaps, far in zip(columns, numbers.T, gap_counts, far_counts):
-        if shift := _shift(column, table, values, gaps, far):
+    for i, column in enumerate(columns):
+        shift = _shift(column, table, numbers[:, i], gap_counts[i], far_counts[i])
+        if shift and i not in with_codes:
             findings.append(f"Column {column.name!r} {shift}.")
     if len(findings) > MAX_REPORTED:
         findings[MAX_REPORTED:] = [f"So are {len(findings) - MAX_REPORTED:,} more."]

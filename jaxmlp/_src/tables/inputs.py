@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.tables import gap_codes
 from jaxmlp._src.tables.columns import Column, column_numbers
 from jaxmlp._src.tables.describe import FREE_TEXT, describe_column
 from jaxmlp._src.tables.table import Table
@@ -25,6 +26,7 @@ def learn_columns(
             numbers[:, i] = column_numbers(column, values, table.bare)
         columns.append(column)
     _check_any_left(columns)
+    gap_codes.check_training(columns, numbers)
     return tuple(columns), numbers
 
 
