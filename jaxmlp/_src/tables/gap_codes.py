@@ -109,9 +109,11 @@ def _stands_out(value: float, count: int, low: float, high: float, varied: bool)
 
 
 def _code_at_an_end(distinct: np.ndarray, counts: np.ndarray) -> float | None:
-    """Set aside up to `MAX_CODES` values at each end, until all stand out from the rest."""
+    """Try `MAX_CODES` values at each end, and then fewer, until all stand out from the rest."""
+    if not any(counts[i] >= MIN_REPEATS or _looks_like_code(distinct[i]) for i in (0, -1)):
+        return None  # a shortcut for most columns
     size = len(distinct)
-    for below, above in itertools.product(range(MAX_CODES + 1), repeat=2):
+    for below, above in itertools.product(range(MAX_CODES, -1, -1), repeat=2):
         if not 0 < below + above <= size - 2:
             continue
         rest = distinct[below : size - above]
