@@ -219,7 +219,7 @@ def test_one_long_comment_takes_no_memory():
     tracemalloc.start()
     try:
         for table in (x, x.to_numpy(), x.to_dict("list")):
-            data = read(table, x.a.to_numpy(), groups=x.note.tolist())
+            data = read(table, groups=x.note.tolist())
             assert_close(inputs(data, table), data.x)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -13,7 +13,7 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.objective.cases import Cases, as_offset
 from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.tables import input_checks, spellings
+from jaxmlp._src.tables import input_checks, leakage, spellings
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.distribution_shift import check_like_training
@@ -202,7 +202,8 @@ def prepare(
     likelihood = targets.choose_likelihood(y_columns, likelihood)
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
-    columns, numbers = learn_columns(table, inputs, rows, categorical, coded=scaling == "robust")
+    coded = scaling == "robust"
+    columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded)
     encoding = learn_encoding(table, columns, numbers, weights, scaling)
     x = to_inputs(encoding, numbers).astype(trees.default_float())
 
@@ -210,6 +211,7 @@ def prepare(
         offset = None
     schema = Schema(encoding, target, likelihood, _source(offset), _source(exposure))
     raw = targets.to_targets(target, y_columns, likelihood)
+    leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and likelihood.log_link and exposure is None:
         check_logged(offset, shift[:, 0], raw[:, 0])

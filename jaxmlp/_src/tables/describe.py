@@ -22,6 +22,8 @@ MAX_EXACT_FLOAT32 = 2**24
 # Why a column was dropped, as the summary says it.
 CONSTANT = "constant"
 FREE_TEXT = "text that is nearly all different"
+SAME_AS_TARGET = "the same as the target"
+ROW_NUMBERS = "saved row numbers"
 # What was made of a column of text.
 AS_DATES = {
     None: "read as dates",
@@ -45,7 +47,7 @@ def describe_column(
         categorical: whether the user listed it in `categorical=`.
         coded: keep every level of a category, for a model that takes level numbers.
     """
-    (values,), respelled = spellings.unified([values.without()])
+    (values,), respelled = spellings.unified([values])
     column = Column(name, "number", note=UNIFIED if respelled else "")
     declared = categorical or values.categorical
     if values.is_text and not declared:
@@ -81,7 +83,6 @@ def _describe_measurement(column: Column, values: Values) -> Column:
     column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
     if values.is_date:
         return replace(column, periods=dates.cycles(distinct))
-    input_checks.check_numbers(column.name, distinct, len(numbers))
     return replace(column, size=typical_size(numbers))
 
 

@@ -109,11 +109,3 @@ def check_codes(name: str, codes: np.ndarray) -> None:
             f"Column {name!r} holds codes such as {abs(codes).max():.0f} as floats, which have "
             "lost their last digits. Read it as text, with dtype=str in pandas."
         )
-
-
-def check_numbers(name: str, distinct: np.ndarray, cases: int) -> None:
-    if name in ("Unnamed: 0", "") and len(distinct) == cases and not (distinct % 1).any():
-        checks.warn(
-            f"Column {name!r} seems to be row numbers that were saved with the file, and is used "
-            "as an input. Drop it, or read the file with index_col=0 in pandas."
-        )

@@ -6,28 +6,55 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.tables import gap_codes
+from jaxmlp._src.tables import gap_codes, leakage
 from jaxmlp._src.tables.columns import Column, column_numbers
-from jaxmlp._src.tables.describe import FREE_TEXT, describe_column
+from jaxmlp._src.tables.describe import (
+    CONSTANT,
+    ROW_NUMBERS,
+    SAME_AS_TARGET,
+    describe_column,
+    dropped,
+)
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import quoted
+from jaxmlp._src.tables.values import Values, quoted
 
 
 def learn_columns(
-    table: Table, inputs: Sequence[str], rows: np.ndarray, categorical: Any, coded: bool
+    table: Table,
+    inputs: Sequence[str],
+    rows: np.ndarray,
+    targets: Sequence[Values],
+    categorical: Any,
+    coded: bool,
 ) -> tuple[tuple[Column, ...], np.ndarray]:
-    """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs)."""
+    """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs).
+
+    `targets` are y's columns in those rows. `coded` is as in `describe_column`.
+    """
     declared = _declared_names(table, categorical)
-    columns = []
+    finder = leakage.TargetFinder(targets)
     numbers = np.zeros((rows.sum(), len(inputs)), order="F")
-    for i, name in enumerate(inputs):
-        column, values = describe_column(name, table.column(name).at(rows), name in declared, coded)
+
+    def learn(i: int, may_exclude: bool) -> Column:
+        """One column at a time, since text takes far more memory than its numbers."""
+        name = inputs[i]
+        values = table.column(name).at(rows).without()
+        if may_exclude and finder.is_target(values):
+            return dropped(name, SAME_AS_TARGET)
+        if may_exclude and name not in declared and leakage.is_row_number(name, values):
+            return dropped(name, ROW_NUMBERS)
+        column, values = describe_column(name, values, name in declared, coded)
         if column.kind != "dropped":
             numbers[:, i] = column_numbers(column, values, table.bare)
-        columns.append(column)
+        return column
+
+    columns = tuple(learn(i, may_exclude=True) for i in range(len(inputs)))
+    if {column.note for column in columns} in ({SAME_AS_TARGET}, {ROW_NUMBERS}):
+        # With nothing else in x, these are meant as inputs: an autoencoder learns x from x.
+        columns = tuple(learn(i, may_exclude=False) for i in range(len(inputs)))
     _check_any_left(columns)
     gap_codes.check_training(columns, numbers)
-    return tuple(columns), numbers
+    return columns, numbers
 
 
 def _declared_names(table: Table, categorical: Any) -> set[str]:
@@ -41,9 +68,9 @@ def _declared_names(table: Table, categorical: Any) -> set[str]:
 
 
 def _check_any_left(columns: Sequence[Column]) -> None:
-    text = [column.name for column in columns if column.note == FREE_TEXT]
-    if text and all(column.kind == "dropped" for column in columns):
+    varying = [column for column in columns if column.note != CONSTANT]
+    if varying and all(column.kind == "dropped" for column in columns):
         checks.warn(
-            f"No input is left to learn from: column {quoted(text[0])} is {FREE_TEXT}, and is "
-            "dropped. Turn it into numbers or categories."
+            f"No input is left to learn from: column {quoted(varying[0].name)} is "
+            f"{varying[0].note}, and is dropped. Give x a column of numbers, dates or categories."
         )
