@@ -276,6 +276,40 @@ def test_numbers_in_any_storage(column):
     assert_close(inputs(data, frame[:3]), data.x[:3])
 
 
+@pytest.mark.parametrize(
+    "text, clean",
+    [
+        (A.astype(str), A),
+        ([f" {i}" for i in range(N)], np.arange(N)),
+        (["NA", *map(str, range(1, N))], np.r_[np.nan, 1:N]),
+    ],
+    ids=["decimals", "padded", "with a gap"],
+)
+def test_text_that_plainly_is_numbers(text, clean):
+    data = read({"c": text})
+    assert column_of(data).note == "read as numbers"
+    assert_close(data.x, read(clean).x, 0)
+    assert_close(inputs(data, {"c": text}), data.x)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        [str(1000 + i) for i in range(N)],
+        ["NA", *(f"{i:05}" for i in range(1, N))],
+        ["kg", *map(str, THIRDS[1:])],
+    ],
+    ids=["whole", "postcodes", "a row of units"],
+)
+def test_text_that_could_be_numbers_or_codes(text):
+    with pytest.raises(ValueError, match=r"Column 'c' looks numeric.*categorical="):
+        read(text)
+
+
+def test_a_few_numerals_among_labels_are_a_category():
+    assert_three_levels(read(np.array(["2", "4", "5more"])[THIRDS].tolist()).x)
+
+
 def test_what_cannot_be_read_is_named():
     with pytest.raises(TypeError, match="Column 'c' holds lists or dicts"):
         read(pl.Series([{"a": 1}] * N))

@@ -1,5 +1,6 @@
 """Deciding from its training values whether a column is a number, a date or a category."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from jaxmlp._src.tables import dates, input_checks, spellings
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
 from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
 from jaxmlp._src.tables.rounding import is_constant
-from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values
+from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, as_numbers, read_values
 
 # Each indicator is an input, so these limits trade detail against the size of the first layer.
 MAX_LEVELS = 100
@@ -30,6 +31,7 @@ AS_DATES = {
     True: "read as dates, day first",
     False: "read as dates, month first",
 }
+AS_NUMBERS = "read as numbers"
 AS_TIMES_OF_DAY = "read as times of day"
 UNIFIED = "read without regard to case and spaces"
 
@@ -64,6 +66,9 @@ def describe_column(
 
 def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
     """Convert text that plainly is something else, and report text that only may be."""
+    counts = Counter(values.present)
+    if input_checks.are_plain_numbers(counts):
+        return replace(column, note=AS_NUMBERS), read_values(column.name, as_numbers("x", values))
     reading = dates.read_text(column.name, values)
     if reading.values is not None:
         note = AS_DATES[reading.day_first] if reading.values.is_date else AS_TIMES_OF_DAY
@@ -71,7 +76,7 @@ def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
     if reading.problem:
         input_checks.warn_of_dates(column.name, reading.problem)
     else:
-        input_checks.check_text(column.name, sorted(set(values.present)))
+        input_checks.check_text(column.name, counts)
     return column, values
 
 

@@ -1,7 +1,7 @@
 """Signs that a training column did not come out of its file as it was meant to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from jaxmlp._src.tables import dates
 from jaxmlp._src.tables.levels import PLAIN_NUMBER
 from jaxmlp._src.tables.spellings import differing_in_case
 from jaxmlp._src.tables.table import SEPARATORS, Table
-from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, MAX_QUOTED, quoted
+from jaxmlp._src.tables.values import GAP_WORDS, MAX_EXACT_INTEGER, MAX_QUOTED, quoted
 
 MAX_CODES = 20  # more numerals than this are taken for measurements
 MAX_SPELLED = 1000  # among more values than this, codes differ in case alone by chance
 NUMBER = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
+LEADING_ZERO = re.compile(r"\s*0\d")  # as in a postcode
 # With other marks around or within it, or a unit after it.
 AMOUNT = re.compile(r"[-+−(<>~'=\"$€£¥\s]*\d[\d.,'’\s]*([-)\"%$€£¥]|\s[^\W\d]{1,4}|°\w?)?\s*")
 AS_NUMBERS = (
@@ -27,6 +28,29 @@ def _matching(pattern: re.Pattern[str], texts: Sequence[str]) -> list[str]:
     """The texts that match, if most do."""
     found = [text for text in texts if len(text) < MAX_QUOTED and pattern.fullmatch(text)]
     return found if len(found) >= max(len(texts) / 2, 2) else []
+
+
+def are_plain_numbers(texts: Collection[str]) -> bool:
+    """Whether these different texts are numbers, and something explains why they came as text.
+
+    That is a word for a gap, such as "NA", or padding; or else decimals in too many values for
+    codes. Whole numbers with no such sign may be codes that were kept as text on purpose.
+    """
+    numerals = [text for text in texts if text.strip().lower() not in GAP_WORDS]
+    if len(numerals) <= MAX_CODES or not all(map(PLAIN_NUMBER.fullmatch, numerals)):
+        return False
+    if any(map(LEADING_ZERO.match, numerals)):
+        return False
+    explained = len(numerals) < len(texts) or any(text != text.strip() for text in numerals)
+    return explained or any("." in text for text in numerals)
+
+
+def _are_labels(counts: Mapping[str, int]) -> bool:
+    """Whether these are a few numerals among words that recur, such as "2", "3" and "5more"."""
+    others = [text for text in counts if not PLAIN_NUMBER.fullmatch(text)]
+    return 0 < len(others) <= len(counts) <= MAX_CODES and all(
+        counts[text] > 1 and any(map(str.isalpha, text)) for text in others
+    )
 
 
 def odd_among_numbers(texts: Sequence[str]) -> str | None:
@@ -75,10 +99,12 @@ def warn_of_dates(name: str, problem: str) -> None:
     )
 
 
-def check_text(name: str, texts: Sequence[str]) -> None:
-    """`texts` are the different values of a column that the user did not call categorical."""
+def check_text(name: str, counts: Mapping[str, int]) -> None:
+    """`counts` are of the values of a column that the user did not call categorical."""
+    texts = sorted(counts)
     keep = f"or pass categorical=[{name!r}]"
-    if odd := odd_among_numbers(texts):
+    odd = odd_among_numbers(texts)
+    if odd and not _are_labels(counts):
         raise ValueError(
             f"Column {name!r} looks numeric but is text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."
