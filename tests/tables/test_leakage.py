@@ -80,6 +80,7 @@ def test_a_column_that_gives_the_target_away_is_named(column, y):
     [
         (PRICE + 0.1 * TABLE.b, PRICE),
         (PRICE + TABLE.b, SICK),
+        (NOISE + 20 * SICK, SICK),  # as two species differ
         (SICK ^ (np.arange(N) < 3), SICK),
         (SICK, PRICE),
         (SICK & (TABLE.b > 1), SICK),

@@ -25,6 +25,13 @@ def test_many_whole_values_are_measurements(y):
     assert_close(data.schema.target.in_units(data.y), np.asarray(y, float))
 
 
+def test_numerals_among_labels_are_classes():
+    y = np.array(["1", "2", "U"])[CODES - 1]
+    assert read(X, y).schema.target.classes.tolist() == ["1", "2", "U"]
+    with pytest.warns(UserWarning, match=r"y looks numeric.*'\?'"):
+        read(X, np.where(y == "U", "?", y))
+
+
 def test_few_integers_are_refused():
     with pytest.raises(ValueError, match="y holds integers, which could be classes"):
         read(X, CODES)

@@ -45,7 +45,7 @@ def are_plain_numbers(texts: Collection[str]) -> bool:
     return explained or any("." in text for text in numerals)
 
 
-def _are_labels(counts: Mapping[str, int]) -> bool:
+def are_labels(counts: Mapping[str, int]) -> bool:
     """Whether these are a few numerals among words that recur, such as "2", "3" and "5more"."""
     others = [text for text in counts if not PLAIN_NUMBER.fullmatch(text)]
     return 0 < len(others) <= len(counts) <= MAX_CODES and all(
@@ -104,7 +104,7 @@ def check_text(name: str, counts: Mapping[str, int]) -> None:
     texts = sorted(counts)
     keep = f"or pass categorical=[{name!r}]"
     odd = odd_among_numbers(texts)
-    if odd and not _are_labels(counts):
+    if odd and not are_labels(counts):
         raise ValueError(
             f"Column {name!r} looks numeric but is text, with values such as {odd!r}. "
             f"{AS_NUMBERS}, {keep}."

@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.levels import meaning
+from jaxmlp._src.tables.levels import meaning, shortened
 from jaxmlp._src.tables.rounding import FLOAT64_ROUNDING, are_whole
 from jaxmlp._src.tables.values import Values
 
@@ -65,7 +65,7 @@ class TargetFinder:
 
 def _key(values: Values) -> Hashable:
     sample = values.present[:: max(len(values.present) // KEY_ROWS, 1)]
-    return tuple(map(meaning, sample.tolist()))
+    return tuple(meaning(shortened(value)) for value in sample.tolist())
 
 
 def _are_equal(one: Values, other: Values) -> bool:
@@ -73,7 +73,7 @@ def _are_equal(one: Values, other: Values) -> bool:
         return False
     if not {one.present.dtype.kind, other.present.dtype.kind} <= set("biuf"):
         pairs = set(zip(one.present.tolist(), other.present.tolist()))
-        return all(meaning(a) == meaning(b) for a, b in pairs)
+        return all(a == b or meaning(shortened(a)) == meaning(shortened(b)) for a, b in pairs)
     a, b = one.present.astype(float), other.present.astype(float)
     with np.errstate(over="ignore"):
         one_is_rounded = (a == b.astype(np.float32)).all() or (b == a.astype(np.float32)).all()
@@ -165,15 +165,30 @@ def _gives_away(
         return False
     if column.kind == "category":
         return _determines(np.unique(values, return_inverse=True)[1], codes)
-    if classes or len(starts) <= min(MAX_CLASSES, len(codes) / MIN_ROWS):
-        order = np.argsort(low)
-        if (high[order[:-1]] < low[order[1:]]).all():
-            return True
+    like_classes = classes or len(starts) <= min(MAX_CLASSES, len(codes) / MIN_ROWS)
+    if like_classes and _is_split_by_rule(values, np.sort(low), high[np.argsort(low)]):
+        return True
     monotone = (high[:-1] <= low[1:]).all() or (low[:-1] >= high[1:]).all()
     if classes or not monotone:
         return False
     levels = np.unique(values, return_inverse=True)[1]
     return _explained(levels, _ranks(codes)) >= MIN_EXPLAINED_BY_COPY
+
+
+def _is_split_by_rule(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether the classes' ranges, from `low` to `high` in rising order, lie apart by a rule.
+
+    A rule gives a class one value, or cuts through the values at a threshold. Kinds that really
+    differ, such as two species, have a spread each, and a clear margin between them.
+    """
+    margins = low[1:] - high[:-1]
+    if (margins <= 0).any():
+        return False
+    if np.count_nonzero(low < high) <= 1:
+        return True
+    distinct = np.unique(values)
+    within_class = ~np.isin(distinct[:-1], high)
+    return margins.min() <= np.diff(distinct)[within_class].max()
 
 
 def _determines(levels: np.ndarray, codes: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """From the user's labels and units to a network's targets, and back."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,7 +76,8 @@ def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> 
 
 
 def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> None:
-    texts = sorted({text for values in columns if values.is_text for text in values.present})
+    counts = Counter(text for values in columns if values.is_text for text in values.present)
+    texts = sorted(counts)
     odd = input_checks.odd_among_numbers(texts)
     fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
     if too_varied:
@@ -83,7 +85,7 @@ def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> No
             f"y is text with {distinct:,} different values, too many for classes, such as "
             f"{quoted(odd or columns[0].present[0])}. {fix}"
         )
-    if odd and not columns[0].categorical:
+    if odd and not (columns[0].categorical or input_checks.are_labels(counts)):
         checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
     input_checks.check_case("y", texts, 'or pass likelihood="categorical"')
 
