@@ -18,6 +18,7 @@ MAX_LENGTH = 80
 FIRST_SHORT_YEAR = 1969
 MONTHS_PER_YEAR = 12
 MAX_DAY = 31
+DAY_LENGTH = len("2024-03-01")
 # What a text leaves out comes from here, so that a month alone means its first day.
 DEFAULT = datetime.datetime(1, 1, 1)
 
@@ -25,6 +26,7 @@ NUMBER = re.compile(r"\d+")
 WORD = re.compile(r"[^\W\d_]+")
 # From the first colon's number to the end of the word: a time, with its fraction and offset.
 CLOCK = re.compile(r"\d+:[\d:.,]+(\s*\w*[-+][\d:]+)?")
+OFFSET = re.compile(r"Z|[-+]\d\d:?\d\d")
 # dateutil reads "GMT+2" as POSIX does, two hours west. In a table it means east.
 NAMED_OFFSET = re.compile(r"(GMT|UTC)(?=[-+])")
 
@@ -49,7 +51,7 @@ def parse_date(text: str, day_first: bool | None = None) -> datetime.datetime | 
     text = text.strip()
     if _may_be_iso(text):
         with suppress(ValueError, OverflowError):  # it is ten times quicker than the full parser
-            return _ISO_PARSER.isoparse(text.replace("/", "-", 2).replace(" ", "T", 1))
+            return _ISO_PARSER.isoparse(_as_iso(text))
     if not _has_parts_of_date(text):
         return None
     pair = day_and_month(text)
@@ -71,7 +73,10 @@ def parse_time_of_day(text: str) -> datetime.time | None:
         return None
     _, minutes, *_ = [*NUMBER.findall(text), ""]
     parsed = _parsed(text, day_first=False) if len(minutes) == 2 else None
-    return parsed.time() if parsed and parsed.date() == DEFAULT.date() else None
+    # In the span "08:00-12:00" dateutil sees a time and its offset.
+    if parsed is None or parsed.tzinfo or parsed.date() != DEFAULT.date():
+        return None
+    return parsed.time()
 
 
 def day_and_month(text: str) -> tuple[int, int] | None:
@@ -119,6 +124,14 @@ def _may_be_iso(text: str) -> bool:
     return extended or (text[:8].isdigit() and text[8:9] == "T")
 
 
+def _as_iso(text: str) -> str:
+    """The common departures from ISO 8601 undone, so that the quick parser takes them."""
+    text = text.replace("/", "-", 2).replace(" UTC", "Z").replace("UTC", "Z").replace(" ", "T", 1)
+    day, rest = text[:DAY_LENGTH], text[DAY_LENGTH:]
+    # XML gives a day a zone, with no time.
+    return f"{day}T00{rest}" if OFFSET.fullmatch(rest) and "T" not in day else text
+
+
 def _date_numbers(text: str) -> list[str]:
     """The numbers in `text`, but for those of a time of day."""
     return NUMBER.findall(CLOCK.sub(" ", text)) if len(text) <= MAX_LENGTH else []
@@ -142,7 +155,8 @@ def _has_parts_of_date(text: str) -> bool:
     if 4 in (lengths[0], lengths[2]):
         return True
     # With a year of two digits: "14.04.24" and "4/1/24", but not the version "1.4.24".
-    return lengths[:3] == [2, 2, 2] or (lengths[2] == 2 and "/" in text)
+    padded = lengths[:3] == [2, 2, 2] and ("." in text or "-" in text)
+    return padded or (lengths[2] == 2 and "/" in text)
 
 
 def _parsed(text: str, day_first: bool = False) -> datetime.datetime | None:

@@ -58,7 +58,7 @@ def read_text(name: str, values: Values) -> Reading:
 
     day_first = date_text.find_day_first(texts)
     parsed = {text: date_text.parse_date(text, day_first) for text in texts}
-    if problem := _why_unread(parsed, day_first) or _unknown_century(parsed):
+    if problem := _why_unread(parsed, day_first) or _doubtful_years(parsed):
         return Reading(problem=problem)
     return Reading(_looked_up(name, values, parsed), day_first)
 
@@ -114,12 +114,21 @@ def _why_unread(parsed: dict[str, datetime.datetime | None], day_first: bool | N
     return f"{quoted(text)} is no date"
 
 
-def _unknown_century(parsed: dict[str, datetime.datetime | None]) -> str:
-    years = {text: date.year for text, date in parsed.items() if date}
-    latest = max(years, key=years.__getitem__)
-    span = years[latest] - min(years.values())
-    if span > MAX_SHORT_YEAR_SPAN and date_text.has_short_year(latest):
-        return f"{quoted(latest)} could be in {years[latest]} or in {years[latest] - 100}"
+def _doubtful_years(parsed: dict[str, datetime.datetime | None]) -> str:
+    """Why years of two digits may not be what they were read as; or ""."""
+    dates = {text: date for text, date in parsed.items() if date}
+    latest = max(dates, key=lambda text: dates[text].year)
+    if not date_text.has_short_year(latest):
+        return ""
+    years = {date.year for date in dates.values()}
+    days = {date.day for date in dates.values()}
+    # In "24-04-13" the first number is likelier the year if it varies less than the last.
+    could_be_days = all(1 <= year % 100 <= date_text.MAX_DAY for year in years)
+    starts_with_day = latest.strip().startswith(f"{dates[latest].day:02}")
+    if len(days) < len(years) and could_be_days and starts_with_day:
+        return f"day and year could be swapped in {quoted(latest)}"
+    if max(years) - min(years) > MAX_SHORT_YEAR_SPAN:
+        return f"{quoted(latest)} could be in {max(years)} or in {max(years) - 100}"
     return ""
 
 
