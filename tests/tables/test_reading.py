@@ -193,6 +193,11 @@ def test_a_column_that_varies_a_little_is_not(column):
     assert_close(read({"c": column}).x, standard(column - column[0]), 1e-3)
 
 
+def test_an_array_of_another_width():
+    with pytest.raises(ValueError, match=r"x has 3 column.*fitted on 2.*shape \(cases, 2\)"):
+        inputs(read(np.c_[A, B]), np.c_[A, B, A])
+
+
 def test_indexes_in_different_orders():
     x, other = pd.DataFrame({"a": A}), pd.Series(abs(B)).sample(frac=1, random_state=0)
     for argument, name in (

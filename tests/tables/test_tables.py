@@ -150,6 +150,15 @@ def test_numbers_that_arrived_as_text(odd):
         fit(TABLE.assign(size=[odd, *map(str, TABLE["size"][1:])]))
 
 
+def test_a_saved_model_keeps_the_order_of_day_and_month(ensemble, tmp_path):
+    text = TABLE.assign(day=TABLE.day.dt.strftime("%d.%m.%Y"))
+    jm.save(fit(text), tmp_path / "model.npz")
+    loaded = jm.load(tmp_path / "model.npz")
+    assert "read as dates, day first" in repr(loaded)
+    early = TABLE.day.dt.day <= 12
+    assert_close(jm.predict(loaded, text[early]), jm.predict(ensemble, TABLE[early]))
+
+
 def test_coded_columns():
     codes = RNG.choice([10, 20, 30], N)
     y = 1.0 * (codes == 20) + 0.01 * RNG.normal(size=N)

@@ -112,7 +112,8 @@ def _describe_category(column: Column, values: Values, categorical: bool, coded:
         levels, counts, numerals = levels[order], counts[order], numerals[order]
     if coded and len(levels) > MAX_INDICATORS:
         common = np.count_nonzero(counts >= COMMON_SHARE * cases)
-        column = replace(column, shown=_commonest(counts, np.clip(common, 1, MAX_INDICATORS)))
+        indicators = int(np.clip(common, 1, MAX_INDICATORS))
+        column = replace(column, shown=_commonest(counts, indicators))
     # The Good-Turing estimate: new values are about as common as those that came only once.
     novelty = float(1 - counts[counts > 1].sum() / cases)
     return replace(column, kind="category", levels=levels, numerals=numerals, novelty=novelty)

@@ -73,7 +73,7 @@ def match_columns(encoding: Encoding, table: Table) -> Table:
     fitted = len(encoding.columns)
     raise ValueError(
         f"x has {len(table.columns)} column(s), but the model was fitted on {fitted}. "
-        f"It must have shape (cases, {fitted}), even for one case.{table.misread()}"
+        f"It must have shape (cases, {fitted}), even for one case.{table.misread_hint()}"
     )
 
 

@@ -20,7 +20,7 @@ def unified(columns: Sequence[Values]) -> tuple[list[Values], bool]:
     for values in columns:
         if values.is_text:
             counts.update(values.present)
-    usual = {}
+    usual: dict[str, str] = {}
     for spellings in _same_values(counts):
         commonest = max(sorted(spellings), key=counts.__getitem__)
         usual |= {text: commonest for text in spellings if text != commonest}

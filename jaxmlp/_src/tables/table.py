@@ -93,8 +93,8 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
     if is_pandas_dataframe(data):
         names = _names(argument, data.columns.tolist())
         if not dtypes and len(data) <= FEW_ROWS:
-            columns = dict(zip(names, _cells(data)))
-            return Table(columns, len(data), named=True, flat=False, source=data)
+            cells = dict(zip(names, _cells(data)))
+            return Table(cells, len(data), named=True, flat=False, source=data)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is sparse. Pass {argument}.toarray().")
     frame = nw.from_native(data, pass_through=True, allow_series=True)
