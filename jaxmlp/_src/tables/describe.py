@@ -49,11 +49,10 @@ def describe_column(
         categorical: whether the user listed it in `categorical=`.
         coded: keep every level of a category, for a model that takes level numbers.
     """
-    (values,), respelled = spellings.unified([values])
-    column = Column(name, "number", note=UNIFIED if respelled else "")
+    column = Column(name, "number")
     declared = categorical or values.categorical
-    if values.is_text and not declared:
-        column, values = _read_text(column, values)
+    if values.is_text:
+        column, values = _unify(column, values) if declared else _read_text(column, values)
     if not len(values.present):
         return dropped(name, CONSTANT), values
     column = replace(column, gaps=bool(values.missing.any()))
@@ -66,18 +65,23 @@ def describe_column(
 
 def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
     """Convert text that plainly is something else, and report text that only may be."""
-    counts = Counter(values.present)
-    if input_checks.are_plain_numbers(counts):
+    if input_checks.are_plain_numbers(set(values.present)):
         return replace(column, note=AS_NUMBERS), read_values(column.name, as_numbers("x", values))
     reading = dates.read_text(column.name, values)
     if reading.values is not None:
         note = AS_DATES[reading.day_first] if reading.values.is_date else AS_TIMES_OF_DAY
         return replace(column, day_first=reading.day_first, note=note), reading.values
+    column, values = _unify(column, values)
     if reading.problem:
         input_checks.warn_of_dates(column.name, reading.problem)
     else:
-        input_checks.check_text(column.name, counts)
+        input_checks.check_text(column.name, Counter(values.present))
     return column, values
+
+
+def _unify(column: Column, values: Values) -> tuple[Column, Values]:
+    (values,), respelled = spellings.unified([values])
+    return replace(column, note=UNIFIED if respelled else ""), values
 
 
 def _describe_measurement(column: Column, values: Values) -> Column:
