@@ -163,7 +163,7 @@ def ranks(arguments):
         (ws, vs), (bs, _) = post.networks.weights, post.networks.biases
         pairs = [
             (jm.predict_members(post, x[:1])[:, 0], f[0]),
-            (post._calibration.learned[:, 0], noise),
+            (post._calibration.adjustment.values[:, 0], noise),
             *(
                 (np.sum(drawn**2, axis=1), np.sum(true**2))
                 for drawn, true in [(ws[:, 0], w[0]), (vs[..., 0], v), (bs, b)]

@@ -7,12 +7,22 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
+from jaxmlp._src.analysis.compare import Comparison, compare
+from jaxmlp._src.analysis.effect import Effect, effect
+from jaxmlp._src.analysis.importance import Importance, importance
+from jaxmlp._src.base.run import History, Run, Status
 from jaxmlp._src.base.sine import noisy_sine
 from jaxmlp._src.bayes.laplace import Laplace, laplace
 from jaxmlp._src.bayes.posterior import posterior
 from jaxmlp._src.bayes.prior import Prior
-from jaxmlp._src.engine.stopping import Status, Stopping
-from jaxmlp._src.engine.supervisor import Interrupted
+from jaxmlp._src.core.backprop import backprop
+from jaxmlp._src.core.descent import gradient_descent
+from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood
+from jaxmlp._src.core.network import Network, apply, features, init
+from jaxmlp._src.core.objective import l2_penalty, nll, objective
+from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.splits import Splits, folds, holdout
+from jaxmlp._src.core.train import train_one
 from jaxmlp._src.landscape.align import align
 from jaxmlp._src.landscape.connect import CurvedPath, connect
 from jaxmlp._src.landscape.geometry import barrier, hessian, plane, spectrum, straight_path
@@ -26,28 +36,17 @@ from jaxmlp._src.landscape.symmetry import (
     count_symmetries,
     random_symmetry,
 )
+from jaxmlp._src.likelihoods.gamma import Gamma
+from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.poisson import Poisson
+from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.model import Model
-from jaxmlp._src.models.network import Network, features, init
-from jaxmlp._src.models.protocol import apply
-from jaxmlp._src.objective.backprop import backprop
-from jaxmlp._src.objective.dispersed import Gamma, NegativeBinomial
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.likelihoods import (
-    Bernoulli,
-    Categorical,
-    Gaussian,
-    Heteroscedastic,
-    Poisson,
-    StudentT,
-)
-from jaxmlp._src.objective.objective import l2_penalty, nll, objective
+from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import bfgs, conjugate_gradient, lbfgs
-from jaxmlp._src.optimizers.first_order import adam, gradient_descent
 from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
-from jaxmlp._src.predictive.compare import Comparison, compare
-from jaxmlp._src.predictive.effect import Effect, effect
-from jaxmlp._src.predictive.ensemble import Ensemble, OutOfFold
-from jaxmlp._src.predictive.importance import Importance, importance
+from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.predict import (
     as_function,
     interval,
@@ -62,14 +61,14 @@ from jaxmlp._src.predictive.predict import (
 from jaxmlp._src.recipes.as_ensemble import as_ensemble
 from jaxmlp._src.recipes.fit import fit
 from jaxmlp._src.recipes.search import Search, search
+from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.files import load, save
 from jaxmlp._src.storage.old_pickles import accept_old_pickles as _accept_old_pickles
 from jaxmlp._src.storage.pickles import pickle_as_records as _pickle_as_records
 from jaxmlp._src.training.members import per_member, sweep
-from jaxmlp._src.training.run import History, Run
-from jaxmlp._src.training.splits import Splits, bootstrap, folds, holdout, time_folds
+from jaxmlp._src.training.splits import bootstrap, time_folds
 from jaxmlp._src.training.stream import train_stream
-from jaxmlp._src.training.train import train, train_one
+from jaxmlp._src.training.train import train
 
 __version__ = _version("jaxmlp")
 _pickle_as_records()

@@ -1,21 +1,22 @@
 import ast
+import graphlib
 import os
 import re
 
 import pytest
 from support import ROOT, output_of, python
 
-from jaxmlp._src.objective.likelihood import BUILT_IN
+from jaxmlp._src.base.formulas import BUILT_IN
 
 # A layer may import from those in earlier rows, and not from its own row.
 LAYERS = [
-    {"base", "archive"},
-    {"models"},
-    {"objective"},
-    {"optimizers"},
-    {"engine"},
+    {"base"},
+    {"core"},
+    {"models", "likelihoods", "optimizers"},
+    {"runtime"},
     {"tables", "training"},
     {"predictive"},
+    {"analysis"},
     {"recipes", "bayes", "landscape"},
     {"storage", "plots"},
 ]
@@ -43,15 +44,31 @@ def test_imports_point_down():
                 assert other == layer or RANK[other] < RANK[layer], (path, name)
 
 
-def test_the_seams_hide_the_classes_behind_them():
+def test_no_modules_import_each_other():
     source = ROOT / "jaxmlp" / "_src"
-    names = "|".join(kind.__name__ for kind in BUILT_IN.values())
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+        for path in source.rglob("*.py")
+        if path.stem != "__init__"
+    }
+    needs = {
+        module: {part for name in imports_of(path) for part in (name, name.rpartition(".")[0])}
+        for module, path in modules.items()
+    }
+    order = graphlib.TopologicalSorter(needs).static_order()  # which raises on a cycle
+    assert set(modules) <= set(order)
+
+
+def test_the_protocols_hide_the_classes_behind_them():
+    source = ROOT / "jaxmlp" / "_src"
+    names = "|".join([*(kind.__name__ for kind in BUILT_IN.values()), "Mixture", "Family"])
     for path in source.rglob("*.py"):
         layer, text = path.relative_to(source).parts[0], path.read_text()
-        assert not re.search(rf"isinstance\([^()]*\b({names})\b", text), path
-        if layer in ("objective", "optimizers", "engine", "training") and path.stem != "backprop":
+        if layer != "storage":  # where an old format may differ by likelihood
+            assert not re.search(rf"isinstance\([^()]*\b({names})\b", text), path
+        if layer in ("likelihoods", "optimizers", "runtime", "training"):
             classes = {name.split(".")[-1] for name in imports_of(path)}
-            assert not classes & {"Network", "WaveNetwork", "Model"}, path
+            assert not classes & {"Network", "FeatureNetwork", "Model"}, path
 
 
 def test_importing_changes_no_setting_and_starts_no_backend():

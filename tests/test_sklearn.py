@@ -240,6 +240,7 @@ def test_pipelines_grids_and_processes():
     assert cross_val_score(pipeline, X, Y, cv=2, n_jobs=2).min() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:.*gives y away")
 def test_the_default_takes_a_dataframe_with_text_and_pickles():
     table = pd.DataFrame({"x": X[:, 0], "word": np.where(Y > 0.5, "up", "down")})
     labels = np.where(Y > 0.5, "yes", "no")

@@ -13,9 +13,10 @@ from support import assert_close, flat, numpy_objective
 
 import jaxmlp as jm
 from jaxmlp import plot
-from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.landscape import following
-from jaxmlp._src.landscape.evaluator import Landscape, in_float64
+from jaxmlp._src.landscape.evaluator import Landscape
+from jaxmlp._src.runtime.supervisor import Supervisor
 
 X, SINE = (np.asarray(values, float) for values in jm.noisy_sine(0))
 Y = np.sin(15 * X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=100)
@@ -259,7 +260,7 @@ def test_each_point_follows_its_own_settings_across_groups(monkeypatch):
     climbs = np.array([True, False, False, True, True, False])
     with jax.enable_x64(True):
         optimizer = following.EigenvectorFollowing()
-        landscape = Landscape(in_float64(nets), *problem, None, None, optimizer)
+        landscape = Landscape(as_stack(nets, dtype=np.float64), *problem, None, None, optimizer)
         follower = following.Follower(landscape, Supervisor(None, False, None))
         ends = follower.follow(points, max_step, 1, uphill=points * climbs[:, None])
     moves = ends[:, 1] - 1

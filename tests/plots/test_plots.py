@@ -42,6 +42,7 @@ def test_a_fit_of_a_thousand_members(ax):
     assert_close(ax.collections[-1].get_offsets()[:, 1], ensemble.run.best_score)
 
 
+@pytest.mark.filterwarnings("ignore:.*gives y away")
 def test_labels_stay_text(ax):
     table = pd.DataFrame({TEX: X[:, 0], "_b": Y})
     labels = np.array([TEX, "_low", "high"])[np.digitize(Y, [0, 0.7])]

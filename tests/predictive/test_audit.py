@@ -7,7 +7,9 @@ from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs,
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.predictive.calibration import fit_noise, fit_temperature
+from jaxmlp._src.likelihoods.adjustments import fit_temperature
+from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.likelihoods.noise import fit_noise
 
 RNG = np.random.default_rng(0)
 RATE = np.exp(2.5 + 0.6 * X[:, 0])
@@ -110,9 +112,11 @@ def test_the_units_of_weights_leave_intervals_alone():
 def test_the_units_of_weights_leave_calibration_alone(unit):
     f, alone, weights = X[None, :, :1], np.ones((1, 300)), np.exp(X[:, 1])
     y = X[:, :1] + (np.exp(X[:, 0]) * NOISE)[:, None]
-    noises = [fit_noise(jm.Gaussian(), f, alone, y, weights * u, None, False) for u in (1, unit)]
+    noises = [fit_noise(Validation(f, alone, y, weights * u), None, None, False) for u in (1, unit)]
     assert_close(*noises, 1e-3)
-    found = [fit_temperature(jm.Bernoulli(), f, alone, y > 0, weights * u) for u in (1, unit)]
+    found = [
+        fit_temperature(jm.Bernoulli(), Validation(f, alone, y > 0, weights * u)) for u in (1, unit)
+    ]
     assert_close(*found, 1e-3)
 
 

@@ -15,7 +15,7 @@ from support import EXAMPLE, ROOT, assert_close, output_of, python
 
 import jaxmlp as jm
 import jaxmlp.plot
-from jaxmlp._src.predictive.one_row import one_row_mean
+from jaxmlp._src.predictive.one_row import predict_one_row
 from jaxmlp.sklearn import EnsembleRegressor
 
 pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
@@ -216,7 +216,7 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
     with pytest.warns(UserWarning, match="unlike training's"):
         alone = [jm.predict(page["model"], rows[i : i + 1])[0] for i in range(3)]
     assert_close(alone, jm.predict(page["model"], rows))
-    assert one_row_mean(page["model"], np.zeros((1, 2)), np.zeros((1, 1))) is not None
+    assert predict_one_row(page["model"], np.zeros((1, 2)), np.zeros((1, 1))) is not None
     assert_close(jax.jit(lambda: jm.predict(page["model"], rows[1:2])[0])(), alone[1])
 
 

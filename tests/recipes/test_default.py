@@ -12,7 +12,7 @@ from jaxmlp._src.recipes.default.bags import Trainer
 
 
 def table(key, cases):
-    """Inputs, the mean, a noise sd that varies, and standard normal draws."""
+    """Arrays, the mean, a noise sd that varies, and standard normal draws."""
     rng = np.random.default_rng(key)
     x = rng.uniform(-1, 1, (cases, 3))
     return (

@@ -11,6 +11,7 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
 from jaxmlp._src.optimizers.soap import WARM_UP, Soap
 from jaxmlp._src.recipes.default.blend import apportion, blend_shares
@@ -92,12 +93,16 @@ def test_the_blend_weighs_bags_by_their_precision():
     rng = np.random.default_rng(0)
     y, sds = rng.normal(size=(4000, 1)), np.array([1, 3**0.5, 30])
     f = y + sds[:, None, None] * rng.normal(size=(3, 4000, 1))
-    assert_close(blend_shares(rng, jm.Gaussian(), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03)
+    assert_close(
+        blend_shares(rng, family_of(jm.Gaussian()), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03
+    )
 
 
 def test_the_blend_of_classes_matches_their_weighted_frequencies():
     y, f = np.arange(4000)[:, None] % 2, np.repeat(20 * np.eye(2)[:, None], 4000, axis=1)
-    shares = blend_shares(np.random.default_rng(0), jm.Categorical(), f, y, 1.0 + 2 * y[:, 0])
+    shares = blend_shares(
+        np.random.default_rng(0), family_of(jm.Categorical()), f, y, 1.0 + 2 * y[:, 0]
+    )
     assert_close(shares, [0.25, 0.75], 0.03)
 
 

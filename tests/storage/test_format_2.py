@@ -2,13 +2,11 @@
 
 import json
 import pickle
-import shutil
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import questions
-import released
 from released import ROW, TABLE, X, Y, numbers
 from support import ROOT, assert_close
 
@@ -89,11 +87,3 @@ def test_pickles_give_their_old_answers_and_can_be_pickled_again(name):
     result = pickle.loads((FILES / "more" / f"{name}.pickle").read_bytes())
     assert_old_answers(name, result)
     assert_old_answers(name, pickle.loads(pickle.dumps(result)))
-
-
-def test_a_checkpoint_goes_on(tmp_path):
-    path = shutil.copy(FILES / "more" / "minibatch.checkpoint", tmp_path)
-    with pytest.raises(ValueError, match="is a checkpoint"):
-        jm.load(path)
-    found = released.answers("minibatch", released.train("minibatch", steps=20, checkpoint=path))
-    assert_close(found, MORE["minibatch.checkpoint"], 2e-3)

@@ -16,10 +16,10 @@ from questions import Named, fixed_network, make_wave, wave
 from released import FILES, NEW, X
 
 import jaxmlp as jm
-from jaxmlp._src.archive import file
-from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.base import archive
 from jaxmlp._src.storage import migrations, old_names, old_pickles, records
 from jaxmlp._src.storage.record_type import RecordType
+from jaxmlp._src.storage.tree import Record
 
 
 def everything():
@@ -54,7 +54,7 @@ def test_a_record_holds_every_attribute_of_its_class(name):
 
 def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(file, "VERSION", file.VERSION + 1)
+        newer.setattr(archive, "VERSION", archive.VERSION + 1)
         data = pickle.dumps(jm.Stopping())
     with pytest.raises(ValueError, match="newer jaxmlp"):
         pickle.loads(data)

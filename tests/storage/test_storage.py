@@ -203,14 +203,15 @@ def test_released_runs_go_on(name):
     assert_close(released.answers(name, further), EXPECTED[name], 2e-3)
 
 
-@pytest.mark.parametrize("name", ["minibatch", "lbfgs", "fit"])
-def test_released_checkpoints_go_on(name, tmp_path):
-    path = shutil.copy(FILES / "v1" / "more" / f"{name}.checkpoint", tmp_path)
-    if name == "fit":
-        found = jm.predict(released.fit_plain(checkpoint=path), X[:8])
-    else:
-        found = released.answers(name, released.train(name, steps=20, checkpoint=path))
-    assert_close(found, EXPECTED[f"{name}.checkpoint"], 2e-3)
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_released_checkpoint_is_refused_and_left_intact(version, tmp_path):
+    original = FILES / version / "more" / "minibatch.checkpoint"
+    path = shutil.copy(original, tmp_path)
+    with pytest.raises(ValueError, match="older version of jaxmlp"):
+        released.train("minibatch", steps=20, checkpoint=path)
+    with pytest.raises(ValueError, match="is a checkpoint"):
+        jm.load(path)
+    assert (tmp_path / original.name).read_bytes() == original.read_bytes()
 
 
 def test_released_pickles_keep_opening(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from support import assert_close, compilations, flat, numpy_forward, read, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.engine import blocks, scheduler, stores
-from jaxmlp._src.engine.batches import Cursor, next_rows
+from jaxmlp._src.base.minibatches import Cursor, next_rows
+from jaxmlp._src.runtime import blocks, scheduler, stores
 
 X, Y = jm.noisy_sine(0)
 FOLDS = jm.folds(0, 100, 4)
@@ -223,9 +223,9 @@ def test_time_limit_returns_a_run_of_bounded_history_that_goes_on():
 
 
 def test_ctrl_c_keeps_the_run(monkeypatch):
-    play = scheduler.Rounds.play
+    play = scheduler.Rounds.advance
     monkeypatch.setattr(
-        scheduler.Rounds, "play", lambda *a: (os.kill(os.getpid(), signal.SIGINT), play(*a))
+        scheduler.Rounds, "advance", lambda *a: (os.kill(os.getpid(), signal.SIGINT), play(*a))
     )
     with pytest.raises(KeyboardInterrupt) as caught:
         train_sine(steps=10**8)
@@ -245,7 +245,7 @@ def test_work_follows_the_members_still_running(monkeypatch):
         return advance(self, rows, block, span)
 
     monkeypatch.setattr(stores.HostStore, "advance", counted)
-    monkeypatch.setattr(blocks, "lanes", lambda: jax.local_devices()[:1] * 2)
+    monkeypatch.setattr(blocks, "worker_devices", lambda: jax.local_devices()[:1] * 2)
     run = train_sine(512, jm.gradient_descent(jm.per_member([0.3] + [1e6] * 511)), steps=100_000)
     assert run.steps_taken[0] == 100_000
     assert sum(work) < 0.01 * 512 * 100_000

@@ -1,1 +1,1 @@
-"""Argument checks, keys and summaries, for every layer."""
+"""What any layer may need: argument checks, keys, pytree helpers, bookkeeping and the archive."""

@@ -1,4 +1,4 @@
-"""Quick errors that name the argument and the mend."""
+"""Quick errors that name the argument and the fix."""
 
 import math
 import os
@@ -62,11 +62,11 @@ def numbers(name: str, values: object) -> np.ndarray:
         raise ValueError(f"{name} must hold numbers only ({error}).") from None
 
 
-def finite(name: str, values: Array, mend: str = "Remove or replace it.") -> None:
+def finite(name: str, values: Array, fix: str = "Remove or replace it.") -> None:
     bad = ~np.isfinite(values)
     if bad.any():
         where = tuple(int(i) for i in np.argwhere(bad)[0])
-        raise ValueError(f"{name} holds {values[where]} at {list(where)}. {mend}")
+        raise ValueError(f"{name} holds {values[where]} at {list(where)}. {fix}")
 
 
 def case_weights(name: str, values: object, cases: int) -> np.ndarray:
@@ -84,12 +84,12 @@ def case_weights(name: str, values: object, cases: int) -> np.ndarray:
     return weights
 
 
-def fits_in_memory(size: float, what: str, mend: str) -> None:
+def fits_in_memory(size: float, what: str, fix: str) -> None:
     """Refuse `size` bytes if the machine does not have them."""
     if size > SURELY_FITS and size > (memory := machine.memory()):
         raise MemoryError(
             f"{what} would need about {size / 1e9:,.1f} GB, "
-            f"and this machine has {memory / 1e9:,.1f} GB. {mend}"
+            f"and this machine has {memory / 1e9:,.1f} GB. {fix}"
         )
 
 

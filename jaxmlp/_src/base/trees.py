@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from jaxmlp._src.base.types import Array, Numeric, Tree
 
 Class = TypeVar("Class", bound=type)
 STATIC = {"static": True}  # the metadata of a field that is no part of the leaves
+ALIGNMENT = 64  # bytes, as XLA wants of a buffer
 
 
 def register(cls: Class) -> Class:
@@ -44,6 +45,14 @@ def register(cls: Class) -> Class:
     return cls
 
 
+def with_field(node: Tree, name: str, value: object) -> Tree:
+    """A copy of a frozen dataclass with one field changed. Unlike `replace`, it checks nothing."""
+    other = object.__new__(type(node))
+    other.__dict__.update({f.name: getattr(node, f.name) for f in dataclasses.fields(node)})  # type: ignore[arg-type]
+    other.__dict__[name] = value
+    return other
+
+
 def named(tree: object) -> dict[str, Array]:
     """The leaves, by their paths, such as "weights.0"."""
     return {
@@ -52,15 +61,14 @@ def named(tree: object) -> dict[str, Array]:
     }
 
 
-def refill(like: Tree, saved: dict[str, Array] | Sequence[Array]) -> Tree | None:
-    """`like` with the leaves that `named` gave, or with a list; None if they do not fit it."""
+def refill(like: Tree, saved: dict[str, Array]) -> Tree | None:
+    """`like` with the leaves that `named` gave; None if they do not fit it."""
     own = named(like)
-    if len(own) != len(saved) or (isinstance(saved, dict) and own.keys() != saved.keys()):
+    if own.keys() != saved.keys():
         return None
-    leaves = [saved[name] for name in own] if isinstance(saved, dict) else saved
-    if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in zip(own.values(), leaves)):
+    if any((a.shape, a.dtype) != (saved[name].shape, saved[name].dtype) for name, a in own.items()):
         return None
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+    return jax.tree.unflatten(jax.tree.structure(like), [saved[name] for name in own])
 
 
 def patterned(tree: Tree) -> Tree:
@@ -82,15 +90,16 @@ def concatenate(trees: list[Tree]) -> Tree:
 
 
 def aligned(tree: Tree) -> Tree:
-    """With NumPy leaves at multiples of 64 bytes, where JAX on a CPU reads them without a copy."""
+    """With NumPy leaves at addresses from which JAX on a CPU reads them without a copy."""
 
     def align(leaf: Array) -> Array:
-        if not isinstance(leaf, np.ndarray) or (
-            leaf.flags.c_contiguous and not leaf.ctypes.data % 64
-        ):
+        if not isinstance(leaf, np.ndarray):
             return leaf
-        room = np.empty(leaf.nbytes + 64, np.uint8)
-        moved = room[-room.ctypes.data % 64 :][: leaf.nbytes].view(leaf.dtype).reshape(leaf.shape)
+        if leaf.flags.c_contiguous and leaf.ctypes.data % ALIGNMENT == 0:
+            return leaf
+        room = np.empty(leaf.nbytes + ALIGNMENT, np.uint8)
+        start = -room.ctypes.data % ALIGNMENT
+        moved = room[start : start + leaf.nbytes].view(leaf.dtype).reshape(leaf.shape)
         moved[...] = leaf
         return moved
 

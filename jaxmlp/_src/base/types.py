@@ -5,6 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import chex
 import jax
+import numpy as np
 
 # `chex.Array` less NumPy's scalars, which cannot be indexed.
 Array: TypeAlias = chex.ArrayDevice | chex.ArrayNumpy
@@ -15,3 +16,4 @@ Key: TypeAlias = int | jax.Array
 TableLike: TypeAlias = object
 
 Tree = TypeVar("Tree")  # a pytree, where the result has the structure of the argument
+Arrays = TypeVar("Arrays", np.ndarray, jax.Array)  # where the result is of the same library

@@ -9,19 +9,19 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.run import Status
+from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, ChainState, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.bayes.vectors import ravel
-from jaxmlp._src.engine.scheduler import fresh_state, schedule
-from jaxmlp._src.engine.stopping import Status
-from jaxmlp._src.engine.supervisor import Supervisor
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike
+from jaxmlp._src.core.problem import build_problem
+from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.training.cases import weighted_cases
-from jaxmlp._src.training.problems import build_problem
+from jaxmlp._src.training.cases import padded_length, split_cases
 
 # The leapfrog steps of a chain, by default. More mix better, and take longer in proportion.
 MIN_DEFAULT_STEPS = 200_000
@@ -60,7 +60,7 @@ class ChainLengths:
         return self.dropped * self.thinning
 
     @property
-    def marks(self) -> np.ndarray:
+    def record_steps(self) -> np.ndarray:
         """The steps to record. A trajectory's Metropolis test comes in the step after its end."""
         trajectories = np.arange(1, self.dropped + self.kept + 1) * self.thinning
         return trajectories * self.segments + 1
@@ -138,10 +138,12 @@ def run_chains(
 ) -> Chains:
     """One chain from each of `nets`."""
     likelihood = data.schema.likelihood
-    cases = weighted_cases(nets, data.cases(), likelihood, data.weights)
+    cases = split_cases(
+        nets, data.cases(), likelihood, data.weights, None, padded_length(len(data.x))
+    )
     starts = _initial_draws(data, nets, prior)
-    marks = lengths.marks
-    steps = int(marks[-1])
+    record_steps = lengths.record_steps
+    steps = int(record_steps[-1])
     problem = build_problem(
         starts,
         cases,
@@ -150,7 +152,7 @@ def run_chains(
         steps=steps,
         penalty=prior_energy,
         check_every=MAX_SEGMENTS if _work_per_step(data, nets) < CHEAP_STEP else 1,
-        record=marks,
+        record=record_steps,
         key=key,
     )
     state = schedule(problem, fresh_state(problem, starts), supervisor, "sampling")
@@ -161,10 +163,10 @@ def run_chains(
         )
 
     steps_taken = int(state.progress.steps_taken.min())
-    recorded = int(np.sum(marks <= steps_taken))
+    recorded = int(np.sum(record_steps <= steps_taken))
     if recorded:
         # Chains that were cut short drop the same share of their states as whole ones do.
-        dropped = recorded * lengths.dropped // len(marks)
+        dropped = recorded * lengths.dropped // len(record_steps)
         states = jax.tree.map(lambda leaf: leaf[:, dropped:recorded], state.path)
     else:
         states = jax.tree.map(lambda leaf: leaf[:, None], state.last)
@@ -172,7 +174,7 @@ def run_chains(
     return Chains(
         cast(Draw, states),
         finished=steps_taken / steps,
-        divergences=int(cast(ChainState, state.moving.optimizer).divergences.sum()),
+        divergences=int(cast(ChainState, state.iterate.optimizer).divergences.sum()),
         trajectories=len(nets) * max(tested_trajectories - lengths.warm_up, 0),
     )
 
@@ -180,16 +182,15 @@ def run_chains(
 def _initial_draws(data: Data, nets: AnyModel, prior: Hierarchy) -> Draw:
     """`nets`, with the hyperparameters at which the chains begin."""
     dtype = trees.float_type(nets)
-    flat, layout = ravel(nets)
+    flat, layout = to_vectors(nets), VectorLayout.of(nets)
 
     def for_each_chain(values: np.ndarray) -> np.ndarray:
         return np.tile(values.astype(dtype), (len(nets), 1))
 
     widths = prior.widths if prior.shape is None else np.maximum(prior.widths, MIN_INITIAL_SCALE)
     draw = Draw(flat, for_each_chain(np.asarray(widths[prior.group])), None, layout)
-    likelihood = data.schema.likelihood
-    if likelihood.learned_field is None or likelihood.learned_value() is not None:
+    if not data.schema.family.is_open:
         return draw
-    spread = np.nanstd(data.y, axis=0) if likelihood.has_noise else np.ones(data.y.shape[1])
+    spread = data.schema.family.largest_parameter(data.y)
     noise = np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise)
     return replace(draw, learned=for_each_chain(noise))

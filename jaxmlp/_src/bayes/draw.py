@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.stacks import VectorLayout
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.bayes.vectors import Layout
-from jaxmlp._src.models.protocol import AnyModel, Group
+from jaxmlp._src.core.network import AnyModel, Group
 
 
 @trees.register
@@ -22,7 +22,7 @@ class Draw(AnyModel):
     flat: Array  # (parameters,), in the order of `ravel_pytree`
     scales: Array  # (parameters,): each one's prior sd
     learned: Array | None  # (targets,): the noise level or dispersion, if it is being sampled
-    layout: Layout = field(metadata=trees.STATIC)
+    layout: VectorLayout = field(metadata=trees.STATIC)
 
     @property
     def net(self) -> AnyModel:

@@ -17,11 +17,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.network import Network, flips
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.cases import case_constants
-from jaxmlp._src.objective.penalties import Penalty
-from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.objective import Objective, Penalty, case_constants
+from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix, penalty_hessian
 
 # An eigenvalue smaller than this counts as zero, once its matrix is scaled to a unit diagonal.
 # It leaves room for the rounding of a float64 Hessian that sums over many cases.
@@ -59,8 +57,8 @@ def normalise_prior(penalty: Penalty, net: AnyModel, bias_range: float) -> Norma
 
 def _taylor_expansion(penalty: Penalty, net: AnyModel) -> tuple[Array, Array, Array, Array]:
     """The penalty's value, gradient and Hessian at `net`; and `net` as a vector."""
-    value, gradient = jax.value_and_grad(penalty.energy)(net)
-    return value, ravel_pytree(gradient)[0], penalty.curvature(net), ravel_pytree(net)[0]
+    value, gradient = jax.value_and_grad(penalty)(net)
+    return value, ravel_pytree(gradient)[0], penalty_hessian(penalty, net), ravel_pytree(net)[0]
 
 
 def _is_hidden_bias(net: AnyModel) -> np.ndarray:
@@ -78,19 +76,21 @@ class Mode(NamedTuple):
     newton_decrease: float  # in nats; 0 at an exact optimum
 
 
-def approximate_mode(surface: Surface, net: AnyModel, prior: NormalisedPrior, fisher: bool) -> Mode:
-    energy, gradient = programs.call(_energy_and_gradient, surface, net)
-    curvature = programs.call(Surface.fisher if fisher else Surface.hessian, surface, net)
+def approximate_mode(
+    objective: Objective, net: AnyModel, prior: NormalisedPrior, fisher: bool
+) -> Mode:
+    energy, gradient = programs.call(_energy_and_gradient, objective, net)
+    curvature = programs.call(fisher_matrix if fisher else hessian_matrix, objective, net)
     root = _covariance_root(curvature + np.diag(prior.bias_precisions), prior.flat_precision)
     log_mass = _log_volume(root) - energy - prior.log_normaliser
     return Mode(log_mass, root, _newton_decrease(gradient, root))
 
 
-def _energy_and_gradient(surface: Surface, net: AnyModel) -> tuple[Array, Array]:
+def _energy_and_gradient(objective: Objective, net: AnyModel) -> tuple[Array, Array]:
     """The objective with the likelihood's normalising constants, which training leaves out."""
-    value, gradient = surface.value_and_gradient(net)
-    cases, weights = surface.batch
-    constants = jnp.sum(weights * case_constants(surface.likelihood, cases))
+    value, gradient = objective.value_and_gradient(net)
+    cases, weights = objective.batch
+    constants = jnp.sum(weights * case_constants(objective.likelihood, cases))
     return value + constants, ravel_pytree(gradient)[0]
 
 
@@ -125,7 +125,7 @@ def log_copies(net: AnyModel) -> float:
     """The log of the number of distinct points that permuting and flipping units makes of `net`."""
     if not isinstance(net, Network):
         return 0.0
-    signs = (1, -1) if flips(net) else (1,)
+    signs = (1, -1) if net.flips else (1,)
     total = 0.0
     for incoming, biases, outgoing in zip(net.weights, net.biases, net.weights[1:]):
         units, dead = _unit_vectors(incoming, biases, outgoing)

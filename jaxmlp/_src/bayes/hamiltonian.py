@@ -29,8 +29,8 @@ from jaxmlp._src.bayes.hyperparameters import update_hyperparameters
 from jaxmlp._src.bayes.potential import likelihood_of, potential_change
 from jaxmlp._src.bayes.prior import Hierarchy
 from jaxmlp._src.bayes.step_sizes import INITIAL_LOG_FACTOR, adapt_log_factor, jittered_step_sizes
-from jaxmlp._src.objective.surface import Surface
-from jaxmlp._src.optimizers.kernel import Kernel
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.objective import Objective
 
 # Leapfrog steps in a segment. More would spread the loop's overhead further, but delay a stop.
 SEGMENT_STEPS = 16
@@ -70,18 +70,18 @@ def start_trajectory(position: Array, momentum: Array, step_sizes: Array) -> Tra
     return Trajectory(ahead, momentum, step_sizes, initial_momentum=momentum)
 
 
-def leapfrog(trajectory: Trajectory, draw: Draw, surface: Surface) -> Trajectory:
+def leapfrog(trajectory: Trajectory, draw: Draw, objective: Objective) -> Trajectory:
     """One segment, under `draw`'s hyperparameters. With step sizes ε, each of its steps is
 
     p ← p - ε ∇U(q),  q ← q + ε p.
     """
-    surface = replace(surface, likelihood=likelihood_of(draw, surface))
+    objective = replace(objective, likelihood=likelihood_of(draw, objective))
     step_sizes = trajectory.step_sizes
 
     def leapfrog_step(_: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
         position, momentum = point
-        gradient_per_case = surface.gradient(replace(draw, flat=position)).flat
-        momentum -= step_sizes / surface.penalty_share * gradient_per_case
+        gradient_per_case = objective.gradient(replace(draw, flat=position)).flat
+        momentum -= step_sizes / objective.penalty_share * gradient_per_case
         return position + step_sizes * momentum, momentum
 
     start = (trajectory.position, trajectory.momentum)
@@ -95,9 +95,9 @@ def end_trajectory(trajectory: Trajectory, draw: Draw) -> Draw:
     return replace(draw, flat=trajectory.position - half_step)
 
 
-def energy_error(trajectory: Trajectory, draw: Draw, proposal: Draw, surface: Surface) -> Array:
+def energy_error(trajectory: Trajectory, draw: Draw, proposal: Draw, objective: Objective) -> Array:
     """The change in H from `draw` to `proposal`. It is infinite if anything overflowed."""
-    potential = potential_change(surface, draw, proposal)
+    potential = potential_change(objective, draw, proposal)
     kinetic = jnp.sum(trajectory.momentum**2 - trajectory.initial_momentum**2) / 2
     error = potential + kinetic
     return jnp.where(jnp.isfinite(error), error, jnp.inf)
@@ -126,7 +126,7 @@ def refresh_momentum(key: Array, momentum: Array, persistence: Array) -> Array:
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Hamiltonian(Kernel[ChainState]):
+class Hamiltonian(Optimizer[ChainState]):
     prior: Hierarchy
     segments: Numeric  # in one trajectory
     warm_up: Numeric  # trajectories
@@ -147,35 +147,37 @@ class Hamiltonian(Kernel[ChainState]):
         )
 
     def step(  # type: ignore[override]
-        self, key: Array, net: Draw, state: ChainState, surface: Surface
+        self, key: Array, net: Draw, state: ChainState, objective: Objective
     ) -> tuple[Draw, ChainState]:
-        iteration, segment = jnp.divmod(surface.count, jnp.int32(self.segments))
+        iteration, segment = jnp.divmod(objective.step, jnp.int32(self.segments))
         draw, chain = lax.cond(
             segment == 0,
-            lambda: self._between_trajectories(key, net, state, surface, iteration),
+            lambda: self._between_trajectories(key, net, state, objective, iteration),
             lambda: (net, state),
         )
-        return draw, chain._replace(trajectory=leapfrog(chain.trajectory, draw, surface))
+        return draw, chain._replace(trajectory=leapfrog(chain.trajectory, draw, objective))
 
     def _between_trajectories(
-        self, key: Array, draw: Draw, chain: ChainState, surface: Surface, iteration: Array
+        self, key: Array, draw: Draw, chain: ChainState, objective: Objective, iteration: Array
     ) -> tuple[Draw, ChainState]:
         """Steps 2 to 5 of an iteration, and the start of the next trajectory."""
         proposal = end_trajectory(chain.trajectory, draw)
-        error = energy_error(chain.trajectory, draw, proposal, surface)
+        error = energy_error(chain.trajectory, draw, proposal, objective)
         test_uniform, jitter_uniform = uniforms(key, "trajectory", jnp.stack([error, error]))
         draw, momentum = metropolis_test(test_uniform, error, chain.trajectory, draw, proposal)
         position = draw.flat
 
         progress = iteration.astype(position.dtype) / self.warm_up  # above 1 after the warm-up
         settling = progress < SETTLING_SHARE
-        draw = trees.select(settling, draw, update_hyperparameters(key, draw, self.prior, surface))
+        draw = trees.select(
+            settling, draw, update_hyperparameters(key, draw, self.prior, objective)
+        )
 
         log_factor = adapt_log_factor(
             chain.log_factor, error, self.target_acceptance, progress, self.warm_up
         )
         reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)
-        step_sizes = jittered_step_sizes(log_factor, jitter_uniform, reference, draw, surface)
+        step_sizes = jittered_step_sizes(log_factor, jitter_uniform, reference, draw, objective)
 
         momentum = refresh_momentum(key, momentum, jnp.where(settling, 0, MOMENTUM_PERSISTENCE))
         trajectory = start_trajectory(position, momentum, step_sizes)

@@ -7,21 +7,21 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxmlp._src.base import checks, programs, trees
+from jaxmlp._src.base.cases import PIECE, Batch, cases_last
 from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.members import varying
+from jaxmlp._src.base.stacks import VectorLayout, as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
 from jaxmlp._src.bayes.starts import Stack, networks_of
-from jaxmlp._src.bayes.vectors import ravel
-from jaxmlp._src.engine.members import varying
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.cases import cases_last
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike, as_penalty
-from jaxmlp._src.objective.surface import PIECE, Batch, Surface, output_slopes
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
+from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_jacobian
 from jaxmlp._src.predictive.outputs import FEW_ROWS
-from jaxmlp._src.training.cases import clean_cases, host_cases
-from jaxmlp._src.training.problems import DENSE_LIMIT, as_stack
+from jaxmlp._src.training.cases import checked_cases
 
 # A Newton step that would gain more nats than this is longer than one posterior sd.
 MAX_NEWTON_DECREASE = 0.5
@@ -79,7 +79,7 @@ class Laplace(Summarized):
 
     def _linearised_variance(self, net: AnyModel, root: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Jᵀ covariance J for the Jacobian J of each output, at inputs with cases last."""
-        jacobian = programs.call(output_slopes, net, x)  # (outputs, parameters, cases)
+        jacobian = programs.call(output_jacobian, net, x)  # (outputs, parameters, cases)
         if self._softmax:
             jacobian = jacobian - jacobian.mean(axis=0)
         return np.sum((root.T @ jacobian) ** 2, axis=1).T
@@ -92,13 +92,15 @@ class Laplace(Summarized):
         deviations = rng.standard_normal((len(components), nets.parameter_count))
         for i in np.unique(components):
             deviations[components == i] @= roots[i].T
-        centres, layout = ravel(nets)
+        centres, layout = to_vectors(nets), VectorLayout.of(nets)
         flat = centres[components] + deviations
         return layout.unravel(flat.astype(trees.float_type(self.networks)))
 
     def _stacked(self) -> tuple[AnyModel, np.ndarray]:
         """The centres in float64 and the covariance roots, with a member axis even for one."""
-        return _wide(self.networks), np.reshape(self._root, (-1, *self._root.shape[-2:]))
+        return as_stack(self.networks, dtype=np.float64), np.reshape(
+            self._root, (-1, *self._root.shape[-2:])
+        )
 
     def _summary(self) -> Summary:
         facts: dict[str, object] = {"networks": self.networks.describe()}
@@ -160,11 +162,11 @@ def laplace(
     checks.positive("bias_range", bias_range)
     given = networks_of(net)
     likelihood = as_likelihood(likelihood)
-    nets = _wide(given)
+    nets = as_stack(given, dtype=np.float64)
     with jax.enable_x64(True):
-        surface = _surface(nets, x, y, likelihood, penalty, sample_weight, offset)
-        prior = evidence.normalise_prior(surface.penalty, nets[0], bias_range)
-        modes = [evidence.approximate_mode(surface, member, prior, fisher) for member in nets]
+        objective = _checked_objective(nets, x, y, likelihood, penalty, sample_weight, offset)
+        prior = evidence.normalise_prior(objective.penalty, nets[0], bias_range)
+        modes = [evidence.approximate_mode(objective, member, prior, fisher) for member in nets]
     _check_optima(modes)
     log_mass = np.array([mode.log_mass for mode in modes])
     roots = np.array([mode.covariance_root for mode in modes])
@@ -177,7 +179,7 @@ def laplace(
         copies[members],
         getattr(net, "share", None),
         roots[members],
-        likelihood.shift_invariant,
+        family_of(likelihood).ignores_shift(),
     )
 
 
@@ -198,11 +200,7 @@ def _check_optima(modes: list[evidence.Mode]) -> None:
         )
 
 
-def _wide(nets: AnyModel) -> AnyModel:
-    return jax.tree.map(lambda leaf: leaf.astype(float), as_stack(nets))
-
-
-def _surface(
+def _checked_objective(
     nets: AnyModel,
     x: ArrayLike,
     y: ArrayLike,
@@ -210,18 +208,16 @@ def _surface(
     penalty: PenaltyLike,
     sample_weight: ArrayLike | None,
     offset: ArrayLike | None,
-) -> Surface:
+) -> Objective:
     """In NumPy arrays, with everything checked."""
     if (parameters := nets.parameter_count) > DENSE_LIMIT:
         raise ValueError(
             f"laplace needs the Hessian, so it takes up to {DENSE_LIMIT:,} parameters, not "
             f"{parameters:,}. Use fewer units, or posterior."
         )
-    cases = host_cases(nets, x, y, likelihood, offset)
-    count = len(cases.x)
-    size = 16 * parameters * (len(nets) * parameters + min(count, PIECE) * nets.unit_count(cases.x))
+    data = checked_cases(nets, x, y, likelihood, sample_weight, offset, padded=False)
+    in_a_piece = min(data.unpadded, PIECE) * nets.unit_count(data.cases.x)
+    size = 2 * np.float64().itemsize * parameters * (len(nets) * parameters + in_a_piece)
     checks.fits_in_memory(size, "The Hessians", "Use fewer members or units.")
-    weights = checks.case_weights("sample_weight", sample_weight, count)
-    cases = clean_cases(nets, cases, weights > 0, count, likelihood)
-    surface = Surface(likelihood, as_penalty(penalty, nets), Batch(cases_last(cases), weights))
-    return jax.tree.map(np.asarray, surface)
+    batch = Batch(cases_last(data.cases), data.estimation)
+    return jax.tree.map(np.asarray, Objective(likelihood, as_penalty(penalty, nets), batch))

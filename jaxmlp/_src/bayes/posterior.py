@@ -4,23 +4,23 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from jaxmlp._src.archive.file import FilePath
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key, Numeric, TableLike
 from jaxmlp._src.bayes.chains import SamplingSupervisor, chain_lengths, default_steps, run_chains
 from jaxmlp._src.bayes.draw import UserPriorEnergy, gaussian_prior_energy
 from jaxmlp._src.bayes.prior import Prior, columns_of_parameters, hierarchy_of
 from jaxmlp._src.bayes.report import ensemble_of_draws
 from jaxmlp._src.bayes.starts import Stack, drawn_starts, networks_of, user_starts
-from jaxmlp._src.engine.supervisor import Interrupted
-from jaxmlp._src.models.activations import Activation
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import Activation
 from jaxmlp._src.models.model import Maker, draw_models
-from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import columns_of_inputs
 from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.problems import as_stack
 
 DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
 DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row

@@ -6,20 +6,21 @@ The training loop's objective is this energy per case. Dividing by `penalty_shar
 
 import jax.numpy as jnp
 
+from jaxmlp._src.base.cases import Batch, summed
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.objective.cases import case_constants, case_losses
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.surface import Batch, Surface, summed
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.objective import Objective, case_constants, case_losses, outputs_with_offset
+from jaxmlp._src.likelihoods.family import family_of
 
 
-def likelihood_of(draw: Draw, surface: Surface) -> Likelihood:
+def likelihood_of(draw: Draw, objective: Objective) -> Likelihood:
     """The likelihood, with the draw's noise level if that is being sampled."""
-    given = surface.likelihood
-    return given if draw.learned is None else given.with_learned(draw.learned)
+    given = objective.likelihood
+    return given if draw.learned is None else family_of(given).with_parameter(draw.learned)
 
 
-def potential_change(surface: Surface, old: Draw, new: Draw) -> Array:
+def potential_change(objective: Objective, old: Draw, new: Draw) -> Array:
     """The potential energy of `new` minus that of `old`, without the hyperparameters' priors.
 
     The difference is taken case by case, since that of two totals would be lost in rounding.
@@ -27,8 +28,8 @@ def potential_change(surface: Surface, old: Draw, new: Draw) -> Array:
     same_noise = old.learned is new.learned
 
     def negative_log_likelihoods(draw: Draw, batch: Batch) -> Array:
-        likelihood = likelihood_of(draw, surface)
-        losses = case_losses(likelihood, surface.outputs(draw, batch.cases), batch.cases)
+        likelihood = likelihood_of(draw, objective)
+        losses = case_losses(likelihood, outputs_with_offset(draw, batch.cases), batch.cases)
         if same_noise:  # the normalising constants cancel
             return losses
         return losses + case_constants(likelihood, batch.cases)
@@ -37,5 +38,5 @@ def potential_change(surface: Surface, old: Draw, new: Draw) -> Array:
         changes = negative_log_likelihoods(new, batch) - negative_log_likelihoods(old, batch)
         return jnp.sum(batch.weights * changes)
 
-    prior_change = surface.energy(new) - surface.energy(old)
-    return (summed(likelihood_change, surface.batch) + prior_change) / surface.penalty_share
+    prior_change = objective.penalty_share * (objective.penalty(new) - objective.penalty(old))
+    return (summed(likelihood_change, objective.batch) + prior_change) / objective.penalty_share

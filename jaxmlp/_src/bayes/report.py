@@ -10,6 +10,8 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.bayes.chains import Chains
 from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.likelihoods.adjustments import NoiseParameter
+from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.diagnostics import Diagnostics, effective_size, r_hat
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
@@ -68,11 +70,11 @@ def _interleave(leaf: np.ndarray) -> np.ndarray:
 
 
 def _as_ensemble(data: Data, states: Draw) -> Ensemble:
-    learned = None if states.learned is None else np.asarray(states.learned, float)
+    adjustment = Adjustment()
+    if states.learned is not None:
+        adjustment = NoiseParameter(np.asarray(states.learned, float))
     weights = np.full(len(states), 1 / len(states))
-    return Ensemble(
-        data.schema, states.net, weights, Calibration(learned=learned), None, None, None, ()
-    )
+    return Ensemble(data.schema, states.net, weights, Calibration(adjustment), None, None, None, ())
 
 
 def _diagnose(data: Data, states: Draw, chains: Chains) -> Diagnostics:

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.settings import layer_sizes
+from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key
-from jaxmlp._src.models.activations import Activation
-from jaxmlp._src.models.network import draw_starts, layer_sizes
-from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.core.network import Activation, AnyModel, init
 from jaxmlp._src.tables.data import Data
 
 
@@ -31,15 +31,14 @@ def drawn_starts(
     data: Data, hidden: tuple[int, ...], activation: Activation, chains: int, key: Key
 ) -> AnyModel:
     sizes = (data.x.shape[1], *layer_sizes("hidden", hidden), data.schema.outputs)
-    nets = draw_starts(key, sizes, chains, 0.1, activation, trees.default_float())
-    np.asarray(nets.biases[-1])[:] = data.neutral_outputs()
-    return nets
+    first = data.first_outputs()
+    return as_stack(init(key, sizes, members=chains, activation=activation, output_bias=first))
 
 
 def user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
     """The user's stack, checked, and repeated or cut to one member for each chain."""
     # The float64 of `find_optima` would only slow the chains.
-    nets = jax.tree.map(lambda leaf: leaf.astype(trees.default_float()), nets)
+    nets = as_stack(nets, dtype=trees.default_float())
     for leaf in jax.tree.leaves(nets):
         checks.finite("starts", leaf, "Leave out that member.")
     outputs = nets.output_count(nets.shaped_inputs(data.x))

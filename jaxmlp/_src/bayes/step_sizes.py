@@ -14,8 +14,9 @@ from jax import lax
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.potential import likelihood_of
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.surface import Surface, output_slopes
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective, outputs_with_offset
+from jaxmlp._src.optimizers.curvature import output_jacobian
 
 # The first steps are cautious, since the curvature's diagonal says nothing of correlations.
 INITIAL_LOG_FACTOR = -2
@@ -43,32 +44,32 @@ def adapt_log_factor(
 
 
 def jittered_step_sizes(
-    log_factor: Array, uniform: Array, reference: Draw, draw: Draw, surface: Surface
+    log_factor: Array, uniform: Array, reference: Draw, draw: Draw, objective: Objective
 ) -> Array:
     """(parameters,), all shrunk at random by a factor of up to e.
 
     The jitter keeps trajectories from returning to their start, and frees a chain that is stuck
     where the usual steps are too long.
     """
-    return jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, surface))
+    return jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, objective))
 
 
-def _curvature(reference: Draw, draw: Draw, surface: Surface) -> Array:
+def _curvature(reference: Draw, draw: Draw, objective: Objective) -> Array:
     """(parameters,): about the diagonal of the potential energy's Hessian.
 
     The likelihood's part is the diagonal of the Fisher information. The prior's is 1 / scale².
     """
-    stride = math.ceil(len(surface.batch.weights) / CURVATURE_CASES)
-    cases = jax.tree.map(lambda values: values[..., ::stride], surface.batch.cases)
-    case_fisher = jax.vmap(likelihood_of(draw, surface).fisher, -1)
-    output_fisher = case_fisher(surface.outputs(reference, cases), cases.y).mean(axis=0)
+    stride = math.ceil(len(objective.batch.weights) / CURVATURE_CASES)
+    cases = jax.tree.map(lambda values: values[..., ::stride], objective.batch.cases)
+    case_fisher = jax.vmap(likelihood_of(draw, objective).fisher, -1)
+    output_fisher = case_fisher(outputs_with_offset(reference, cases), cases.y).mean(axis=0)
     output_curvature = jnp.diagonal(output_fisher)  # (outputs,)
 
     net = _stretch_weights(reference, draw.scales)
-    terms = abs(output_curvature)[:, None, None] * output_slopes(net, cases.x) ** 2
+    terms = abs(output_curvature)[:, None, None] * output_jacobian(net, cases.x) ** 2
     per_case = terms.sum(axis=0).mean(axis=-1)
     per_case = _largest_in_each_array(draw.layout.unravel(per_case))
-    return per_case / surface.penalty_share + draw.scales**-2
+    return per_case / objective.penalty_share + draw.scales**-2
 
 
 def _stretch_weights(reference: Draw, scales: Array) -> AnyModel:

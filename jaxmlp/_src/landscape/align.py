@@ -10,7 +10,12 @@ import numpy as np
 from optax.assignment import hungarian_algorithm
 
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.stacks import Result, is_stack
 from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.descent import Net
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import AnyModel, Network, needs_network
+from jaxmlp._src.core.xla import dot
 from jaxmlp._src.landscape.symmetry import (
     centre_outputs,
     incoming,
@@ -19,9 +24,7 @@ from jaxmlp._src.landscape.symmetry import (
     rescales,
     with_output_layer,
 )
-from jaxmlp._src.models.network import Network, dot, flips, needs_network
-from jaxmlp._src.models.protocol import AnyModel, Net, Result, is_stack
-from jaxmlp._src.objective.likelihood import Likelihood
+from jaxmlp._src.likelihoods.family import family_of
 
 EXTRA_SWEEPS = 4  # over a deep network's layers; a fixed number, so that it works under jit
 
@@ -144,7 +147,7 @@ def _match_layer(
     units = _unit_vectors(net, layer, use_outgoing)
     target_units = _unit_vectors(target, layer, use_outgoing)
     overlap = dot(target_units.T, units)  # (target's units, net's units)
-    cost = -jnp.abs(overlap) if flips(net) else -overlap
+    cost = -jnp.abs(overlap) if net.flips else -overlap
     # Which units are left over is part of the choice, so then their lengths count too.
     if width > target_width:
         cost = cost.at[:target_width].add(jnp.sum(units**2, axis=0)[None] / 2)
@@ -154,7 +157,7 @@ def _match_layer(
     places, chosen = hungarian_algorithm(jnp.nan_to_num(cost))  # with a NaN it would never end
     order = jnp.zeros_like(chosen).at[places].set(chosen)
     matched = overlap[jnp.arange(len(order)), order]
-    signs = jnp.where(flips(net) & (matched < 0), -1, jnp.ones_like(matched))
+    signs = jnp.where(net.flips & (matched < 0), -1, jnp.ones_like(matched))
     return move_units(net, layer, order, signs)
 
 
@@ -185,6 +188,6 @@ def nearest_copy(net: Net, reference: Net, likelihood: Likelihood) -> Net:
     if not (isinstance(net, Network) and isinstance(reference, Network)):
         return net
     moved = align(net, reference, rescale=False)
-    shift = reference.biases[-1].mean() - moved.biases[-1].mean()
-    bias = moved.biases[-1] + (shift if likelihood.shift_invariant else 0)
+    gap = reference.biases[-1] - moved.biases[-1]
+    bias = moved.biases[-1] + (gap - family_of(likelihood).centred(gap))  # the shift that is free
     return cast(Net, with_output_layer(moved, moved.weights[-1], bias))

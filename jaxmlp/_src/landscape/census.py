@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.engine.problem import Problem
-from jaxmlp._src.engine.scheduler import fresh_state, schedule
-from jaxmlp._src.engine.stopping import Status
-from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.stacks import to_vectors
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.landscape import kinks
 from jaxmlp._src.landscape.curvature import (
     SATURATED,
@@ -20,20 +21,10 @@ from jaxmlp._src.landscape.curvature import (
     is_unbounded,
     unit_diagnostics,
 )
-from jaxmlp._src.landscape.evaluator import (
-    Evaluation,
-    Landscape,
-    loss_tolerance,
-    points_of,
-    same_point,
-)
-from jaxmlp._src.models.network import Network
-from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.landscape.evaluator import Evaluation, Landscape, loss_tolerance, same_point
 from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.optimizers.kernel import Optimizer
 from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
-from jaxmlp._src.training import sequel
-from jaxmlp._src.training.run import Run
+from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.training.train import train_problem
 
 # In place of an optimum's number, for a start that reached none.
@@ -104,11 +95,10 @@ def train_starts(landscape: Landscape, nets: AnyModel, supervisor: Supervisor) -
 
     A start that is stationary as given stays there: rounding alone would tip it off a saddle.
     """
-    fixed = kinks.is_stationary(landscape, points_of(nets))
+    fixed = kinks.is_stationary(landscape, to_vectors(nets))
 
     def train(stage: str, problem: Problem, nets: AnyModel, status: np.ndarray) -> Endpoints:
-        state = schedule(problem, fresh_state(problem, nets, status=status), supervisor, stage)
-        return _endpoints(landscape, sequel.finish(problem, state))
+        return _endpoints(landscape, train_problem(problem, nets, supervisor, stage, status=status))
 
     def train_unpolished(stage: str, problem: Problem, ends: Endpoints) -> Endpoints:
         chosen = ends.unpolished & ~fixed
@@ -130,7 +120,7 @@ def train_starts(landscape: Landscape, nets: AnyModel, supervisor: Supervisor) -
 
 
 def _endpoints(landscape: Landscape, run: Run) -> Endpoints:
-    points = points_of(run.last)
+    points = to_vectors(run.last)
     evaluation = landscape.evaluate(points)
     return Endpoints(run, points, evaluation, kinks.bundles_at(landscape, points, evaluation))
 
@@ -157,7 +147,7 @@ def _basin_hopping(
     for hop in range(HOPS):
         sizes = relative_sizes * np.sqrt(np.mean(points[best] ** 2))
         copies = landscape.models(points[best] + sizes * rng.normal(size=points.shape))
-        reached = points_of(train_problem(problem, copies, supervisor, f"hop {hop + 1}").last)
+        reached = to_vectors(train_problem(problem, copies, supervisor, f"hop {hop + 1}").last)
         losses = landscape.evaluate(reached).loss
         lower = np.flatnonzero(losses < best_loss - loss_tolerance(best_loss))
         lower = lower[kinks.is_stationary(landscape, reached[lower])]

@@ -7,17 +7,18 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.stacks import as_stack, is_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import strings
 from jaxmlp._src.landscape.align import check_pairs, with_same_parameters
 from jaxmlp._src.landscape.curvature import StationaryPoint, curvatures_at, valley_points
-from jaxmlp._src.landscape.evaluator import Landscape, in_float64, loss_tolerance, points_of
+from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
 from jaxmlp._src.landscape.following import EigenvectorFollowing, Follower
-from jaxmlp._src.models.protocol import AnyModel, is_stack
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.runtime.supervisor import Supervisor
 
 ATTEMPTS = 4  # to pin a path to its saddles; each costs about as much as the first relaxation
 MAX_OVERSHOOT = 0.1  # how far above a path's top still counts as on it, as a share of its range
@@ -101,11 +102,11 @@ def connect(
         check_pairs(a, b)
         stacked = is_stack(a) or is_stack(b)
         points = checks.count("points", points, 3)
-        a, b = in_float64(a), in_float64(b)
+        a, b = as_stack(a, dtype=np.float64), as_stack(b, dtype=np.float64)
         landscape = Landscape(
             a, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()
         )
-        first, last = np.broadcast_arrays(points_of(a), points_of(b))
+        first, last = np.broadcast_arrays(to_vectors(a), to_vectors(b))
         checks.finite("a or b", np.array([first, last]), "Leave out members that diverged.")
 
         # Half the images find the path, and the other half go where it needs them.

@@ -15,7 +15,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.engine.problem import Problem, whole_surface
+from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.objective import outputs_with_offset
+from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.landscape import kinks
 from jaxmlp._src.landscape.evaluator import (
     Landscape,
@@ -25,9 +27,7 @@ from jaxmlp._src.landscape.evaluator import (
 )
 from jaxmlp._src.landscape.simplify import is_live, summed_inputs, zero_redundant_units
 from jaxmlp._src.landscape.symmetry import centre_outputs
-from jaxmlp._src.models.network import Network, flips
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.cases import with_offset
+from jaxmlp._src.likelihoods.family import family_of
 
 EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
 FLAT_PER_GRADIENT = 100  # an eigenvalue below this many gradient norms cannot be told from zero
@@ -179,23 +179,23 @@ def unit_diagnostics(landscape: Landscape, points: np.ndarray) -> UnitDiagnostic
 
 
 def _unit_diagnostics(problem: Problem, net: AnyModel) -> tuple[Array, ...]:
-    surface = whole_surface(problem)
-    likelihood = problem.likelihood
-    x = real_inputs(surface)
-    predictions = jax.vmap(likelihood.mean, -1)(with_offset(net.outputs(x), surface.batch.cases))
+    objective = problem.objective()
+    likelihood, family = problem.likelihood, family_of(problem.likelihood)
+    x = real_inputs(objective)
+    f = outputs_with_offset(net, objective.batch.cases._replace(x=x))
+    predictions = jax.vmap(likelihood.mean, -1)(f)
     live_units = jnp.zeros((), int)
     live_parameters = jnp.ones(net.parameter_count, bool)
     can_saturate = []
     if isinstance(net, Network):
-        if likelihood.shift_invariant:
+        if family.ignores_shift():
             net = centre_outputs(net)
         net = zero_redundant_units(net, x, DEAD_UNIT * output_range(net.outputs(x)))
         live_units += sum(is_live(net, layer).sum() for layer in range(len(net.weights) - 1))
         live_parameters = ravel_pytree(net)[0] != 0
-        if flips(net):  # tanh and logistic, which are also the activations that saturate
+        if net.flips:  # tanh and logistic, which are also the activations that saturate
             can_saturate += summed_inputs(net, x)[:-1]
-    if likelihood.most_classes:
-        can_saturate.append(net.outputs(x))
+    can_saturate += family.logits(net.outputs(x))
     saturation = jnp.max(jnp.array([0.0, *(abs(a).max() for a in can_saturate)]))
     return predictions, live_units, live_parameters, saturation
 

@@ -5,7 +5,6 @@ depend on the number of cases.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
@@ -16,20 +15,20 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import checks, programs, trees
+from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base.members import varying
+from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike, Key
-from jaxmlp._src.engine.members import varying
-from jaxmlp._src.engine.problem import Problem, whole_surface
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.objective import Objective, PenaltyLike
+from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.landscape.symmetry import with_output_layer
-from jaxmlp._src.models.network import Network
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
-from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, hessian_matrix
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.optimizers.kernel import Optimizer
-from jaxmlp._src.training.cases import host_cases, weighted_cases
-from jaxmlp._src.training.problems import DENSE_LIMIT, as_stack, build_problem
+from jaxmlp._src.training.cases import checked_cases
 
 Result = TypeVar("Result")
 
@@ -89,25 +88,11 @@ def scale_of(points: np.ndarray) -> np.ndarray:
     return 1 + np.linalg.norm(points, axis=-1)
 
 
-def in_float64(nets: AnyModel) -> AnyModel:
-    """A stack in NumPy arrays."""
-    return jax.tree.map(lambda leaf: leaf.astype(float), as_stack(nets))
-
-
-def points_of(nets: AnyModel) -> np.ndarray:
-    """(*stack_shape, parameters), in the order of `ravel_pytree`."""
-    shape = nets.stack_shape
-    return np.concatenate(
-        [np.reshape(a, (*shape, math.prod(a.shape[len(shape) :]))) for a in jax.tree.leaves(nets)],
-        axis=-1,
-    )
-
-
-def real_inputs(surface: Surface) -> Array:
+def real_inputs(objective: Objective) -> Array:
     """The inputs, with a real case in place of each that is padding or has weight 0."""
-    weights = surface.batch.weights
+    weights = objective.batch.weights
     cases = jnp.where(weights > 0, jnp.arange(len(weights)), jnp.argmax(weights))
-    return surface.batch.cases.x[..., cases]
+    return objective.batch.cases.x[..., cases]
 
 
 def output_range(f: Array) -> Array:
@@ -141,14 +126,12 @@ class Landscape:
                 f"parameters, not {nets.parameter_count:,}. Use fewer units, or train with lbfgs()."
             )
         likelihood = as_likelihood(likelihood)
-        cases = host_cases(nets, x, y, likelihood, offset)
-        weights = checks.case_weights("sample_weight", sample_weight, len(cases.x))
-        data = weighted_cases(nets, cases, likelihood, weights)
+        data = checked_cases(nets, x, y, likelihood, sample_weight, offset)
         self.problem = build_problem(
             nets, data, likelihood, optimizer, steps=steps, penalty=penalty, key=key
         )
         self.template = nets[0]  # only its structure and shapes matter
-        self.total_weight = float(weights.sum())
+        self.total_weight = float(data.estimation.sum())
 
         inputs = data.cases.x
         numbers_per_point = len(inputs) * max(nets.unit_count(inputs), 1)
@@ -157,11 +140,8 @@ class Landscape:
         self._projector = _random_projector(nets.output_count(inputs), len(inputs))
 
     def models(self, points: np.ndarray) -> AnyModel:
-        """The inverse of `points_of`: a model, or a stack with the leading axes of `points`."""
-        leaves, structure = jax.tree.flatten(self.template)
-        parts = np.split(points, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
-        shapes = [points.shape[:-1] + leaf.shape for leaf in leaves]
-        return jax.tree.unflatten(structure, [p.reshape(s).copy() for p, s in zip(parts, shapes)])
+        """A model, or a stack with the leading axes of `points`."""
+        return VectorLayout.of(self.template).unravel(points.copy())
 
     def evaluate(self, points: np.ndarray) -> Evaluation:
         return Evaluation(*self.map(_evaluate, points, self._projector))
@@ -209,7 +189,7 @@ class Landscape:
         do that, and the output weights can unless they are penalised.
         """
         net = self.template
-        if not (self.problem.likelihood.shift_invariant and isinstance(net, Network)):
+        if not (family_of(self.problem.likelihood).ignores_shift() and isinstance(net, Network)):
             return np.eye(net.parameter_count)
         zero = jax.tree.map(np.zeros_like, net)
         weights, bias = zero.weights[-1], zero.biases[-1]
@@ -217,7 +197,7 @@ class Landscape:
         if not self._penalised[-1]:
             for one_unit in np.eye(len(weights)):
                 shifts.append(with_output_layer(zero, weights + one_unit[:, None], bias))
-        return scipy.linalg.null_space(np.vstack([points_of(shift) for shift in shifts]))
+        return scipy.linalg.null_space(np.vstack([to_vectors(shift) for shift in shifts]))
 
 
 def _random_projector(outputs: int, cases: int) -> np.ndarray:
@@ -227,25 +207,24 @@ def _random_projector(outputs: int, cases: int) -> np.ndarray:
 
 
 def _evaluate(problem: Problem, net: AnyModel, projector: Array) -> tuple[Array, ...]:
-    surface = whole_surface(problem)
-    loss, gradient = surface.value_and_gradient(net)
-    x = real_inputs(surface)
+    objective = problem.objective()
+    loss, gradient = objective.value_and_gradient(net)
+    x = real_inputs(objective)
     has_midpoints = jnp.issubdtype(x.dtype, jnp.floating)
     midpoints = (x + jnp.roll(x, 1, axis=-1)) / 2 if has_midpoints else x
     f = jnp.nan_to_num(net.outputs(jnp.concatenate([x, midpoints], axis=-1)))
-    if problem.likelihood.shift_invariant:
-        f -= f.mean(axis=0, keepdims=True)
+    f = family_of(problem.likelihood).centred(f, axis=0)
     f = f.reshape(len(f), 2, -1)  # (outputs, cases or midpoints, cases)
     projection = jnp.einsum("osc,ock->sk", f, projector)
     return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection
 
 
 def _hessian(problem: Problem, net: AnyModel) -> Array:
-    return whole_surface(problem).hessian(net)
+    return hessian_matrix(problem.objective(), net)
 
 
 def _penalty_pulls_back(problem: Problem, net: AnyModel) -> list[Array]:
-    gradient = jax.grad(problem.penalty.energy)(net)
+    gradient = jax.grad(problem.penalty)(net)
     return [jnp.all(leaf > 0) for leaf in jax.tree.leaves(gradient)]
 
 

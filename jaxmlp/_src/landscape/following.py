@@ -19,16 +19,18 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.members import PerMember
+from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.engine.blocks import lanes
-from jaxmlp._src.engine.members import PerMember
-from jaxmlp._src.engine.scheduler import fresh_state, schedule
-from jaxmlp._src.engine.supervisor import Supervisor
-from jaxmlp._src.landscape.evaluator import Landscape, points_of, scale_of
-from jaxmlp._src.models.protocol import AnyModel, Net
-from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.core.descent import Net, Optimizer
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.landscape.evaluator import Landscape, scale_of
 from jaxmlp._src.optimizers.convergence import rounding
-from jaxmlp._src.optimizers.kernel import Kernel
+from jaxmlp._src.optimizers.curvature import hessian_matrix
+from jaxmlp._src.runtime.blocks import worker_devices
+from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.supervisor import Supervisor
 
 # The times to try, longest first, in units of radius / |g|. Trying all at once needs no loop.
 FLOW_TIMES = 0.5 ** np.arange(-9, 7)
@@ -63,14 +65,14 @@ class State(NamedTuple):
 
 @trees.register
 @dataclass(frozen=True)
-class EigenvectorFollowing(Kernel[State]):
+class EigenvectorFollowing(Optimizer[State]):
     """No step is longer than `max_step`. It first climbs along `uphill`; if that is 0, never."""
 
     max_step: Numeric = 1.0
     uphill: Numeric = 0.0
 
     name = "eigenvector_following"
-    converges = dense = jacobians = True
+    converges = jacobians = True
     descends = False
 
     def init(self, key: Array, net: AnyModel) -> State:
@@ -78,10 +80,12 @@ class EigenvectorFollowing(Kernel[State]):
         uphill = jnp.broadcast_to(self.uphill, flat.shape)
         return State(uphill, jnp.asarray(self.max_step), jnp.zeros((), jnp.int32))
 
-    def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
+    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
-        loss, gradient = surface.value_and_gradient(net)
-        eigenvalues, eigenvectors = jnp.linalg.eigh(surface.hessian(net), symmetrize_input=False)
+        loss, gradient = objective.value_and_gradient(net)
+        eigenvalues, eigenvectors = jnp.linalg.eigh(
+            hessian_matrix(objective, net), symmetrize_input=False
+        )
 
         # Up to the trial, vectors are in the basis of the eigenvectors.
         g, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ eigenvectors
@@ -94,7 +98,7 @@ class EigenvectorFollowing(Kernel[State]):
         predicted = g * step + eigenvalues * step**2 / 2
         size = jnp.sum(abs(predicted))
         noise = ROUNDINGS * rounding(loss) + MIN_CHANGE
-        error = abs(surface.value(unravel(trial)) - loss - jnp.sum(predicted)) - noise
+        error = abs(objective.value(unravel(trial)) - loss - jnp.sum(predicted)) - noise
         accept = error <= ACCEPTABLE_ERROR * size
 
         radius = jnp.where(error <= SMALL_ERROR * size, GROW_FACTOR * state.radius, state.radius)
@@ -138,7 +142,7 @@ class Follower:
         self._supervisor = _WithoutProgressBar(supervisor)
         numbers = len(landscape.problem.estimation) * landscape.template.parameter_count**2
         self._block = int(np.clip(BLOCK_NUMBERS // numbers, 1, MAX_BLOCK))
-        self._worker_count = len(lanes()) * jax.process_count()
+        self._worker_count = len(worker_devices()) * jax.process_count()
 
     @property
     def out_of_time(self) -> bool:
@@ -175,7 +179,7 @@ class Follower:
         problem = replace(self.landscape.problem, optimizer=optimizer, limits=limits)
         state = fresh_state(problem, self.landscape.models(points[rows]))
         state = schedule(problem, state, self._supervisor, block=self._block)
-        return points_of(state.last)[: len(points)]
+        return to_vectors(state.last)[: len(points)]
 
 
 class _WithoutProgressBar(Supervisor):

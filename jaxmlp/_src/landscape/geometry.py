@@ -11,12 +11,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.cases import as_batch
+from jaxmlp._src.base.stacks import Result, is_stack, over_members
 from jaxmlp._src.base.types import Array, ArrayLike
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.landscape.align import nearest_copy, over_pairs, with_same_parameters
-from jaxmlp._src.models.protocol import AnyModel, Result, is_stack, over_members
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
-from jaxmlp._src.objective.surface import Surface, surface_of
+from jaxmlp._src.optimizers.curvature import hessian_matrix
 
 Arguments = ParamSpec("Arguments")
 
@@ -64,7 +66,7 @@ def _keeps_float64(function: Callable[Arguments, Result]) -> Callable[Arguments,
     return kept
 
 
-_hessian = jax.jit(Surface.hessian)
+_hessian = jax.jit(hessian_matrix)
 
 
 @_keeps_float64
@@ -88,13 +90,13 @@ def hessian(
     >>> jm.hessian(jm.init(0, (1, 3, 1)), x, y, "gaussian").shape
     (10, 10)
     """
-    surface = surface_of(net, x, y, likelihood, penalty, sample_weight, offset)
+    objective = _bind(net, x, y, likelihood, penalty, sample_weight, offset)
     count = net.parameter_count
-    inputs = jnp.moveaxis(surface.batch.cases.x, -1, 0)
+    inputs = jnp.moveaxis(objective.batch.cases.x, -1, 0)
     # For each parameter: a row of the Hessian, and a derivative of every unit at every case.
     size = BYTES_PER_ENTRY * count * (count + len(inputs) * net.unit_count(inputs))
     checks.fits_in_memory(size, f"The Hessian of {count:,} parameters", "Use a smaller network.")
-    return _hessian(surface, net)
+    return _hessian(objective, net)
 
 
 @_keeps_float64
@@ -123,21 +125,36 @@ def _flat(net: AnyModel) -> Array:
 
 
 @jax.jit
-def _values_on_slice(surface: Surface, net: AnyModel, axes: Array, coordinates: Array) -> Array:
+def _values_on_slice(objective: Objective, net: AnyModel, axes: Array, coordinates: Array) -> Array:
     """The objective at `net + axes @ row`, for each row of `coordinates`."""
     origin, unravel = ravel_pytree(net)
 
     def value_at(row: Array) -> Array:
-        return surface.value(unravel(origin + jnp.sum(axes * row[None], axis=1)))
+        return objective.value(unravel(origin + jnp.sum(axes * row[None], axis=1)))
 
     return jax.lax.map(value_at, coordinates)
 
 
-def _line(surface: Surface, a: AnyModel, b: AnyModel, points: int) -> tuple[Array, Array]:
+def _bind(
+    net: AnyModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood | str,
+    penalty: PenaltyLike,
+    sample_weight: ArrayLike | None,
+    offset: ArrayLike | None,
+) -> Objective:
+    """The objective that the arguments of a public function describe. They may be traced."""
+    likelihood = as_likelihood(likelihood)
+    batch = as_batch(net, x, y, likelihood, sample_weight, offset)
+    return Objective(likelihood, as_penalty(penalty, net), batch)
+
+
+def _line(objective: Objective, a: AnyModel, b: AnyModel, points: int) -> tuple[Array, Array]:
     """Even positions from 0 at `a` to 1 at `b`, and the objective at each."""
     direction = (_flat(b) - _flat(a)).astype(_flat(a).dtype)
     position = jnp.linspace(0, 1, checks.count("points", points, 2), dtype=direction.dtype)
-    return position, _values_on_slice(surface, a, direction[:, None], position[:, None])
+    return position, _values_on_slice(objective, a, direction[:, None], position[:, None])
 
 
 @_keeps_float64
@@ -165,9 +182,9 @@ def straight_path(
     """
 
     def path(a: AnyModel, b: AnyModel) -> Path:
-        surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
-        position, before = _line(surface, a, b, points)
-        _, after = _line(surface, a, nearest_copy(b, a, surface.likelihood), points)
+        objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
+        position, before = _line(objective, a, b, points)
+        _, after = _line(objective, a, nearest_copy(b, a, objective.likelihood), points)
         return Path(position, before, after)
 
     return over_pairs(path, *with_same_parameters(a, b))
@@ -199,8 +216,8 @@ def barrier(
     """
 
     def rise(a: AnyModel, b: AnyModel) -> Array:
-        surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
-        position, values = _line(surface, a, b, points)
+        objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
+        position, values = _line(objective, a, b, points)
         return jnp.max(values - values[0] - position * (values[-1] - values[0]))
 
     return over_pairs(rise, *with_same_parameters(a, b))
@@ -233,14 +250,14 @@ def plane(
     a, b, c = with_same_parameters(a, b, c)
     if any(map(is_stack, (a, b, c))):
         raise ValueError("a, b and c must be single networks. Pick members, as in nets[0].")
-    surface = surface_of(a, x, y, likelihood, penalty, sample_weight, offset)
+    objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
     origin = _flat(a)
     axes, corners = _plane_through(origin, _flat(b), _flat(c))
     margin = PLANE_MARGIN * jnp.ptp(corners, axis=0)
     low, high = corners.min(axis=0) - margin, corners.max(axis=0) + margin
     u, v = jnp.linspace(low, high, checks.count("points", points, 2), axis=1)
     grid = jnp.stack(jnp.meshgrid(u, v), axis=-1).reshape(-1, 2)
-    values = _values_on_slice(surface, a, axes, grid)
+    values = _values_on_slice(objective, a, axes, grid)
     return Plane(u, v, values.reshape(len(v), len(u)), corners, origin, axes)
 
 

@@ -9,24 +9,19 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.stacks import as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary, listing
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import strings
 from jaxmlp._src.landscape.census import has_relu_kinks
-from jaxmlp._src.landscape.evaluator import (
-    LOSS_RTOL,
-    Landscape,
-    in_float64,
-    loss_tolerance,
-    points_of,
-)
+from jaxmlp._src.landscape.evaluator import LOSS_RTOL, Landscape, loss_tolerance
 from jaxmlp._src.landscape.following import EigenvectorFollowing, Follower
 from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.landscape.saddle_search import NO_MINIMUM, SaddleSearch, all_links, lowest_passes
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 
 Pair = tuple[int, int]
 
@@ -150,8 +145,8 @@ def transitions(
     with Supervisor(time_limit, progress, None) as supervisor, jax.enable_x64(True):
         _check_optima(optima)
         neighbours = checks.count("neighbours", neighbours, 0)
-        nets = in_float64(optima.networks)
-        points = points_of(nets)
+        nets = as_stack(optima.networks, dtype=np.float64)
+        points = to_vectors(nets)
         landscape = Landscape(
             nets, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()
         )

@@ -5,21 +5,22 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
-from jaxmlp._src.archive.file import FilePath
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.members import is_per_member
+from jaxmlp._src.base.settings import layer_sizes
+from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.engine.members import is_per_member
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import Activation, AnyModel, Network, init
+from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import census
 from jaxmlp._src.landscape.census import UNBOUNDED, UNCONVERGED
-from jaxmlp._src.landscape.evaluator import Landscape, in_float64, loss_tolerance
-from jaxmlp._src.models.activations import Activation
-from jaxmlp._src.models.network import Network, draw_starts, layer_sizes
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 
 SIMILAR = 0.01  # the default `function_tolerance`, as a share of the range of the targets
 LAST_DIGIT = 1e-6  # of a printed objective
@@ -64,12 +65,6 @@ class Optima(Summarized):
     index: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     way_down: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     lowest_unlisted: float = np.inf
-
-    def __post_init__(self) -> None:
-        if len(self.index) < len(self.objective):  # left out, as in format 1
-            negative = np.maximum(np.sum(self.eigenvalues < -1e-9, axis=1), 1)
-            index = np.where(self.kind == "saddle", negative, 0)
-            self.__dict__.update(index=index, way_down=np.zeros(len(index), bool))
 
     def __len__(self) -> int:
         return len(self.objective)
@@ -189,14 +184,19 @@ def find_optima(
                 raise ValueError(
                     "Your own starts fix hidden, activation and scale. Leave those out."
                 )
-            nets = in_float64(starts)
+            nets = as_stack(starts, dtype=np.float64)
         else:
             x, y = checks.numbers("x", x), checks.numbers("y", y)
             hidden = layer_sizes("hidden", (3,) if hidden is None else hidden)
-            sizes = (x.shape[1] if x.ndim > 1 else 1, *hidden, likelihood.output_count(y))
+            sizes = (
+                x.shape[1] if x.ndim > 1 else 1,
+                *hidden,
+                family_of(likelihood).output_count_for(y),
+            )
             count = checks.count("starts", starts)
             scale = 1.0 if scale is None else scale
-            nets = draw_starts(key, sizes, count, scale, activation or "tanh", float)
+            nets = init(key, sizes, members=count, activation=activation or "tanh", scale=scale)
+            nets = as_stack(nets, dtype=np.float64)
         optimizer = census.default_optimizer(nets) if optimizer is None else optimizer
         landscape = Landscape(
             nets, x, y, likelihood, penalty, sample_weight, offset, optimizer, steps, key
@@ -205,7 +205,8 @@ def find_optima(
     if supervisor.interrupted:
         raise Interrupted(ends.run)
     if function_tolerance is None:
-        target_range = 1 if likelihood.shift_invariant else np.ptp(landscape.problem.cases.y)
+        is_softmax = family_of(likelihood).ignores_shift()
+        target_range = 1 if is_softmax else np.ptp(landscape.problem.cases.y)
         function_tolerance = SIMILAR * float(target_range)
     with jax.enable_x64(True):
         return _tabulate(landscape, ends, function_tolerance)

@@ -5,10 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, programs, trees
+from jaxmlp._src.base.cases import as_inputs
+from jaxmlp._src.base.stacks import is_stack
 from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.models.activations import unit
-from jaxmlp._src.models.network import Network, affine, as_inputs, dot, needs_network
-from jaxmlp._src.models.protocol import is_stack
+from jaxmlp._src.core.network import Network, needs_network
+from jaxmlp._src.core.xla import affine, dot
 
 # The least squared correlation at which merging two units is tried. The tolerance then decides.
 DUPLICATE_R2 = 0.999
@@ -18,7 +19,7 @@ def summed_inputs(net: Network, x: Array) -> list[Array]:
     """The summed inputs of every layer, outputs included, with cases last."""
     layers = [affine(net.weights[0], net.biases[0], x)]
     for weights, bias in zip(net.weights[1:], net.biases[1:]):
-        layers.append(affine(weights, bias, unit(net.activation).value(layers[-1])))
+        layers.append(affine(weights, bias, net.h(layers[-1])))
     return layers
 
 
@@ -37,7 +38,7 @@ def zero_redundant_units(net: Network, x: Array, tolerance: Array) -> Network:
 
 def _zero_in_layer(net: Network, layer: int, x: Array, outputs: Array, tolerance: Array) -> Network:
     """Try to replace each unit by its regression on a constant and, if it has one, a duplicate."""
-    z = unit(net.activation).value(summed_inputs(net, x)[layer])
+    z = net.h(summed_inputs(net, x)[layer])
     means = z.mean(axis=1)
     centred = z - means[:, None]
     covariance = dot(centred, centred.T)

@@ -15,11 +15,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.engine.problem import Problem
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.landscape.align import nearest_copy
 from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
 from jaxmlp._src.landscape.following import Follower
-from jaxmlp._src.models.protocol import AnyModel
 
 MAX_ROUNDS = 40  # a string only has to come near its saddles, since climbs find them exactly
 # In one round an image moves less than one spacing, so that it cannot pass its neighbours.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base.keys import jax_key
+from jaxmlp._src.base.settings import activation_name
+from jaxmlp._src.base.stacks import over_members
 from jaxmlp._src.base.types import Array, Key
-from jaxmlp._src.models.activations import activation_name
-from jaxmlp._src.models.network import Network, flips, needs_network
-from jaxmlp._src.models.protocol import over_members
+from jaxmlp._src.core.network import Network, needs_network
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
 
@@ -105,7 +105,7 @@ def _check_layer(net: Network, order: Array, factor: Array) -> None:
         raise ValueError(f"Each of orders must be a permutation, not {order}.")
     if rescales(net):
         allowed = factor > 0
-    elif flips(net):
+    elif net.flips:
         allowed = abs(factor) == 1
     else:
         allowed = factor == 1
@@ -136,7 +136,7 @@ def random_symmetry(
     def factors(normal: Array) -> Array:
         if rescale and rescales(net):
             return jnp.exp(LOG_FACTOR_SD * normal)
-        return jnp.where(flips(net) & (normal < 0), -1, jnp.ones_like(normal))
+        return jnp.where(net.flips & (normal < 0), -1, jnp.ones_like(normal))
 
     return Symmetry(
         tuple(jnp.argsort(layer[0]) for layer in layers),
@@ -154,7 +154,7 @@ def count_symmetries(net: Network) -> int:
     48
     """
     needs_network("count_symmetries", net)
-    return math.prod(math.factorial(m) * (2**m if flips(net) else 1) for m in net.sizes[1:-1])
+    return math.prod(math.factorial(m) * (2**m if net.flips else 1) for m in net.sizes[1:-1])
 
 
 @over_members
@@ -175,7 +175,7 @@ def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -
     for layer in range(len(net.weights) - 1):
         units = incoming(net, layer)
         factor = jnp.ones_like(units[0])
-        if flips(net):
+        if net.flips:
             largest_is_negative = units.max(axis=0) < -units.min(axis=0)
             factor = jnp.where(largest_is_negative, -factor, factor)
         elif rescale and rescales(net):

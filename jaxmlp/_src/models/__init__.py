@@ -1,1 +1,1 @@
-"""Models: pytrees of parameters that compute outputs. Everything here is pure."""
+"""Models other than `Network`: the user's own, and the member of the default ensemble."""

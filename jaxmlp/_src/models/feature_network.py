@@ -14,8 +14,8 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import scramble
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.models.network import affine, dot
-from jaxmlp._src.models.protocol import AnyModel, Group
+from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.core.xla import affine, dot
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
 CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK
@@ -161,5 +161,5 @@ def _affine_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array
 
 # `affine` with its gradient by hand. JAX's own rule transposes the factors, which costs a CPU more
 # than the products do.
-_training_affine = jax.custom_vjp(affine)
+_training_affine = jax.custom_vjp(lambda weights, bias, z: affine(weights, bias, z))
 _training_affine.defvjp(_affine_forward, _affine_backward)

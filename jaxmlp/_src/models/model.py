@@ -3,20 +3,20 @@
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.types import Array, Key
-from jaxmlp._src.models.protocol import AnyModel, Group, Inputs
+from jaxmlp._src.base.types import Array, Arrays, Key
+from jaxmlp._src.core.network import AnyModel, Group
 
 BIAS = re.compile(r"(.*_)?(b|bias|biases|intercept)_?\d*", re.IGNORECASE)
 WEIGHT = re.compile(r"(.*_)?(w|weights?|kernel|coef)_?\d*", re.IGNORECASE)
+NUMBERS_PER_UNIT = 3  # a product, a sum, and the activation of that
 
 
 class Frozen(NamedTuple):
@@ -102,27 +102,22 @@ class Model(AnyModel):
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
         x, params = jnp.moveaxis(x, -1, 0), jax.tree.map(jnp.asarray, self).params
         if key is not None and self.stochastic:
-            key = jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
+            key = jax_key(cast(Key, key))
         f = self.apply(params, x, key) if self.stochastic else self.apply(params, x)
         if not isinstance(f, jax.Array | np.ndarray):
             raise TypeError(f"apply must return one array, not a {type(f).__name__}.")
-        try:
-            chex.assert_shape(f, (len(x), None)[: max(f.ndim, 1)])
-        except AssertionError:
+        if f.ndim not in (1, 2) or f.shape[0] != x.shape[0]:
             raise ValueError(
                 f"For x of shape {x.shape}, apply must return shape ({len(x)}, outputs), not "
                 f"{f.shape}. If it is written for one case, wrap it in jax.vmap."
-            ) from None
-        return (
-            jnp.asarray(f, jax.dtypes.canonicalize_dtype(trees.float_type(self)))
-            .reshape(len(x), -1)
-            .T
-        )
+            )
+        f = jnp.asarray(f, jax.dtypes.canonicalize_dtype(trees.float_type(self)))
+        return f[None] if f.ndim == 1 else f.T
 
     def groups(self) -> tuple[Group, ...]:
         return self.layout.groups
 
-    def shaped_inputs(self, x: Inputs) -> Inputs:
+    def shaped_inputs(self, x: Arrays) -> Arrays:
         if x.ndim == 0:
             raise ValueError("x must have an axis of cases.")
         return super().shaped_inputs(x)
@@ -136,7 +131,8 @@ class Model(AnyModel):
             steps = jax.make_jaxpr(Model.outputs)(*self.placeholders(x, cases)).eqns
             return sum(getattr(made.aval, "size", 0) for step in steps for made in step.outvars)
 
-        return max((numbers(3) - numbers(2)) // 3, 1)  # a unit is a product, a sum and a bend
+        per_case = numbers(3) - numbers(2)
+        return max(per_case // NUMBERS_PER_UNIT, 1)
 
     def probe(self, x: Array) -> list[np.ndarray]:
         member, cases = self.placeholders(x, 3)
@@ -180,19 +176,20 @@ def _groups(paths: list[list[str]], ranks: tuple[int, ...]) -> tuple[Group, ...]
         for i, name in enumerate(names)
         if not biases[i] and (ranks[i] > 1 or WEIGHT.fullmatch(name))
     ]
-    groups, joined = [], set()
+    groups: list[Group] = []
+    without_bias = list(weights)
     for i, path in enumerate(paths):
         if i in weights:
             groups.append(Group(weights.index(i), "weight"))
             continue
-        free = [w for w in weights if w not in joined]
-        beside = [w for w in free if paths[w][:-1] == path[:-1]]
-        is_bias = biases[i] or bool(beside and path[-1].isdigit())  # as in a (weights, bias) pair
-        mates = (beside or free) if is_bias else [w for w in weights if w < i][-1:]
-        joined.update(mates[:is_bias])
-        groups.append(
-            Group(weights.index(mates[0]) if mates else 0, "bias" if is_bias else "other")
-        )
+        beside = [w for w in without_bias if paths[w][:-1] == path[:-1]]
+        in_pair = bool(beside) and path[-1].isdigit()  # as in a (weights, bias) tuple
+        if biases[i] or in_pair:
+            candidates = beside or without_bias
+            groups.append(Group(weights.index(candidates[0]) if candidates else 0, "bias"))
+            without_bias = [w for w in without_bias if w not in candidates[:1]]
+        else:  # it joins the layer of the weight before it
+            groups.append(Group(max(sum(w < i for w in weights) - 1, 0), "other"))
     return tuple(groups)
 
 
@@ -203,11 +200,7 @@ def draw_models(make: Maker, key: Key, members: int, x: Array, outputs: int) -> 
     """A stack in NumPy arrays, for inputs like `x`."""
 
     def one(key: jax.Array) -> Model:
-        net = (
-            None
-            if isinstance(make, AnyModel) or not callable(make)
-            else make(key, x.shape[1], outputs)
-        )
+        net = make(key, x.shape[1], outputs) if callable(make) else None
         if not isinstance(net, AnyModel):
             raise TypeError("model must be a function (key, inputs, outputs) that returns a Model.")
         return net

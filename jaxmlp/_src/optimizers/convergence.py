@@ -1,14 +1,16 @@
 """When a full-batch optimiser has converged."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.optimizers.kernel import Kernel
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.optimizers.curvature import DENSE_LIMIT
 
 # The default bounds on the gradient per case. In float32 this is about four times the machine
 # epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.
@@ -47,15 +49,35 @@ ConvergentState = TypeVar("ConvergentState", bound=HasConvergence)
 
 
 @dataclass(frozen=True)
-class Convergent(Kernel[ConvergentState]):
+class Convergent(Optimizer[ConvergentState]):
     """Ends when the gradient is within the tolerance, or rounding hides all progress."""
 
     tolerance: float | None = field(metadata=trees.STATIC)
     converges = True
     patience = 200  # far less than gradient descent needs, since these leave plateaus quickly
+    dense: ClassVar[bool] = False  # whether it builds a parameters × parameters matrix
 
     def __post_init__(self) -> None:
         checks.positive("tolerance", self.tolerance, or_zero=True)
+
+    def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
+        if batch_size is not None:
+            raise ValueError(
+                f"{self.name} needs the same cases at every step. Leave out batch_size, "
+                "or use gradient_descent or adam for minibatches and streams."
+            )
+        if net.is_random:
+            raise ValueError(
+                f"{self.name} needs the same objective at every step. Leave out stochastic=True, "
+                "or use gradient_descent or adam."
+            )
+        if self.dense and net.parameter_count > DENSE_LIMIT:
+            raise ValueError(
+                f"{self.name} builds a parameters × parameters matrix, and this network has "
+                f"{net.parameter_count:,} parameters (the limit is {DENSE_LIMIT:,}). "
+                "Use L-BFGS: lbfgs()."
+            )
+        return self
 
     def update_convergence(self, old: Convergence, value: Array, gradient: Array) -> Convergence:
         """Account for one more step, which found this objective and this gradient."""

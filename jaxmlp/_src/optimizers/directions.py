@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.optimizers.kernel import Optimizer
+from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.optimizers.line_search import LineSearch, Memory, Move, inner
 
 # The first trial of conjugate gradient goes at most this many times as far as the last move did.

@@ -18,8 +18,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.trees import select
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.protocol import AnyModel, Net
-from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.core.descent import Net
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.optimizers.convergence import (
     Convergence,
     Convergent,
@@ -160,11 +161,11 @@ class LineSearch(Convergent[State]):
         memory = self.initial_memory(zeros)
         return State(zeros[0] + jnp.inf, zeros, search, memory, initial_convergence(zeros.dtype))
 
-    def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
+    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
         search = state.search
         step = search.length * search.direction
-        value, gradient = surface.value_and_gradient(unravel(flat + step))
+        value, gradient = objective.value_and_gradient(unravel(flat + step))
         gradient = ravel_pytree(gradient)[0]
 
         start_slope = inner(state.gradient, search.direction)

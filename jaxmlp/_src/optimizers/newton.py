@@ -15,15 +15,16 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.protocol import AnyModel, Net
-from jaxmlp._src.objective.surface import Surface
+from jaxmlp._src.core.descent import Net, Optimizer
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.optimizers.convergence import (
     Convergence,
     Convergent,
     initial_convergence,
     rounding,
 )
-from jaxmlp._src.optimizers.kernel import Optimizer
+from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix
 
 # Nocedal and Wright's cutoffs for that ratio. Between them the damping stays as it is.
 LOW_CUTOFF = 0.25
@@ -56,25 +57,25 @@ class Newton(Convergent[State]):
     dense = True
     jacobians = True
 
-    def curvature(self, net: AnyModel, surface: Surface) -> Array:
-        return surface.hessian(net)
+    def curvature(self, net: AnyModel, objective: Objective) -> Array:
+        return hessian_matrix(objective, net)
 
     def init(self, key: Array, net: AnyModel) -> State:
         dtype = ravel_pytree(net)[0].dtype
         return State(jnp.array(INITIAL_DAMPING, dtype), initial_convergence(dtype))
 
-    def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
+    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
-        value, gradient_tree = surface.value_and_gradient(net)
+        value, gradient_tree = objective.value_and_gradient(net)
         gradient = ravel_pytree(gradient_tree)[0]
         damping = state.damping
-        damped = self.curvature(net, surface) + damping * jnp.eye(len(flat), dtype=flat.dtype)
+        damped = self.curvature(net, objective) + damping * jnp.eye(len(flat), dtype=flat.dtype)
 
         # An indefinite matrix factors to NaN, which fails like a bad step and raises the damping.
         step = -cho_solve(cho_factor(damped, lower=True), gradient)
         # The model predicts -g·p - ½ p·B p, in which B p = -g - λ p.
         predicted_reduction = 0.5 * jnp.sum(step * (damping * step - gradient))
-        actual_reduction = value - surface.value(unravel(flat + step)) + rounding(value)
+        actual_reduction = value - objective.value(unravel(flat + step)) + rounding(value)
         damping = _adapt_damping(damping, actual_reduction / predicted_reduction)
 
         flat = jnp.where(actual_reduction >= 0, flat + step, flat)
@@ -87,8 +88,8 @@ class Newton(Convergent[State]):
 class LevenbergMarquardt(Newton):
     name = "levenberg_marquardt"
 
-    def curvature(self, net: AnyModel, surface: Surface) -> Array:
-        return surface.fisher(net)
+    def curvature(self, net: AnyModel, objective: Objective) -> Array:
+        return fisher_matrix(objective, net)
 
 
 def newton(*, tolerance: float | None = None) -> Optimizer:

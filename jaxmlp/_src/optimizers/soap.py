@@ -23,10 +23,10 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.models.network import dot
-from jaxmlp._src.models.protocol import AnyModel, Net
-from jaxmlp._src.objective.surface import Surface
-from jaxmlp._src.optimizers.kernel import Kernel
+from jaxmlp._src.core.descent import Net, Optimizer
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.core.xla import dot
 
 BETA1 = 0.9  # Adam's usual value
 BETA2 = 0.97  # a memory of about 30 steps, where Adam's usual 1,000 would outlast a short schedule
@@ -114,7 +114,7 @@ def _update_moments(state: State, gradients: list[Array]) -> State:
 
 @trees.register
 @dataclass(frozen=True)
-class Soap(Kernel[State]):
+class Soap(Optimizer[State]):
     steps: Numeric  # the length of the schedule
     step_size: Numeric  # at its peak
     decay: Numeric  # of the weights
@@ -134,9 +134,9 @@ class Soap(Kernel[State]):
             matrices.append(jnp.zeros((bands, band_size, band_size), layer.dtype))
         return State(moments, moments, covariances=tuple(matrices), bases=tuple(matrices))
 
-    def step(self, key: Array, net: Net, state: State, surface: Surface) -> tuple[Net, State]:
-        gradient = surface.gradient(net)
-        count = jnp.asarray(surface.count)
+    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
+        gradient = objective.gradient(net)
+        count = jnp.asarray(objective.step)
         layer_gradients = [_to_bands(matrix) for matrix in _weight_matrices(gradient)]
         state = _update_bases(state, layer_gradients, count)
 

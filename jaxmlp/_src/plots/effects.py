@@ -9,8 +9,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxmlp._src.analysis.effect import Effect
 from jaxmlp._src.plots import style
-from jaxmlp._src.predictive.effect import Effect
 
 Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
 

@@ -8,13 +8,13 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.base.types import ArrayLike
+from jaxmlp._src.core.network import apply
 from jaxmlp._src.landscape.connect import CurvedPath
-from jaxmlp._src.landscape.evaluator import points_of
 from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.models.protocol import apply
 from jaxmlp._src.plots import style
 
 MAX_LABELS = 30  # of a tree's leaves; more would overlap
@@ -122,7 +122,7 @@ def plane(result: Plane, *, path: CurvedPath | None = None, ax: Axes | None = No
         _expect(path, CurvedPath, "connect")
         if path.networks.parameter_count != len(result.origin):
             raise ValueError("path and the plane must be of models with the same parameters.")
-        offsets = points_of(path.networks) - np.asarray(result.origin)
+        offsets = to_vectors(path.networks) - np.asarray(result.origin)
         u, v = np.moveaxis(offsets @ np.asarray(result.axes), -1, 0)
         ax.plot(u.T, v.T, color="white", linewidth=3)
         ax.plot(u.T, v.T, color=style.RED, linewidth=1.5)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxmlp._src.analysis.importance import Importance
 from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive import predict
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.importance import Importance
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.tables.data import read_y

@@ -6,10 +6,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from jaxmlp._src.base.settings import activation_name
+from jaxmlp._src.base.stacks import is_stack
 from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.models.activations import ACTIVATIONS, Activation, activation_name, unit
-from jaxmlp._src.models.network import Network, features, needs_network
-from jaxmlp._src.models.protocol import is_stack
+from jaxmlp._src.core.network import (
+    ACTIVATIONS,
+    Activation,
+    Network,
+    activation_function,
+    features,
+    needs_network,
+)
 from jaxmlp._src.plots import style
 
 MAX_UNITS = 24  # drawn per layer; more would overlap
@@ -63,7 +70,7 @@ def activations(
     a = np.linspace(-3, 3, 241)
     for i, function in enumerate([functions] if isinstance(functions, str) else functions):
         label = style.escape(activation_name(function))
-        ax.plot(a, unit(function).value(a), label=label, **style.line_style(i))
+        ax.plot(a, activation_function(function)(a), label=label, **style.line_style(i))
     ax.grid(color="0.92")
     return style.label_axes(ax, "summed input, a", "value, z")
 

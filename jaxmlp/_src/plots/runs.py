@@ -7,11 +7,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.engine.stopping import Status
-from jaxmlp._src.models.protocol import AnyModel, apply
+from jaxmlp._src.core.network import AnyModel, apply
 from jaxmlp._src.plots import style
-from jaxmlp._src.training.run import Run
 
 MAX_FITS = 6  # as many as there are dash patterns
 FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small

@@ -1,159 +1,150 @@
 """What the out-of-fold predictions show to be wrong with a fit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
 
 from jaxmlp._src.base.summary import listing
-from jaxmlp._src.objective.likelihood import Likelihood, keeps
-from jaxmlp._src.objective.mixture import ClassMixture, Mixture
-from jaxmlp._src.predictive import calibration as calibrate
-from jaxmlp._src.predictive.ensemble import OutOfFold, score_out_of_fold
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
+from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
+from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold
 from jaxmlp._src.tables.data import Data
 
-NOMINAL, TOO_LITTLE = 0.9, 0.85
+NOMINAL = 0.9  # the coverage of the intervals that are checked
+# They cover too little if they are below this share, and so many standard errors below nominal.
+TOO_LITTLE, STANDARD_ERRORS = 0.85, 3
+
 MOST_OUTLIERS = 0.05  # of the rows; any more are simply the shape of the noise
-LUCK, MOST_LUCK = 5.0, 0.1  # nats that a fit to pure noise seldom gains: in all, and for each row
-IMPROBABLE = 10.0  # nats below the median row
+FEWEST_ROWS = 8  # among which to look for an outlier
+ENOUGH_ROWS = 40  # among fewer, one may outweigh the rest by chance, so it must do so by more
+HARMFUL_SDS = 2  # of the other targets: where the fit is nearly exact, a smaller error does no harm
+
+# Nats that a fit to pure noise seldom gains: in all, for each number that it chose, and per row.
+LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
 
 
-def audit(data: Data, mixture: Mixture, choices: float, fit_tails: bool) -> OutOfFold:
+def audit(
+    data: Data, mixture: Mixture, choices: float, calibrate: Callable[[Validation], Adjustment]
+) -> OutOfFold:
     """Score the out-of-fold `mixture`, set a constant beside it, and say what is amiss.
 
-    `choices` is how many numbers were in effect fitted to the held-out rows. With `fit_tails` the
-    constant's noise may have heavy tails, as the model's had.
+    `choices` is how many numbers were in effect fitted to the held-out rows. The constant is
+    calibrated as the model was, by `calibrate`.
     """
     scores = score_out_of_fold(data, mixture)
-    constant = score_out_of_fold(data, _constant(data, mixture, fit_tails))
-    data = replace(data, y=np.where(mixture.weights.any(axis=0)[:, None], data.y, np.nan))
+    constant = score_out_of_fold(data, _constant_model(data, mixture, calibrate))
+    held_out = mixture.weights.any(axis=0)
+    data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
     weights = data.weights[:, None] * ~np.isnan(data.y)
-    coverage, little = _coverage(data, mixture, weights)
-    # An outlier causes the other faults too, so it is reported alone.
-    warnings = _outliers(data, mixture, scores.log_prob[data.rows]) or [
-        *little,
-        *_no_better(data, scores.score, constant.score, weights.max(axis=1), choices),
-    ]
+    coverage, too_little = _coverage(data, mixture, weights)
+    no_better = _no_better(data, scores.score, constant.score, weights.max(axis=1), choices)
+    outliers = _outliers(data, mixture, scores.log_prob[data.rows])
     return replace(
         scores,
         coverage=coverage,
         constant_score=constant.score,
         constant_error=constant.error,
-        warnings=tuple(warnings),
+        # An outlier causes the other faults too, so it is reported alone.
+        warnings=tuple(outliers or too_little + no_better),
     )
 
 
-def _constant(data: Data, mixture: Mixture, fit_tails: bool) -> Mixture:
+def _constant_model(
+    data: Data, mixture: Mixture, calibrate: Callable[[Validation], Adjustment]
+) -> Mixture:
     """The predictions of a model that sees the offset, but no input."""
-    likelihood, alone = data.schema.likelihood, 1.0 * mixture.weights.any(axis=0)[None]
-    offset = np.zeros((1, *mixture.f.shape[1:])) + (0 if data.offset is None else data.offset)
-    rows = np.flatnonzero(alone[0])
-    rows = rows[:: -(-len(rows) // calibrate.MOST_CASES)]
-    evidence = alone[:, rows], data.y[rows], data.weights[rows]
+    family, weights = data.schema.family, 1.0 * mixture.weights.any(axis=0)[None]
+    offset = np.zeros((1, len(data.y), data.schema.outputs))
+    offset += 0 if data.offset is None else data.offset
+    rows = np.flatnonzero(weights[0])
+    rows = rows[:: -(-len(rows) // MOST_CALIBRATION_CASES)]
+
+    def held(outputs: np.ndarray) -> Validation:
+        return Validation(
+            outputs + offset[:, rows], weights[:, rows], data.y[rows], data.weights[rows]
+        )
 
     def loss(outputs: np.ndarray) -> float:
-        log_probs = likelihood.mixture(outputs + offset[:, rows], evidence[0]).log_prob(evidence[1])
-        return -log_probs @ evidence[2]
+        f, weights, y, case_weights = held(outputs)
+        return float(-Mixture(family.likelihood, f, weights).log_prob(y) @ case_weights)
 
-    if type(mixture) is Mixture:  # the user's own, whose best constant has no formula
-        start = np.median((mixture.average(mixture.f) - offset[0])[rows], axis=0)
-        simplex = start + np.eye(len(start) + 1, len(start)) * (0.1 + 0.1 * abs(start))
-        options = {"initial_simplex": simplex, "maxfev": 60, "fatol": 0.1, "xatol": np.inf}
-        f = offset + minimize(loss, start, method="Nelder-Mead", options=options).x
-    else:
-        f = offset + data.neutral_outputs()
-    if fit_tails:
-        noise = calibrate.fit_noise(likelihood, f[:, rows], *evidence, None, False)
-        calibration = calibrate.Calibration(noise=noise)
-    else:
-        calibration = calibrate.plain_calibration(likelihood, f[:, rows], *evidence)
-    return calibrate.predictive(likelihood, calibration, f, alone)
+    def typical() -> np.ndarray:
+        return np.median((mixture.average(mixture.f) - offset[0])[rows], axis=0)
 
-
-def _covered(mixture: Mixture, y: np.ndarray) -> np.ndarray | None:
-    """(cases, targets): whether y is in its central interval, or among the likeliest labels."""
-    if isinstance(mixture, ClassMixture):
-        chances = np.einsum("mc,mctl->ctl", mixture.weights, np.exp(mixture.log_tables))
-        own = np.take_along_axis(chances, y.astype(int)[..., None], axis=-1)
-        return np.sum(chances * (chances > own), axis=-1) < NOMINAL
-    if type(mixture) is Mixture and keeps(mixture.likelihood, Likelihood, "cdf"):
-        return None
-    # Counts put probability on the ends of an interval, which belong to it.
-    tail, just_below = (1 - NOMINAL) / 2, y - 1e-12 * abs(y) - 1e-30
-    return np.asarray((mixture.cdf(y) >= tail) & (mixture.cdf(just_below) < 1 - tail))
+    outputs = family.best_constant(loss, data.first_outputs(), typical)
+    return calibrate(held(outputs)).mixture(family, outputs + offset, weights)
 
 
 def _coverage(data: Data, mixture: Mixture, weights: np.ndarray) -> tuple[float | None, list[str]]:
-    likelihood, covered = data.schema.likelihood, _covered(mixture, np.nan_to_num(data.y))
+    """Of all targets together; and a warning if that of any one is too little."""
+    family, target = data.schema.family, data.schema.target
+    covered = family.covered(mixture, np.nan_to_num(data.y), NOMINAL)
     if covered is None:
         return None, []
     coverage = float(np.average(covered, weights=weights))
-    shares = weights / np.maximum(weights.sum(axis=0), 1e-300)
-    each = 1 - np.sum(shares * ~covered, axis=0)
+    shares = weights / np.maximum(weights.sum(axis=0), TINY)
+    of_target = 1 - np.sum(shares * ~covered, axis=0)
     error = np.sqrt(NOMINAL * (1 - NOMINAL) * np.sum(shares**2, axis=0))
     if data.groups is not None:  # the rows of a group tend to miss together
         codes = np.unique(data.groups, return_inverse=True)[1]
-        sums = [np.bincount(codes, misses) for misses in (shares * (covered - each)).T]
+        sums = [np.bincount(codes, misses) for misses in (shares * (covered - of_target)).T]
         error = np.maximum(error, np.linalg.norm(sums, axis=1))
-    low = np.flatnonzero(each < np.minimum(NOMINAL - 3 * error, TOO_LITTLE))
+    low = np.flatnonzero(of_target < np.minimum(NOMINAL - STANDARD_ERRORS * error, TOO_LITTLE))
     if not len(low):
         return coverage, []
-    worst = low[np.argmin(each[low])]
-    sets = "sets of likeliest labels" if likelihood.most_classes else "intervals"
-    whose = f" of target {data.schema.target.names[worst]!r}" * (len(each) > 1)
+    worst = low[np.argmin(of_target[low])]
+    sets = "intervals" if target.classes is None else "sets of likeliest labels"
+    if len(target.names) > 1:
+        sets += f" of target {target.names[worst]!r}"
     return coverage, [
-        f"The {NOMINAL:.0%} {sets}{whose} cover only {each[worst]:.0%} of the rows out of fold: "
-        f"the model is too sure of itself. {_wider(likelihood)}"
+        f"The {NOMINAL:.0%} {sets} cover only {of_target[worst]:.0%} of the rows out of fold: "
+        f"the model is too sure of itself. {family.advice_to_widen()}"
     ]
 
 
-def _wider(likelihood: Likelihood) -> str:
-    if likelihood.learned_value() is not None:
-        return f"Leave out the likelihood's {likelihood.learned_field}, to have it estimated."
-    if likelihood.log_link and not likelihood.learned_field:
-        return 'For counts that vary more than Poisson\'s, pass likelihood="negative_binomial".'
-    if likelihood.most_classes:
-        return "Stop early, or add a penalty."
-    return "Try another likelihood."
-
-
 def _outliers(data: Data, mixture: Mixture, log_prob: np.ndarray) -> list[str]:
-    """Rows that each have more squared error than all the ordinary rows together."""
-    likelihood, target = data.schema.likelihood, data.schema.target
-    if likelihood.most_classes or (likelihood.has_noise and likelihood.learned_moves_fit):
+    family, target = data.schema.family, data.schema.target
+    suspect = family.may_be_outliers(log_prob)
+    if not suspect.any():
         return []
     for t, squares in enumerate(((data.y - mixture.mean()) ** 2).T):
-        losses = data.weights * squares
-        order = np.argsort(-losses)[: np.sum(~np.isnan(losses))]
-        rest = np.cumsum(losses[order][::-1])[::-1][1:]
-        most = max(int(MOST_OUTLIERS * len(order)), 1)
-        # Among few rows, one may outweigh the rest by chance.
-        large = losses[order[:-1]] > rest * max(1, 40 / max(len(order) - 1, 1))
-        if len(order) < 8 or not large[:most].any():
-            continue
-        rows, others = np.split(order, [np.flatnonzero(large[:most])[-1] + 1])
-        # Where the fit is nearly exact, a small error can outweigh the rest, and do no harm.
-        rows = rows[squares[rows] > 4 * np.var(data.y[others, t])]
-        if not likelihood.has_noise:  # a large mean may well come with a large error
-            rows = rows[log_prob[rows] < np.nanmedian(log_prob) - IMPROBABLE]
+        rows = _dominant_rows(squares, data.weights, data.y[:, t])
+        rows = rows[suspect[rows]]
         if not len(rows):
             continue
         value = data.y[rows[0], t] * target.scale[t] + target.centre[t]
-        places, several = sorted(np.flatnonzero(data.rows)[rows].tolist()), len(rows) > 1
+        places = listing(sorted(np.flatnonzero(data.rows)[rows].tolist()))
+        noun, example = ("row", "of") if len(rows) == 1 else ("rows", "such as")
         return [
-            f"The loss is dominated by row{'s' * several} {listing(places)} (counting from 0), "
-            f"with a target {'such as' if several else 'of'} {value:.7g}. If that is a slip, a "
-            "code for a gap or a total, mend or drop it."
-            + ' If such values are real, pass likelihood="studentt".'
-            * likelihood.has_noise
+            f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
+            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
+            + family.outlier_advice
         ]
     return []
+
+
+def _dominant_rows(squares: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Those that each have more squared error than all the ordinary rows together, worst first."""
+    losses = weights * squares
+    order = np.argsort(-losses)[: np.sum(~np.isnan(losses))]
+    if len(order) < FEWEST_ROWS:
+        return order[:0]
+    of_the_rest = np.cumsum(losses[order][::-1])[::-1][1:]
+    dominates = losses[order[:-1]] > of_the_rest * max(1, ENOUGH_ROWS / (len(order) - 1))
+    dominant = np.flatnonzero(dominates[: max(int(MOST_OUTLIERS * len(order)), 1)])
+    if not len(dominant):
+        return order[:0]
+    rows, ordinary = np.split(order, [dominant[-1] + 1])
+    return rows[squares[rows] > HARMFUL_SDS**2 * np.var(y[ordinary])]
 
 
 def _no_better(
     data: Data, score: float, constant: float, weights: np.ndarray, choices: float
 ) -> list[str]:
-    luck = min((LUCK + choices / 5) * np.sum((weights / weights.sum()) ** 2), MOST_LUCK)
+    effective_rows = weights.sum() ** 2 / np.sum(weights**2)
+    luck = min((LUCK + LUCK_PER_CHOICE * choices) / effective_rows, MOST_LUCK)
     if score > constant + luck or len(np.unique(data.y[~np.isnan(data.y)])) < 2:
         return []
     return [

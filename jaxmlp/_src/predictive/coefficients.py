@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.network import Network
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.tables.columns import Column
 from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import to_inputs
@@ -16,7 +16,7 @@ def output_names(schema: Schema) -> list[str]:
     target = schema.target
     if target.classes is not None and len(target.names) == 1:
         return [f"coefficient (log odds of {label})" for label in target.classes[1:]]
-    scale = "log odds" if target.classes is not None else "log mean" * schema.likelihood.log_link
+    scale = schema.family.link_name
     if len(target.names) == 1:
         return [f"coefficient ({scale})" if scale else "coefficient"]
     return [f"coefficient ({scale or 'mean'} of {name})" for name in target.names]
@@ -34,7 +34,9 @@ def _terms(column: Column) -> tuple[float, list[tuple[str, float, float]]]:
         terms = [(f"{name}, per day", DAYS * 86_400.0, DAYS)]
     elif column.kind == "number":
         terms = [(name, 1.0, 1.0)]
-    return baseline, terms + [(f"{name} is missing", np.nan, 1.0)] * column.gaps
+    if column.gaps:
+        terms.append((f"{name} is missing", np.nan, 1.0))
+    return baseline, terms
 
 
 def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Array]:
@@ -42,8 +44,8 @@ def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Arr
     baselines, by_column = zip(*map(_terms, schema.encoding.columns))
     terms = [(i, *term) for i, terms in enumerate(by_column) for term in terms]
     numbers, units = np.tile(np.array(baselines, float), (len(terms) + 1, 1)), np.ones(len(terms))
-    for row, (i, _, value, units[row]) in enumerate(terms):
-        numbers[row + 1, i] = value
+    for row, (column, _, value, distance) in enumerate(terms):
+        numbers[row + 1, column], units[row] = value, distance
     inputs = to_inputs(schema.encoding, numbers)
     inputs[1:] = (inputs[1:] - inputs[0]) / units[:, None]
 
@@ -52,10 +54,7 @@ def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Arr
     )
     f, target = inputs @ slopes, schema.target
     f[0] += bias
-    if schema.likelihood.shift_invariant:
-        f = f[:, 1:] - f[:, :1]
-    else:
-        f = f[:, : len(target.names)] * target.scale
-        f[0] += target.centre
+    f = schema.family.contrasts(f) * target.scale
+    f[0] += target.centre
     names = ["(intercept)", *(str(term[1]) for term in terms)]
     return dict(zip(names, f[:, 0].tolist() if f.shape[1] == 1 else f))

@@ -1,66 +1,28 @@
 """A fitted model: members, and what it takes to read tables and to predict with them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, TableLike
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.core.network import AnyModel, Network
 from jaxmlp._src.models.model import Model
-from jaxmlp._src.models.network import Network
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.mixture import Mixture
-from jaxmlp._src.predictive.calibration import Calibration, predictive
+from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.coefficients import coefficients
 from jaxmlp._src.predictive.diagnostics import Diagnostics
-from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs, member_outputs
-from jaxmlp._src.predictive.reach import widen
-from jaxmlp._src.predictive.summary import summarize
+from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
+from jaxmlp._src.predictive.summary import coefficient_table, schema_facts, score_facts
 from jaxmlp._src.tables.data import Data, Schema, read_inputs
-from jaxmlp._src.tables.sample import Sample, sample_of
-from jaxmlp._src.training.run import Run
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OutOfFold:
-    """Each training row, as predicted by the members that did not train on it.
-
-    These rows also stopped and chose the members, which flatters; but each is seen by one fold's
-    members only, which does the opposite. Rows that no member held out are NaN. The rows of a
-    `validation` set follow those of training.
-
-    Attributes:
-        predictions: shaped like `predict`; for classes, like `predict_proba`.
-        log_prob: (cases,).
-        score: the weighted mean of `log_prob`.
-        error: the root mean squared error; for classes, the share misclassified.
-        constant_score, constant_error: the same two for a model that sees no input.
-        coverage: the share of targets in their 90% interval; for classes, among the likeliest
-            labels that together have 90%. None for a likelihood without intervals.
-        flatters: whether the rows are so few that new ones will score clearly worse.
-        warnings: what the fit warned of, on the evidence of these predictions.
-
-    >>> x, y = jm.noisy_sine(0)
-    >>> jm.fit(x, y, hidden=(3,)).out_of_fold.predictions.shape
-    (100,)
-    """
-
-    predictions: Array
-    log_prob: Array
-    score: float
-    error: float
-    constant_score: float | None = None
-    constant_error: float | None = None
-    coverage: float | None = None
-    flatters: bool = False
-    warnings: tuple[str, ...] = ()
-    _sample: Sample | None = None
-
-    def __repr__(self) -> str:
-        return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
+# The members' disagreement is measured on so many rows: fewer, where members are many.
+DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,98 +125,54 @@ class Ensemble(Summarized):
         return read_inputs(self._schema, x)[1]
 
     def _summary(self) -> Summary:
-        return summarize(self)
+        schema, own = self._schema, dict(self._facts)
+        facts = {name: fact for name, fact in own.items() if name in ("rows", "weights")}
+        facts |= schema_facts(schema) | own
+        facts |= self._calibration.adjustment.facts(schema.family, schema.target.scale)
+        if self.out_of_fold is not None:
+            facts |= score_facts(self.out_of_fold, self.classes is not None)
+        title = f"Ensemble of {len(self):,} {'network' if len(self) == 1 else 'networks'}"
+        return Summary(title, facts, coefficient_table(schema, self.coefficients))
 
 
-def _noise_networks(ensemble: Ensemble) -> AnyModel | None:
-    noise = ensemble._calibration.noise
-    return None if noise is None else noise.networks
+def mixture_at(
+    ensemble: Ensemble, x: Array, offset: Array | None, *, means_only: bool = False
+) -> Mixture:
+    """The predictive distribution at encoded inputs. With `x` in JAX, it is pure.
 
-
-def mixture_at(ensemble: Ensemble, x: Array, offset: Array | None) -> Mixture:
-    """The predictive distribution at encoded inputs. With `x` in JAX, it is pure."""
-    networks = _noise_networks(ensemble)
-    guess = None if networks is None else member_outputs(networks, x).mean(axis=0)
-    f, calibration = member_outputs(ensemble._members, x, offset), ensemble._calibration
-    mixture = predictive(
-        ensemble._schema.likelihood, calibration, f, ensemble.weights[:, None], guess
+    Every prediction comes from here. `means_only` skips what changes no member's mean.
+    """
+    family, weights = ensemble._schema.family, ensemble.weights[:, None]
+    adjustment, extrapolation = (
+        ensemble._calibration.adjustment,
+        ensemble._calibration.extrapolation,
     )
-    return mixture if calibration.reach is None else widen(mixture, calibration.reach, x)
-
-
-def means_from(ensemble: Ensemble, f: Array) -> Mixture:
-    """The mixture of these outputs without its noise and its widening, on which no mean depends."""
-    lean = replace(ensemble._calibration, noise=None)
-    return predictive(ensemble._schema.likelihood, lean, f, ensemble.weights[:, None])
-
-
-def held_out_guess(
-    networks: AnyModel | None, held_out: np.ndarray, x: np.ndarray
-) -> np.ndarray | None:
-    if networks is None:
-        return None
-    outputs = held_out_outputs(networks, np.arange(len(held_out)), held_out, x, None)
-    return outputs.mean(np.ones(len(held_out)))
+    f = member_outputs(ensemble._members, x, offset)
+    if means_only:
+        return Mixture(family.likelihood, adjustment.outputs(f), weights)
+    networks = adjustment.networks
+    log_size = None if networks is None else member_outputs(networks, x).mean(axis=0)
+    mixture = adjustment.mixture(family, f, weights, log_size)
+    return mixture if extrapolation is None else family.widen(mixture, extrapolation.variance(x))
 
 
 def held_out_mixture(
     ensemble: Ensemble, x: np.ndarray, offset: np.ndarray | None, outputs: HeldOut | None = None
 ) -> Mixture:
     """The same for the training rows, each from the members that held it out."""
-    origin = ensemble._origin
+    origin, adjustment = ensemble._origin, ensemble._calibration.adjustment
     assert origin is not None
     if outputs is None:
         outputs = held_out_outputs(ensemble._members, origin.split_of, origin.held_out, x, offset)
-    guess = held_out_guess(_noise_networks(ensemble), origin.held_out, x)
+    networks = adjustment.networks
+    log_size = None if networks is None else held_out_mean(networks, origin.held_out, x)
     weights = outputs.weights(ensemble.weights)
-    return predictive(ensemble._schema.likelihood, ensemble._calibration, outputs.f, weights, guess)
-
-
-def user_log_prob(schema: Schema, mixture: Mixture, y: Array) -> Array:
-    """(cases,), as a density in the user's units; NaN where there is no target or no member."""
-    xp, logs = mixture.xp, np.log(schema.target.scale)[None]
-    values = mixture.log_prob(y) - xp.where(xp.isnan(y), 0, logs).sum(axis=1)
-    return xp.where(xp.isnan(y).all(axis=1) | ~mixture.weights.any(axis=0), np.nan, values)
-
-
-def user_means(schema: Schema, means: Array) -> Array:
-    return means if schema.target.classes is not None else schema.target.in_units(means)
-
-
-def likeliest(schema: Schema, probabilities: Array) -> Array:
-    """(cases, targets) class codes."""
-    if len(schema.target.names) > 1:
-        return (probabilities > 0.5).astype(int)
-    return probabilities.argmax(axis=1)[:, None]
-
-
-def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:
-    schema, mean = data.schema, mixture.mean()
-    log_prob = user_log_prob(schema, mixture, data.y)
-    held = ~np.isnan(log_prob)
-    if schema.target.classes is None:
-        errors = ((mean - data.y) * schema.target.scale) ** 2
-    else:
-        errors = np.where(np.isnan(data.y), np.nan, likeliest(schema, mean) != data.y)
-    error = np.average(np.nanmean(errors[held], axis=1), weights=data.weights[held])
-
-    def all_rows(values: np.ndarray) -> np.ndarray:
-        full = np.full((len(data.rows), *values.shape[1:]), np.nan)
-        full[np.flatnonzero(data.rows)[held]] = values[held]
-        return full
-
-    return OutOfFold(
-        all_rows(user_means(schema, mean)),
-        all_rows(log_prob),
-        float(np.average(log_prob[held], weights=data.weights[held])),
-        float(np.sqrt(error) if schema.target.classes is None else error),
-        _sample=sample_of(data),
-    )
+    return adjustment.mixture(ensemble._schema.family, outputs.f, weights, log_size)
 
 
 def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarray:
-    """(targets,): the variance between members, averaged over evenly spaced training rows."""
-    most = max(min(2048, 2**22 // trees.length(members)), 32)
-    f = member_outputs(members, data.x[:: -(-len(data.x) // most)])[..., : data.y.shape[1]]
-    deviations = f - np.average(f, axis=0, weights=weights)
-    return np.average(deviations**2, axis=0, weights=weights).mean(axis=0)
+    """(targets,): the variance between members' means, averaged over some training rows."""
+    rows = np.clip(DISAGREEMENT_OUTPUTS // len(members), *DISAGREEMENT_ROWS)
+    f = member_outputs(members, data.x[:: -(-len(data.x) // rows)])
+    mixture = Mixture(data.schema.likelihood, f, weights[:, None] / weights.sum())
+    return np.asarray(mixture.disagreement()).mean(axis=0)

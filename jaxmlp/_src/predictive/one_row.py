@@ -1,41 +1,40 @@
-"""The mean for one row as a single program. Step by step, Python would take most of the time."""
+"""One row's prediction as a single program. Step by step, Python would take most of the time."""
 
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.ensemble import Ensemble, means_from
-from jaxmlp._src.predictive.outputs import LARGEST_INPUT, stack_outputs
+from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.outputs import in_input_type
+from jaxmlp._src.predictive.units import predictions
 from jaxmlp._src.tables.encoding import to_inputs
 
-# Fewer weights may be fitted sooner than this compiles, and more are too many to compile in.
-LEAST, MOST = 2**15, 2**24
+# Parameters of all members. With fewer, a fit may take less time than this does to compile; and
+# more are too many to compile in as constants.
+FEWEST_PARAMETERS, MOST_PARAMETERS = 2**15, 2**24
+KEPT_PROGRAMS = 4
 
 
-def one_row_mean(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
-    """As precise as NumPy's, since only the members run in their own type; None if it won't pay."""
+def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
+    """In float64 but for the members themselves, as on the host. None if it would not pay."""
     with jax.enable_x64(True):
         program = _program(ensemble, offset is not None)
         return None if program is None else np.array(program(numbers, offset))
 
 
-@functools.lru_cache(4)
-def _program(ensemble: Ensemble, shifted: bool) -> jax.stages.Compiled | None:
+@functools.lru_cache(KEPT_PROGRAMS)
+def _program(ensemble: Ensemble, has_offset: bool) -> jax.stages.Compiled | None:
     members, schema = ensemble._members, ensemble._schema
-    if not LEAST <= trees.size(members) <= MOST or jax.default_backend() != "cpu":
+    pays = FEWEST_PARAMETERS <= trees.size(members) <= MOST_PARAMETERS
+    if not pays or jax.default_backend() != "cpu":
         return None
 
-    def mean(numbers: Array, offset: Array | None) -> Array:
-        x = to_inputs(schema.encoding, numbers)
-        x = x if schema.encoding.integers else x.clip(-LARGEST_INPUT, LARGEST_INPUT)
-        x = x.astype(members.input_type(x))
-        with jax.enable_x64(trees.float_type(members) == np.float64):
-            f = stack_outputs(jax.tree.map(jnp.asarray, members), x)
-        return means_from(ensemble, f.astype(float) + (0 if offset is None else offset)).mean()
+    def predict(numbers: Array, offset: Array | None) -> Array:
+        x = in_input_type(members, to_inputs(schema.encoding, numbers))
+        return predictions(schema, mixture_at(ensemble, x, offset, means_only=True))
 
     row, offset = np.zeros((1, len(ensemble.columns))), np.zeros((1, schema.outputs))
-    return jax.jit(mean).lower(row, offset if shifted else None).compile()
+    return jax.jit(predict).lower(row, offset if has_offset else None).compile()

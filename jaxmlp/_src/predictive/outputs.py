@@ -8,11 +8,14 @@ import numpy as np
 
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.protocol import AnyModel
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.likelihoods.family import TINY
 
+# Rows are padded to pieces of 1, or of one of these sizes, so that few programs are compiled.
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
-MANY_MEMBERS = 64
-LARGEST_INPUT = 1e30
+MOST_IN_ONE_CALL = 2**24  # parameters of all members
+MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
+LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
 def stack_outputs(members: AnyModel, x: Array) -> Array:
@@ -21,32 +24,39 @@ def stack_outputs(members: AnyModel, x: Array) -> Array:
     return jax.vmap(lambda member: member.outputs(x).T)(members)
 
 
+def in_input_type(members: AnyModel, x: Array) -> Array:
+    finite = x if x.dtype.kind in "iu" else x.clip(-LARGEST_INPUT, LARGEST_INPUT)
+    return finite.astype(members.input_type(x))
+
+
 def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> Array:
     """(members, cases, outputs): in JAX if `x` is; and otherwise in NumPy, in float64."""
     if isinstance(x, np.ndarray):
         with trees.precision_of(members):
             f = _in_pieces(members, x)
     else:
-        f = stack_outputs(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), members), x)
+        dtype = x.dtype if x.dtype.kind == "f" else trees.default_float()
+        with jax.enable_x64(dtype == np.float64):
+            f = stack_outputs(jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), members), x)
+        f = f.astype(float)
     return f if offset is None else f + offset
 
 
-def _in_pieces(members: AnyModel, x: np.ndarray) -> np.ndarray:
+def _in_pieces(members: AnyModel, x: np.ndarray) -> Array:
     count, cases = len(members), len(x)
-    if cases <= ONE_CALL and trees.size(members) < 2**24:
+    if cases <= ONE_CALL and trees.size(members) < MOST_IN_ONE_CALL:
         piece, block = 1 if cases == 1 else ONE_CALL, count
     else:
         piece = FEW_ROWS if cases <= MANY_ROWS else MANY_ROWS
         # On a CPU one member at a time stays in cache, and its program serves any number.
         block = 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
     padded = np.ones((piece * max(-(-cases // piece), 1), *x.shape[1:]), members.input_type(x))
-    padded[:cases] = x if x.dtype.kind in "iu" else np.clip(x, -LARGEST_INPUT, LARGEST_INPUT)
-    f = np.empty(0)
+    padded[:cases] = in_input_type(members, x)
+    f = np.empty((count, cases, members.output_count(padded[:piece])))
     for first in range(0, count, block):
         some = members if block == count else members[np.arange(first, first + block) % count]
         for row in range(0, len(padded), piece):
             part = programs.call(stack_outputs, some, padded[row : row + piece])
-            f = f if first or row else np.empty((count, cases, part.shape[-1]))
             f[first : first + block, row : row + piece] = part[: count - first, : cases - row]
     return f
 
@@ -60,7 +70,7 @@ class HeldOut(NamedTuple):
     def weights(self, of_member: np.ndarray) -> np.ndarray:
         """(depth, cases), summing to 1 for each case that has a member, and else to 0."""
         weights = np.where(self.member >= 0, of_member[self.member], 0)
-        return weights / np.maximum(weights.sum(axis=0), 1e-300)
+        return weights / np.maximum(weights.sum(axis=0), TINY)
 
     def mean(self, of_member: np.ndarray) -> np.ndarray:
         """(cases, outputs)."""
@@ -88,3 +98,9 @@ def held_out_outputs(
         member[places] = mine[:, None]
         filled[rows] += len(mine)
     return HeldOut(f, member)
+
+
+def held_out_mean(networks: AnyModel, held_out: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """(cases, outputs), for one network on each split."""
+    outputs = held_out_outputs(networks, np.arange(len(held_out)), held_out, x, None)
+    return outputs.mean(np.ones(len(held_out)))

@@ -12,9 +12,11 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
-from jaxmlp._src.objective.mixture import Mixture
-from jaxmlp._src.predictive.ensemble import likeliest, user_means
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
+from jaxmlp._src.predictive.units import in_user_units, likeliest, member_predictions
+
+BYTES_PER_ANSWER = 24  # a float64, in its piece, in the whole, and in the user's units
 
 
 class Uncertainty(NamedTuple):
@@ -36,7 +38,7 @@ def predict(
     (100,)
     """
     query = Query(model, x, offset, exposure)
-    mean = query.mean()
+    mean = query.predictions()
     if query.target.classes is None:
         return query.target.in_units(mean)
     if query.traced and query.target.classes.dtype.kind not in "biuf":
@@ -56,7 +58,7 @@ def predict_proba(
     """
     if ensemble_of(model).classes is None:
         raise ValueError("This model predicts numbers, not classes. Use predict or interval.")
-    return Query(model, x, offset, exposure).mean()
+    return Query(model, x, offset, exposure).predictions()
 
 
 def predict_members(
@@ -71,12 +73,12 @@ def predict_members(
     (5, 100)
     """
     query = Query(model, x, offset, exposure)
-    size = (
-        0 if query.traced else 24 * len(query.ensemble) * query.table.cases * query.schema.outputs
-    )
-    checks.fits_in_memory(size, "Every member's predictions", "Pass fewer rows at a time.")
-    means = query.map(lambda mixture, _: mixture.member_means(), axis=1, means_only=True)
-    return user_means(query.schema, means)
+    schema = query.schema
+    if not query.traced:
+        size = BYTES_PER_ANSWER * len(query.ensemble) * query.table.cases * schema.outputs
+        checks.fits_in_memory(size, "Every member's predictions", "Pass fewer rows at a time.")
+    found = query.map(lambda mixture, _: member_predictions(schema, mixture), 1, means_only=True)
+    return in_user_units(schema, found)
 
 
 def log_prob(
@@ -112,6 +114,8 @@ def quantile(
     (3, 100)
     """
     levels = [checks.fraction("probability", p) for p in np.ravel(probability).tolist()]
+    if ensemble_of(model).classes is not None:
+        raise ValueError("Classes have no quantiles or intervals. Use predict_proba.")
     query = Query(model, x, offset, exposure).on_host("quantile and interval")
     found = query.map(lambda mixture, _: np.stack([mixture.quantile(p) for p in levels]), axis=1)
     return query.target.in_units(found if np.ndim(probability) else found[0])
@@ -152,23 +156,14 @@ def sample(
     >>> jm.sample(jm.fit(x, y, hidden=(3,)), x, 7).shape
     (7, 100)
     """
-    query, draws, rng = (
-        Query(model, x, offset, exposure).on_host("sample"),
-        checks.count("draws", draws),
-        generator(key, "sample"),
-    )
-    size = 48 * draws * query.table.cases * query.schema.outputs
+    query = Query(model, x, offset, exposure).on_host("sample")
+    draws, rng, target = checks.count("draws", draws), generator(key, "sample"), query.target
+    size = 2 * BYTES_PER_ANSWER * draws * query.table.cases * query.schema.outputs
     checks.fits_in_memory(size, f"{draws:,} draws", "Ask for fewer, or pass fewer rows at a time.")
-
-    def draw(mixture: Mixture, rows: slice) -> np.ndarray:
-        (members, cases), weights = mixture.f.shape[:2], np.asarray(query.ensemble.weights, float)
-        chosen = rng.choice(members, (draws, cases), p=weights / weights.sum())
-        return mixture.draw(rng, (chosen, np.arange(cases)))
-
-    drawn, target = query.map(draw, axis=1), query.target
-    return (
-        target.in_units(drawn) if target.classes is None else target.shaped(target.classes[drawn])
-    )
+    drawn = query.map(lambda mixture, _: mixture.draw(rng, draws), axis=1)
+    if target.classes is None:
+        return target.in_units(drawn)
+    return target.shaped(target.classes[drawn.astype(int)])
 
 
 def uncertainty(
@@ -184,7 +179,11 @@ def uncertainty(
     0.1
     """
     query = Query(model, x, offset, exposure)
-    parts = query.map(lambda mixture, _: mixture.xp.stack(mixture.uncertainty()), axis=1)
+
+    def both(mixture: Mixture, rows: slice) -> Array:
+        return numpy_for(mixture.f).stack(query.schema.family.uncertainty(mixture))
+
+    parts = query.map(both, axis=1)
     return Uncertainty(*query.target.shaped(parts * query.target.scale**2))
 
 
@@ -206,6 +205,6 @@ def as_function(model: Fitted) -> Callable[..., Array]:
         x: ArrayLike, offset: ArrayLike | None = None, exposure: ArrayLike | None = None
     ) -> Array:
         query = Query(ensemble, x, offset, exposure, encoded=True)
-        return user_means(query.schema, query.mean())
+        return in_user_units(query.schema, query.predictions())
 
     return function

@@ -9,20 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.models.network import as_inputs
-from jaxmlp._src.models.protocol import Inputs
-from jaxmlp._src.objective.cases import as_targets
-from jaxmlp._src.objective.mixture import Mixture
-from jaxmlp._src.predictive.ensemble import Ensemble, means_from, mixture_at, user_log_prob
-from jaxmlp._src.predictive.one_row import one_row_mean
-from jaxmlp._src.predictive.outputs import member_outputs
+from jaxmlp._src.base.cases import as_inputs, as_targets
+from jaxmlp._src.base.types import Array, Arrays, TableLike
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.one_row import predict_one_row
+from jaxmlp._src.predictive.units import predictions, user_log_prob
 from jaxmlp._src.tables.data import read_inputs, read_offset, read_y
 from jaxmlp._src.tables.distribution_shift import check_precision
 from jaxmlp._src.tables.encoding import flattened, to_inputs
 from jaxmlp._src.tables.table import Table
 
 AT_A_TIME = 2**22  # members × cases × outputs
+FEWEST_AT_A_TIME = 128  # cases
 Question: TypeAlias = Callable[[Mixture, slice], Array]  # of the mixture at some rows
 
 
@@ -42,10 +41,6 @@ def ensemble_of(model: Fitted) -> Ensemble:
             "For a Run or a stack use as_ensemble first, and for one network use apply."
         )
     return ensemble
-
-
-def _means_at(ensemble: Ensemble, x: Array, offset: Array | None) -> Mixture:
-    return means_from(ensemble, member_outputs(ensemble._members, x, offset))
 
 
 class Query:
@@ -84,7 +79,7 @@ class Query:
         check_precision(self.schema.encoding)
         return self._shaped(jnp.asarray(x, float))
 
-    def _shaped(self, x: Inputs) -> Inputs:
+    def _shaped(self, x: Arrays) -> Arrays:
         encoding = self.schema.encoding
         return flattened(encoding, x) if encoding.shape else as_inputs(x, len(encoding.columns))
 
@@ -118,26 +113,29 @@ class Query:
 
     def map(self, function: Question, axis: int = 0, *, means_only: bool = False) -> Array:
         """Join `function` of the mixtures on pieces of the rows, along its axis of cases."""
-        at = _means_at if means_only else mixture_at
-        if self.traced:
-            x = jnp.asarray(to_inputs(self.schema.encoding, self.numbers))
-            return function(at(self.ensemble, x, self.offset), slice(None))
-        width = max(len(self.ensemble) * self.schema.outputs, len(self.schema.encoding.centre))
-        size, parts = max(AT_A_TIME // width, 128), []
-        ensemble = self.ensemble
-        ensemble = ensemble if ensemble._in_numpy else jax.tree.map(np.asarray, ensemble)
-        for first in range(0, max(len(self.numbers), 1), size):
-            rows = slice(first, first + size)
-            inputs = to_inputs(self.schema.encoding, self.numbers[rows])
-            offset = None if self.offset is None else self.offset[rows]
-            parts.append(function(at(ensemble, inputs, offset), rows))
-        return np.concatenate(parts, axis)
+        ensemble, encoding = self.ensemble, self.schema.encoding
 
-    def mean(self) -> Array:
-        alone = not self.traced and len(self.numbers) == 1
-        if alone and (mean := one_row_mean(self.ensemble, self.numbers, self.offset)) is not None:
-            return mean
-        return self.map(lambda mixture, _: mixture.mean(), means_only=True)
+        def answer(inputs: Array, rows: slice) -> Array:
+            offset = None if self.offset is None else self.offset[rows]
+            return function(mixture_at(ensemble, inputs, offset, means_only=means_only), rows)
+
+        if self.traced:
+            return answer(jnp.asarray(to_inputs(encoding, self.numbers)), slice(None))
+        if not ensemble._in_numpy:
+            ensemble = jax.tree.map(np.asarray, ensemble)
+        width = max(len(ensemble) * self.schema.outputs, len(encoding.centre))
+        size = max(AT_A_TIME // width, FEWEST_AT_A_TIME)
+        pieces = [slice(first, first + size) for first in range(0, len(self.numbers) or 1, size)]
+        answers = [answer(to_inputs(encoding, self.numbers[rows]), rows) for rows in pieces]
+        return np.concatenate(answers, axis)
+
+    def predictions(self) -> Array:
+        """(cases, columns) on the model's scale: means, or the probabilities of classes."""
+        if not self.traced and len(self.numbers) == 1:
+            found = predict_one_row(self.ensemble, self.numbers, self.offset)
+            if found is not None:
+                return found
+        return self.map(lambda mixture, _: predictions(self.schema, mixture), means_only=True)
 
     def log_prob(self, y: Array) -> Array:
         return self.map(lambda mixture, rows: user_log_prob(self.schema, mixture, y[rows]))

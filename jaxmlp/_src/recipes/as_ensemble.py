@@ -1,21 +1,26 @@
 """An ensemble of members that are trained already."""
 
+import math
+from dataclasses import replace
+
 import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.run import Run
+from jaxmlp._src.base.stacks import as_stack, is_stack
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.plain import from_run, plain_average
+from jaxmlp._src.recipes.plain_average import average_of_run, origin_of, plain_average
 from jaxmlp._src.tables.data import Data, Schema, table_digest
 from jaxmlp._src.tables.encoding import identity_encoding
 from jaxmlp._src.tables.target import Target
-from jaxmlp._src.training.cases import clean_cases, host_cases
-from jaxmlp._src.training.problems import as_stack
-from jaxmlp._src.training.run import Run
-from jaxmlp._src.training.sequel import sequel_of
+from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.splits import checked_splits
 
 
 def as_ensemble(
@@ -24,15 +29,21 @@ def as_ensemble(
     y: ArrayLike,
     likelihood: Likelihood | str | None = None,
     *,
+    splits: Splits | None = None,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Ensemble:
     """The plain average of a run's best networks, or of any stack, for `predict` and its kin.
 
-    Pass the arrays that the run was trained on: they give the out-of-fold scores and the noise
-    level. Diverged members are left out. `likelihood` replaces the run's, which helps after
-    training with `Gaussian(sd=1)`: "gaussian" has the sd estimated. A stack needs a likelihood,
-    and has no held-out cases, so give the sd if you know it.
+    Pass the arrays that they were trained on: those give the out-of-fold scores and the noise
+    level. Diverged members are left out.
+
+    Args:
+        run: from `train`, or from `train_one` under any number of `vmap`s; or a stack.
+        likelihood: only a run from `train` knows its own. After training with `Gaussian(sd=1)`,
+            "gaussian" has the sd estimated.
+        splits: those that the members were trained on, along their last axis. A run knows its
+            own. A stack without them has no held-out cases, so give the sd if you know it.
 
     >>> x, y = jm.noisy_sine(0)
     >>> nets, splits = jm.init(0, (1, 3, 1), members=8), jm.folds(0, 100, 4)
@@ -40,31 +51,71 @@ def as_ensemble(
     >>> jm.predict(jm.as_ensemble(run, x, y), [[0.5]]).shape
     (1,)
     """
-    sequel = sequel_of(run) if isinstance(run, Run) else None
-    nets = as_stack(run.best if isinstance(run, Run) else run)
-    if likelihood is None and sequel is None:
-        raise ValueError('A stack needs a likelihood: as_ensemble(nets, x, y, "gaussian").')
-    likelihood = (
-        sequel.likelihood if sequel and likelihood is None else as_likelihood(likelihood or "")
-    )
-    cases = host_cases(nets, x, y, likelihood, offset)
-    (count, targets), held_out = cases.y.shape, sequel.held_out if sequel else None
-    if held_out is not None and count != (trained := held_out.shape[1]):
-        raise ValueError(f"The run was trained on {trained:,} cases, not {count:,}. Pass those.")
-    weights = checks.case_weights("sample_weight", sample_weight, count)
-    wide = jax.tree.map(lambda leaf: leaf[:1].astype(float), nets)
-    inputs, ys, shift, _ = jax.device_get(clean_cases(wide, cases, weights > 0, count, likelihood))
+    given = run.best if isinstance(run, Run) else run
+    nets = _along_one_axis(given)
+    if likelihood is None:
+        if not isinstance(run, Run) or run._resume is None:
+            raise ValueError(
+                "A stack, or a run from train_one, needs a likelihood: "
+                'as_ensemble(run, x, y, "gaussian").'
+            )
+        likelihood = run._resume.likelihood
+    data = _as_data(nets, x, y, as_likelihood(likelihood), sample_weight, offset)
+    if splits is not None:
+        splits = checked_splits(splits, len(data.x))
 
-    labels = (
-        np.arange(max(nets.output_count(inputs) // targets, 2)) if likelihood.most_classes else None
-    )
-    names = tuple(map(str, range(targets)))
-    target = Target(labels, names, np.ndim(y) == 1, np.zeros(targets), np.ones(targets))
-    schema = Schema(identity_encoding(inputs), target, likelihood, offset is not None)
-    digest = table_digest(inputs.reshape(count, -1).astype(float), ys)
-    data = Data(schema, inputs, ys, shift, weights, np.ones(count, bool), digest)
     if isinstance(run, Run):
-        return from_run(data, run)
+        return average_of_run(data, _with_splits(jax.device_get(run), splits, len(data.x)), nets)
+    if splits is not None and (given.stack_shape or (1,))[-1] % len(splits):
+        raise ValueError(
+            f"A stack of shape {given.stack_shape} cannot have {len(splits)} splits along its "
+            "last axis. Put them there: member i has split i % S."
+        )
     for leaf in jax.tree.leaves(nets):
         checks.finite("The stack", leaf, "Leave out that member.")
-    return plain_average(data, nets, np.arange(len(nets)), None, {"networks": nets.describe()})
+    return plain_average(data, nets, origin_of(data, splits, np.arange(len(nets))), {})
+
+
+def _along_one_axis(nets: AnyModel) -> AnyModel:
+    if is_stack(nets):
+        axes = len(nets.stack_shape)
+        nets = jax.tree.map(lambda a: a.reshape(math.prod(a.shape[:axes]), *a.shape[axes:]), nets)
+    return as_stack(nets)
+
+
+def _with_splits(run: Run, splits: Splits | None, cases: int) -> Run:
+    """Other splits than the run's own would score members on cases that they trained on."""
+    if run.splits is None:
+        return replace(run, splits=splits)  # it may have been given them as sample_weight
+    if (trained := run.splits.validation.shape[-1]) != cases:
+        raise ValueError(f"The run was trained on {trained:,} cases, not {cases:,}. Pass those.")
+    if splits is not None:
+        own = run.splits.validation.reshape(-1, cases)
+        pairs = {(i % len(own), i % len(splits)) for i in range(run.status.size)}
+        if not all(np.array_equal(own[i] > 0, splits.validation[j] > 0) for i, j in pairs):
+            raise ValueError(
+                "The members were trained on other splits, or had these along another axis than "
+                "the last. Leave out splits=, since the run knows its own."
+            )
+    return run
+
+
+def _as_data(
+    nets: AnyModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood,
+    sample_weight: ArrayLike | None,
+    offset: ArrayLike | None,
+) -> Data:
+    """Arrays that a model takes as they are, with nothing to encode or to scale."""
+    in_float64 = as_stack(nets[:1], dtype=np.float64)
+    checked = checked_cases(in_float64, x, y, likelihood, sample_weight, offset, padded=False)
+    (inputs, ys, shift, _), weights = jax.device_get((checked.cases, checked.estimation))
+    count, targets = ys.shape
+    classes = family_of(likelihood).class_codes(nets.output_count(inputs))
+    names = tuple(map(str, range(targets)))
+    target = Target(classes, names, np.ndim(y) == 1, np.zeros(targets), np.ones(targets))
+    schema = Schema(identity_encoding(inputs), target, likelihood, offset is not None)
+    digest = table_digest(inputs.reshape(count, -1).astype(float), ys)
+    return Data(schema, inputs, ys, shift, weights, np.ones(count, bool), digest)

@@ -1,27 +1,26 @@
 """The one call."""
 
-from dataclasses import replace
 from typing import Any
 
-from jaxmlp._src.archive.file import FilePath
+from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.engine.stopping import Stopping
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
-from jaxmlp._src.models.activations import Activation
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import Activation
+from jaxmlp._src.core.objective import PenaltyLike
+from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.model import Maker
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.default.fit import FOLDS, fit_default
 from jaxmlp._src.recipes.plain import Method, fit_plain
-from jaxmlp._src.recipes.splitting import split
+from jaxmlp._src.recipes.splitting import SplitChoice, split
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.run import warn_if_improving
-from jaxmlp._src.training.splits import Splits
+from jaxmlp._src.training.train import warn_if_improving
 
-PLAIN_FOLDS = 5
+PLAIN_FOLDS = 5  # so a fifth of the cases validate, as the lecture suggests
 
 
 def fit(
@@ -124,25 +123,13 @@ def fit(
         data = prepare(
             table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure
         )
-        data, splits = split(
-            data,
-            table,
-            key,
-            default=FOLDS if default else PLAIN_FOLDS,
-            folds=folds,
-            splits=splits,
-            groups=groups,
-            validation=validation,
-            sample_weight=sample_weight,
-        )
+        choice = SplitChoice(folds, splits, groups, validation, sample_weight)
+        data, splits = split(data, table, key, choice, FOLDS if default else PLAIN_FOLDS)
         if default:
-            # It has no penalty to weigh them against, so only their ratios can matter.
-            data = replace(data, weights=data.weights / data.weights.mean())
             ensemble = fit_default(data, splits, 1.0 if effort is None else effort, key, supervisor)
         else:
-            ensemble = fit_plain(
-                data, Method(hidden, model=model, **given), splits, key, supervisor
-            )
+            method = Method(hidden, model=model, **given)
+            ensemble = fit_plain(data, method, splits, key, supervisor)
     if supervisor.interrupted:
         raise Interrupted(ensemble.run, ensemble)
     if ensemble.run is not None and stopping is not None:

@@ -7,36 +7,37 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.archive.file import FilePath
-from jaxmlp._src.base import checks
+from jaxmlp._src.analysis.importance import mean_and_error
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.members import PerMember
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Key, TableLike
-from jaxmlp._src.engine.members import PerMember
-from jaxmlp._src.engine.stopping import Status, Stopping
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
-from jaxmlp._src.models.activations import Activation
-from jaxmlp._src.models.network import layer_sizes
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.objective.penalties import PerLayer
+from jaxmlp._src.core.descent import Optimizer, gradient_descent
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import Activation, AnyModel
+from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.optimizers.first_order import adam, gradient_descent
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.optimizers.kernel import Optimizer
-from jaxmlp._src.predictive.calibration import plain_calibration, predictive
-from jaxmlp._src.predictive.ensemble import Ensemble, user_log_prob
-from jaxmlp._src.predictive.importance import mean_and_error
+from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.outputs import held_out_outputs
-from jaxmlp._src.recipes.plain import Method, from_run, sound_members, train_method
-from jaxmlp._src.recipes.splitting import split
+from jaxmlp._src.predictive.units import user_log_prob
+from jaxmlp._src.recipes.plain import Method, starting_networks, train_networks
+from jaxmlp._src.recipes.plain_average import average_of_run, undiverged_members
+from jaxmlp._src.recipes.splitting import SplitChoice, split
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.members import sweep
-from jaxmlp._src.training.run import Run
-from jaxmlp._src.training.sequel import sequel_of
-from jaxmlp._src.training.splits import Splits
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}
+DEFAULT_PENALTIES = 10.0 ** np.arange(-3, 3)  # from next to none, to enough to flatten any fit
+LBFGS_STEPS = 1_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,8 +105,7 @@ def _score(
     data: Data, run: Run, nets: AnyModel, members: np.ndarray
 ) -> tuple[list[float], np.ndarray]:
     """One setting's row of the table, and its members' own scores."""
-    held_out = sequel_of(run).held_out
-    assert held_out is not None
+    held_out = run.splits.validation > 0
     if diverged := np.sum(run.status[members] == Status.DIVERGED):
         return [-np.inf, np.nan, np.nan, diverged], np.full(len(members), -np.inf)
     outputs = held_out_outputs(
@@ -114,8 +114,8 @@ def _score(
     # Each member is judged alone, not as part of an average, with one noise level for the setting.
     depth, cases = np.nonzero(outputs.member >= 0)
     f, alone = outputs.f[depth, cases][None], np.ones((1, len(cases)))
-    y, weights, likelihood = data.y[cases], data.weights[cases], data.schema.likelihood
-    mixture = predictive(likelihood, plain_calibration(likelihood, f, alone, y, weights), f, alone)
+    y, weights, family = data.y[cases], data.weights[cases], data.schema.family
+    mixture = family.estimate(Validation(f, alone, y, weights)).mixture(family, f, alone)
     log_probs = user_log_prob(data.schema, mixture, y)
 
     def means(by: np.ndarray) -> np.ndarray:
@@ -190,7 +190,7 @@ def search(
         raise ValueError(f"{method} uses one split. Leave out folds, or pass splits=holdout(...).")
     layers = len(layer_sizes("hidden", hidden)) + 1
     if penalty is None and step_size is None:
-        decades = 10.0 ** np.arange(-3, 3)
+        decades = DEFAULT_PENALTIES
         penalty = (decades, decades) if layers == 2 else decades
     axes = _axes("penalty", penalty, layers) | _axes("step_size", step_size, layers)
     if optimizer is None:
@@ -200,26 +200,18 @@ def search(
             "To search step sizes, pass step_size with optimizer=adam or gradient_descent, "
             "uncalled. Otherwise pass a finished optimizer, such as adam(0.01), and no step_size."
         )
-    steps = (1_000 if step_size is None else 10_000) if steps is None else steps
+    steps = (LBFGS_STEPS if step_size is None else Method.steps) if steps is None else steps
     stopping = stopping if stop_early else None
     plain = Method(hidden, starts, activation, scale, optimizer, steps, 0.0, stopping, batch_size)
 
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         table = read_table("x", x)
         scaling = "standard" if standardize else "none"
-        data, splits = split(
-            prepare(
-                table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure
-            ),
-            table,
-            key,
-            default=FOLDS[method],
-            folds=folds,
-            splits=splits,
-            groups=groups,
-            validation=validation,
-            sample_weight=sample_weight,
+        data = prepare(
+            table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure
         )
+        choice = SplitChoice(folds, splits, groups, validation, sample_weight)
+        data, splits = split(data, table, key, choice, FOLDS[method])
         run, found = _run_grid(data, splits, plain, axes, method, key, supervisor)
     if supervisor.interrupted:
         raise Interrupted(run, found.model)
@@ -237,10 +229,14 @@ def _run_grid(
 ) -> tuple[Run, Search]:
     settings = dict(zip(axes, sweep(*axes.values(), starts=plain.starts, folds=len(splits))))
     count = math.prod(map(len, axes.values()))
-    run = train_method(
-        data, _with_settings(plain, settings), splits, key, supervisor, "searching", count
+    starts = starting_networks(data, plain, len(splits), key)
+    checks.fits_in_memory(
+        BYTES_PER_PARAMETER * count * trees.size(starts), "This grid", "Use fewer values or units."
     )
-    sound_members(run)
+    repeated = starts[np.tile(np.arange(len(starts)), count)]
+    grid = _with_settings(plain, settings)
+    run = train_networks(repeated, data, grid, splits, key, supervisor, "searching")
+    undiverged_members(run)  # which raises if there are none
     nets = run.best if method == "early_stopping" else run.last
     members = np.arange(len(nets)).reshape(count, -1)
 
@@ -253,10 +249,10 @@ def _run_grid(
         raise FloatingPointError("Members diverged under every setting. Try smaller step sizes.")
     if method == "cross_validation":
         best = int(np.argmax(table["score"]))
-        model = from_run(data, run, nets, members[best])
+        model = average_of_run(data, run, nets, members[best])
     else:
         best = int(np.argmax(own) // members.shape[1])
-        model = from_run(data, run, nets, np.array([np.argmax(own)]))
+        model = average_of_run(data, run, nets, np.array([np.argmax(own)]))
 
     if method == "cross_validation" and supervisor.seconds_left():
         # The arrays keep their shapes, so that this can reuse the compiled program.
@@ -265,13 +261,12 @@ def _run_grid(
             for name, node in settings.items()
         }
         everything = Splits(np.ones_like(splits.estimation), np.zeros_like(splits.validation))
-        final = train_method(
-            data, _with_settings(plain, chosen), everything, key, supervisor, "refitting"
-        )
+        setting = _with_settings(plain, chosen)
+        final = train_networks(starts, data, setting, everything, key, supervisor, "refitting")
         if not np.any(final.status == Status.UNFINISHED):
-            sound = sound_members(final)
-            weights = np.full(len(sound), 1 / len(sound))
+            kept = undiverged_members(final)
+            weights = np.full(len(kept), 1 / len(kept))
             model = replace(
-                model, _members=final.last[sound], weights=weights, _origin=None, run=final
+                model, _members=final.last[kept], weights=weights, _origin=None, run=final
             )
     return run, Search(model, table, {name: float(table[name][best]) for name in axes})

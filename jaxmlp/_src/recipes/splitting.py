@@ -1,17 +1,19 @@
 """How a table's rows are divided, from the options of `fit`."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.groups import MANY_CLASSES
 from jaxmlp._src.base.types import Key, TableLike
+from jaxmlp._src.core.splits import Splits, folds, holdout
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.data import Data, read_inputs, read_offset, read_weights, read_y
 from jaxmlp._src.tables.encoding import to_inputs
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.training import splits as splitting
-from jaxmlp._src.training.splits import Splits
+from jaxmlp._src.training.splits import checked_splits
 
 
 def with_validation(
@@ -58,56 +60,64 @@ def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
         )
 
 
-def split(
-    data: Data,
-    table: Table,
-    key: Key,
-    *,
-    default: int,
-    folds: int | None,
-    splits: Splits | None,
-    groups: TableLike,
-    validation: TableLike,
-    sample_weight: TableLike,
-) -> tuple[Data, Splits]:
-    """The splits that the user chose; or else `default` folds, where 1 means a holdout.
+class SplitChoice(NamedTuple):
+    """The arguments of `fit` that decide how rows are split."""
 
-    The user's `groups` stay together; and without those, copies of a row do.
-    """
+    folds: int | None
+    splits: Splits | None
+    groups: TableLike
+    validation: TableLike
+    sample_weight: TableLike  # which a validation set may have a column for
+
+
+def split(
+    data: Data, table: Table, key: Key, choice: SplitChoice, default_folds: int
+) -> tuple[Data, Splits]:
+    """The splits that the user chose; or else `default_folds`, where 1 means a holdout."""
     ways = {
-        "folds or groups": folds if groups is None else groups,
-        "splits": splits,
-        "validation": validation,
+        "folds or groups": choice.folds if choice.groups is None else choice.groups,
+        "splits": choice.splits,
+        "validation": choice.validation,
     }
-    if len(given := [name for name, way in ways.items() if way is not None]) > 1:
+    given = [name for name, way in ways.items() if way is not None]
+    if len(given) > 1:
         raise ValueError(
             f"Pass either {given[0]}, or {given[1]}: each decides how cases are split."
         )
-    if validation is not None:
-        data, splits = with_validation(data, validation, sample_weight)
+    if choice.validation is not None:
+        data, splits = with_validation(data, choice.validation, choice.sample_weight)
         classes = data.schema.target.classes is not None
         _check_copies(find_copies(data.x.astype(float), data.y, classes), splits)
         return data, splits
-    if splits is not None:
-        splits = splitting.checked_splits(splits, table.cases)
-        usable = Splits(splits.estimation[:, data.rows], splits.validation[:, data.rows])
-        if (usable.estimation * usable.validation).any():
-            raise ValueError(
-                "splits has cases in both sets, so their predictions are not out of fold."
-            )
-        _check_copies(data.groups, usable)
-        return data, splitting.checked_splits(usable, len(data.x))
-    if isinstance(folds, Splits):
-        raise TypeError("folds takes a number. Pass your own as splits=.")
+    if choice.splits is not None:
+        return data, _own_splits(data, checked_splits(choice.splits, table.cases))
+    return data, _random_splits(data, key, choice, default_folds)
 
-    if groups is None and folds is not None and data.groups is not None:
-        # More folds than different rows would leave some empty.
-        folds = min(checks.count("The number of folds", folds, 2), len(np.unique(data.groups)))
-    groups = data.groups
-    classes = data.schema.target.classes is not None and data.y.shape[1] == 1
-    stratify = data.y[:, 0] if classes and data.schema.outputs <= max(len(data.y) / 2, 20) else None
-    if folds is None and default == 1:
-        return data, splitting.holdout(key, len(data.x), stratify=stratify, groups=groups)
-    if folds is None:
-        folds = max(min(default, len(data.x) if groups is None else len(np.unique(groups))), 2)
-    return data, splitting.folds(key, len(data.x), folds, stratify=stratify, groups=groups)
+
+def _own_splits(data: Data, splits: Splits) -> Splits:
+    """On the rows that are used."""
+    usable = Splits(splits.estimation[:, data.rows], splits.validation[:, data.rows])
+    if (usable.estimation * usable.validation).any():
+        raise ValueError("splits has cases in both sets, so their predictions are not out of fold.")
+    _check_copies(data.groups, usable)
+    return checked_splits(usable, len(data.x))
+
+
+def _random_splits(data: Data, key: Key, choice: SplitChoice, default_folds: int) -> Splits:
+    """Classes are stratified. Groups stay together: the user's, or else copies of a row."""
+    if isinstance(choice.folds, Splits):
+        raise TypeError("folds takes a number. Pass your own as splits=.")
+    cases, classes = len(data.x), data.schema.target.classes
+    stratifiable = classes is not None and len(classes) <= max(cases / 2, MANY_CLASSES)
+    stratify = data.y[:, 0] if stratifiable and data.y.shape[1] == 1 else None
+    if choice.folds is None and default_folds == 1:
+        return holdout(key, cases, stratify=stratify, groups=data.groups)
+
+    most = cases if data.groups is None else len(np.unique(data.groups))
+    if choice.folds is None:
+        count = max(min(default_folds, most), 2)
+    elif choice.groups is None and data.groups is not None:  # the user did not know of the copies
+        count = min(checks.count("The number of folds", choice.folds, 2), most)
+    else:
+        count = choice.folds
+    return folds(key, cases, count, stratify=stratify, groups=data.groups)

@@ -4,23 +4,22 @@ from typing import Any, TypeAlias
 
 import jax
 
-from jaxmlp._src.archive import file, tree
-from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.analysis.compare import Comparison
+from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.base import archive
+from jaxmlp._src.base.run import Run
 from jaxmlp._src.bayes.laplace import Laplace
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import Activation, Network
 from jaxmlp._src.landscape.connect import CurvedPath
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.models.activations import Activation
 from jaxmlp._src.models.model import Maker, Model
-from jaxmlp._src.models.network import Network
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.predictive.compare import Comparison
-from jaxmlp._src.predictive.effect import Effect
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.search import Search
-from jaxmlp._src.storage import migrations, own
+from jaxmlp._src.storage import migrations, own, tree
 from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, to_record
-from jaxmlp._src.training.run import Run
+from jaxmlp._src.storage.tree import Record
 
 Result: TypeAlias = (
     Network
@@ -37,7 +36,7 @@ Result: TypeAlias = (
 )
 
 
-def save(result: Result, path: file.FilePath) -> None:
+def save(result: Result, path: archive.FilePath) -> None:
     """Write a model or stack, a run, an ensemble, or another result to one file, atomically.
 
     The file is an npz of plain arrays and JSON. It holds no code and no training inputs. Of
@@ -59,11 +58,11 @@ def save(result: Result, path: file.FilePath) -> None:
             return to_record(part)
         return own.describe(part, inputs)
 
-    file.write(path, *tree.encode(result, describe))
+    archive.write(path, *tree.encode(result, describe))
 
 
 def load(
-    path: file.FilePath,
+    path: archive.FilePath,
     *,
     activation: Activation | None = None,
     likelihood: Likelihood | None = None,
@@ -81,7 +80,7 @@ def load(
     handed = own.HandedOver(
         path, {"activation": activation, "likelihood": likelihood, "like": like}
     )
-    version, content, arrays = file.read(path)
+    version, content, arrays = archive.read(path)
     if isinstance(content, dict) and "checkpoint" in content:
         raise ValueError(f"{path} is a checkpoint. To resume, repeat the call that wrote it.")
 
@@ -97,9 +96,9 @@ def load(
     except own.NotHandedOver:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise file.damaged(path, repr(error)) from None
+        raise archive.damaged(path, repr(error)) from None
     if not isinstance(result, Result):
-        raise file.damaged(path, "it holds no result")
+        raise archive.damaged(path, "it holds no result")
     if handed.unused:
         raise ValueError(
             f"{path} needs no {handed.unused.pop()}= of your own. Leave that argument out."

@@ -11,10 +11,16 @@ from math import inf, nan
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.archive import file
-from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.base import archive
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
+from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.records import RECORDS
+from jaxmlp._src.storage.tree import Record
+from jaxmlp._src.tables.zones import OWN_CLOCK
 
 # What the fields that format 2 added are in a record of format 1.
 ADDED_IN_2: dict[str, Fields] = {
@@ -42,7 +48,8 @@ LISTS_IN_1 = {
 ZERO_EIGENVALUE = 1e-9  # a smaller magnitude is taken to be rounding error
 
 # What the fields that format 3 added are in a record of format 2.
-ADDED_IN_3: dict[str, Fields] = {}
+ADDED_IN_3: dict[str, Fields] = {"Column": {"day_first": None}, "Splits": {"type": None}}
+GAUSSIAN_DF = 1e6  # format 2 gave Gaussian noise so many degrees of freedom
 
 
 def _from_1(record: Record) -> Record:
@@ -63,7 +70,68 @@ def _from_1(record: Record) -> Record:
 
 
 def _from_2(record: Record) -> object:
-    return Record(record.name, ADDED_IN_3.get(record.name, {}) | record.fields)
+    name, fields = record.name, ADDED_IN_3.get(record.name, {}) | record.fields
+    match name:
+        case "Sequel":
+            return fields  # which its `Run` takes apart
+        case "Run":
+            fields |= _resume_fields(fields["sequel"], fields["best_score"])
+        case "Column" if fields["zone"] is None:
+            fields["zone"] = OWN_CLOCK
+        case "Noise" if np.min(fields["df"]) >= GAUSSIAN_DF:
+            fields["df"] = None
+        case "Reach":
+            ends = fields["ends"]  # format 1 had one box, and no axis for it
+            boxes = ends[:, None] if ends.ndim == 2 else ends
+            name, fields = "Extrapolation", fields | {"boxes": boxes, "allowance": fields["slack"]}
+        case "Calibration":
+            fields = {"adjustment": _adjustment(fields), "extrapolation": fields["reach"]}
+    return Record(name, fields)
+
+
+def _adjustment(calibration: Fields) -> object:
+    """At most one of its three was in use."""
+    if calibration["noise"] is not None:
+        return calibration["noise"]
+    if calibration["learned"] is not None:
+        return NoiseParameter(calibration["learned"])
+    return (
+        Adjustment() if calibration["temperature"] == 1 else Temperature(calibration["temperature"])
+    )
+
+
+def _resume_fields(sequel: Fields | None, best_score: np.ndarray) -> Fields:
+    """What a `Run` now holds in place of its `Sequel`. A run from `train_one` had none."""
+    if sequel is None:
+        return {"last_score": np.nan * best_score, "splits": None, "resume": None}
+    fields = sequel | {"digest": sequel["objective"]}
+    if isinstance(sequel["likelihood"], Poisson | NegativeBinomial):
+        # Their `loss` has changed by a constant, so saved values of the objective no longer hold.
+        first = sequel["progress"].first_value
+        never_exceeded = np.where(np.isnan(first), first, np.inf)
+        fields["progress"] = sequel["progress"]._replace(first_value=never_exceeded)
+        if sequel["optimizer"].endswith("]"):  # a full-batch optimiser, which remembers some
+            fields["optimizer"] = ""
+    positional = isinstance(sequel["optimizer_state"], list)
+    resume = RECORDS["PositionalResumeState" if positional else "ResumeState"]
+    return {
+        "last_score": sequel["progress"].last_score,
+        "splits": None if sequel["held_out"] is None else _splits(sequel["held_out"]),
+        "resume": resume.build(fields, check=False),
+    }
+
+
+def _splits(held_out: np.ndarray) -> Splits:
+    """Only the held-out cases were saved. The others count as estimation cases, each once.
+
+    Time folds are known by their pattern, and estimate from the earlier cases alone.
+    """
+    _, case = np.nonzero(held_out)
+    in_time_order = len(held_out) > 1 and len(case) and case[0] > 0 and (np.diff(case) > 0).all()
+    estimation = ~held_out
+    if in_time_order:
+        estimation = np.arange(held_out.shape[1]) < held_out.argmax(axis=1)[:, None]
+    return Splits(estimation.astype(np.float32), held_out.astype(np.float32))
 
 
 MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2}
@@ -71,7 +139,7 @@ MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2}
 
 def build(record: Record, version: int, *, check: bool = True) -> object:
     """Today's object for a record of that format. For `check`, see `RecordType.build`."""
-    for older in range(version, file.VERSION):
+    for older in range(version, archive.VERSION):
         migrated = MIGRATIONS[older](record)
         if not isinstance(migrated, Record):
             return migrated

@@ -3,16 +3,16 @@
 import jax
 import numpy as np
 
-from jaxmlp._src.archive.file import FilePath
-from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.keys import jax_key
+from jaxmlp._src.base.run import Run
+from jaxmlp._src.base.settings import activation_name, activation_probe
 from jaxmlp._src.base.summary import listing
-from jaxmlp._src.models.activations import activation_name, activation_probe
+from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.models.model import Model
-from jaxmlp._src.objective.likelihood import Likelihood
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.training.run import Run
 
 
 class NotHandedOver(ValueError):
@@ -22,7 +22,7 @@ class NotHandedOver(ValueError):
 def inputs_of(result: object) -> np.ndarray | None:
     """An array of no cases that shows what the result's models take, where that is known."""
     if isinstance(result, Run):
-        return None if result._sequel is None else result._sequel.inputs
+        return None if result._resume is None else result._resume.inputs
     if not isinstance(result, Ensemble):
         return None
     encoding = result._schema.encoding

@@ -4,26 +4,26 @@ import copyreg
 import dataclasses
 from collections.abc import Callable
 
-from jaxmlp._src.archive import file
-from jaxmlp._src.archive.tree import Record
+from jaxmlp._src.base import archive
 from jaxmlp._src.storage import migrations
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.records import NAME_OF_CLASS, to_record
+from jaxmlp._src.storage.tree import Record
 
 
 def restore(version: int, name: str, fields: Fields) -> object:
     """Every pickle names this function and its module, so neither may ever move."""
-    if version > file.VERSION:
+    if version > archive.VERSION:
         raise ValueError(
             f"This pickle has format version {version}, from a newer jaxmlp; "
-            f"this one reads up to {file.VERSION}. Upgrade jaxmlp."
+            f"this one reads up to {archive.VERSION}. Upgrade jaxmlp."
         )
     return migrations.build(Record(name, fields), version, check=False)
 
 
 def _reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
     name, fields = to_record(value)
-    return restore, (file.VERSION, name, fields)
+    return restore, (archive.VERSION, name, fields)
 
 
 def _shallow_copy(value: object) -> object:

@@ -4,54 +4,78 @@ The names in quotes are the format. A class may move, and it and its attributes 
 as long as its entry here follows. Changing a record needs a new version, and a migration.
 """
 
-from jaxmlp._src.archive.tree import Record
+import numpy as np
+
+from jaxmlp._src.analysis.compare import Comparison
+from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.analysis.importance import Importance
+from jaxmlp._src.base.members import PerMember
+from jaxmlp._src.base.minibatches import Cursor
+from jaxmlp._src.base.run import History, Run, Status
+from jaxmlp._src.base.state import Progress
 from jaxmlp._src.bayes.laplace import Laplace
 from jaxmlp._src.bayes.prior import Prior
-from jaxmlp._src.engine.batches import Cursor
-from jaxmlp._src.engine.members import PerMember
-from jaxmlp._src.engine.stopping import Progress, Status, Stopping
-from jaxmlp._src.engine.supervisor import Interrupted
+from jaxmlp._src.core.backprop import Backprop
+from jaxmlp._src.core.descent import GradientDescent
+from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
+from jaxmlp._src.core.network import Group, Network
+from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.landscape.connect import CurvedPath
 from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.landscape.symmetry import Symmetry
+from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
+from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.gamma import Gamma
+from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.noise import Noise
+from jaxmlp._src.likelihoods.poisson import Poisson
+from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.models.model import Frozen, Layout, Model
-from jaxmlp._src.models.network import Network
-from jaxmlp._src.models.protocol import Group
-from jaxmlp._src.objective.backprop import Backprop
-from jaxmlp._src.objective.dispersed import Gamma, NegativeBinomial
-from jaxmlp._src.objective.likelihoods import (
-    Bernoulli,
-    Categorical,
-    Gaussian,
-    Heteroscedastic,
-    Poisson,
-    StudentT,
-)
+from jaxmlp._src.optimizers.adam import Adam
 from jaxmlp._src.optimizers.directions import Bfgs, ConjugateGradient, Lbfgs
-from jaxmlp._src.optimizers.first_order import Adam, GradientDescent
 from jaxmlp._src.optimizers.newton import LevenbergMarquardt, Newton
-from jaxmlp._src.predictive.calibration import Calibration, Noise
-from jaxmlp._src.predictive.compare import Comparison
+from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.diagnostics import Diagnostics
-from jaxmlp._src.predictive.effect import Effect
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin, OutOfFold
-from jaxmlp._src.predictive.importance import Importance
+from jaxmlp._src.predictive.ensemble import Ensemble, Origin
+from jaxmlp._src.predictive.extrapolation import Extrapolation
+from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.predict import Uncertainty
-from jaxmlp._src.predictive.reach import Reach
 from jaxmlp._src.recipes.search import Search
-from jaxmlp._src.storage.record_type import RecordType
-from jaxmlp._src.storage.wave_network import WaveNetwork
+from jaxmlp._src.runtime.supervisor import Interrupted
+from jaxmlp._src.storage.format_1 import PositionalResumeState, WaveNetwork
+from jaxmlp._src.storage.record_type import Fields, RecordType
+from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
 from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import Encoding
 from jaxmlp._src.tables.lookups import Expansion, Lookup
 from jaxmlp._src.tables.sample import Sample
 from jaxmlp._src.tables.target import Target
-from jaxmlp._src.training.run import History, Run, Sequel
-from jaxmlp._src.training.splits import Splits
+from jaxmlp._src.training.resume import ResumeState
+
+RESUME_FIELDS = "likelihood digest optimizer optimizer_state cursor progress iterate inputs"
+
+
+def _pack_splits(splits: Splits) -> Fields:
+    """Weights that are all 0 or 1 go as booleans, in a quarter of the space, beside their type."""
+    sides = {"estimation": splits.estimation, "validation": splits.validation}
+    types = {side.dtype.name if isinstance(side, np.ndarray) else None for side in sides.values()}
+    if types in ({"float32"}, {"float64"}) and all(
+        np.isin(a, (0, 1)).all() for a in sides.values()
+    ):
+        return {name: side != 0 for name, side in sides.items()} | {"type": types.pop()}
+    return sides | {"type": None}
+
+
+def _unpack_splits(fields: Fields) -> Splits:
+    sides = fields["estimation"], fields["validation"]
+    return Splits(*(side.astype(fields["type"]) if fields["type"] else side for side in sides))
+
 
 IN_FILES = {
     "Network": RecordType(Network, "weights biases activation"),
@@ -61,14 +85,15 @@ IN_FILES = {
     "WaveNetwork": RecordType(WaveNetwork, "weights biases scales frequencies phases traits"),
     "Run": RecordType(
         Run,
-        "best last status steps_taken best_step best_score history sequel",
-        {"sequel": "_sequel"},
+        "best last status steps_taken best_step best_score history last_score splits resume",
+        {"resume": "_resume"},
     ),
     "History": RecordType(History, "steps estimation validation networks"),
-    "Sequel": RecordType(
-        Sequel,
-        "likelihood held_out objective optimizer optimizer_state cursor progress iterate inputs",
+    "Splits": RecordType(
+        Splits, "estimation validation type", to_fields=_pack_splits, from_fields=_unpack_splits
     ),
+    "ResumeState": RecordType(ResumeState, RESUME_FIELDS),
+    "PositionalResumeState": RecordType(PositionalResumeState, RESUME_FIELDS),
     "Cursor": RecordType(Cursor, "epoch position"),
     "Progress": RecordType(
         Progress,
@@ -92,14 +117,17 @@ IN_FILES = {
         Encoding, "columns names named centre gain tails coded shape integers expansion"
     ),
     "Column": RecordType(
-        Column, "name kind gaps levels periods note shown zone numerals ends size novelty"
+        Column, "name kind gaps levels periods note shown zone numerals ends size novelty day_first"
     ),
     "Expansion": RecordType(Expansion, "kept lookups width"),
     "Lookup": RecordType(Lookup, "sources strides cells values"),
     "Target": RecordType(Target, "classes names flat centre scale"),
-    "Calibration": RecordType(Calibration, "temperature noise reach learned"),
-    "Noise": RecordType(Noise, "slopes bounds df spread networks"),
-    "Reach": RecordType(Reach, "ends slopes slack"),
+    "Calibration": RecordType(Calibration, "adjustment extrapolation"),
+    "Adjustment": RecordType(Adjustment),
+    "Temperature": RecordType(Temperature, "value"),
+    "NoiseParameter": RecordType(NoiseParameter, "values"),
+    "Noise": RecordType(Noise, "slopes bounds df spread networks", {"networks": "size_networks"}),
+    "Extrapolation": RecordType(Extrapolation, "boxes slopes allowance"),
     "Origin": RecordType(Origin, "digest rows held_out split_of"),
     "OutOfFold": RecordType(
         OutOfFold,
@@ -142,7 +170,6 @@ ONLY_IN_PICKLES = {
     "Layout": RecordType(Layout, "structure static names ranks groups"),
     "Frozen": RecordType(Frozen, "data dtype shape"),
     "Group": RecordType(Group, "layer role"),
-    "Splits": RecordType(Splits, "estimation validation"),
     "Stopping": RecordType(Stopping, "margin patience"),
     "Status": RecordType(Status, "value"),
     "Interrupted": RecordType(Interrupted, "run ensemble"),

@@ -8,11 +8,11 @@ import numpy as np
 from narwhals.stable.v2.dependencies import is_pandas_series
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.cases import Cases, as_offset
 from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.objective.cases import Cases, as_offset
-from jaxmlp._src.objective.likelihood import Likelihood
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.family import Family, family_of
 from jaxmlp._src.tables import input_checks, leakage, spellings
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.copies import find_copies
@@ -22,12 +22,11 @@ from jaxmlp._src.tables.encoding import (
     flattened,
     learn_encoding,
     match_columns,
-    moments,
     to_inputs,
     to_numbers,
 )
 from jaxmlp._src.tables.inputs import learn_columns
-from jaxmlp._src.tables.offsets import check_exposure, check_logged, per_case
+from jaxmlp._src.tables.offsets import check_exposure, is_named_as_log, per_case
 from jaxmlp._src.tables.table import Table, read_table
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.tables.values import Values
@@ -44,10 +43,12 @@ class Schema:
     exposure: str | bool = False  # likewise
 
     @property
+    def family(self) -> Family:
+        return family_of(self.likelihood)
+
+    @property
     def outputs(self) -> int:
-        if self.target.classes is not None and self.likelihood.most_classes > 2:
-            return len(self.target.classes)
-        return len(self.target.names) * self.likelihood.outputs_per_target
+        return self.family.output_count(len(self.target.names), self.target.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +71,17 @@ class Data:
             self.x, np.nan_to_num(self.y), self.offset, None if observed.all() else observed
         )
 
-    def neutral_outputs(self) -> np.ndarray:
+    def first_outputs(self) -> np.ndarray:
         """Output biases at which a network with zero weights predicts the mean of y."""
-
-        def average(values: np.ndarray) -> np.ndarray:
-            return np.array([moments(column, self.weights)[0] for column in values.T])
-
         offset = np.zeros_like(self.y) if self.offset is None else self.offset[:, : self.y.shape[1]]
-        first = np.ravel(self.schema.likelihood.neutral_outputs(average, self.y, offset))
+        first = np.ravel(self.schema.family.first_outputs(self.y, self.weights, offset))
         return np.pad(first, (0, self.schema.outputs - len(first)))
+
+    def with_likelihood(self, likelihood: Likelihood) -> "Data":
+        return replace(self, schema=replace(self.schema, likelihood=likelihood))
+
+    def with_noise_parameter(self, value: np.ndarray | None) -> "Data":
+        return self.with_likelihood(self.schema.family.with_parameter(value))
 
 
 def read_weights(argument: str, weights: TableLike, table: Table) -> np.ndarray:
@@ -119,7 +122,7 @@ def read_offset(
         else:
             values = per_case(argument, fitted if given is None else given, table)
         if argument == "exposure":
-            values = _logged(schema.likelihood, values, table.cases, rows)
+            values = _logged(schema.family, values, table.cases, rows)
         # Under jax.export the number of rows is a symbol, to which NumPy cannot broadcast.
         cases = table.cases if values.ndim or isinstance(table.cases, int) else 1
         parts.append(
@@ -130,18 +133,13 @@ def read_offset(
     return sum(parts) / scale
 
 
-def _logged(likelihood: Likelihood, exposure: Array, cases: int, rows: np.ndarray | slice) -> Array:
-    if not likelihood.log_link:
-        raise ValueError(
-            f"exposure is for counts and amounts, not for {type(likelihood).__name__}. Pass "
-            'likelihood="poisson", "negative_binomial" or "gamma"; or use offset=.'
-        )
+def _logged(family: Family, exposure: Array, cases: int, rows: np.ndarray | slice) -> Array:
+    logs = family.log_exposure(exposure)
     if exposure.shape not in ((), (cases,), (cases, 1)):
         raise ValueError(f"exposure must have shape ({cases},), not {exposure.shape}.")
     if isinstance(exposure, np.ndarray):
         check_exposure(exposure[rows] if exposure.ndim else exposure)
-    with np.errstate(all="ignore"):  # in rows that are left out
-        return numpy_for(exposure).log(exposure)
+    return logs
 
 
 def _is_row(encoding: Encoding, x: Any) -> bool:
@@ -213,8 +211,8 @@ def prepare(
     raw = targets.to_targets(target, y_columns, likelihood)
     leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
-    if shift is not None and likelihood.log_link and exposure is None:
-        check_logged(offset, shift[:, 0], raw[:, 0])
+    if shift is not None and exposure is None and not is_named_as_log(offset):
+        schema.family.check_offset(shift[:, 0], raw[:, 0])
 
     schema, scaled, shift = _scale_target(schema, raw, shift, weights, scaling)
     if groups is None:
@@ -247,13 +245,13 @@ def _scale_target(
     schema: Schema, raw: np.ndarray, shift: np.ndarray | None, weights: np.ndarray, scaling: str
 ) -> tuple[Schema, np.ndarray, np.ndarray | None]:
     """The schema, y and the offset on the network's scale, from those in the user's units."""
-    target, likelihood = schema.target, schema.likelihood
-    if likelihood.scale_target and scaling != "none":
+    target, family = schema.target, schema.family
+    if schema.likelihood.scale_target and scaling != "none":
         unshifted = raw if shift is None else raw - shift[:, : raw.shape[1]]
-        target = targets.learn_scale(target, likelihood.tamed(unshifted), weights)
+        target = targets.learn_scale(target, family.trimmed(unshifted), weights)
         if shift is not None:
             shift[:, : raw.shape[1]] /= target.scale
-    schema = replace(schema, target=target, likelihood=likelihood.for_scaled_target(target.scale))
+    schema = replace(schema, target=target, likelihood=family.for_scaled_target(target.scale))
     return schema, (raw - target.centre) / target.scale, shift
 
 

@@ -9,8 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.models.protocol import Inputs
+from jaxmlp._src.base.types import Array, Arrays
 from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers
 from jaxmlp._src.tables.levels import folded
 from jaxmlp._src.tables.lookups import Expansion, expanded
@@ -57,7 +56,7 @@ def _is_cyclic(columns: Sequence[Column]) -> list[bool]:
     return flags
 
 
-def flattened(encoding: Encoding, x: Inputs) -> Inputs:
+def flattened(encoding: Encoding, x: Arrays) -> Arrays:
     if x.shape[1:] not in (encoding.shape, (len(encoding.columns),)):
         raise ValueError(f"Each case of x must have shape {encoding.shape}, not {x.shape[1:]}.")
     return x.reshape(x.shape[0], len(encoding.columns))

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-from scipy.special import softmax, xlogy
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.types import TableLike
@@ -31,18 +30,5 @@ def check_exposure(exposure: np.ndarray) -> None:
         )
 
 
-def check_logged(name: TableLike, offset: np.ndarray, y: np.ndarray) -> None:
-    """Warn if y is more nearly proportional to the offset than to its exponential."""
-    rows = (offset > 0) & ~np.isnan(y)
-    named_as_log = isinstance(name, str) and re.search(r"log|(^|[\W_])ln", name, re.IGNORECASE)
-    if named_as_log or offset.min() < 0 or not y[rows].any() or not np.ptp(offset[rows]):
-        return
-    offset, y = offset[rows], y[rows]
-    # The multinomial log likelihood of how y's total is shared among the rows, under each reading.
-    as_exposure = xlogy(y, offset / offset.sum()).sum()
-    as_logarithm = xlogy(y, softmax(offset)).sum()
-    if as_exposure > as_logarithm:
-        checks.warn(
-            f"offset, from {offset.min():.4g} to {offset.max():.4g}, looks like an exposure in "
-            "natural units, but an offset is added to the log of the mean. Pass it as exposure=."
-        )
+def is_named_as_log(offset: TableLike) -> bool:
+    return isinstance(offset, str) and bool(re.search(r"log|(^|[\W_])ln", offset, re.IGNORECASE))

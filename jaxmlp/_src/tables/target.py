@@ -8,8 +8,8 @@ import numpy as np
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.likelihoods import Bernoulli, Categorical, Gaussian
+from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
@@ -103,20 +103,7 @@ def _check_measurements(y: np.ndarray) -> None:
 
 def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -> Target:
     """The target before any scaling."""
-    classes = _labels(columns) if likelihood.most_classes else None
-    if likelihood.most_classes > 2 and len(columns) > 1:
-        raise ValueError(
-            "y can have several columns of numbers, or of two labels, but not of classes."
-        )
-    if classes is not None and len(classes) < 2:
-        raise ValueError(
-            f"y has only one class, {listing(classes.tolist())}. At least two are needed."
-        )
-    if classes is not None and len(classes) > likelihood.most_classes:
-        raise ValueError(
-            f"y holds {listing(classes.tolist())}, but Bernoulli takes two labels. "
-            'For more, pass likelihood="categorical".'
-        )
+    classes = family_of(likelihood).classes(lambda: _labels(columns), len(columns))
     return Target(
         classes, tuple(table.columns), table.flat, np.zeros(len(columns)), np.ones(len(columns))
     )

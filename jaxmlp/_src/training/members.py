@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.engine.members import PerMember
 
 
 def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
@@ -25,11 +25,8 @@ def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
     if values.ndim == 0 or len(values) == 0:
         raise ValueError("per_member needs a list or array of values, one per member.")
     index = np.arange(len(values)) if index is None else np.asarray(index)
-    if (
-        index.ndim != 1
-        or index.dtype.kind not in "iu"
-        or not np.isin(index, range(len(values))).all()
-    ):
+    are_ints = index.ndim == 1 and index.dtype.kind in "iu"
+    if not (are_ints and np.isin(index, range(len(values))).all()):
         raise ValueError(f"index must hold one int from 0 to {len(values) - 1} for each member.")
     return PerMember(values, index.astype(np.int32))
 

@@ -1,29 +1,32 @@
 """True on-line learning: from a stream of batches, with no finite training set."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.engine.members import varying
-from jaxmlp._src.engine.problem import Problem
-from jaxmlp._src.engine.scheduler import fresh_state, running, schedule
-from jaxmlp._src.engine.stopping import Status, Stopping
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
-from jaxmlp._src.models.protocol import AnyModel
-from jaxmlp._src.objective.cases import Cases
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.base.cases import Cases, SplitCases
+from jaxmlp._src.base.members import varying
+from jaxmlp._src.base.minibatches import Cursor, gather
+from jaxmlp._src.base.recording import NEVER
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.stacks import as_stack
+from jaxmlp._src.base.state import State
+from jaxmlp._src.base.types import Array, ArrayLike, Numeric
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective, PenaltyLike, outputs_with_offset, total_loss
+from jaxmlp._src.core.problem import Problem, Stopping, build_problem
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.training import sequel
-from jaxmlp._src.training.cases import Weighted, clean_cases, host_cases
-from jaxmlp._src.training.problems import as_stack, build_problem
-from jaxmlp._src.training.run import NEVER, Run
+from jaxmlp._src.runtime.scheduler import fresh_state, running, schedule
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
+from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.resume import carry_over, resumable, resumable_run
 
 Given: TypeAlias = tuple[ArrayLike, ...]
 Checked: TypeAlias = tuple[Cases, np.ndarray]  # and the weights
@@ -62,14 +65,15 @@ def train_stream(
     >>> run.steps_taken.tolist()
     [300, 300]
     """
+    earlier = resumable(nets) if isinstance(nets, Run) else None
     copies = max([1, *(len(node.index) for node in varying((penalty, optimizer)))])
-    stack = as_stack(nets.last if isinstance(nets, Run) else nets, copies)
+    stack = as_stack(earlier.last if earlier else cast(AnyModel, nets), copies)
     likelihood = as_likelihood(likelihood)
     most = checks.MAX_COUNT if steps is None else checks.count("steps", steps)
     none = np.zeros(0)  # `_holding` puts in the cases
-    problem = build_problem(
+    without_cases = build_problem(
         stack,
-        Weighted(Cases(none, none), none, none, checks.MAX_COUNT, validation is not None),
+        SplitCases(Cases(none, none), none, none, checks.MAX_COUNT, validation),
         likelihood,
         optimizer,
         steps=most,
@@ -78,7 +82,7 @@ def train_stream(
         batch_size=1,
         check_every=check_every,
     )
-    problem, limits = replace(problem, in_order=True), problem.limits
+    problem = replace(StreamProblem(**vars(without_cases)), unpadded=None)
     held = None if validation is None else _checked(validation, stack, likelihood)
     source = (_checked(batch, stack, likelihood) for batch in islice(batches, most))
 
@@ -86,32 +90,26 @@ def train_stream(
     with Supervisor(time_limit, progress, None) as supervisor:
         while state is None or (len(running(state.progress)) and supervisor.seconds_left()):
             buffer, failure = _next_buffer(source, int(check_every), supervisor)
+            is_last = len(buffer) < check_every
             if buffer:
-                problem, taken = _holding(problem, buffer, held), taken + len(buffer)
-                if len(buffer) < check_every:
-                    problem = replace(problem, limits=limits._replace(steps=np.int32(taken)))
-                if state is None:
-                    state = fresh_state(problem, stack)
-                    state = (
-                        sequel.carry_over(nets, problem, state) if isinstance(nets, Run) else state
+                taken += len(buffer)
+                problem = _holding(problem, buffer, held)
+                if is_last:
+                    problem = replace(
+                        problem, limits=problem.limits._replace(steps=np.int32(taken))
                     )
+                state = state or _first_state(problem, stack, earlier)
                 # What was taken from the stream is trained on, whatever the clock says.
                 state = schedule(problem, state, supervisor, stop=taken, timed=False)
-            if len(buffer) < check_every:
+            if is_last:
                 break
     if state is None and supervisor.interrupted:
-        raise Interrupted(nets if isinstance(nets, Run) else None)
+        raise Interrupted(earlier)
     if state is None:
         raise failure or ValueError("batches is empty. If it is a used-up generator, make it anew.")
 
-    status = state.progress.status
-    unfinished = failure or supervisor.interrupted or not supervisor.seconds_left()
-    going = (status == Status.UNFINISHED) | ((status == Status.OUT_OF_STEPS) & (taken < most))
-    status[going] = Status.UNFINISHED if unfinished else Status.OUT_OF_STEPS
-    # The slot after the last mark that was passed holds the final check.
-    marks, final = problem.marks.copy(), np.searchsorted(problem.marks, taken)
-    marks[final], marks[final + 1 :] = taken, NEVER
-    run = sequel.finish(replace(problem, marks=marks), state)
+    cut_short = bool(failure or supervisor.interrupted or not supervisor.seconds_left())
+    run = _run_of_stream(problem, state, taken, cut_short and taken < most)
     if failure:
         failure.run = run  # type: ignore[attr-defined]
         failure.add_note("What was trained is kept in this exception's run attribute.")
@@ -121,14 +119,49 @@ def train_stream(
     return run
 
 
+@trees.register
+@dataclass(frozen=True, eq=False)
+class StreamProblem(Problem):
+    """Its cases are the batches of the steps up to the next check, in their order."""
+
+    def batches(self, seed: Array) -> Callable[[Array, Cursor], tuple[Objective, Cursor]]:
+        whole, size = self.objective(), cast(int, self.batch_size)
+
+        def next_objective(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
+            rows = step % self.limits.check_every * size + jnp.arange(size, dtype=jnp.int32)
+            batch = gather(self.cases, self.estimation, rows)
+            return replace(whole, batch=batch, penalty_share=1.0), cursor
+
+        return next_objective
+
+    def baseline_loss(self, net: AnyModel) -> Numeric:
+        """The batches change, so the first value says little of them. Zero outputs say more."""
+        batch = self.objective().batch
+        f = jnp.zeros_like(jax.eval_shape(outputs_with_offset, net, batch.cases))
+        return total_loss(self.likelihood, f, batch)
+
+
+def _first_state(problem: Problem, stack: AnyModel, earlier: Run | None) -> State:
+    fresh = fresh_state(problem, stack)
+    return fresh if earlier is None else carry_over(earlier, problem, fresh, same_objective=False)
+
+
+def _run_of_stream(problem: Problem, state: State, taken: int, cut_short: bool) -> Run:
+    going = np.isin(state.progress.status, [Status.UNFINISHED, Status.OUT_OF_STEPS])
+    state.progress.status[going] = Status.UNFINISHED if cut_short else Status.OUT_OF_STEPS
+    # The slot after the last recorded step that was passed holds the final check.
+    steps = np.array(problem.record_steps)
+    final = np.searchsorted(steps, taken)
+    steps[final], steps[final + 1 :] = taken, NEVER
+    return resumable_run(replace(problem, record_steps=steps), state, None, digest="")
+
+
 def _checked(batch: Given, stack: AnyModel, likelihood: Likelihood) -> Checked:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise ValueError("A batch, and validation, must be (x, y) or (x, y, sample_weight).")
-    cases = host_cases(stack, batch[0], batch[1], likelihood)
-    count, dtype = len(cases.x), trees.float_type(stack)
-    weights = checks.case_weights("sample_weight", batch[2] if len(batch) > 2 else None, count)
-    cases = clean_cases(stack, cases, weights > 0, count, likelihood)
-    return cases, (weights / weights.sum()).astype(dtype)
+    x, y, sample_weight = (*batch, None)[:3]
+    data = checked_cases(stack, x, y, likelihood, sample_weight, padded=False)
+    return data.cases, np.asarray(data.estimation / data.estimation.sum())
 
 
 def _next_buffer(
@@ -145,7 +178,7 @@ def _next_buffer(
     return buffer, None
 
 
-def _holding(problem: Problem, buffer: list[Checked], held: Checked | None) -> Problem:
+def _holding(problem: StreamProblem, buffer: list[Checked], held: Checked | None) -> StreamProblem:
     """The problem whose cases are these batches, padded to one size, and then the validation."""
     longest = max(len(weights) for _, weights in buffer)
     size = max(problem.batch_size or 1, 2 ** (longest - 1).bit_length())

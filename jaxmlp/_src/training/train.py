@@ -1,31 +1,37 @@
-"""`train`, for a stack, and its pure counterpart `train_one`."""
+"""`train`: the core's loop for a whole stack, on all cores."""
 
 from dataclasses import replace
+from typing import cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.archive.file import FilePath
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.labels import check_order
+from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.cases import SplitCases
+from jaxmlp._src.base.members import PerMember, varying
+from jaxmlp._src.base.recording import steps_to_record
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.engine import loop
-from jaxmlp._src.engine.members import PerMember, first_value, varying
-from jaxmlp._src.engine.problem import Problem
-from jaxmlp._src.engine.scheduler import fresh_state, schedule
-from jaxmlp._src.engine.stopping import Stopping
-from jaxmlp._src.engine.supervisor import Interrupted, Supervisor
-from jaxmlp._src.models.protocol import AnyModel, is_stack
-from jaxmlp._src.objective.cases import as_cases
-from jaxmlp._src.objective.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.objective.penalties import PenaltyLike
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike
+from jaxmlp._src.core.problem import Problem, Stopping, build_problem
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.training import sequel
-from jaxmlp._src.training.cases import host_cases, traced_cases, weighted_cases
-from jaxmlp._src.training.problems import as_stack, build_problem
-from jaxmlp._src.training.run import Run, as_run, marks_for, warn_if_improving
-from jaxmlp._src.training.splits import Splits, checked_splits
+from jaxmlp._src.runtime.digests import objective_digest
+from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
+from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.resume import (
+    carry_over,
+    join_histories,
+    resumable,
+    resumable_run,
+    validates_on_trained_cases,
+)
+
+LATE = 0.9  # of its steps: a member whose best comes after that was still improving
 
 
 def train(
@@ -57,7 +63,7 @@ def train(
         nets: a stack of `Network`s or `Model`s; one, which is copied for each split or
             `per_member` value; or an earlier `Run`, to take `steps` more with its optimiser
             state. If the data, splits and penalty are the same, its best state, step count and
-            history go on too.
+            history go on too; `run.splits` has its splits.
         x, y: (cases, inputs) and (cases,) or (cases, targets); or a `per_member` of data sets.
         likelihood: a `Likelihood`, or the lower-case name of a built-in one.
         optimizer: such as `adam()` or `lbfgs()`, or any optax transformation.
@@ -88,35 +94,35 @@ def train(
     (8,)
     """
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
-        earlier = nets if isinstance(nets, Run) else None
-        given = varying((x, y, offset, penalty, optimizer))
-        copies = max(
-            [len(splits) if isinstance(splits, Splits) else 1, *(len(v.index) for v in given)]
-        )
-        stack = as_stack(nets.last if isinstance(nets, Run) else nets, copies)
+        earlier = resumable(nets) if isinstance(nets, Run) else None
+        copies = [len(node.index) for node in varying((x, y, offset, penalty, optimizer))]
+        copies.append(len(splits) if isinstance(splits, Splits) else 1)
+        stack = as_stack(earlier.last if earlier else cast(AnyModel, nets), max(copies))
         likelihood = as_likelihood(likelihood)
-        cases = host_cases(stack, x, y, likelihood, offset)
-        count = len(first_value(cases.x))
-        splits = None if splits is None else checked_splits(splits, count)
-        check_order(x=x, sample_weight=sample_weight)
-        weights = checks.case_weights("sample_weight", sample_weight, count)
-        problem = build_problem(
-            stack,
-            weighted_cases(stack, cases, likelihood, weights, splits, batch_size),
-            likelihood,
-            optimizer,
-            steps=steps,
-            penalty=penalty,
-            stopping=stopping,
-            batch_size=batch_size,
-            check_every=check_every,
-            record=None if earlier else record,
-            key=key,
-        )
-        if earlier:
-            run = _go_on(earlier, problem, record, supervisor)
+
+        def problem_with(splits: Splits | None) -> tuple[SplitCases, Problem]:
+            data = checked_cases(stack, x, y, likelihood, sample_weight, offset, splits, batch_size)
+            return data, build_problem(
+                stack,
+                data,
+                likelihood,
+                optimizer,
+                steps=steps,
+                penalty=penalty,
+                stopping=stopping,
+                batch_size=batch_size,
+                check_every=check_every,
+                record=None if earlier else record,
+                key=key,
+            )
+
+        data, problem = problem_with(splits)
+        if earlier is None:
+            run = train_problem(problem, stack, supervisor, splits=data.splits)
         else:
-            run = train_problem(problem, stack, supervisor)
+            if validates_on_trained_cases(earlier, data):
+                _object_to_splits(earlier, problem_with(earlier.splits)[1])
+            run = _go_on(earlier, problem, data.splits, record, supervisor)
     if supervisor.interrupted:
         raise Interrupted(run)
     if splits is not None and stopping is not None:
@@ -125,75 +131,58 @@ def train(
 
 
 def train_problem(
-    problem: Problem, nets: AnyModel, supervisor: Supervisor, stage: str = "training"
+    problem: Problem,
+    nets: AnyModel,
+    supervisor: Supervisor,
+    stage: str = "training",
+    splits: Splits | None = None,
+    status: np.ndarray | None = None,
 ) -> Run:
-    return sequel.finish(problem, schedule(problem, fresh_state(problem, nets), supervisor, stage))
+    """One stage of a call. For `status`, see `fresh_state`."""
+    state = schedule(problem, fresh_state(problem, nets, status), supervisor, stage)
+    return resumable_run(problem, state, splits, objective_digest(problem, nets))
 
 
-def _go_on(earlier: Run, problem: Problem, record: ArrayLike | None, supervisor: Supervisor) -> Run:
-    same = sequel.same_objective(earlier, problem)
+def _go_on(
+    earlier: Run,
+    problem: Problem,
+    splits: Splits | None,
+    record: ArrayLike | None,
+    supervisor: Supervisor,
+) -> Run:
+    nets, limits = as_stack(earlier.last), problem.limits
+    same = earlier._resume.has_objective(problem, nets)
     taken = int(earlier.steps_taken.max()) if same else 0
-    steps = checks.count("steps", int(problem.limits.steps), 1, checks.MAX_COUNT - taken) + taken
+    last = taken + checks.count("steps", int(limits.steps), 1, checks.MAX_COUNT - taken)
+    first = taken + 1 if same else 0
     problem = replace(
         problem,
-        limits=problem.limits._replace(steps=problem.limits.steps + taken),
-        marks=marks_for(record, taken + same, steps, int(problem.limits.check_every)),
+        limits=limits._replace(steps=limits.steps + taken),
+        record_steps=steps_to_record(record, first, last, int(limits.check_every)),
         record_params=record is not None,
     )
-    state = sequel.carry_over(earlier, problem, fresh_state(problem, as_stack(earlier.last)))
-    run = sequel.finish(problem, schedule(problem, state, supervisor))
-    return sequel.join_histories(earlier, run) if same else run
+    state = carry_over(earlier, problem, fresh_state(problem, nets), same)
+    state = schedule(problem, state, supervisor)
+    run = resumable_run(problem, state, splits, objective_digest(problem, nets))
+    return join_histories(earlier, run) if same else run
 
 
-def train_one(
-    net: AnyModel,
-    x: ArrayLike,
-    y: ArrayLike,
-    likelihood: Likelihood | str,
-    optimizer: OptimizerLike,
-    *,
-    steps: int = 10_000,
-    penalty: PenaltyLike = 0.0,
-    splits: Splits | None = None,
-    stopping: Stopping | None = Stopping(),
-    check_every: int | None = None,
-    batch_size: int | None = None,
-    sample_weight: ArrayLike | None = None,
-    offset: ArrayLike | None = None,
-    key: Key = 0,
-    record: ArrayLike | None = None,
-) -> Run:
-    """`train` for one network and one split. Pure: `jit` and `vmap` it as you like.
-
-    The network, data, split, step size, penalty and key may be traced, so only their shapes are
-    checked. The loop has no fixed length, so reverse-mode `grad` cannot pass through it.
-
-    >>> x, y = jm.noisy_sine(0)
-    >>> def fitted(net, penalty):
-    ...     return jm.train_one(net, x, y, "gaussian", jm.adam(), steps=100, penalty=penalty).last
-    >>> jax.vmap(fitted, (None, 0))(jm.init(0, (1, 3, 1)), jnp.array([0.0, 0.1]))
-    Network(sizes=(1, 3, 1), tanh, members=2)
-    """
-    if is_stack(net) or varying((x, y, offset, penalty, optimizer)):
-        raise ValueError("train_one takes one member. For several, vmap it or use train.")
-    net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(likelihood)
-    problem = build_problem(
-        net,
-        traced_cases(as_cases(net, x, y, likelihood, offset), sample_weight, splits),
-        likelihood,
-        optimizer,
-        steps=steps,
-        penalty=penalty,
-        stopping=stopping,
-        batch_size=batch_size,
-        check_every=check_every,
-        record=record,
-        key=key,
+def _object_to_splits(earlier: Run, with_own_splits: Problem) -> None:
+    """An error if all else is as it was; otherwise the cases may be new ones, so a warning."""
+    message = (
+        "These splits differ from the run's own, so members would validate on cases that they "
+        "have trained on. To go on as before, pass splits=run.splits. To start afresh from its "
+        "networks, pass run.last in place of the run."
     )
-    return as_run(_whole_run(problem, net), np.asarray(problem.marks))
+    if earlier._resume.has_objective(with_own_splits, earlier.last):
+        raise ValueError(message)
+    checks.warn(message)
 
 
-@jax.jit
-def _whole_run(problem: Problem, net: AnyModel) -> loop.State:
-    before = jnp.int32(loop.BEFORE_START)
-    return loop.advance(problem, loop.start(problem, net, 0), 0, before, problem.limits.steps)
+def warn_if_improving(run: Run) -> None:
+    cut_short = (run.status == Status.OUT_OF_STEPS) & (run.best_step >= LATE * run.steps_taken)
+    if cut_short.mean() > 0.5:
+        checks.warn(
+            f"{cut_short.sum():,} of {len(cut_short):,} members were still improving at step "
+            f"{run.steps_taken.max():,}. More steps, or a larger step size, may fit better."
+        )

@@ -11,25 +11,26 @@ from threadpoolctl import threadpool_limits
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.members import PerMember
+from jaxmlp._src.base.run import Status
+from jaxmlp._src.base.state import State
 from jaxmlp._src.base.types import Key, Numeric
-from jaxmlp._src.engine import loop
-from jaxmlp._src.engine.members import PerMember
-from jaxmlp._src.engine.scheduler import fresh_state, schedule
-from jaxmlp._src.engine.stopping import Status
-from jaxmlp._src.engine.supervisor import Supervisor
+from jaxmlp._src.core.problem import build_problem
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.adjustments import fit_temperature
+from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.models.feature_network import FeatureNetwork, Hyperparameters
 from jaxmlp._src.optimizers.soap import Soap
-from jaxmlp._src.predictive import calibration as calibrate
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs
 from jaxmlp._src.recipes.default.blend import blend_shares
 from jaxmlp._src.recipes.default.budget import SMALL_TABLE_ROWS, check_interval
 from jaxmlp._src.recipes.default.configurations import Configuration
 from jaxmlp._src.recipes.default.starts import Starts
+from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.training.cases import padded_length, weighted_cases
+from jaxmlp._src.training.cases import padded_length, split_cases
 from jaxmlp._src.training.members import per_member
-from jaxmlp._src.training.problems import build_problem
-from jaxmlp._src.training.splits import Splits
 
 # A bag whose best step comes before this fraction of its steps has overfitted by the end.
 EARLY_BEST_STEP = 0.5
@@ -91,15 +92,11 @@ class Trainer:
         last = bags._replace(members=cast(FeatureNetwork, state.last)).take(overfitted)
         return trees.concatenate([bags, self._as_last_states(last, data)])
 
-    def train_members(
-        self, data: Data, members: FeatureNetwork, steps: int, stage: str
-    ) -> loop.State:
+    def train_members(self, data: Data, members: FeatureNetwork, steps: int, stage: str) -> State:
         """Member `i` trains on split `i % splits`. The name of the stage seeds the minibatches."""
         likelihood = data.schema.likelihood
         length = max(padded_length(len(data.x), self.batch_size), SMALL_TABLE_ROWS)
-        cases = weighted_cases(
-            members, data.cases(), likelihood, data.weights, self.splits, self.batch_size, length
-        )
+        cases = split_cases(members, data.cases(), likelihood, data.weights, self.splits, length)
         problem = build_problem(
             members,
             cases,
@@ -110,7 +107,9 @@ class Trainer:
             key=int(generator(self.key, stage).integers(2**32, dtype=np.uint32)),
         )
         # Use minibatches even for a tiny table, and record the last step only.
-        problem = replace(problem, batch_size=self.batch_size, marks=np.array([steps], np.int32))
+        problem = replace(
+            problem, batch_size=self.batch_size, record_steps=np.array([steps], np.int32)
+        )
         # After each eigendecomposition OpenBLAS's threads spin, which can halve the speed.
         with threadpool_limits(1, "blas"):
             return schedule(problem, fresh_state(problem, members), self.supervisor, stage)
@@ -127,7 +126,7 @@ class Trainer:
         shares = np.zeros(len(usable))
         shares[usable] = blend_shares(
             generator(self.key, "blend"),
-            data.schema.likelihood,
+            data.schema.family,
             bags.f[usable],
             data.y[self.scoring_rows],
             data.weights[self.scoring_rows],
@@ -166,16 +165,12 @@ class Trainer:
 
 def _temperatures(data: Data, rows: np.ndarray, f: np.ndarray) -> np.ndarray:
     """(bags,): what each bag's logits are best divided by; or 1, if the outputs are no logits."""
-    likelihood = data.schema.likelihood
     # An offset is part of `f`, but scaling a member's weights would leave it as it is.
-    if not likelihood.most_classes or data.offset is not None:
+    if data.schema.target.classes is None or data.offset is not None:
         return np.ones(len(f))
-    weights = np.ones((1, len(rows)))
-    calibrations = [
-        calibrate.fit_temperature(likelihood, one[None], weights, data.y[rows], data.weights[rows])
-        for one in f
-    ]
-    return np.array([calibration.temperature for calibration in calibrations], float)
+    weights, y, case_weights = np.ones((1, len(rows))), data.y[rows], data.weights[rows]
+    bags = (Validation(one[None], weights, y, case_weights) for one in f)
+    return np.array([fit_temperature(data.schema.likelihood, bag).value for bag in bags])
 
 
 def _optimizer(members: FeatureNetwork, steps: int) -> Soap:

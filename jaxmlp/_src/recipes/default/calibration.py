@@ -1,15 +1,14 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.likelihoods.family import Adjustment, Validation
 from jaxmlp._src.models.feature_network import FeatureNetwork, Hyperparameters
-from jaxmlp._src.objective.likelihood import Likelihood
-from jaxmlp._src.predictive import calibration as calibrate
-from jaxmlp._src.predictive.ensemble import held_out_guess
-from jaxmlp._src.predictive.outputs import HeldOut
+from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
 from jaxmlp._src.recipes.default.stages import Blend
 from jaxmlp._src.tables.data import Data
@@ -20,17 +19,6 @@ NOISE_DROPOUT = 0.2
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
-NETWORK_TERM = 3  # the row of `Noise.slopes` that multiplies the noise networks' output
-
-
-class OutOfFoldOutputs(NamedTuple):
-    """The leading arguments of every function that fits a calibration."""
-
-    likelihood: Likelihood
-    f: np.ndarray  # (members that held the row out, rows, outputs)
-    weights: np.ndarray  # (those members, rows)
-    y: np.ndarray
-    case_weights: np.ndarray
 
 
 def fit_calibration(
@@ -41,54 +29,26 @@ def fit_calibration(
     weights: np.ndarray,
     steps: int,
     always_vary: bool,
-) -> calibrate.Calibration:
+) -> Adjustment:
     """`outputs` and `weights` are those of the blend's members. `steps` is for noise networks."""
-    likelihood = data.schema.likelihood
-    rows = trainer.scoring_rows
-    out_of_fold = OutOfFoldOutputs(
-        likelihood,
-        outputs.f[:, rows],
-        outputs.weights(weights)[:, rows],
-        data.y[rows],
-        data.weights[rows],
-    )
-    if likelihood.most_classes:
-        return calibrate.fit_temperature(*out_of_fold)
-    if not _has_unknown_noise(likelihood):
-        return calibrate.plain_calibration(*out_of_fold)
-    if not trainer.supervisor.seconds_left():
-        return _fit_noise(out_of_fold, None, None, always_vary)
+    rows, member_weights = trainer.scoring_rows, outputs.weights(weights)
 
-    networks = _train_noise_networks(trainer, blend, _residuals(data, outputs, weights), steps)
-    log_sizes = held_out_guess(networks, trainer.splits.validation[:, rows] > 0, data.x[rows])
-    return _fit_noise(out_of_fold, networks, log_sizes, always_vary)
+    def learn_noise() -> tuple[FeatureNetwork | None, np.ndarray | None]:
+        if not trainer.supervisor.seconds_left():
+            return None, None
+        mixture = Mixture(data.schema.likelihood, outputs.f, member_weights)
+        networks = _train_noise_networks(trainer, blend, _residuals(data, mixture), steps)
+        held_out = trainer.splits.validation[:, rows] > 0
+        return networks, held_out_mean(networks, held_out, data.x[rows])
+
+    held = Validation(outputs.f[:, rows], member_weights[:, rows], data.y[rows], data.weights[rows])
+    return data.schema.family.calibrate(held, learn_noise, always_vary)
 
 
-def noise_varies(noise: calibrate.Noise) -> bool:
-    """Whether its scale has any term but the constant."""
-    return bool(noise.slopes[1:].any())
-
-
-def _has_unknown_noise(likelihood: Likelihood) -> bool:
-    return likelihood.has_noise and likelihood.learned_value() is None
-
-
-def _fit_noise(
-    out_of_fold: OutOfFoldOutputs,
-    networks: FeatureNetwork | None,
-    log_sizes: np.ndarray | None,
-    always_vary: bool,
-) -> calibrate.Calibration:
-    """`log_sizes` are the networks' out-of-fold outputs. Networks that go unused are dropped."""
-    noise = calibrate.fit_noise(*out_of_fold, log_sizes, always_vary)
-    is_used = noise.slopes[NETWORK_TERM].any()
-    return calibrate.Calibration(noise=replace(noise, networks=networks if is_used else None))
-
-
-def _residuals(data: Data, outputs: HeldOut, weights: np.ndarray) -> np.ndarray:
+def _residuals(data: Data, mixture: Mixture) -> np.ndarray:
     """(rows, targets), out of fold. A row that no split holds out gets NaN."""
-    is_held_out = outputs.weights(weights).sum(axis=0) > 0
-    return np.where(is_held_out[:, None], data.y - outputs.mean(weights), np.nan)
+    is_held_out = mixture.weights.any(axis=0)
+    return np.where(is_held_out[:, None], data.y - mixture.mean(), np.nan)
 
 
 def _train_noise_networks(

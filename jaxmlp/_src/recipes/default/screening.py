@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import expit
 
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.training.splits import Splits
 
 # These bound the time that screening takes, and the first also the columns of target encoding.
 MOST_RESPONSES = 4  # targets or classes
@@ -25,31 +25,11 @@ def responses_of(data: Data) -> np.ndarray:
 
     For classes these are indicators of the commonest. What the offset predicts is subtracted.
     """
-    if _has_one_output_per_class(data):
-        outputs = _commonest_classes(data.y)
-        y = (data.y == outputs).astype(float)
-    else:
-        outputs = np.arange(min(MOST_RESPONSES, data.y.shape[1]))
-        y = data.y[:, outputs]
+    y, columns = data.schema.family.responses(data.y, MOST_RESPONSES)
     if data.offset is not None:
-        y = y - _mean_from_offset(data, data.offset)[:, outputs]
+        f = data.first_outputs() + data.offset
+        y = y - data.schema.likelihood.mean(f[None])[0][:, columns]
     return np.nan_to_num(y - np.nanmean(y, axis=0))
-
-
-def _has_one_output_per_class(data: Data) -> bool:
-    return data.schema.likelihood.shift_invariant
-
-
-def _mean_from_offset(data: Data, offset: np.ndarray) -> np.ndarray:
-    f = data.neutral_outputs() + offset
-    return data.schema.likelihood.mixture(f[None], np.ones((1, 1))).mean()
-
-
-def _commonest_classes(y: np.ndarray) -> np.ndarray:
-    classes = np.argsort(-np.bincount(y[:, 0].astype(int)), kind="stable")
-    if len(classes) == 2:  # one indicator determines the other
-        return classes[:1]
-    return classes[:MOST_RESPONSES]
 
 
 def inclusion_by_split(

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.engine import hosts
-from jaxmlp._src.predictive import calibration as calibrate
+from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.recipes.default import budget as budgets
 from jaxmlp._src.recipes.default.bags import EARLY_BEST_STEP, Bags, Trainer
 from jaxmlp._src.recipes.default.blend import apportion
 from jaxmlp._src.recipes.default.budget import Budget
 from jaxmlp._src.recipes.default.configurations import LINEAR, NONLINEAR, Configuration
-from jaxmlp._src.recipes.plain import with_likelihood
+from jaxmlp._src.runtime import hosts
 from jaxmlp._src.tables.data import Data
 
 TRIAL_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
@@ -31,10 +30,10 @@ class Blend(NamedTuple):
 def train_and_blend(data: Data, trainer: Trainer, budget: Budget) -> Blend:
     # With heavy tails, what counts as an outlier depends on the scale of the noise. If that is
     # unknown, the trial trains with a guess, and the main stage with the trial's estimate.
-    estimate_scale = _fit_needs_noise_scale(data)
+    estimate_scale = data.schema.family.needs_pilot
     training_data = data
     if estimate_scale:
-        training_data = _with_noise_scale(data, np.full(data.y.shape[1], TRIAL_NOISE_SCALE))
+        training_data = data.with_noise_parameter(np.full(data.y.shape[1], TRIAL_NOISE_SCALE))
 
     trial, seconds_per_step = _run_trial(training_data, trainer, budget)
     shares = trainer.shares(training_data, trial)
@@ -43,7 +42,7 @@ def train_and_blend(data: Data, trainer: Trainer, budget: Budget) -> Blend:
         return Blend(trial, shares, training_data)
 
     if estimate_scale:
-        training_data = _with_noise_scale(data, _noise_scale(data, trainer, trial, shares))
+        training_data = data.with_noise_parameter(_noise_scale(data, trainer, trial, shares))
     if _is_large_classification(data):
         budget = budgets.cut_if_nearly_linear(budget, _loss_ratio_to_linear(trial))
     if trainer.supervisor.checkpoint is None:  # a resumed call must plan the same steps
@@ -127,22 +126,11 @@ def _with_smaller_steps(configuration: Configuration, factor: float) -> Configur
 
 def _is_large_classification(data: Data) -> bool:
     is_large = len(data.x) > budgets.LARGE_CLASSIFICATION_ROWS
-    return is_large and data.schema.likelihood.most_classes > 0
+    return is_large and data.schema.target.classes is not None
 
 
-def _fit_needs_noise_scale(data: Data) -> bool:
-    likelihood = data.schema.likelihood
-    return likelihood.learned_moves_fit and likelihood.learned_value() is None
-
-
-def _with_noise_scale(data: Data, scale: np.ndarray) -> Data:
-    return with_likelihood(data, data.schema.likelihood.with_learned(scale))
-
-
-def _noise_scale(data: Data, trainer: Trainer, bags: Bags, shares: np.ndarray) -> np.ndarray:
+def _noise_scale(data: Data, trainer: Trainer, bags: Bags, shares: np.ndarray) -> np.ndarray | None:
     """(targets,), estimated from the blend's out-of-fold residuals."""
     rows = trainer.scoring_rows
-    calibration = calibrate.plain_calibration(
-        data.schema.likelihood, bags.f, shares[:, None], data.y[rows], data.weights[rows]
-    )
-    return calibrate.constant_scale(calibration)
+    held = Validation(bags.f, shares[:, None], data.y[rows], data.weights[rows])
+    return data.schema.family.estimate(held).parameter()

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.feature_network import CUBIC_PEAK, LINE, STEP, WAVE, FeatureNetwork
 from jaxmlp._src.recipes.default.configurations import Configuration
 from jaxmlp._src.recipes.default.screening import inclusion_by_split
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.encoding import columns_of_inputs
-from jaxmlp._src.training.splits import Splits
 
 # Features come in multiples of this, so that similar tables share a compiled program.
 FEATURE_MULTIPLE = 32
@@ -72,7 +72,7 @@ class Starts:
         features = _feature_count(inputs, self.measurements)
         self.sizes = (features, units, units, data.schema.outputs)
         self.curve_count = min(features - inputs, MOST_CURVES_EACH * self.measurements)
-        self.output_bias = data.neutral_outputs()
+        self.output_bias = data.first_outputs()
         self.scale_of_input = _scale_of_input(data, inputs)
         self.inclusion = inclusion_by_split(data, splits, columns_of_split, responses)
 

@@ -15,9 +15,9 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
+from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
-from jaxmlp._src.training.splits import Splits
 
 INNER_FOLDS = 8  # with more, a training row's encoding is more like a new row's
 LARGEST_INNER_FOLD = 0.4  # as a fraction of the rows; a larger one leaves too few to learn from

@@ -1,0 +1,1 @@
+"""Questions asked of a fitted model: effects, importance and comparisons."""

@@ -1,1 +1,0 @@
-"""Arrays and JSON to one file and back. Knows no type of the layers above."""

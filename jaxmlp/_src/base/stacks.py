@@ -1,0 +1,161 @@
+"""Stacks: pytrees of parameters whose leaves share a leading axis of members."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array, Arrays, Numeric
+
+
+class Stackable:
+    """What every model has besides its mathematics: a member axis, shapes and types.
+
+    A model overrides any default here that does not suit it.
+    """
+
+    takes_integers: ClassVar[bool] = False  # otherwise inputs become floats
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        raise NotImplementedError
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        """() for one member, and (members,) for a stack."""
+        raise NotImplementedError
+
+    @property
+    def parameter_count(self) -> int:
+        """The parameters of one member."""
+        return trees.size(self.member_shapes())
+
+    def member_shapes(self) -> Self:
+        """One member, with shapes and types in place of its arrays."""
+        axes = len(self.stack_shape)
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[axes:], a.dtype), self)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether `outputs` uses its key."""
+        return False
+
+    def shaped_inputs(self, x: Arrays) -> Arrays:
+        """`x`, with cases first, in the shape that this model takes; or a ValueError."""
+        return x[:, None] if x.ndim == 1 else x
+
+    def input_type(self, x: Array) -> np.dtype:
+        if self.takes_integers and x.dtype.kind in "iu":
+            return jax.dtypes.canonicalize_dtype(x.dtype)
+        return trees.float_type(self)
+
+    def placeholders(self, x: Array, cases: int) -> tuple[Self, jax.ShapeDtypeStruct]:
+        """The shapes of one member, and of so many cases like those of `x`, with cases last."""
+        return self.member_shapes(), jax.ShapeDtypeStruct((*x.shape[1:], cases), self.input_type(x))
+
+    def output_count(self, x: Array) -> int:
+        """How many outputs there are for inputs like `x`, which has cases first."""
+        return jax.eval_shape(type(self).outputs, *self.placeholders(x, 2)).shape[0]
+
+    def unit_count(self, x: Array) -> int:
+        """About how many numbers one case makes on its way through. It sizes the blocks."""
+        return sum(a.size for a in jax.tree.leaves(self.member_shapes()) if a.ndim == 1)
+
+    def probe(self, x: Array) -> list[np.ndarray]:
+        """A few values of any function of the user's, to know it again. `x` gives the shape."""
+        return []
+
+    def describe(self) -> str:
+        return f"{self.parameter_count:,} parameters"
+
+    def __len__(self) -> int:
+        if not self.stack_shape:
+            raise TypeError("This is one network, not a stack. Make one with members= or vmap.")
+        return self.stack_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Numeric | slice | list[int]) -> Self:
+        members = len(self)
+        if isinstance(index, Integral) and not -members <= int(index) < members:
+            raise IndexError(f"There is no member {index} in a stack of {members}.")
+        return trees.take(self, np.asarray(index) if isinstance(index, list) else index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+
+Net = TypeVar("Net", bound=Stackable)
+Rest = ParamSpec("Rest")
+Result = TypeVar("Result")
+
+
+def is_stack(net: Stackable) -> bool:
+    if not isinstance(net, Stackable):
+        raise TypeError(
+            f"Expected a Network, such as init returns, or a Model; not {type(net).__name__}. "
+            "Wrap your own parameters as Model(apply, params)."
+        )
+    return bool(net.stack_shape)
+
+
+def over_members(
+    function: Callable[Concatenate[Net, Rest], Result],
+) -> Callable[Concatenate[Net, Rest], Result]:
+    """Let a function of one model take a stack too, through `vmap`."""
+
+    @functools.wraps(function)
+    def mapped(net: Net, *args: Rest.args, **options: Rest.kwargs) -> Result:
+        if is_stack(net):
+            return jax.vmap(lambda member: mapped(member, *args, **options))(net)
+        return function(net, *args, **options)
+
+    return cast("Callable[Concatenate[Net, Rest], Result]", mapped)
+
+
+def as_stack(nets: Net, copies: int = 1, dtype: DTypeLike | None = None) -> Net:
+    """A stack in NumPy arrays of one float type, by default its own. One model becomes copies."""
+    stacked = is_stack(nets)
+    if trees.is_traced(nets):
+        raise TypeError("This runs on the host. Under jit, grad or vmap, train with train_one.")
+    if len(nets.stack_shape) > 1 or (stacked and len(nets) == 0):
+        raise ValueError("nets must be one network, or a stack with one or more members.")
+    if dtype is None:
+        wide = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(nets))
+        dtype = np.float64 if wide else np.float32
+    nets = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), nets)
+    return nets if stacked else jax.tree.map(lambda leaf: np.repeat(leaf[None], copies, 0), nets)
+
+
+def to_vectors(nets: Stackable) -> np.ndarray:
+    """(*stack_shape, parameters), in the order of `ravel_pytree`."""
+    shape = nets.stack_shape
+    leaves = jax.tree.leaves(nets)
+    vectors = [np.reshape(a, (*shape, math.prod(a.shape[len(shape) :]))) for a in leaves]
+    return np.concatenate(vectors, axis=-1)
+
+
+class VectorLayout(NamedTuple):
+    """The way back from `to_vectors`. Unlike `ravel_pytree`'s function, it compares by value."""
+
+    structure: jax.tree_util.PyTreeDef
+    shapes: tuple[tuple[int, ...], ...]  # of one member's leaves
+
+    @classmethod
+    def of(cls, nets: Stackable) -> "VectorLayout":
+        leaves, structure = jax.tree.flatten(nets.member_shapes())
+        return cls(structure, tuple(leaf.shape for leaf in leaves))
+
+    def unravel(self, vectors: Array) -> Any:
+        """One model from (parameters,), or a stack from more axes."""
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes[:-1]], dtype=int)
+        parts = zip(numpy_for(vectors).split(vectors, ends, axis=-1), self.shapes)
+        leaves = (part.reshape((*vectors.shape[:-1], *shape)) for part, shape in parts)
+        return jax.tree.unflatten(self.structure, leaves)

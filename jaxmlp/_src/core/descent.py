@@ -1,0 +1,105 @@
+"""Gradient descent, and the protocol that it shares with every other optimiser."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxmlp._src.base import settings, trees
+from jaxmlp._src.base.settings import PerLayer
+from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import Objective
+
+State = TypeVar("State")
+Net = TypeVar("Net", bound=AnyModel)
+
+
+class Optimizer(Generic[State]):
+    """An update rule, or a sampler. Subclasses are pytrees, so that their numbers are traced."""
+
+    name: ClassVar[str]
+    patience: ClassVar[int] = 10_000  # steps that its plateaus can last; see `Stopping`
+    converges: ClassVar[bool] = False  # whether it ends by itself at an optimum
+    descends: ClassVar[bool] = True  # if not, as in a sampler, a rising objective is no divergence
+    jacobians: ClassVar[bool] = False  # whether a step holds every parameter's slope at each case
+
+    def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
+        """This optimiser, checked against what it will train."""
+        return self
+
+    def init(self, key: Array, net: AnyModel) -> State:
+        raise NotImplementedError
+
+    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
+        """One update. The key is the member's own, and new at every step."""
+        raise NotImplementedError
+
+    def report(self, net: Net, state: State) -> Net:
+        """The point to score and return, where that is not the one that the steps move."""
+        return net
+
+    def converged(self, state: State) -> Array:
+        return jnp.array(False)
+
+
+@functools.singledispatch
+def as_optimizer(optimizer: object) -> Optimizer:
+    """Optimisers of other libraries register their adapters here."""
+    if isinstance(optimizer, Optimizer):
+        return optimizer
+    raise TypeError(
+        "optimizer must be made by a call such as adam(0.01) or lbfgs(), "
+        f"or be an optax transformation; not {optimizer!r}."
+    )
+
+
+@trees.register
+@dataclass(frozen=True)
+class Schedule:
+    """A step size that is a function of the step, kept out of the traced leaves."""
+
+    function: Callable[[Numeric], Numeric] = field(metadata=trees.STATIC)
+
+
+@trees.register
+@dataclass(frozen=True)
+class GradientDescent(Optimizer[tuple[Array, Any]]):
+    """The state counts the steps for schedules, and holds any memory that `direction` keeps."""
+
+    step_size: Any  # as the user gave it; once prepared, a tuple with one for each layer
+    name = "gradient_descent"
+
+    def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
+        sizes = settings.per_layer("step_size", self.step_size, net.layer_count)
+        return replace(self, step_size=tuple(Schedule(s) if callable(s) else s for s in sizes))
+
+    def init(self, key: Array, net: AnyModel) -> tuple[Array, Any]:
+        return jnp.zeros((), jnp.int32), ()
+
+    def direction(self, gradient: Net, memory: Any) -> tuple[Net, Any]:
+        return gradient, memory
+
+    def step(self, key: Array, net: Net, state: Any, objective: Objective) -> tuple[Net, Any]:
+        taken, memory = state
+        direction, memory = self.direction(objective.gradient(net), memory)
+        etas = [s.function(taken) if isinstance(s, Schedule) else s for s in self.step_size]
+        leaves = zip(jax.tree.leaves(net), jax.tree.leaves(direction), net.groups())
+        moved = [w - jnp.asarray(etas[group.layer], w.dtype) * d for w, d, group in leaves]
+        return jax.tree.unflatten(jax.tree.structure(net), moved), (taken + 1, memory)
+
+
+def gradient_descent(step_size: PerLayer) -> Optimizer:
+    """The lecture's update, w ← w - η g, with g the gradient of `objective` per case.
+
+    `step_size` is η: a number, a schedule (a JAX function of the step, as in optax), a
+    `per_member`, or a tuple of these with one per layer. A 0 in the tuple freezes that layer.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> optimizer = jm.gradient_descent((0.3, 0.1))
+    >>> run = jm.train(jm.init(0, (1, 3, 1), members=8), x, y, "gaussian", optimizer, steps=100)
+    """
+    return GradientDescent(settings.checked_step_size(step_size))

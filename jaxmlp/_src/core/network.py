@@ -1,0 +1,202 @@
+"""The multilayer perceptron: its parameters, where they start, and what they compute.
+
+Inside, cases lie on the last axis, since that is the long one, which the processor vectorises.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import norm
+
+from jaxmlp._src.base import settings, trees
+from jaxmlp._src.base.cases import as_inputs
+from jaxmlp._src.base.keys import uniforms
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.stacks import Stackable, over_members
+from jaxmlp._src.base.types import Array, ArrayLike, Arrays, Key
+from jaxmlp._src.core import xla
+
+Activation: TypeAlias = str | Callable[[Array], Array]
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": xla.tanh,
+    "logistic": jax.nn.sigmoid,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "gelu": lambda a: a * norm.cdf(a),
+    "softplus": xla.softplus,
+}
+
+
+def activation_function(activation: Activation) -> Callable[[Array], Array]:
+    settings.check_choice("activation", activation, ACTIVATIONS)
+    return activation if callable(activation) else ACTIVATIONS[activation]
+
+
+class Group(NamedTuple):
+    """What one array of the parameters is. Fixed ones are carried along, and never trained."""
+
+    layer: int
+    role: Literal["weight", "bias", "other", "fixed"]
+
+
+class AnyModel(Stackable):
+    """The protocol of models: a pytree of parameters that computes outputs."""
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        """(outputs, cases) from (inputs, cases). In training, a random model gets a key."""
+        raise NotImplementedError
+
+    def groups(self) -> Sequence[Group]:
+        """One for each leaf, in their order. Penalties and step sizes follow them."""
+        raise NotImplementedError
+
+    @property
+    def layer_count(self) -> int:
+        return max(group.layer for group in self.groups()) + 1
+
+
+@trees.register
+@dataclass(frozen=True, eq=False, repr=False)
+class Network(AnyModel):
+    """The parameters of one perceptron, or of a stack of them. A pytree.
+
+    Attributes:
+        weights: one (fan_in, fan_out) array per layer.
+        biases: one (fan_out,) array per layer.
+        activation: "tanh", "logistic", "relu", "silu", "gelu", "softplus" or an elementwise
+            function. The output layer is linear.
+
+    In a stack every array has a leading member axis, and `len(nets)` and `nets[i]` work.
+
+    >>> net = jm.Network(([[1.0, -1.0]], [[2.0], [0.5]]), ([0.0, 0.0], [0.1]))
+    >>> net.sizes, net.parameter_count
+    ((1, 2, 1), 7)
+    """
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    activation: Activation = field(default="tanh", metadata=trees.STATIC)
+
+    def __post_init__(self) -> None:
+        activation_function(self.activation)
+        self.__dict__.update(settings.checked_layers(self.weights, self.biases))
+
+    def h(self, a: Array) -> Array:
+        return activation_function(self.activation)(a)
+
+    def last_hidden(self, x: Array) -> Array:
+        z = x
+        for layer, (w, b) in enumerate(zip(self.weights[:-1], self.biases[:-1])):
+            z = self.h(xla.affine(w, b, z, reads_inputs=layer == 0))  # h(wᵀz + b)
+        return z
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        return xla.affine(self.weights[-1], self.biases[-1], self.last_hidden(x))
+
+    def groups(self) -> list[Group]:
+        layers = range(len(self.weights))
+        return [Group(i, "weight") for i in layers] + [Group(i, "bias") for i in layers]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Units per layer, from the inputs to the outputs."""
+        return (self.weights[0].shape[-2], *(w.shape[-1] for w in self.weights))
+
+    @property
+    def flips(self) -> bool:
+        """Whether a hidden unit's signs can be flipped with no change to the function."""
+        return self.activation in ("tanh", "logistic")
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        return self.weights[0].shape[:-2]
+
+    def shaped_inputs(self, x: Arrays) -> Arrays:
+        return as_inputs(x, self.sizes[0])
+
+    def output_count(self, x: Array) -> int:
+        return self.sizes[-1]
+
+    def probe(self, x: Array) -> list[np.ndarray]:
+        return [settings.activation_probe(self.activation)] if callable(self.activation) else []
+
+    def describe(self) -> str:
+        shape = settings.activation_name(self.activation) if len(self.sizes) > 2 else "linear"
+        return f"sizes {self.sizes}, {shape}"
+
+    def __repr__(self) -> str:
+        if not hasattr(self.weights[0], "shape"):  # JAX also builds trees of placeholders
+            return f"Network({self.weights}, {self.biases})"
+        members = f", members={len(self)}" if self.stack_shape else ""
+        return f"Network(sizes={self.sizes}, {settings.activation_name(self.activation)}{members})"
+
+
+def init(
+    key: Key,
+    sizes: Sequence[int],
+    *,
+    members: int | None = None,
+    activation: Activation = "tanh",
+    scale: float | str = 0.1,
+    output_bias: ArrayLike | None = None,
+) -> Network:
+    """Draw a network, or a stack of them, in JAX's default float type.
+
+    Args:
+        key: a JAX key or an int. Member i is the same whatever `members` is.
+        sizes: units per layer, (inputs, *hidden, outputs).
+        members: the length of the stack; None for one network.
+        activation: see `Network`.
+        scale: parameters are uniform on ±scale. "fan_in" takes ±√(3 / fan_in) in each layer.
+        output_bias: where the output biases start, such as the mean of y.
+
+    >>> jm.init(0, (1, 3, 1), members=8)
+    Network(sizes=(1, 3, 1), tanh, members=8)
+    """
+    sizes, stack = settings.checked_start(sizes, members, scale, output_bias)
+    dtype, weights, biases = trees.default_float(), [], []
+    for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
+        limit = math.sqrt(3 / fan_in) if isinstance(scale, str) else scale
+        shape = jax.ShapeDtypeStruct((*stack, 1 + fan_in, fan_out), dtype)
+        drawn = (limit * (2 * uniforms(key, f"layer {layer}", shape) - 1)).astype(dtype)
+        biases.append(drawn[..., 0, :])
+        weights.append(drawn[..., 1:, :])
+    if output_bias is not None:
+        biases[-1] = numpy_for(biases[-1], output_bias).full(biases[-1].shape, output_bias, dtype)
+    return jax.device_put(Network(tuple(weights), tuple(biases), activation))
+
+
+@over_members
+def apply(net: AnyModel, x: ArrayLike) -> jax.Array:
+    """The outputs, (cases, outputs), from inputs with cases first. A stack adds a member axis.
+
+    >>> jm.apply(jm.init(0, (2, 3, 1)), np.zeros((5, 2))).shape
+    (5, 1)
+    """
+    return net.outputs(jnp.moveaxis(net.shaped_inputs(jnp.asarray(x)), 0, -1)).T
+
+
+@over_members
+def features(net: Network, x: ArrayLike) -> Array:
+    """The last hidden layer, or learned basis functions: (cases, inputs) to (cases, units).
+
+    >>> jm.features(jm.init(0, (2, 3, 1)), np.zeros((5, 2))).shape
+    (5, 3)
+    """
+    needs_network("features", net)
+    return net.last_hidden(net.shaped_inputs(jnp.asarray(x)).T).T
+
+
+def needs_network(what: str, *nets: object) -> None:
+    for net in nets:
+        if not isinstance(net, Network):
+            raise TypeError(
+                f"{what} needs a Network, such as init returns, whose layers and units it knows; "
+                f"not a {type(net).__name__}."
+            )

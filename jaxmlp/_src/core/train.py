@@ -1,0 +1,228 @@
+"""The one training loop: take steps, score the validation cases, keep the best, and stop early."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmlp._src.base.cases import Batch, one_split, summed
+from jaxmlp._src.base.divergence import watch_divergence
+from jaxmlp._src.base.keys import scramble, step_key
+from jaxmlp._src.base.members import one_member, varying
+from jaxmlp._src.base.recording import next_recorded_step, record
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.stacks import is_stack
+from jaxmlp._src.base.state import (
+    BEFORE_START,
+    Iterate,
+    Progress,
+    State,
+    as_run,
+    first_state,
+    first_that_applies,
+)
+from jaxmlp._src.base.trees import select, take
+from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike, case_constants, case_losses, outputs_with_offset
+from jaxmlp._src.core.problem import Problem, Stopping, build_problem
+from jaxmlp._src.core.splits import Splits
+
+STANDARD_ERRORS = 2  # by which a score must fall, beyond the margin, to be definitely worse
+
+
+def train_one(
+    net: AnyModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood | str,
+    optimizer: object,
+    *,
+    steps: int = 10_000,
+    penalty: PenaltyLike = 0.0,
+    splits: Splits | None = None,
+    stopping: Stopping | None = Stopping(),
+    check_every: int | None = None,
+    batch_size: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    key: Key = 0,
+    record: ArrayLike | None = None,
+) -> Run:
+    """`train` for one network and one split. Pure: `jit` and `vmap` it as you like.
+
+    The network, data, split, step size, penalty and key may be traced, so only their shapes are
+    checked. The loop has no fixed length, so reverse-mode `grad` cannot pass through it.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> def fitted(net, penalty):
+    ...     return jm.train_one(net, x, y, "gaussian", jm.adam(), steps=100, penalty=penalty).last
+    >>> jax.vmap(fitted, (None, 0))(jm.init(0, (1, 3, 1)), jnp.array([0.0, 0.1]))
+    Network(sizes=(1, 3, 1), tanh, members=2)
+    """
+    if is_stack(net) or varying((x, y, offset, penalty, optimizer)):
+        raise ValueError("train_one takes one member. For several, vmap it or use train.")
+    net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(likelihood)
+    data = one_split(net, x, y, likelihood, sample_weight, offset, splits)
+    problem = build_problem(
+        net, data, likelihood, optimizer, steps=steps, penalty=penalty, stopping=stopping,
+        batch_size=batch_size, check_every=check_every, record=record, key=key,
+    )  # fmt: skip
+    return as_run(_from_start_to_end(problem, net), np.asarray(problem.record_steps), data.splits)
+
+
+@jax.jit
+def _from_start_to_end(problem: Problem, net: AnyModel) -> State:
+    return advance(problem, start(problem, net, 0), 0, BEFORE_START, problem.limits.steps)
+
+
+def start(problem: Problem, net: AnyModel, member: Numeric) -> State:
+    optimizer, key = problem.optimizer, step_key(scramble(problem.seed, member), BEFORE_START)
+    reports = type(optimizer).report is not Optimizer.report
+    recorded = len(problem.record_steps)
+    return first_state(net, optimizer.init(key, net), recorded, problem.record_params, reports)
+
+
+def advance(
+    problem: Problem,
+    state: State,
+    member: Numeric,
+    first: Numeric,
+    last: Array,
+    axis: str | None = None,
+) -> State:
+    """Train one member from step `first`, which has been checked, to the check at step `last`.
+
+    Under a `vmap` named `axis` all members share one step counter. So steps need no masks: a
+    finished member steps on with the rest, and each check puts its state back.
+    """
+    optimizer, seed = problem.optimizer, scramble(problem.seed, member)
+    next_objective, evaluate = problem.batches(seed), evaluator(problem)
+    baseline = problem.baseline_loss(state.best)
+
+    def take_step(step: Array, old: Iterate) -> Iterate:
+        objective, cursor = next_objective(step, old.cursor)
+        key = step_key(seed, step)
+        objective = replace(objective, key=key if old.params.is_random else None, step=step)
+        return Iterate(*optimizer.step(key, old.params, old.optimizer, objective), cursor)
+
+    def steps_then_check(carry: tuple[Array, State]) -> tuple[Array, State]:
+        begin, old = carry
+        interval = problem.check_interval(begin)
+        to_record = next_recorded_step(problem.record_steps, begin, last) - begin
+        end = begin + jnp.minimum(interval - begin % interval, to_record)
+        iterate = lax.fori_loop(jnp.maximum(begin, 0), end, take_step, old.iterate)
+
+        net = optimizer.report(iterate.params, iterate.optimizer)
+        found, converged = evaluate(net), optimizer.converged(iterate.optimizer)
+        progress = check(problem, old.progress, end, found, converged, baseline)
+
+        finite = jnp.isfinite(found.objective)
+        running = old.progress.status == Status.UNFINISHED.value
+        kept = running & finite
+        # A pause that is only for the record must not change the result.
+        checked = running & ((end % interval == 0) | (end == problem.limits.steps) | ~finite)
+        return end, State(
+            select(kept, iterate, old.iterate),
+            select(checked & (progress.best_step == end), net, old.best),
+            select(checked, progress, old.progress),
+            record(old.scores, found.scores, problem.record_steps, begin, kept),
+            record(old.path, net, problem.record_steps, begin, kept),
+            None if old.reported is None else select(kept, net, old.reported),
+        )
+
+    def goes_on(carry: tuple[Array, State]) -> Array:
+        step, state = carry
+        running = (state.progress.status == Status.UNFINISHED.value).astype(jnp.int32)
+        return (step < last) & ((running if axis is None else lax.pmax(running, axis)) > 0)
+
+    return lax.while_loop(goes_on, steps_then_check, (jnp.int32(first), state))[1]
+
+
+class Evaluation(NamedTuple):
+    objective: Array  # per case
+    scores: Array  # the mean log probability of the estimation cases, and of the validation cases
+    standard_error: Array  # of the second
+
+
+def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
+    """A function that scores a network in one pass over the cases. Without any, a score is NaN."""
+    whole, likelihood, total = problem.objective(), problem.likelihood, jnp.sum(problem.validation)
+    shares = problem.validation / jnp.where(total > 0, total, 1)
+    both = Batch(whole.batch.cases, jnp.stack([whole.batch.weights, shares]))
+
+    def means(terms: Array, part: Batch) -> Array:
+        return jnp.sum(jnp.where(part.weights != 0, part.weights * terms[None], 0), axis=1)
+
+    constants = summed(lambda part: means(case_constants(likelihood, part.cases), part), both)
+    constants = jnp.where(jnp.stack([True, total > 0]), constants, jnp.nan)
+    effective_cases = 1 / jnp.sum(shares**2)
+
+    def evaluate(net: AnyModel) -> Evaluation:
+        def moments(part: Batch) -> tuple[Array, Array]:
+            losses = case_losses(likelihood, outputs_with_offset(net, part.cases), part.cases)
+            return means(losses, part), means(losses**2, part)
+
+        loss, square = summed(moments, both, problem.unpadded if problem.batch_size else None)
+        variance = jnp.maximum(square[1] - loss[1] ** 2, 0) / (effective_cases - 1)
+        objective = loss[0] + whole.penalty_share * problem.penalty(net)
+        return Evaluation(objective, -loss - constants, jnp.sqrt(variance))
+
+    return evaluate
+
+
+def check(
+    problem: Problem,
+    old: Progress,
+    step: Array,
+    found: Evaluation,
+    converged: Array,
+    baseline: Numeric | None,
+) -> Progress:
+    """Note the best score so far, and decide whether the member has finished."""
+    limits, score, finite = problem.limits, found.scores[1], jnp.isfinite(found.objective)
+    improved = finite & ((score > old.best_score) | jnp.isnan(old.best_score))
+    best_step, best_score = select(improved, (step, score), (old.best_step, old.best_score))
+
+    out_of_steps = step >= limits.steps
+    out_of_patience = step - best_step - best_step > limits.patience  # 2 × best_step may overflow
+    ending = out_of_steps | out_of_patience
+    new, diverged = watch_divergence(
+        old, step, found.objective, limits.check_every, ending, baseline
+    )
+
+    definitely_worse = score + STANDARD_ERRORS * found.standard_error < best_score - limits.margin
+    # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
+    overfits = definitely_worse & (found.objective <= new.first_value)
+    status = first_that_applies(
+        {
+            Status.DIVERGED: diverged,
+            Status.CONVERGED: converged,
+            Status.STOPPED: overfits | out_of_patience,
+            Status.OUT_OF_STEPS: out_of_steps,
+        }
+    )
+    last_score = jnp.where(finite, score, old.last_score)
+    return Progress(status, step, best_step, best_score, last_score, *new[-2:])
+
+
+def start_members(shared: Problem, nets: AnyModel, indices: Array) -> State:
+    """`start` for a stack. Each member finds its own settings and split by its row of `indices`."""
+    return jax.vmap(lambda net, own: start(one_member(shared, own), net, own[0]))(nets, indices)
+
+
+def advance_members(shared: Problem, states: State, indices: Array, span: Array) -> State:
+    """`advance` for a stack, from step `span[0]` to step `span[1]`. This is what `train` runs."""
+
+    def member(state: State, own: Array, axis: str | None = "members") -> State:
+        return advance(one_member(shared, own), state, own[0], span[0], span[1], axis)
+
+    if len(indices) == 1 and shared.batch_size:  # vmap would double the time that tracing takes
+        return take(member(take(states, 0), indices[0], None), None)
+    return jax.vmap(member, axis_name="members")(states, indices)

@@ -1,1 +1,0 @@
-"""Likelihoods, penalties, and the one surface that they make. Knows no model class."""

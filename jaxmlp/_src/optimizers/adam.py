@@ -1,0 +1,35 @@
+"""Adam: gradient descent along a running mean of the gradient, over its root mean square."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import optax
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.settings import PerLayer, checked_step_size
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.descent import GradientDescent, Optimizer
+from jaxmlp._src.core.network import AnyModel
+
+
+@trees.register
+@dataclass(frozen=True)
+class Adam(GradientDescent):
+    name = "adam"
+    patience = 1_000  # its plateaus are about a tenth as long as plain descent's
+
+    def init(self, key: Array, net: AnyModel) -> tuple[Array, Any]:
+        taken, _ = super().init(key, net)
+        return taken, optax.scale_by_adam().init(cast(optax.Params, net))
+
+    def direction(self, gradient: Any, memory: Any) -> tuple[Any, Any]:
+        return optax.scale_by_adam().update(gradient, memory)
+
+
+def adam(step_size: PerLayer = 0.01) -> Optimizer:
+    """Adam (Kingma and Ba 2015) with β = (0.9, 0.999). `step_size` is as in `gradient_descent`.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> run = jm.train(jm.init(0, (1, 3, 1), members=8), x, y, "gaussian", jm.adam(), steps=100)
+    """
+    return Adam(checked_step_size(step_size))

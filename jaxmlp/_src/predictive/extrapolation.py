@@ -1,0 +1,77 @@
+"""The extrapolation variance: how far a prediction may be off where no training row is near.
+
+No fold can calibrate that, and members trained on the same rows tend to guess alike there. So the
+function is taken to go on changing as fast as it does among the rows, in an unknown direction.
+The rows themselves are not kept: a few dozen boxes, each around many of them, say where they lie.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.predictive.boxes import box_around, partition
+from jaxmlp._src.predictive.outputs import FEW_ROWS
+
+STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
+MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
+ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
+EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
+FARTHEST = 1e15  # an input whose square still fits in float32
+IN_CACHE = 2**16  # numbers
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class Extrapolation:
+    boxes: np.ndarray  # (2, boxes, inputs): the lower and upper corners
+    slopes: np.ndarray  # (inputs, targets), as root mean squares
+    allowance: np.ndarray | float = 0.0  # (targets,): the variance that ordinary rows would get
+
+    def variance(self, x: Array) -> Array:
+        """(cases, targets): the squared change to expect on the way from the nearest box."""
+        xp, piece = numpy_for(x), IN_CACHE // max(self.boxes.size, 1) + 1
+        if xp is np and len(x) > piece:
+            return np.concatenate(
+                [self.variance(x[i : i + piece]) for i in range(0, len(x), piece)]
+            )
+        low, high = self.boxes[:, None]
+        x = xp.clip(x[:, None, : len(self.slopes)], -FARTHEST, FARTHEST)
+        distances = x - xp.minimum(xp.maximum(x, low), high)  # (cases, boxes, inputs)
+        nearest = (distances**2 @ self.slopes**2).min(axis=1)
+        return xp.maximum(nearest - xp.reshape(self.allowance, (1, -1)), 0)
+
+
+def measure_extrapolation(
+    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
+) -> Extrapolation:
+    """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`."""
+    slopes = _slopes(function, x, inputs)
+    parts = partition(x[:, :inputs], np.linalg.norm(slopes, axis=1))
+
+    stand_in = np.s_[EVERY - 1 :: EVERY]
+    others = _boxes([np.delete(part, stand_in, axis=0) for part in parts])
+    new = np.concatenate([part[stand_in] for part in parts])
+    variances = Extrapolation(others, slopes).variance(new[:: len(new) // MOST_STAND_INS + 1])
+    allowance = np.quantile(variances, ORDINARY, axis=0) if len(new) else np.zeros(slopes.shape[1])
+    return Extrapolation(_boxes(parts), slopes, allowance)
+
+
+def _boxes(parts: list[np.ndarray]) -> np.ndarray:
+    return np.stack([box_around(part) for part in parts], axis=1)
+
+
+def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int) -> np.ndarray:
+    """By finite differences toward the centre, so that the moved rows stay among the others."""
+    rows = x[:: -(-len(x) // FEW_ROWS)]
+    f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
+    slopes, varied = np.zeros((inputs, f.shape[1])), np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
+    for first in range(min(len(varied), MOST_PROBES)):
+        moved, columns = rows.copy(), varied[first::MOST_PROBES]
+        moved[:, columns] -= np.copysign(strides[columns], rows[:, columns] - centre[columns])
+        squares = np.mean((function(moved) - f) ** 2, axis=0)
+        slopes[columns] = np.sqrt(squares / len(columns)) / strides[columns, None]
+    return slopes

@@ -1,0 +1,75 @@
+"""The last step of every recipe: check the fit out of fold, and adapt it to new cases."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.noise import Noise
+from jaxmlp._src.predictive import new_cases
+from jaxmlp._src.predictive.audit import audit
+from jaxmlp._src.predictive.calibration import Calibration
+from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement, held_out_mixture
+from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
+from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
+from jaxmlp._src.predictive.summary import table_facts
+from jaxmlp._src.tables.data import Data
+
+FLATTERING = 0.05  # the optimism from which the summary mentions it
+
+
+def assemble(
+    data: Data,
+    members: AnyModel,
+    weights: np.ndarray,
+    origin: Origin | None,
+    adjustment: Adjustment,
+    facts: dict[str, str],
+) -> Ensemble:
+    pairs = tuple((table_facts(data) | facts).items())
+    calibration, shares = Calibration(adjustment), weights / weights.sum()
+    return Ensemble(data.schema, members, shares, calibration, origin, None, None, pairs)
+
+
+def finish(
+    ensemble: Ensemble, data: Data, outputs: HeldOut, blended: Splits | None = None
+) -> Ensemble:
+    """`outputs` are the members' on the rows that they held out.
+
+    `blended` gives the splits of members that were also chosen, weighted and calibrated on those
+    rows. Without it, they form a plain average.
+    """
+    assert ensemble._origin is not None
+    family, adjustment = data.schema.family, ensemble._calibration.adjustment
+    held_out = ensemble._origin.held_out
+    choices = new_cases.fitted_numbers(held_out, blended is not None)
+    optimism = new_cases.optimism(data.y[held_out.any(axis=0)], choices)
+
+    mixture = held_out_mixture(ensemble, data.x, data.offset, outputs)
+    if blended is None and len(held_out) > 1:
+        between_members = disagreement(ensemble._members, ensemble.weights, data)
+        mixture = family.with_disagreement(mixture, adjustment, between_members)
+    scores = audit(data, mixture, choices, family.estimate if blended is None else family.calibrate)
+    scores = replace(scores, flatters=bool(optimism.max() > FLATTERING))
+    for warning in scores.warnings:
+        checks.warn(warning)
+
+    factor = 1 + optimism
+    if blended is not None and isinstance(adjustment, Noise):
+        factor -= new_cases.gain_from_averaging(ensemble, data, blended)
+    calibration = Calibration(adjustment.widened(factor), _extrapolation(ensemble, data))
+    return replace(ensemble, _calibration=calibration, out_of_fold=scores)
+
+
+def _extrapolation(ensemble: Ensemble, data: Data) -> Extrapolation | None:
+    """By the slopes of the member with most weight. Images and integers have no distances."""
+    to_scale, encoding = data.schema.family.widening_scale(), data.schema.encoding
+    if to_scale is None or encoding.shape or encoding.integers:
+        return None
+    member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
+    return measure_extrapolation(
+        lambda x: to_scale(member_outputs(member, x))[0], data.x, len(encoding.centre)
+    )

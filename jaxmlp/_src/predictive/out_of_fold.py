@@ -1,0 +1,74 @@
+"""The scores of a fit on the rows that its members held out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, user_log_prob
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.sample import Sample, sample_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OutOfFold:
+    """Each training row, as predicted by the members that did not train on it.
+
+    These rows also stopped and chose the members, which flatters; but each is seen by one fold's
+    members only, which does the opposite. Rows that no member held out are NaN. The rows of a
+    `validation` set follow those of training.
+
+    Attributes:
+        predictions: shaped like `predict`; for classes, like `predict_proba`.
+        log_prob: (cases,).
+        score: the weighted mean of `log_prob`.
+        error: the root mean squared error; for classes, the share misclassified.
+        constant_score, constant_error: the same two for a model that sees no input.
+        coverage: the share of targets in their 90% interval; for classes, among the likeliest
+            labels that together have 90%. None for a likelihood without intervals.
+        flatters: whether the rows are so few that new ones will score clearly worse.
+        warnings: what the fit warned of, on the evidence of these predictions.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> jm.fit(x, y, hidden=(3,)).out_of_fold.predictions.shape
+    (100,)
+    """
+
+    predictions: Array
+    log_prob: Array
+    score: float
+    error: float
+    constant_score: float | None = None
+    constant_error: float | None = None
+    coverage: float | None = None
+    flatters: bool = False
+    warnings: tuple[str, ...] = ()
+    _sample: Sample | None = None
+
+    def __repr__(self) -> str:
+        return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
+
+
+def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:
+    schema, mean = data.schema, predictions(data.schema, mixture)
+    log_prob = user_log_prob(schema, mixture, data.y)
+    held = ~np.isnan(log_prob)
+    if schema.target.classes is None:
+        errors = ((mean - data.y) * schema.target.scale) ** 2
+    else:
+        errors = np.where(np.isnan(data.y), np.nan, likeliest(schema, mean) != data.y)
+    error = np.average(np.nanmean(errors[held], axis=1), weights=data.weights[held])
+
+    def all_rows(values: np.ndarray) -> np.ndarray:
+        full = np.full((len(data.rows), *values.shape[1:]), np.nan)
+        full[np.flatnonzero(data.rows)[held]] = values[held]
+        return full
+
+    return OutOfFold(
+        all_rows(in_user_units(schema, mean)),
+        all_rows(log_prob),
+        float(np.average(log_prob[held], weights=data.weights[held])),
+        float(np.sqrt(error) if schema.target.classes is None else error),
+        _sample=sample_of(data),
+    )

@@ -1,0 +1,36 @@
+"""From a mixture on the model's scale to the user's units and classes."""
+
+import numpy as np
+
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.tables.data import Schema
+
+
+def user_log_prob(schema: Schema, mixture: Mixture, y: Array) -> Array:
+    """(cases,), as a density in the user's units; NaN where there is no target or no member."""
+    xp = numpy_for(mixture.f)
+    log_scales = xp.where(xp.isnan(y), 0, np.log(schema.target.scale)[None]).sum(axis=1)
+    unknown = xp.isnan(y).all(axis=1) | ~mixture.weights.any(axis=0)
+    return xp.where(unknown, np.nan, mixture.log_prob(y) - log_scales)
+
+
+def predictions(schema: Schema, mixture: Mixture) -> Array:
+    """(cases, columns) on the model's scale: means, or the probabilities of classes."""
+    return schema.family.predictions(mixture.mean())
+
+
+def member_predictions(schema: Schema, mixture: Mixture) -> Array:
+    return schema.family.predictions(mixture.member_means())
+
+
+def in_user_units(schema: Schema, predicted: Array) -> Array:
+    return predicted if schema.target.classes is not None else schema.target.in_units(predicted)
+
+
+def likeliest(schema: Schema, probabilities: Array) -> Array:
+    """(cases, targets) class codes."""
+    if len(schema.target.names) > 1:
+        return (probabilities > 0.5).astype(int)
+    return probabilities.argmax(axis=1)[:, None]

@@ -1,0 +1,83 @@
+"""From trained members to their plain average, with its noise estimated out of fold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.family import Adjustment, Validation
+from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement
+from jaxmlp._src.predictive.finish import assemble, finish
+from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs
+from jaxmlp._src.tables.data import Data
+
+
+def average_of_run(
+    data: Data, run: Run, nets: AnyModel, chosen: np.ndarray | None = None
+) -> Ensemble:
+    """Of the `chosen` members of `nets`, which has one for each of the run's; by default, of all
+    that did not diverge."""
+    facts = {}
+    if chosen is None:
+        chosen = undiverged_members(run)
+        if diverged := len(nets) - len(chosen):
+            facts["diverged"] = f"{diverged:,}, left out"
+            checks.warn(f"{diverged:,} member(s) diverged and are left out. Lower the step size.")
+    if unfinished := np.sum(run.status == Status.UNFINISHED):
+        facts["unfinished"] = f"{unfinished:,}"
+    ensemble = plain_average(data, nets[chosen], origin_of(data, run.splits, chosen), facts)
+    return replace(ensemble, run=run)
+
+
+def undiverged_members(run: Run) -> np.ndarray:
+    members = np.flatnonzero(run.status != Status.DIVERGED)
+    if not len(members):
+        raise FloatingPointError(
+            f"All {run.status.size:,} members diverged, so the step size is too large. "
+            "Give the optimizer a step size ten times smaller."
+        )
+    return members
+
+
+def origin_of(data: Data, splits: Splits | None, members: np.ndarray) -> Origin | None:
+    """Which rows these members held out, if any did. Member i had split i % S."""
+    if splits is None:
+        return None
+    held_out = (splits.validation > 0) & (splits.estimation == 0) & (data.weights > 0)
+    held_out = np.reshape(held_out, (-1, len(data.x)))
+    if not held_out.any():
+        return None
+    # Under vmap, each member has its own copy of its split.
+    first_like: dict[bytes, int] = {}
+    firsts = [first_like.setdefault(rows.tobytes(), i) for i, rows in enumerate(held_out)]
+    distinct, split_of = np.unique(firsts, return_inverse=True)
+    return Origin(data.digest, data.rows, held_out[distinct], split_of[members % len(held_out)])
+
+
+def plain_average(
+    data: Data, members: AnyModel, origin: Origin | None, facts: dict[str, str]
+) -> Ensemble:
+    weights, facts = np.ones(len(members)), {"networks": members.describe()} | facts
+    if origin is not None:
+        outputs, adjustment = estimate_noise(data, members, origin)
+        return finish(assemble(data, members, weights, origin, adjustment, facts), data, outputs)
+    adjustment = Adjustment()
+    if data.schema.family.is_open:
+        _, adjustment = estimate_noise(data, members, None)
+        facts["noise"] = "from training residuals, so intervals may be too narrow"
+    return assemble(data, members, weights, None, adjustment, facts)
+
+
+def estimate_noise(
+    data: Data, members: AnyModel, origin: Origin | None
+) -> tuple[HeldOut, Adjustment]:
+    """Without an `origin` no row was held out, and the training rows have to serve."""
+    weights = np.ones(len(members))
+    split_of = np.zeros(len(members), int) if origin is None else origin.split_of
+    held_out = np.ones((1, len(data.x)), bool) if origin is None else origin.held_out
+    outputs = held_out_outputs(members, split_of, held_out, data.x, data.offset)
+    held = Validation(outputs.f, outputs.weights(weights), data.y, data.weights)
+    return outputs, data.schema.family.estimate(held, disagreement(members, weights, data))

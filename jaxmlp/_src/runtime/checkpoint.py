@@ -1,0 +1,79 @@
+"""A file from which an interrupted call goes on."""
+
+import time
+
+import jax
+import numpy as np
+
+from jaxmlp._src.base import archive, checks, trees
+from jaxmlp._src.base.state import State
+from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.optimizers.identity import has_hidden_settings
+from jaxmlp._src.runtime import hosts
+
+INTERVAL = 3.0  # seconds between writes
+SLOWDOWN = 10  # but at least this many times as long as a write takes
+
+
+class Checkpoint:
+    """The state of each stage of one call. `fit`, for one, trains in several stages."""
+
+    def __init__(self, path: archive.FilePath) -> None:
+        self.path = archive.writable(path)
+        self.stages: dict[str, str] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        self.due = time.monotonic() + INTERVAL
+        self.matched = False
+        if self.path.exists():
+            version, content, self.arrays = archive.read(self.path)
+            if not isinstance(content, dict) or "checkpoint" not in content:
+                raise ValueError(
+                    f"{path} holds a saved result, not a checkpoint. Use another path."
+                )
+            if version != archive.VERSION:
+                raise ValueError(
+                    f"The checkpoint {path} is from an older version of jaxmlp, and is left as it "
+                    "is. Finish it under that version and save the result, or use another path."
+                )
+            self.stages = content["checkpoint"]
+
+    def resume(self, stage: str, digest: str, problem: Problem, fresh: State) -> State | None:
+        """The stage's saved state, if it has one."""
+        # A stage may be new, but only in an empty file or after one that matched.
+        if stage not in self.stages and (self.matched or not self.stages):
+            self.matched = True
+            return None
+        prefix = f"{stage}."
+        saved = {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
+        state = trees.refill(fresh, saved) if self.stages.get(stage) == digest else None
+        if state is None:
+            raise ValueError(
+                f"The checkpoint {self.path} is from other data or settings, and is left as it "
+                "is. Repeat the call that wrote it, or use another path."
+            )
+        self.matched = True
+        if has_hidden_settings(problem.optimizer):
+            checks.warn(
+                "Resuming with an optax transformation: the structure of its state matches the "
+                "checkpoint, but its settings cannot be checked."
+            )
+        return state
+
+    def is_due(self) -> bool:
+        """The same in every process, since all must help to bring the state to the host."""
+        return bool(hosts.largest(jax.process_index() == 0 and time.monotonic() >= self.due)[0])
+
+    def write(self, stage: str, digest: str, state: State) -> None:
+        began = time.monotonic()
+        if jax.process_index() > 0:
+            return
+        self.stages[stage] = digest
+        self.arrays = {n: a for n, a in self.arrays.items() if not n.startswith(f"{stage}.")}
+        self.arrays |= {f"{stage}.{name}": np.asarray(a) for name, a in trees.named(state).items()}
+        try:
+            archive.write(self.path, {"checkpoint": self.stages}, self.arrays)
+        except OSError as error:
+            # A full disk must not cost the training that is still in memory.
+            checks.warn(f"The checkpoint could not be written ({error}). Training goes on.")
+        ended = time.monotonic()
+        self.due = ended + max(INTERVAL, SLOWDOWN * (ended - began))

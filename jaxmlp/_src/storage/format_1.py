@@ -1,0 +1,80 @@
+"""The parts of format 1 that no migration can turn into today's objects. They stay as classes."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.xla import affine
+from jaxmlp._src.optimizers.identity import has_hidden_settings, optimizer_identity
+from jaxmlp._src.runtime.digests import objective_digest
+from jaxmlp._src.training.resume import ResumeState
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class PositionalResumeState(ResumeState):
+    """Its optimiser's state is a list of leaves, and its digest took in the cases' padding."""
+
+    def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
+        assert problem.unpadded is not None
+        cases = int(problem.unpadded)
+        multiples = 16, max(16, 2 ** (cases.bit_length() - 4))  # for all cases, or for minibatches
+        lengths = {multiple * -(-cases // multiple) for multiple in multiples}
+        return any(self.digest == objective_digest(problem, nets, length) for length in lengths)
+
+    def state_for(self, optimizer: Optimizer, fresh: object) -> object | None:
+        paths = list(trees.named(fresh))
+        if len(paths) != len(self.optimizer_state):
+            return None
+        state = trees.refill(fresh, dict(zip(paths, self.optimizer_state)))
+        if self.optimizer == optimizer_identity(optimizer, fresh):
+            return state
+        if state is None or not has_hidden_settings(optimizer) or self.optimizer != optimizer.name:
+            return None
+        checks.warn(
+            "This run's file does not say which optax transformation trained it, so its state is "
+            "taken to be this one's. If it was another, pass run.last in place of the run."
+        )
+        return state
+
+
+def _cubic(t: Array) -> Array:
+    """Format 1's stand-in for a sine of period 1, on -½ to ½. The factor, 3√3, makes its peak 1."""
+    return 5.196 * t * (1 - 4 * t * t)
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class WaveNetwork(AnyModel):
+    """The member of its default ensembles. It only predicts."""
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    scales: Array  # (inputs,)
+    frequencies: Array  # (measurements, waves); the measurements are the first inputs
+    phases: Array
+    traits: Array  # (6,), of which two matter after training
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        return self.scales.shape[:-1]
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        measured = len(self.frequencies)
+        amplitude, sharpness = self.traits[2:4]
+        turns = self.frequencies[:, :, None] * x[:measured, None] + self.phases[:, :, None]
+        waves = _cubic(turns - jnp.round(turns)) * (amplitude * self.scales[:measured, None, None])
+        z = jnp.concatenate([self.scales[:, None] * x, waves.reshape(-1, x.shape[1])])
+        for weights, bias in zip(self.weights[:-1], self.biases[:-1]):
+            a = affine(weights, bias, z)
+            z = a * (0.5 + 0.5 * jnp.tanh(0.5 * sharpness * a))
+        return affine(self.weights[-1], self.biases[-1], z)
+
+    def output_count(self, x: Array) -> int:
+        return self.biases[-1].shape[-1]

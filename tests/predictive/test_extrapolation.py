@@ -1,0 +1,118 @@
+"""Uncertainty grows away from the training rows."""
+
+import jax
+import numpy as np
+import pytest
+from simulated import METHODS, X_TEST, Y_TEST, X, clean, covered, fit, truth, width
+from support import assert_close
+
+import jaxmlp as jm
+from jaxmlp._src.predictive.boxes import _without_strays
+from jaxmlp._src.predictive.extrapolation import measure_extrapolation
+from jaxmlp._src.tables.encoding import to_inputs
+
+
+def linear(*weights):
+    return lambda x: x @ np.reshape(weights, (-1, 1))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_intervals_widen_in_a_hole_and_for_a_new_combination(method):
+    ensemble, usual = clean(method), np.median(width(clean(method), X_TEST))
+    assert covered(ensemble, X_TEST, Y_TEST) == pytest.approx(0.9, abs=0.035)
+    edge, near, middle = width(ensemble, np.outer([0.5, 0.2, 0], [1, 1]))
+    assert edge < near < middle > 2 * usual
+    crossed = X_TEST[:200] * [1, -1]
+    assert np.median(width(ensemble, crossed)) > 5 * usual
+    # The rows cannot tell x0 x1 from x0², so no method is sure of 90% here.
+    assert covered(ensemble, crossed, truth(crossed)) > 0.6
+
+
+def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
+    x = np.random.default_rng(0).uniform(size=(4000, 3))
+    x[2000:, 0] += 3
+    extrapolation = measure_extrapolation(linear(2, 0.5, 0), x, 3)
+    new = np.array([[2, 0.5, 0.5], [0.5, 3, 0.5], [0.5, 0.5, 100], [7, 5, 0]])
+    assert_close(np.sqrt(extrapolation.variance(new))[:, 0], [2, 1, 0, np.hypot(6, 2)], 0.05)
+    assert not extrapolation.variance(x).any()
+
+
+def test_a_hole_that_no_single_input_shows():
+    x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+    extrapolation = measure_extrapolation(linear(1, 1), x[np.hypot(*x.T) > 0.6], 2)
+    assert np.sqrt(extrapolation.variance(np.zeros((1, 2)))) == pytest.approx(0.5, abs=0.12)
+
+
+def test_a_few_rows_across_a_hole_join_their_neighbours():
+    left, right = np.linspace(0, 0.1, 20)[:, None], np.linspace(1, 1.1, 20)[:, None]
+    parts = _without_strays([left[:17], np.r_[left[17:], right]], np.ones(1))
+    assert_close(tuple(parts), (left, right), 0)
+    lonely = np.r_[right, [[5.0]]]
+    assert_close(tuple(_without_strays([left, lonely], np.ones(1))), (left, lonely), 0)
+
+
+def test_ordinary_rows_of_a_sparse_table_are_familiar():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=(2000, 5)), np.eye(40)[rng.integers(40, size=2000)]]
+    extrapolation = measure_extrapolation(linear(*rng.normal(size=45)), x[:1000], 45)
+    assert np.mean(extrapolation.variance(x[1000:]) > 0) < 0.12
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_file_holds_no_training_input(method, tmp_path):
+    ensemble = clean(method)
+    jm.save(ensemble, tmp_path / "model.npz")
+    assert_close(
+        width(jm.load(tmp_path / "model.npz"), X_TEST[:9] * [1, -1]),
+        width(ensemble, X_TEST[:9] * [1, -1]),
+        0,
+    )
+    with np.load(tmp_path / "model.npz") as file:
+        stored = np.concatenate([a.ravel() for a in file.values() if a.dtype.kind == "f"])
+    for rows in (X, to_inputs(ensemble._schema.encoding, X)[:, :2]):
+        assert not np.isin(rows.astype("f"), stored.astype("f")).all(axis=1).any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_disagreement_reflects_how_the_members_differ(method):
+    ensemble = clean(method)
+    members = jm.predict_members(ensemble, X) - jm.predict(ensemble, X)
+    ratio = jm.uncertainty(ensemble, X).disagreement / (ensemble.weights @ members**2)
+    assert 0.2 < ratio.min() <= ratio.max() < 1.5
+
+
+@pytest.fixture(scope="module")
+def counts():
+    return fit(np.random.default_rng(0).poisson(np.exp(3 + X[:, 0])), likelihood="poisson")
+
+
+def test_counts_widen_about_the_same_mean(counts):
+    x, encoding = np.array([[1.0, 1.0], [1.0, -1.0]]), counts._schema.encoding
+    members = np.exp(jm.apply(counts.networks, to_inputs(encoding, x))[..., 0])
+    assert_close(jm.predict(counts, x), members.mean(axis=0))
+    assert_close(jm.predict_members(counts, x), members)
+    disagreement = jm.uncertainty(counts, x).disagreement
+    assert disagreement[0] == pytest.approx(members[:, 0].var(), rel=1e-2)
+    assert np.sqrt(disagreement[1]) > 0.3 * members[:, 1].mean()
+    assert_close(jm.sample(counts, x, 20_000).mean(axis=0), members.mean(axis=0), 0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*(unlike|outside|beyond)")
+@pytest.mark.parametrize("far", [1e4, 1e300])
+def test_no_nan_far_outside(counts, far):
+    linear_counts = jm.as_ensemble(linear(1, 0.1), X, np.ones(300), "poisson")
+    x = far * np.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
+    for ensemble in (counts, linear_counts, clean("hidden")):
+        answers = jm.predict(ensemble, x), jm.interval(ensemble, x), jm.sample(ensemble, x, 2)
+        answers += jm.uncertainty(ensemble, x), jm.log_prob(ensemble, x, [0, 1, 2])
+        assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(answers))
+
+
+def test_a_tiny_log_sd_gives_no_nan():
+    def loss(f, y):
+        return jm.Heteroscedastic().loss(f, y).sum()
+
+    for y in (0.0, 1.0):
+        value, gradient = jax.value_and_grad(loss)(np.array([0, -120], "f"), np.array([y], "f"))
+        assert np.isfinite([value, *gradient]).all()
+        assert (value == -120) if y == 0 else (value > 1e30)

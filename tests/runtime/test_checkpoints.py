@@ -1,0 +1,119 @@
+import os
+import signal
+import time
+
+import numpy as np
+import optax
+import pytest
+from support import assert_close, output_of, python, train_sine
+
+import jaxmlp as jm
+from jaxmlp._src.runtime import scheduler
+
+X, Y = jm.noisy_sine(0)
+SCRIPT = """
+import sys
+import jaxmlp as jm
+from jaxmlp._src.engine import checkpoint, scheduler
+
+checkpoint.INTERVAL, checkpoint.SLOWDOWN, scheduler.LONGEST_ROUND = 0, 0, 0.02
+run = jm.train(
+    jm.init(0, (1, 3, 1), members=8), *jm.noisy_sine(0), "gaussian", jm.adam(), steps=15_000,
+    splits=jm.folds(0, 100, 4), stopping=None, batch_size=32, checkpoint=sys.argv[1],
+)
+jm.save(run, sys.argv[2])
+"""
+
+
+def test_killed_again_and_again_it_ends_like_an_unbroken_run(tmp_path):
+    path, result, stamp = tmp_path / "checkpoint", tmp_path / "result", None
+    for delay in np.random.default_rng(0).uniform(0, 0.03, 2):
+        process = python(SCRIPT, path, result)
+        while process.poll() is None and (not path.exists() or path.stat().st_mtime_ns == stamp):
+            time.sleep(0.002)
+        time.sleep(delay)
+        process.kill()
+        errors = process.communicate()[1]
+        assert process.returncode == -signal.SIGKILL, errors
+        stamp = path.stat().st_mtime_ns
+    output_of(python(SCRIPT, path, result))
+    options = {"steps": 15_000, "splits": jm.folds(0, 100, 4), "stopping": None, "batch_size": 32}
+    assert_close(
+        jm.load(result), train_sine(jm.init(0, (1, 3, 1), members=8), jm.adam(), **options), 0
+    )
+
+
+CALLS = {
+    "plain": lambda **o: jm.interval(jm.fit(X, Y, hidden=(3,), steps=500, **o), X),
+    "default": lambda **o: jm.interval(jm.fit(X, Y, effort=0.1, folds=2, **o), X),
+    "search": lambda **o: jm.interval(jm.search(X, Y, hidden=(3,), penalty=[0.01, 1.0], **o), X),
+    "optima": lambda **o: (
+        jm.find_optima(X, Y, "gaussian", starts=8, penalty=0.01, optimizer=jm.bfgs(), **o).networks
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_ctrl_c_after_every_round_loses_nothing(name, tmp_path, monkeypatch):
+    expected, play, rounds = CALLS[name](), scheduler.Rounds.advance, []
+
+    def interrupted(self, stop, seconds):
+        play(self, stop, seconds)
+        rounds.append(self.position)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    def three_rounds(self, waves, seconds):
+        steps = max(self.position, 0) + min(int(self.problem.limits.steps) // 3, 400)
+        return (steps // self.interval + 1) * self.interval * (seconds > 0)
+
+    monkeypatch.setattr(scheduler.Rounds, "_end", three_rounds)
+    monkeypatch.setattr(scheduler.Rounds, "advance", interrupted)
+    for _ in range(100):
+        try:
+            result = CALLS[name](checkpoint=tmp_path / "checkpoint")
+            break
+        except jm.Interrupted:
+            continue
+    assert 2 <= len(rounds) < 99
+    assert_close(result, expected, 0)
+
+
+def test_other_calls_are_refused_and_change_nothing(tmp_path):
+    path = tmp_path / "checkpoint"
+
+    def schedule(size):
+        return jm.gradient_descent(lambda step: size / (1 + step))
+
+    first = train_sine(8, schedule(0.3), checkpoint=path)
+    written = path.read_bytes()
+    assert_close(train_sine(8, schedule(0.3), checkpoint=path), first, 0, nan=True)
+    for change in (
+        {"y": Y + 1e-3},
+        {"penalty": 0.1},
+        {"steps": 200},
+        {"optimizer": schedule(0.2)},
+        {"nets": first.last},
+        {"likelihood": "studentt"},
+    ):
+        with pytest.raises(ValueError, match="other data or settings"):
+            train_sine(**{"optimizer": schedule(0.3), "checkpoint": path} | change)
+    with pytest.raises(ValueError, match="other data or settings"):
+        jm.search(X, Y, hidden=(3,), checkpoint=path)
+    with pytest.raises(ValueError, match="is a checkpoint"):
+        jm.load(path)
+    assert path.read_bytes() == written
+
+    jm.save(first, path)
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        train_sine(checkpoint=path)
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        train_sine(checkpoint=tmp_path / "no" / "folder")
+
+
+def test_an_optax_state_is_checked_by_structure(tmp_path):
+    path = tmp_path / "checkpoint"
+    train_sine(8, optax.adam(0.01), checkpoint=path)
+    with pytest.warns(UserWarning, match="cannot be checked"):
+        train_sine(8, optax.adam(0.01), checkpoint=path)
+    with pytest.raises(ValueError, match="other data or settings"):
+        train_sine(8, optax.sgd(0.01), checkpoint=path)
