@@ -14,7 +14,7 @@ X, Y = jm.noisy_sine(0)
 SCRIPT = """
 import sys
 import jaxmlp as jm
-from jaxmlp._src.engine import checkpoint, scheduler
+from jaxmlp._src.runtime import checkpoint, scheduler
 
 checkpoint.INTERVAL, checkpoint.SLOWDOWN, scheduler.LONGEST_ROUND = 0, 0, 0.02
 run = jm.train(

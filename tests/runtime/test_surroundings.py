@@ -71,10 +71,9 @@ def test_a_worker_of_joblib_takes_only_its_share(tmp_path, monkeypatch):
     assert machine.cores() == 2
 
 
-def test_programs_for_old_shapes_are_let_go(monkeypatch):
-    monkeypatch.setattr(programs, "_slot", programs.functools.lru_cache(3)(lambda key: []))
+def test_programs_for_old_shapes_are_let_go():
     client, alive = jax.devices()[0].client, []
-    for size in range(1, 13):
+    for size in range(1, 81):
         assert programs.call(jnp.sum, np.ones(size, np.float32)) == size
         alive.append(len(client.live_executables()))
-    assert alive[-1] <= alive[3]
+    assert alive[-1] <= alive[-10]

@@ -167,15 +167,14 @@ class Limits(NamedTuple):
     check_every: Array
     margin: Array
     patience: Array
+    enough_cases: Array  # for validation; with fewer, patience grows in proportion
 
 
-def limits(
-    steps: int, check_every: int | None, pass_steps: int, margin: float, patience: int
-) -> Limits:
+def limits(steps: int, check_every: int | None, pass_steps: int, *stopping: float) -> Limits:
     """A check reads all cases, so by default it waits for the `pass_steps` that do so too."""
     check_every = max(CHECK_EVERY, pass_steps) if check_every is None else check_every
-    steps, check_every = checks.count("steps", steps, 0), checks.count("check_every", check_every)
-    return Limits(np.int32(steps), np.int32(check_every), np.float32(margin), np.int32(patience))  # type: ignore[arg-type]
+    counts = checks.count("steps", steps, 0), checks.count("check_every", check_every)
+    return Limits(*np.array(counts, np.int32), *np.array(stopping, np.float32))
 
 
 def in_float_type(settings: Tree, net: Stackable) -> Tree:

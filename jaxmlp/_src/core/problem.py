@@ -11,7 +11,7 @@ from jaxmlp._src.base import checks, settings, trees
 from jaxmlp._src.base.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp._src.base.keys import seed_of
 from jaxmlp._src.base.minibatches import Cursor, shuffled_batches
-from jaxmlp._src.base.recording import NEVER, steps_to_record
+from jaxmlp._src.base.recording import steps_to_record
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
 from jaxmlp._src.core.descent import Optimizer, as_optimizer
 from jaxmlp._src.core.likelihood import Likelihood
@@ -21,6 +21,8 @@ from jaxmlp._src.core.objective import Objective, Penalty, PenaltyLike, as_penal
 # Where steps are quick and only divergence can stop them, checks would be much of the work.
 QUICK_STEP = 2**20  # cases × parameters
 EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is made
+# With fewer validation cases the default patience grows. Steps are then cheap, so that costs little.
+ENOUGH_CASES = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +30,11 @@ class Stopping:
     """Early stopping on the score: the mean log probability of the validation cases.
 
     Attributes:
-        margin: stop when the score is this many nats per case below its best, beyond what chance
-            would explain with so few validation cases.
+        margin: stop when the score is this many nats per case below its best, and 10 / n more
+            with n validation cases.
         patience: stop when `step > 2 * best_step + patience`. None suits it to the optimiser:
             10,000 for plain descent and optax, 1,000 for Adam and conjugate gradient, and 200 for
-            the others.
+            the others; times 40 / n, where n is below 40.
 
     >>> jm.Stopping(margin=0.1)
     Stopping(margin=0.1, patience=None)
@@ -119,12 +121,13 @@ def build_problem(
     if not validated and stopping not in (None, Stopping()):
         raise ValueError("stopping needs validation cases. Pass some, or leave stopping out.")
     if stopping is None or not validated:
-        margin, patience = math.inf, NEVER
+        rule = math.inf, math.inf, 0
+    elif stopping.patience is None:
+        rule = stopping.margin, optimizer.patience, ENOUGH_CASES
     else:
-        margin = stopping.margin
-        patience = optimizer.patience if stopping.patience is None else stopping.patience
+        rule = stopping.margin, stopping.patience, 0
     pass_steps = 1 if batch_size is None else math.ceil(data.unpadded / batch_size)
-    limits = settings.limits(steps, check_every, pass_steps, margin, patience)
+    limits = settings.limits(steps, check_every, pass_steps, *rule)
 
     only_diverges = optimizer.descends and not (validated or optimizer.converges)
     quick = data.unpadded * net.parameter_count <= QUICK_STEP

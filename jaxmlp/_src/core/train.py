@@ -34,7 +34,9 @@ from jaxmlp._src.core.objective import PenaltyLike, case_constants, case_losses,
 from jaxmlp._src.core.problem import Problem, Stopping, build_problem
 from jaxmlp._src.core.splits import Splits
 
-STANDARD_ERRORS = 2  # by which a score must fall, beyond the margin, to be definitely worse
+# Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
+# steps often cost eight such cases five or six, which later steps win back.
+DEFINITELY_WORSE = 10
 
 
 def train_one(
@@ -148,7 +150,7 @@ def advance(
 class Evaluation(NamedTuple):
     objective: Array  # per case
     scores: Array  # the mean log probability of the estimation cases, and of the validation cases
-    standard_error: Array  # of the second
+    validation_cases: Array  # their effective number, given their weights
 
 
 def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
@@ -162,17 +164,16 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
 
     constants = summed(lambda part: means(case_constants(likelihood, part.cases), part), both)
     constants = jnp.where(jnp.stack([True, total > 0]), constants, jnp.nan)
-    effective_cases = 1 / jnp.sum(shares**2)
+    validation_cases = 1 / jnp.sum(shares**2)
 
     def evaluate(net: AnyModel) -> Evaluation:
-        def moments(part: Batch) -> tuple[Array, Array]:
-            losses = case_losses(likelihood, outputs_with_offset(net, part.cases), part.cases)
-            return means(losses, part), means(losses**2, part)
+        def mean_losses(part: Batch) -> Array:
+            f = outputs_with_offset(net, part.cases)
+            return means(case_losses(likelihood, f, part.cases), part)
 
-        loss, square = summed(moments, both, problem.unpadded if problem.batch_size else None)
-        variance = jnp.maximum(square[1] - loss[1] ** 2, 0) / (effective_cases - 1)
-        objective = loss[0] + whole.penalty_share * problem.penalty(net)
-        return Evaluation(objective, -loss - constants, jnp.sqrt(variance))
+        losses = summed(mean_losses, both, problem.unpadded if problem.batch_size else None)
+        objective = losses[0] + whole.penalty_share * problem.penalty(net)
+        return Evaluation(objective, -losses - constants, validation_cases)
 
     return evaluate
 
@@ -191,13 +192,17 @@ def check(
     best_step, best_score = select(improved, (step, score), (old.best_step, old.best_score))
 
     out_of_steps = step >= limits.steps
-    out_of_patience = step - best_step - best_step > limits.patience  # 2 × best_step may overflow
+    # With few validation cases, an early best step may be luck, so patience is stretched.
+    stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
+    waited = step - best_step - best_step  # since 2 × best_step may overflow
+    out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
     ending = out_of_steps | out_of_patience
     new, diverged = watch_divergence(
         old, step, found.objective, limits.check_every, ending, baseline
     )
 
-    definitely_worse = score + STANDARD_ERRORS * found.standard_error < best_score - limits.margin
+    fall = best_score - score
+    definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
     # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
     overfits = definitely_worse & (found.objective <= new.first_value)
     status = first_that_applies(
