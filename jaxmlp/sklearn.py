@@ -2,8 +2,6 @@
 
 import copy
 import inspect
-import pkgutil
-import sys
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -18,6 +16,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 import jaxmlp as jm
 from jaxmlp._src.base.labels import check_order
+from jaxmlp._src.storage.old_pickles import estimator_state
+from jaxmlp._src.storage.pickles import ByName, by_name
 from jaxmlp._src.tables.table import has_names
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
@@ -26,19 +26,14 @@ __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
 class _PickledParameter:
     """Stands for a parameter in a pickle, and loads as the parameter itself.
 
-    Any parameter may be or hold a function that pickle refuses: a lambda, the closures of an optax
-    transformation, or a function that JAX has wrapped, such as `jax.nn.relu`.
+    Any parameter may be or hold a function that pickle refuses: a lambda, or the closures of an
+    optax transformation.
     """
 
     def __init__(self, value: object) -> None:
         self.value = value
 
     def __reduce__(self) -> Any:
-        # A name, where there is one, outlasts the versions of Python and JAX. Code does not.
-        module = getattr(self.value, "__module__", "__main__")
-        name = getattr(self.value, "__name__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self.value:
-            return pkgutil.resolve_name, (f"{module}:{name}",)
         return joblib.wrap_non_picklable_objects(self.value, keep_wrapper=False).__reduce__()
 
 
@@ -108,8 +103,13 @@ class _Adapter(BaseEstimator):
         state = dict(super().__getstate__())
         for name in state.keys() & inspect.signature(type(self)).parameters:
             if not isinstance(state[name], Real | str | None):
-                state[name] = _PickledParameter(state[name])
+                # A name outlasts the versions of Python and JAX. Code does not.
+                named = by_name(state[name])
+                state[name] = named if isinstance(named, ByName) else _PickledParameter(named)
         return state
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(estimator_state(state))
 
     # By default, copies are made from `__getstate__`, whose stand-ins only suit a pickle.
     def __copy__(self) -> Self:
@@ -241,10 +241,8 @@ class EnsembleClassifier(ClassifierMixin, _Adapter):
     def predict_proba(self, X: Any) -> np.ndarray:
         X = self._check_X(X)
         known = jm.predict_proba(self.ensemble_, X)
-        # In the pickle of an earlier release, the ensemble's classes are themselves the indices.
-        indices = getattr(self, "_class_indices", self.ensemble_.classes)
         probabilities = np.zeros((len(known), len(self.classes_)))
-        probabilities[:, indices] = known
+        probabilities[:, self._class_indices] = known
         return probabilities
 
     def predict(self, X: Any) -> np.ndarray:

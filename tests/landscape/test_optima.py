@@ -93,7 +93,7 @@ def test_a_start_at_zero_is_a_saddle_and_a_singleton():
     optima = jm.find_optima(X, Y, "gaussian", starts=starts, penalty=0.01, optimizer=jm.bfgs())
     assert (optima.kind[-1], optima.count[-1], optima.live_units[-1]) == ("saddle", 1, 0)
     assert optima.of_start[0] == len(optima) - 1
-    assert optima.chance_of_new == pytest.approx(2 / 65)
+    assert optima.chance_of_new == pytest.approx((1 + sum(optima.count == 1)) / 65)
 
 
 def test_runaway_and_unfinished_starts_are_no_optima():

@@ -66,6 +66,7 @@ def test_a_dict_trains_like_a_hand_written_loop_and_like_a_network():
     assert_close(run.last[5].params, by_hand(layers, MODELS[5].params, X[used], Y[used], 100), 1e-4)
 
     options = {"optimizer": jm.adam((0.03, 0.01)), "splits": FOLDS, "penalty": (0.5, 0.1)}
+    options["y"] = Y + np.random.default_rng(0).normal(size=Y.shape)  # noise to overfit
     ours, theirs = (
         train_sine(nets, steps=2000, stopping=EARLY, **options) for nets in (MODELS, NETS)
     )
@@ -93,7 +94,7 @@ def test_dropout_acts_in_training_only_and_differs_between_members():
 
 def test_a_convolutional_net_takes_images():
     images = np.random.default_rng(0).normal(size=(24, 4, 4, 1)).astype(np.float32)
-    y, module = images.mean(axis=(1, 2, 3)), Convolutional()
+    y, module = images.mean(axis=(1, 2, 3)) + np.arange(24) % 2, Convolutional()
     make = jax.jit(jax.vmap(lambda key: jm.Model(module.apply, module.init(key, images))))
     nets, splits = make(KEYS[:4]), jm.folds(0, 24, 2)
     arguments, used = (nets, images, y, "gaussian", jm.adam()), splits.estimation[1] > 0

@@ -100,6 +100,7 @@ def test_an_empty_subclass_is_its_parent():
         np.divide(jm.interval(scaled, X), 1000), np.array(jm.interval(clean("hidden"), X)), 0.02
     )
     nets, labels = jm.init(0, (2, 4, 1), members=5, scale=1.0), np.arange(300) % 2
+    nets = jm.Network(nets.weights, tuple(0 * b for b in nets.biases))  # odd, so both classes occur
     own, parent = (jm.as_ensemble(nets, X, labels, kind()) for kind in (Coin, jm.Bernoulli))
     assert_close(jm.predict(own, X), 1 * (jm.predict_proba(parent, X)[:, 1] > 0.5), 0)
     assert 0 < jm.predict(own, X).mean() < 1

@@ -100,7 +100,8 @@ def test_counts_widen_about_the_same_mean(counts):
 @pytest.mark.filterwarnings("ignore:.*(unlike|outside|beyond)")
 @pytest.mark.parametrize("far", [1e4, 1e300])
 def test_no_nan_far_outside(counts, far):
-    linear_counts = jm.as_ensemble(linear(1, 0.1), X, np.ones(300), "poisson")
+    net = jm.Network(([[1.0], [0.1]],), ([0.0],))
+    linear_counts = jm.as_ensemble(net, X, np.ones(300), "poisson")
     x = far * np.array([[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0]])
     for ensemble in (counts, linear_counts, clean("hidden")):
         answers = jm.predict(ensemble, x), jm.interval(ensemble, x), jm.sample(ensemble, x, 2)

@@ -59,8 +59,8 @@ def test_soap_first_steps_by_the_sign_of_the_gradient_in_its_eigenbasis():
     rng = np.random.default_rng(0)
     net = jm.Network((rng.normal(size=(3, 4)),), (rng.normal(size=4),))
     slopes = replace(net, weights=(rng.normal(size=(3, 4)),), biases=(rng.normal(size=4),))
-    soap, surface = Soap(10, 0.1, 0.5), SimpleNamespace(gradient=lambda _: slopes, count=0)
-    new, _ = jax.jit(lambda net: soap.step(None, net, soap.init(None, net), surface))(net)
+    soap, objective = Soap(10, 0.1, 0.5), SimpleNamespace(gradient=lambda _: slopes, step=0)
+    new, _ = jax.jit(lambda net: soap.step(None, net, soap.init(None, net), objective))(net)
 
     size, basis = 0.1 * 0.05 / WARM_UP, np.linalg.svd(slopes.weights[0])[0]
     move = basis @ np.sign(basis.T @ slopes.weights[0])
@@ -79,8 +79,8 @@ def test_a_stack_can_be_scaled():
 def test_damped_soap_descends_the_gradient_and_prunes_only_the_scales():
     net, rng = small_network(), np.random.default_rng(1)
     slopes = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), net)
-    surface = SimpleNamespace(gradient=lambda _: slopes, count=0)
-    step = jax.jit(lambda soap, net: soap.step(None, net, soap.init(None, net), surface)[0])
+    objective = SimpleNamespace(gradient=lambda _: slopes, step=0)
+    step = jax.jit(lambda soap, net: soap.step(None, net, soap.init(None, net), objective)[0])
     new, pruned = (step(Soap(10, 0.1, 0.0, decay, 1e6), net) for decay in (0.0, 2.0))
 
     size, g = 0.1 * 0.05 / WARM_UP, slopes.weights[0]

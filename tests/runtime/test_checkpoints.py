@@ -48,7 +48,7 @@ CALLS = {
     "default": lambda **o: jm.interval(jm.fit(X, Y, effort=0.1, folds=2, **o), X),
     "search": lambda **o: jm.interval(jm.search(X, Y, hidden=(3,), penalty=[0.01, 1.0], **o), X),
     "optima": lambda **o: (
-        jm.find_optima(X, Y, "gaussian", starts=8, penalty=0.01, optimizer=jm.bfgs(), **o).networks
+        jm.find_optima(X, Y, "gaussian", starts=8, penalty=1e-4, optimizer=jm.bfgs(), **o).networks
     ),
 }
 

@@ -220,6 +220,7 @@ def test_released_pickles_keep_opening(tmp_path):
         for name in ("regressor", "classifier")
     )
     jm.save(classifier.ensemble_, tmp_path / "saved")
+    assert regressor.get_params()["exposure"] is None
     found = regressor.predict(released.NEW), jm.interval(regressor.ensemble_, released.NEW)
     assert_close(released.numbers(found), EXPECTED["regressor"], 1e-4)
     for chances in (

@@ -21,7 +21,7 @@ from jaxmlp._src.core.objective import Objective, Penalty, PenaltyLike, as_penal
 # Where steps are quick and only divergence can stop them, checks would be much of the work.
 QUICK_STEP = 2**20  # cases × parameters
 EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is made
-# With fewer validation cases the default patience grows. Steps are then cheap, so that costs little.
+# With fewer validation cases the default patience grows. Steps are then cheap, so it costs little.
 ENOUGH_CASES = 40
 
 

@@ -26,8 +26,11 @@ class Heteroscedastic(Likelihood, built_in="heteroscedastic"):
         return xp.exp(xp.clip(xp.split(f, 2, axis=-1)[1], -LARGEST_LOG_SD, LARGEST_LOG_SD))
 
     def loss(self, f: Array, y: Array) -> Array:
-        mean, log_sd = numpy_for(f).split(f, 2, axis=-1)
-        return STANDARD.loss(0.0, (y - mean) / self.sd(f)) + log_sd  # type: ignore[arg-type]
+        xp = numpy_for(f)
+        mean, log_sd = xp.split(f, 2, axis=-1)
+        # The gradient of a division by a tiny sd would overflow.
+        z = (y - mean) * xp.exp(xp.minimum(-log_sd, LARGEST_LOG_SD))
+        return STANDARD.loss(0.0, z) + log_sd  # type: ignore[arg-type]
 
     def constant(self, y: Array) -> Array:
         return numpy_for(y).full_like(y, STANDARD.constant(y), float)

@@ -113,3 +113,12 @@ def _read_values(cls: Any, name: str) -> None:
         return object.__new__(subclass)  # as ever, for a class that is also in use today
 
     cls.__new__ = staticmethod(new)
+
+
+def estimator_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled scikit-learn estimator, with those that its release lacked."""
+    lacking: dict[str, object] = {"exposure": None}
+    if "classes_" in state and "ensemble_" in state:
+        # Such a classifier trained its ensemble on the indices of the classes.
+        lacking["_class_indices"] = state["ensemble_"].classes
+    return lacking | state

@@ -2,6 +2,8 @@
 
 import copyreg
 import dataclasses
+import pkgutil
+import sys
 from collections.abc import Callable
 
 from jaxmlp._src.base import archive
@@ -21,8 +23,30 @@ def restore(version: int, name: str, fields: Fields) -> object:
     return migrations.build(Record(name, fields), version, check=False)
 
 
+@dataclasses.dataclass(frozen=True)
+class ByName:
+    """Stands for a function in a pickle, and loads as the function itself.
+
+    Pickle refuses those that JAX has wrapped, such as `jax.nn.relu`, although they have a name.
+    """
+
+    path: str
+
+    def __reduce__(self) -> tuple[Callable[[str], object], tuple[str]]:
+        return pkgutil.resolve_name, (self.path,)
+
+
+def by_name(value: object) -> object:
+    """A `ByName` for a function that can be imported, and any other value as it is."""
+    module, name = getattr(value, "__module__", "__main__"), getattr(value, "__name__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
+        return ByName(f"{module}:{name}")
+    return value
+
+
 def _reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
     name, fields = to_record(value)
+    fields = {field: by_name(part) if callable(part) else part for field, part in fields.items()}
     return restore, (archive.VERSION, name, fields)
 
 
