@@ -2,12 +2,15 @@ import os
 import signal
 import time
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from support import assert_close, output_of, python, train_sine
 
 import jaxmlp as jm
+from jaxmlp._src.landscape import census
 from jaxmlp._src.runtime import scheduler
 
 X, Y = jm.noisy_sine(0)
@@ -110,10 +113,58 @@ def test_other_calls_are_refused_and_change_nothing(tmp_path):
         train_sine(checkpoint=tmp_path / "no" / "folder")
 
 
-def test_an_optax_state_is_checked_by_structure(tmp_path):
-    path = tmp_path / "checkpoint"
-    train_sine(8, optax.adam(0.01), checkpoint=path)
-    with pytest.warns(UserWarning, match="cannot be checked"):
-        train_sine(8, optax.adam(0.01), checkpoint=path)
-    with pytest.raises(ValueError, match="other data or settings"):
-        train_sine(8, optax.sgd(0.01), checkpoint=path)
+def pinball(level, regrouped=False):
+    class Pinball(jm.Likelihood):
+        def loss(self, f, y):
+            error = (y / 3 - f / 3) * 3 if regrouped else y - f
+            return jnp.maximum(level * error, (level - 1) * error)
+
+    return Pinball()
+
+
+def test_it_resumes_after_a_change_of_rounding_but_not_of_code(tmp_path, unoptimised):
+    def call(level=0.1, decay_steps=1000, activation=jax.nn.relu, power=2, rounded=False):
+        nets = jm.init(0, (1, 3, 1), members=8, scale=1.0, activation=activation)
+        return train_sine(
+            jax.tree.map(lambda w: np.nextafter(w, np.float32(9)) if rounded else w, nets),
+            optax.adam(optax.piecewise_constant_schedule(0.01, {decay_steps: 0.1})),
+            steps=2000,
+            likelihood=pinball(level, rounded),
+            penalty=lambda net: jnp.sum(abs(net.weights[0]) ** power) / 10,
+            checkpoint=tmp_path / "checkpoint",
+        )
+
+    first = call()
+    same_relu = {"activation": lambda a: (a + abs(a)) / 2, "rounded": True}
+    assert_close(call(**same_relu).last, first.last, 0)
+    with pytest.raises(ValueError, match="likelihood and model and optimizer and penalty changed"):
+        call(level=0.9, decay_steps=1100, activation=jax.nn.relu6, power=1)
+
+
+def test_a_second_job_is_refused_and_an_empty_file_is_used(tmp_path, monkeypatch):
+    path, advance, refusals = tmp_path / "checkpoint", scheduler.Rounds.advance, []
+    path.touch()
+
+    def with_a_second_job(self, stop, seconds):
+        with pytest.raises(ValueError, match="in use by another job") as refusal:
+            train_sine(checkpoint=path)
+        refusals.append(refusal)
+        advance(self, stop, seconds)
+
+    monkeypatch.setattr(scheduler.Rounds, "advance", with_a_second_job)
+    first = train_sine(checkpoint=path)
+    assert refusals
+    assert os.listdir(tmp_path) == ["checkpoint"]
+    refusals.clear()
+    assert_close(train_sine(checkpoint=path), first, 0, nan=True)
+    assert not refusals  # it had nothing left to train
+
+
+def test_ctrl_c_while_optima_are_tabulated_keeps_the_run(monkeypatch):
+    def press(*arguments):
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(census, "distinct_optima", press)
+    with pytest.raises(jm.Interrupted) as interrupt:
+        CALLS["optima"]()
+    assert (interrupt.value.run.status == jm.Status.CONVERGED).all()

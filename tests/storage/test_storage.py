@@ -237,8 +237,7 @@ def test_bfloat16_loads_as_it_was(tmp_path):
 
     optimizer = optax.adam(0.01, mu_dtype=jnp.bfloat16)
     first = train_sine(8, optimizer, steps=10, checkpoint=tmp_path / "checkpoint")
-    with pytest.warns(match="cannot be checked"):
-        again = train_sine(8, optimizer, steps=10, checkpoint=tmp_path / "checkpoint")
+    again = train_sine(8, optimizer, steps=10, checkpoint=tmp_path / "checkpoint")
     assert_close(again, first, 0, nan=True)
     jm.save(first, tmp_path / "run")
     further = train_sine(jm.load(tmp_path / "run"), optimizer, steps=10)

@@ -13,6 +13,8 @@ import jax
 
 MOST_PROGRAMS = 64
 Options: TypeAlias = tuple[tuple[str, str | int | bool], ...]
+# For a program that runs so little that optimising it would take longer than it saves.
+UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
 Result = TypeVar("Result")
 
 

@@ -1,7 +1,7 @@
 """Checks of the settings of a model, a likelihood and a training run."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -76,11 +76,6 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def activation_name(activation: object) -> str:
     return activation if isinstance(activation, str) else getattr(activation, "__name__", "own")
-
-
-def activation_probe(activation: Callable[[Array], Array]) -> np.ndarray:
-    """A few values, by which the user's function can be known again."""
-    return np.asarray(activation(jnp.linspace(-3, 3, 8, dtype=jnp.float32)))
 
 
 def layer_sizes(name: str, sizes: object) -> tuple[int, ...]:

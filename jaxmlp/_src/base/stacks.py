@@ -67,9 +67,9 @@ class Stackable:
         """About how many numbers one case makes on its way through. It sizes the blocks."""
         return sum(a.size for a in jax.tree.leaves(self.member_shapes()) if a.ndim == 1)
 
-    def probe(self, x: Array) -> list[np.ndarray]:
-        """A few values of any function of the user's, to know it again. `x` gives the shape."""
-        return []
+    def fixed_arrays(self, x: Array, penalty: Callable[[Any], Numeric] | None) -> tuple[int, ...]:
+        """The positions of the leaves that no gradient reaches, for inputs like `x`."""
+        return ()
 
     def describe(self) -> str:
         return f"{self.parameter_count:,} parameters"
@@ -140,6 +140,12 @@ def to_vectors(nets: Stackable) -> np.ndarray:
     leaves = jax.tree.leaves(nets)
     vectors = [np.reshape(a, (*shape, math.prod(a.shape[len(shape) :]))) for a in leaves]
     return np.concatenate(vectors, axis=-1)
+
+
+def in_arrays(nets: Stackable, positions: tuple[int, ...]) -> np.ndarray:
+    """(parameters,), in the same order: whether each is in one of the leaves at `positions`."""
+    sizes = [leaf.size for leaf in jax.tree.leaves(nets.member_shapes())]
+    return np.repeat(np.isin(range(len(sizes)), positions), sizes)
 
 
 class VectorLayout(NamedTuple):

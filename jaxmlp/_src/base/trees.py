@@ -110,6 +110,14 @@ def select(condition: Numeric, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
+def with_leaves_of(source: Tree, positions: tuple[int, ...], tree: Tree) -> Tree:
+    """`tree`, with the leaves of `source` at these positions."""
+    leaves, structure = jax.tree.flatten(tree)
+    for position in positions:
+        leaves[position] = jax.tree.leaves(source)[position]
+    return jax.tree.unflatten(structure, leaves)
+
+
 def length(tree: object) -> int:
     return len(jax.tree.leaves(tree)[0])
 

@@ -12,7 +12,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.run import Status
 from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Key
-from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.bayes.draw import Draw, UserPriorEnergy
 from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, ChainState, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy
 from jaxmlp._src.core.network import AnyModel
@@ -141,7 +141,9 @@ def run_chains(
     cases = split_cases(
         nets, data.cases(), likelihood, data.weights, None, padded_length(len(data.x))
     )
-    starts = _initial_draws(data, nets, prior)
+    own_prior = prior_energy.function if isinstance(prior_energy, UserPriorEnergy) else None
+    fixed = nets.fixed_arrays(cases.cases.x, own_prior)
+    starts = replace(_initial_draws(data, nets, prior), fixed=fixed)
     record_steps = lengths.record_steps
     steps = int(record_steps[-1])
     problem = build_problem(

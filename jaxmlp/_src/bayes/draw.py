@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.stacks import VectorLayout
+from jaxmlp._src.base.stacks import VectorLayout, in_arrays
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.network import AnyModel, Group
 
@@ -23,6 +23,9 @@ class Draw(AnyModel):
     scales: Array  # (parameters,): each one's prior sd
     learned: Array | None  # (targets,): the noise level or dispersion, if it is being sampled
     layout: VectorLayout = field(metadata=trees.STATIC)
+    fixed: tuple[int, ...] = field(
+        default=(), metadata=trees.STATIC
+    )  # the model's unsampled leaves
 
     @property
     def net(self) -> AnyModel:
@@ -41,16 +44,25 @@ class Draw(AnyModel):
     def stack_shape(self) -> tuple[int, ...]:
         return self.flat.shape[:-1]
 
-    def probe(self, x: Array) -> list[np.ndarray]:
-        return self.net.probe(x)
+    def where_sampled(self, values: Array) -> Array:
+        """`values`, (parameters,), with 0 for those of the fixed arrays."""
+        if not self.fixed:
+            return values
+        return jnp.where(in_arrays(self._net_shapes(), self.fixed), 0, values)
+
+    def input_type(self, x: Array) -> np.dtype:
+        return self._net_shapes().input_type(x)
+
+    def _net_shapes(self) -> AnyModel:
+        return jax.eval_shape(lambda draw: draw.net, self)
 
     def unit_count(self, x: Array) -> int:
-        return jax.eval_shape(lambda draw: draw.net, self).unit_count(x)
+        return self._net_shapes().unit_count(x)
 
 
 def gaussian_prior_energy(draw: Draw) -> Array:
     """Minus the log prior density of the parameters, given their scales."""
-    return jnp.sum(draw.flat**2 * (0.5 / draw.scales**2))
+    return jnp.sum(draw.where_sampled(draw.flat) ** 2 * (0.5 / draw.scales**2))
 
 
 @dataclass(frozen=True)

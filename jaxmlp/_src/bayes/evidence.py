@@ -16,6 +16,7 @@ import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base.stacks import in_arrays
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel, Network
 from jaxmlp._src.core.objective import Objective, Penalty, case_constants
@@ -39,16 +40,18 @@ class NormalisedPrior(NamedTuple):
 
 def normalise_prior(penalty: Penalty, net: AnyModel, bias_range: float) -> NormalisedPrior:
     """A quadratic penalty is integrated exactly. Any other is taken to be normalised already."""
-    origin = jax.tree.map(np.zeros_like, net)
+    origin = trees.with_leaves_of(net, penalty.fixed, jax.tree.map(np.zeros_like, net))
     value, gradient, hessian, _ = programs.call(_taylor_expansion, penalty, origin)
     flat_precision = 2 * math.pi / bias_range**2
     unpenalised = np.diag(hessian) == 0
     bias_precisions = flat_precision * (_is_hidden_bias(net) & unpenalised)
 
     # The penalty is quadratic if its expansion at the origin holds at an arbitrary other point.
-    actual, _, _, point = programs.call(_taylor_expansion, penalty, trees.patterned(net))
+    other = trees.with_leaves_of(net, penalty.fixed, trees.patterned(net))
+    actual, _, _, point = programs.call(_taylor_expansion, penalty, other)
     predicted = value + gradient @ point + point @ hessian @ point / 2
-    log_normaliser = 0.0
+    # A fixed parameter is a flat direction of the posterior too, and the two volumes cancel.
+    log_normaliser = in_arrays(net, penalty.fixed).sum() * math.log(bias_range)
     if np.isclose(predicted, actual, atol=0):
         root = _covariance_root(hessian, flat_precision)
         log_normaliser = _log_volume(root) - value + _newton_decrease(gradient, root)

@@ -10,7 +10,7 @@ from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.cases import PIECE, Batch, cases_last
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.stacks import VectorLayout, as_stack, to_vectors
+from jaxmlp._src.base.stacks import VectorLayout, as_stack, in_arrays, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
@@ -170,6 +170,7 @@ def laplace(
     _check_optima(modes)
     log_mass = np.array([mode.log_mass for mode in modes])
     roots = np.array([mode.covariance_root for mode in modes])
+    roots[:, in_arrays(nets, objective.penalty.fixed)] = 0
     log_copies = np.array([evidence.log_copies(member) for member in nets])
     copies = np.exp(np.minimum(log_copies, MAX_LOG_COPIES)).round()
     members = slice(None) if given.stack_shape else 0  # one network gets no member axis
@@ -220,4 +221,5 @@ def _checked_objective(
     size = 2 * np.float64().itemsize * parameters * (len(nets) * parameters + in_a_piece)
     checks.fits_in_memory(size, "The Hessians", "Use fewer members or units.")
     batch = Batch(cases_last(data.cases), data.estimation)
-    return jax.tree.map(np.asarray, Objective(likelihood, as_penalty(penalty, nets), batch))
+    penalty = as_penalty(penalty, nets).sparing_fixed(nets, data.cases.x)
+    return jax.tree.map(np.asarray, Objective(likelihood, penalty, batch))

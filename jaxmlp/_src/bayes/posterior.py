@@ -21,6 +21,7 @@ from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import columns_of_inputs
 from jaxmlp._src.tables.table import read_table
+from jaxmlp._src.training.model_checks import check_model
 
 DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
 DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row
@@ -110,6 +111,7 @@ def posterior(
             nets = drawn_starts(data, hidden, activation or "tanh", chains, key)
         if nets.is_random:
             raise ValueError("A posterior needs a fixed function. Leave out stochastic=True.")
+        check_model(nets, data.x, data.schema.likelihood)
 
         column_of = None
         if relevance:
@@ -119,7 +121,7 @@ def posterior(
         sampled = run_chains(
             data, nets, hierarchy, prior_energy, lengths, acceptance, key, supervisor
         )
-    ensemble = ensemble_of_draws(data, sampled, draws, column_of)
+        ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
         raise Interrupted(None, ensemble)
     return ensemble

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.potential import likelihood_of
@@ -51,7 +52,8 @@ def jittered_step_sizes(
     The jitter keeps trajectories from returning to their start, and frees a chain that is stuck
     where the usual steps are too long.
     """
-    return jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, objective))
+    sizes = jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, objective))
+    return draw.where_sampled(sizes)
 
 
 def _curvature(reference: Draw, draw: Draw, objective: Objective) -> Array:
@@ -81,7 +83,7 @@ def _stretch_weights(reference: Draw, scales: Array) -> AnyModel:
         leaf * ratio if group.role == "weight" else leaf
         for leaf, ratio, group in zip(leaves, ratios, net.groups())
     ]
-    return jax.tree.unflatten(structure, stretched)
+    return trees.with_leaves_of(net, reference.fixed, jax.tree.unflatten(structure, stretched))
 
 
 def _largest_in_each_array(curvatures: AnyModel) -> Array:

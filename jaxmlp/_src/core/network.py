@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.stats import norm
 
 from jaxmlp._src.base import settings, trees
@@ -122,9 +121,6 @@ class Network(AnyModel):
 
     def output_count(self, x: Array) -> int:
         return self.sizes[-1]
-
-    def probe(self, x: Array) -> list[np.ndarray]:
-        return [settings.activation_probe(self.activation)] if callable(self.activation) else []
 
     def describe(self) -> str:
         shape = settings.activation_name(self.activation) if len(self.sizes) > 2 else "linear"

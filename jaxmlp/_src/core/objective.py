@@ -1,7 +1,7 @@
 """What training minimises: minus the log likelihood, plus a penalty on the weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import jax
@@ -55,7 +55,9 @@ def objective(
     likelihood = as_likelihood(likelihood)
     batch = as_batch(net, x, y, likelihood, sample_weight, offset, assume_finite)
     f = outputs_with_offset(net, batch.cases, key)
-    return total_loss(likelihood, f, batch) + as_penalty(penalty, net)(net)
+    if not isinstance(penalty, Penalty):
+        penalty = as_penalty(penalty, net).sparing_fixed(net, jnp.moveaxis(batch.cases.x, -1, 0))
+    return total_loss(likelihood, f, batch) + penalty(net)
 
 
 @over_members
@@ -128,11 +130,19 @@ class Penalty:
 
     strengths: tuple[Numeric, ...] = ()
     function: Callable[[Any], Numeric] | None = field(default=None, metadata=trees.STATIC)
+    fixed: tuple[int, ...] = field(default=(), metadata=trees.STATIC)  # leaves that never move
+
+    def sparing_fixed(self, net: AnyModel, x: Array) -> "Penalty":
+        """Without a pull on the arrays that the model holds fixed, for inputs like `x`."""
+        return replace(self, fixed=net.fixed_arrays(x, self.function))
 
     def __call__(self, net: AnyModel) -> Array:
         if self.function is not None:
+            if self.fixed:
+                net = trees.with_leaves_of(jax.lax.stop_gradient(net), self.fixed, net)
             return settings.penalty_value(self.function(net), net)
-        leaves = zip(jax.tree.leaves(net), net.groups())
+        pairs = enumerate(zip(jax.tree.leaves(net), net.groups()))
+        leaves = (pair for position, pair in pairs if position not in self.fixed)
         terms = (self.strengths[g.layer] * jnp.sum(w**2) for w, g in leaves if g.role == "weight")
         return settings.penalty_value(sum(terms), net)
 
@@ -171,9 +181,7 @@ class Objective:
     def derivative(self, transform: Callable[..., Callable[..., Tree]], at: object) -> Tree:
         """Such as `jax.grad`. A large batch is taken in pieces, which share the penalty."""
         share = self.penalty_share / piece_count(self.batch)
-
-        def penalty(net: AnyModel) -> Array:
-            return share * self.penalty(net)
+        penalty = Penalty(function=lambda net: share * self.penalty(net))
 
         def of_piece(piece: Batch) -> Tree:
             fixed: dict[str, Any] = {"likelihood": self.likelihood, "penalty": penalty}

@@ -10,6 +10,7 @@ import numpy as np
 from jaxmlp._src.base import checks, settings, trees
 from jaxmlp._src.base.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp._src.base.keys import seed_of
+from jaxmlp._src.base.members import first_value
 from jaxmlp._src.base.minibatches import Cursor, shuffled_batches
 from jaxmlp._src.base.recording import steps_to_record
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
@@ -131,8 +132,11 @@ def build_problem(
 
     only_diverges = optimizer.descends and not (validated or optimizer.converges)
     quick = data.unpadded * net.parameter_count <= QUICK_STEP
+    penalty = as_penalty(penalty, net)
+    if data.cases.x is not None:  # a stream has no cases yet
+        penalty = penalty.sparing_fixed(net, first_value(data.cases.x))
     return Problem(
-        *settings.in_float_type((likelihood, optimizer, as_penalty(penalty, net)), net),
+        *settings.in_float_type((likelihood, optimizer, penalty), net),
         cases=data.cases,
         estimation=data.estimation,
         validation=data.validation,

@@ -25,7 +25,7 @@ from jaxmlp._src.base.state import (
     first_state,
     first_that_applies,
 )
-from jaxmlp._src.base.trees import select, take
+from jaxmlp._src.base.trees import select, take, with_leaves_of
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
@@ -122,6 +122,7 @@ def advance(
         iterate = lax.fori_loop(jnp.maximum(begin, 0), end, take_step, old.iterate)
 
         net = optimizer.report(iterate.params, iterate.optimizer)
+        net = with_leaves_of(iterate.params, problem.penalty.fixed, net)
         found, converged = evaluate(net), optimizer.converged(iterate.optimizer)
         progress = check(problem, old.progress, end, found, converged, baseline)
 

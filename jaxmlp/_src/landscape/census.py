@@ -143,9 +143,10 @@ def _basin_hopping(
         return ends
     rng = np.random.default_rng(problem.seed)
     points = ends.points.copy()
+    free = landscape.is_free
     relative_sizes = np.geomspace(*HOP_SIZES, len(points))[:, None]
     for hop in range(HOPS):
-        sizes = relative_sizes * np.sqrt(np.mean(points[best] ** 2))
+        sizes = relative_sizes * np.sqrt(np.mean(points[best, free] ** 2)) * free
         copies = landscape.models(points[best] + sizes * rng.normal(size=points.shape))
         reached = to_vectors(train_problem(problem, copies, supervisor, f"hop {hop + 1}").last)
         losses = landscape.evaluate(reached).loss
@@ -181,7 +182,8 @@ def distinct_optima(landscape: Landscape, ends: Endpoints) -> Census:
     """Group the stationary endpoints, and classify one of each group."""
     can_escape = landscape.has_unpenalised_weights
     # A start that is far out, and that polishing could not settle, is still on its way.
-    escaping = can_escape & ends.unpolished & (abs(ends.points).max(axis=1) > SATURATED)
+    is_far = abs(ends.points * landscape.is_free).max(axis=1) > SATURATED
+    escaping = can_escape & ends.unpolished & is_far
     of_start = np.where(escaping, UNBOUNDED, UNCONVERGED)
 
     # A kink can lie anywhere between two cases at the same loss, so there only the cases count.

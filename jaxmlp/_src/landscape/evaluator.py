@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.stacks import VectorLayout, to_vectors
+from jaxmlp._src.base.stacks import VectorLayout, in_arrays, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
@@ -47,7 +47,6 @@ CHUNK_NUMBERS = 2**20  # points × cases × units
 MAX_CHUNK = 64  # points
 # Below this many cases × parameters, optimising a program takes longer than it saves.
 SMALL_PROBLEM = 10**5
-UNOPTIMISED: programs.Options = (("xla_backend_optimization_level", 0),)
 LARGE_WEIGHT = 100  # a penalty that still pulls a weight back from here counts as bounding it
 
 
@@ -131,12 +130,14 @@ class Landscape:
             nets, data, likelihood, optimizer, steps=steps, penalty=penalty, key=key
         )
         self.template = nets[0]  # only its structure and shapes matter
+        self.is_free = ~in_arrays(nets, self.problem.penalty.fixed)  # (parameters,)
         self.total_weight = float(data.estimation.sum())
 
         inputs = data.cases.x
         numbers_per_point = len(inputs) * max(nets.unit_count(inputs), 1)
         self._chunk = int(np.clip(CHUNK_NUMBERS // numbers_per_point, 1, MAX_CHUNK))
-        self._options = UNOPTIMISED if len(inputs) * nets.parameter_count < SMALL_PROBLEM else ()
+        is_small = len(inputs) * nets.parameter_count < SMALL_PROBLEM
+        self._options = programs.UNOPTIMISED if is_small else ()
         self._projector = _random_projector(nets.output_count(inputs), len(inputs))
 
     def models(self, points: np.ndarray) -> AnyModel:
@@ -177,20 +178,21 @@ class Landscape:
         """For each array of weights, whether the penalty pulls all of it back from far away."""
         far = jax.tree.map(lambda leaf: LARGE_WEIGHT + leaf, trees.patterned(self.template))
         pulled = self._call(_penalty_pulls_back, far)
-        groups = self.template.groups()
-        of_weights = [bool(leaf) for leaf, group in zip(pulled, groups) if group.role == "weight"]
-        return of_weights or [all(pulled)]
+        fixed = self.problem.penalty.fixed
+        roles = {i: g.role for i, g in enumerate(self.template.groups()) if i not in fixed}
+        of_weights = [bool(pulled[i]) for i, role in roles.items() if role == "weight"]
+        return of_weights or [all(pulled[i] for i in roles)]
 
     @functools.cached_property
     def basis(self) -> np.ndarray:
-        """(parameters, directions), orthonormal: all directions but a softmax's free shifts.
+        """(parameters, directions), orthonormal: all free directions but a softmax's shifts.
 
         Adding the same to all outputs of a softmax changes nothing. The output biases can always
         do that, and the output weights can unless they are penalised.
         """
         net = self.template
         if not (family_of(self.problem.likelihood).ignores_shift() and isinstance(net, Network)):
-            return np.eye(net.parameter_count)
+            return np.eye(net.parameter_count)[:, self.is_free]
         zero = jax.tree.map(np.zeros_like, net)
         weights, bias = zero.weights[-1], zero.biases[-1]
         shifts = [with_output_layer(zero, weights, bias + 1)]

@@ -21,6 +21,7 @@ from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
+from jaxmlp._src.training.model_checks import check_model
 
 SIMILAR = 0.01  # the default `function_tolerance`, as a share of the range of the targets
 LAST_DIGIT = 1e-6  # of a printed objective
@@ -169,6 +170,9 @@ def find_optima(
 
     The other arguments are those of `train`.
 
+    Raises:
+        Interrupted: on Ctrl-C, with the starts' `run` so far. Its `last` can serve as `starts`.
+
     >>> x, y = jm.noisy_sine(0)
     >>> optima = jm.find_optima(x, y, "gaussian", hidden=(3,), starts=64, penalty=0.01)
     >>> int(optima.live_units[0])
@@ -201,6 +205,7 @@ def find_optima(
         landscape = Landscape(
             nets, x, y, likelihood, penalty, sample_weight, offset, optimizer, steps, key
         )
+        check_model(nets, landscape.problem.cases.x, likelihood)
         ends = census.train_starts(landscape, nets, supervisor)
     if supervisor.interrupted:
         raise Interrupted(ends.run)
@@ -208,8 +213,11 @@ def find_optima(
         is_softmax = family_of(likelihood).ignores_shift()
         target_range = 1 if is_softmax else np.ptp(landscape.problem.cases.y)
         function_tolerance = SIMILAR * float(target_range)
-    with jax.enable_x64(True):
-        return _tabulate(landscape, ends, function_tolerance)
+    try:
+        with jax.enable_x64(True):
+            return _tabulate(landscape, ends, function_tolerance)
+    except KeyboardInterrupt:  # a Hessian for each optimum can take long, so this is not awaited
+        raise Interrupted(ends.run) from None
 
 
 def _tabulate(landscape: Landscape, ends: census.Endpoints, function_tolerance: float) -> Optima:

@@ -26,6 +26,7 @@ PSEUDO_CASES = 0.5  # added to each class, so that its starting logit is finite
 
 class Classes(BuiltIn):
     link_name = "log odds"
+    takes_logits = True
 
     def chances(self, means: Array) -> Array:
         """(..., targets, classes), from the likelihood's means."""

@@ -78,6 +78,7 @@ class Family:
     parameter: ClassVar[str | None] = None  # the likelihood's field for the size of its noise
     parameter_power: ClassVar[int] = 1  # 1 if that is like an sd, and 2 if like a variance
     link_name: ClassVar[str] = ""  # what an output is, if not the mean
+    takes_logits: ClassVar[bool] = False
     outlier_advice: ClassVar[str] = ""
 
     # Reading the target

@@ -1,6 +1,5 @@
 """The user's own model: any function of any pytree of parameters."""
 
-import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -9,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.types import Array, Arrays, Key
+from jaxmlp._src.base.types import Array, Arrays, Key, Numeric
 from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.models.reach import fixed_positions
+from jaxmlp._src.models.roles import groups_of
 
-BIAS = re.compile(r"(.*_)?(b|bias|biases|intercept)_?\d*", re.IGNORECASE)
-WEIGHT = re.compile(r"(.*_)?(w|weights?|kernel|coef)_?\d*", re.IGNORECASE)
 NUMBERS_PER_UNIT = 3  # a product, a sum, and the activation of that
 
 
@@ -44,10 +43,11 @@ class Model(AnyModel):
     """Your own model, for `train`, `fit(model=)`, `find_optima`, `nll` and their kin. A pytree.
 
     Args:
-        apply: `apply(params, x)` gives (cases, outputs), or (cases,) for one output. `x` has
-            cases first, and any further axes. A case's outputs must not depend on other cases.
+        apply: `apply(params, x)` gives (cases, outputs), or (cases,) for one output. For
+            classes these are logits. `x` has cases first, and any further axes. A case's outputs
+            must not depend on other cases.
         params: any pytree, such as a dict or an Equinox module. Its float arrays are trained,
-            and all other leaves are static.
+            unless no gradient reaches them. All other leaves are static.
         stochastic: whether to call `apply(params, x, key)`. The key is None outside training.
 
     `jax.vmap` of a function that returns a `Model` gives a stack, with `len` and indexing.
@@ -77,9 +77,8 @@ class Model(AnyModel):
         steps = [[jax.tree_util.keystr((step,), simple=True) for step in path] for path in arrays]
         ranks = tuple(leaf.ndim for leaf in arrays.values())
         static = tuple(None if path in arrays else _static(path, leaf) for path, leaf in paths)
-        layout = Layout(
-            structure, static, tuple(map(".".join, steps)), ranks, _groups(steps, ranks)
-        )
+        groups = groups_of(list(arrays), [leaf.shape for leaf in arrays.values()])
+        layout = Layout(structure, static, tuple(map(".".join, steps)), ranks, groups)
         self.__dict__.update(
             arrays=tuple(arrays.values()), apply=apply, layout=layout, stochastic=stochastic
         )
@@ -134,10 +133,9 @@ class Model(AnyModel):
         per_case = numbers(3) - numbers(2)
         return max(per_case // NUMBERS_PER_UNIT, 1)
 
-    def probe(self, x: Array) -> list[np.ndarray]:
-        member, cases = self.placeholders(x, 3)
+    def fixed_arrays(self, x: Array, penalty: Callable[[Any], Numeric] | None) -> tuple[int, ...]:
         with trees.precision_of(self):
-            return [np.asarray(programs.call(Model.outputs, *trees.patterned((member, cases))))]
+            return fixed_positions(*self.placeholders(x, len(x)), penalty)
 
     def __repr__(self) -> str:
         if not hasattr(self.arrays[0], "shape"):
@@ -165,32 +163,6 @@ def _thawed(leaf: Hashable) -> object:
     if isinstance(leaf, Frozen):
         return jnp.asarray(np.frombuffer(leaf.data, leaf.dtype).reshape(leaf.shape))
     return leaf
-
-
-def _groups(paths: list[list[str]], ranks: tuple[int, ...]) -> tuple[Group, ...]:
-    """Each weight starts a layer, which the biases beside it join. Names decide, then ranks."""
-    names = [next((step for step in reversed(path) if not step.isdigit()), "") for path in paths]
-    biases = [bool(BIAS.fullmatch(name)) for name in names]
-    weights = [
-        i
-        for i, name in enumerate(names)
-        if not biases[i] and (ranks[i] > 1 or WEIGHT.fullmatch(name))
-    ]
-    groups: list[Group] = []
-    without_bias = list(weights)
-    for i, path in enumerate(paths):
-        if i in weights:
-            groups.append(Group(weights.index(i), "weight"))
-            continue
-        beside = [w for w in without_bias if paths[w][:-1] == path[:-1]]
-        in_pair = bool(beside) and path[-1].isdigit()  # as in a (weights, bias) tuple
-        if biases[i] or in_pair:
-            candidates = beside or without_bias
-            groups.append(Group(weights.index(candidates[0]) if candidates else 0, "bias"))
-            without_bias = [w for w in without_bias if w not in candidates[:1]]
-        else:  # it joins the layer of the weight before it
-            groups.append(Group(max(sum(w < i for w in weights) - 1, 0), "other"))
-    return tuple(groups)
 
 
 Maker: TypeAlias = Callable[[jax.Array, int, int], Model]  # (key, inputs, outputs)

@@ -1,5 +1,6 @@
 """Any optax transformation as an `Optimizer`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias, cast
 
@@ -51,24 +52,36 @@ class Optax(Optimizer[optax.OptState]):
     def step(
         self, key: Array, net: Net, state: optax.OptState, objective: Objective
     ) -> tuple[Net, optax.OptState]:
+        value, gradient = objective.value_and_gradient(net)
+        updates, state = self.updates(net, state, value, gradient, objective.value)
+        moved = cast(Net, optax.apply_updates(cast(optax.Params, net), updates))
+        # Weight decay and noise move even what has no gradient.
+        return trees.with_leaves_of(net, objective.penalty.fixed, moved), state
+
+    def updates(
+        self,
+        net: Net,
+        state: optax.OptState,
+        value: Array,
+        gradient: Net,
+        value_at: Callable[[Net], Array],
+    ) -> tuple[optax.Updates, optax.OptState]:
         def typed(first: Array, leaf: Array) -> Array:
             if not _is_key(first):
                 return leaf
             return jax.random.wrap_key_data(jnp.asarray(leaf), impl=jax.random.key_impl(first))
 
-        value, gradient = objective.value_and_gradient(net)
         # Line searches refuse any argument but their own; most others ignore them all.
-        extra = {"value": value, "grad": gradient, "value_fn": objective.value}
+        extra = {"value": value, "grad": gradient, "value_fn": value_at}
         if _nodes(state, optax.contrib.HutchinsonState):
-            extra = {"obj_fn": objective.value}
+            extra = {"obj_fn": value_at}
         updates, new = optax.with_extra_args_support(self.transformation).update(
             cast(optax.Params, gradient),
             jax.tree.map(typed, self._initial_state(net), state),
             cast(optax.Params, net),
             **extra,
         )
-        new = jax.tree.map(lambda a, b: a.astype(b.dtype), _keys_as_words(new), state)
-        return cast(Net, optax.apply_updates(cast(optax.Params, net), updates)), new
+        return updates, jax.tree.map(lambda a, b: a.astype(b.dtype), _keys_as_words(new), state)
 
     def report(self, net: Net, state: optax.OptState) -> Net:
         for inner in _nodes(state, optax.contrib.ScheduleFreeState):

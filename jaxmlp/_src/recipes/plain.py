@@ -27,6 +27,7 @@ from jaxmlp._src.recipes.plain_average import (
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import padded_length, split_cases
+from jaxmlp._src.training.model_checks import check_model
 from jaxmlp._src.training.train import train_problem
 
 # Above so many cases, minibatches of this size reach a good fit sooner than the full batch does.
@@ -55,6 +56,7 @@ def fit_plain(
 ) -> Ensemble:
     """`fit` has read the table and split its rows. This starts, trains, averages and calibrates."""
     nets = starting_networks(data, method, len(splits), key)
+    check_model(nets, data.x, data.schema.likelihood)
     if data.schema.family.needs_pilot:
         run = _train_after_pilot(nets, data, method, splits, key, supervisor)
     else:

@@ -34,6 +34,7 @@ from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.members import sweep
+from jaxmlp._src.training.model_checks import check_model
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}
 DEFAULT_PENALTIES = 10.0 ** np.arange(-3, 3)  # from next to none, to enough to flatten any fit
@@ -230,6 +231,7 @@ def _run_grid(
     settings = dict(zip(axes, sweep(*axes.values(), starts=plain.starts, folds=len(splits))))
     count = math.prod(map(len, axes.values()))
     starts = starting_networks(data, plain, len(splits), key)
+    check_model(starts, data.x, data.schema.likelihood)
     checks.fits_in_memory(
         BYTES_PER_PARAMETER * count * trees.size(starts), "This grid", "Use fewer values or units."
     )

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxmlp._src.base import archive, checks, trees
 from jaxmlp._src.base.state import State
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.optimizers.identity import has_hidden_settings
 from jaxmlp._src.runtime import hosts
+from jaxmlp._src.runtime.lock import JobLock
+from jaxmlp._src.runtime.probe import Fingerprint, differences
 
 INTERVAL = 3.0  # seconds between writes
 SLOWDOWN = 10  # but at least this many times as long as a write takes
@@ -24,40 +24,57 @@ class Checkpoint:
         self.arrays: dict[str, np.ndarray] = {}
         self.due = time.monotonic() + INTERVAL
         self.matched = False
-        if self.path.exists():
-            version, content, self.arrays = archive.read(self.path)
-            if not isinstance(content, dict) or "checkpoint" not in content:
-                raise ValueError(
-                    f"{path} holds a saved result, not a checkpoint. Use another path."
-                )
-            if version != archive.VERSION:
-                raise ValueError(
-                    f"The checkpoint {path} is from an older version of jaxmlp, and is left as it "
-                    "is. Finish it under that version and save the result, or use another path."
-                )
-            self.stages = content["checkpoint"]
+        self._lock = JobLock(self.path)
+        try:
+            if self.path.exists() and self.path.stat().st_size:  # `mkstemp` leaves an empty file
+                self._read()
+        except BaseException:
+            self.close()
+            raise
 
-    def resume(self, stage: str, digest: str, problem: Problem, fresh: State) -> State | None:
+    def _read(self) -> None:
+        version, content, self.arrays = archive.read(self.path)
+        if not isinstance(content, dict) or "checkpoint" not in content:
+            raise ValueError(
+                f"{self.path} holds a saved result, not a checkpoint. Use another path."
+            )
+        if version != archive.VERSION:
+            raise ValueError(
+                f"The checkpoint {self.path} is from an older version of jaxmlp, and is left as it "
+                "is. Finish it under that version and save the result, or use another path."
+            )
+        self.stages = content["checkpoint"]
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def resume(
+        self, stage: str, digest: str, fingerprint: Fingerprint, fresh: State
+    ) -> State | None:
         """The stage's saved state, if it has one."""
+        prefix = f"fingerprint.{stage}."
         # A stage may be new, but only in an empty file or after one that matched.
         if stage not in self.stages and (self.matched or not self.stages):
             self.matched = True
+            self.arrays = {n: a for n, a in self.arrays.items() if not n.startswith(prefix)}
+            self.arrays |= {prefix + name: part for name, part in fingerprint.items()}
             return None
-        prefix = f"{stage}."
-        saved = {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
-        state = trees.refill(fresh, saved) if self.stages.get(stage) == digest else None
-        if state is None:
+        state = None
+        if self.stages.get(stage) == digest:
+            state = trees.refill(fresh, self._arrays_under(f"{stage}."))
+        changed = differences(self._arrays_under(prefix), fingerprint) if state else []
+        if state is None or changed:
+            culprits = " and ".join(sorted({name.partition(".")[0] for name in changed}))
+            which = f" (the {culprits} changed)" if changed else ""
             raise ValueError(
-                f"The checkpoint {self.path} is from other data or settings, and is left as it "
-                "is. Repeat the call that wrote it, or use another path."
+                f"The checkpoint {self.path} is from other data or settings{which}, and is left as "
+                "it is. Repeat the call that wrote it, or use another path."
             )
         self.matched = True
-        if has_hidden_settings(problem.optimizer):
-            checks.warn(
-                "Resuming with an optax transformation: the structure of its state matches the "
-                "checkpoint, but its settings cannot be checked."
-            )
         return state
+
+    def _arrays_under(self, prefix: str) -> dict[str, np.ndarray]:
+        return {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
 
     def is_due(self) -> bool:
         """The same in every process, since all must help to bring the state to the host."""

@@ -1,26 +1,33 @@
-"""Digests, by which a saved run or a checkpoint knows its problem again."""
+"""How a saved run or a checkpoint knows its problem again.
 
-import re
+What is given exactly, as data and settings are, goes into a digest. What is computed, and so
+rounded, goes into a fingerprint: see probe.py.
+"""
+
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.members import each_value, first_value, is_per_member
 from jaxmlp._src.base.state import State
-from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.optimizers.identity import probe_schedules
+from jaxmlp._src.runtime import probe
+from jaxmlp._src.runtime.own_code import holds_own_code, structure_without_code
+from jaxmlp._src.runtime.probe import Fingerprint
+from jaxmlp._src.runtime.probe_optimizer import of_optimizer
 
 
-def objective_digest(problem: Problem, nets: AnyModel, length: int | None = None) -> str:
-    """Of the likelihood, the penalty, the data and the splits.
+def objective_digest(problem: Problem) -> str:
+    """Of the likelihood's and the penalty's numbers, the data and the splits."""
+    return trees.fingerprint(objective_parts(problem))
 
-    Rows that no member uses count as zeros, and so does any padding up to `length`.
-    """
+
+def objective_parts(problem: Problem, length: int | None = None) -> tuple[object, ...]:
+    """Rows that no member uses count as zeros, and so does any padding up to `length`."""
     assert problem.unpadded is not None
     count, sides = int(problem.unpadded), (problem.estimation, problem.validation)
     weights = np.vstack([side.values if is_per_member(side) else side for side in sides])
@@ -33,23 +40,51 @@ def objective_digest(problem: Problem, nets: AnyModel, length: int | None = None
 
     data = problem.cases, *sides
     data = jax.tree.map(partial(each_value, used_rows), data, is_leaf=is_per_member)
-    likelihood = type(problem.likelihood).__name__, problem.likelihood
-    return trees.fingerprint(likelihood, problem.penalty, data, _probe(problem.penalty, nets[0]))
+    return type(problem.likelihood).__name__, problem.likelihood, problem.penalty, data
+
+
+def objective_fingerprint(problem: Problem, nets: AnyModel) -> Fingerprint:
+    """Of the likelihood and the penalty, where they are the user's."""
+    parts = probe.of_penalty(problem.penalty, nets)
+    if holds_own_code(problem.likelihood):
+        with trees.precision_of(nets):
+            outputs = nets.output_count(first_value(problem.cases.x))
+        likelihood = jax.tree.map(first_value, problem.likelihood, is_leaf=is_per_member)
+        parts |= probe.of_likelihood(likelihood, outputs)
+    return parts
 
 
 def call_digest(problem: Problem, state: State) -> str:
-    """Of all that decides where training ends. Functions are known by some of their values."""
-    structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure((problem, state))))
-    probes = (
-        probe_schedules(problem.optimizer),
-        state.best.probe(first_value(problem.cases.x)),
-        _probe(problem.penalty, state.best[0]),
+    """With `call_fingerprint`, it covers all that decides where training ends."""
+    whole_numbers = [leaf for leaf in jax.tree.leaves(state.iterate) if not _is_float(leaf)]
+    structure = structure_without_code((problem, state))
+    return trees.fingerprint(structure, problem, whole_numbers, state.progress.status)
+
+
+def call_fingerprint(problem: Problem, state: State) -> Fingerprint:
+    """Of all the user's code, and of where the members start."""
+    nets = state.best
+    return (
+        _of_starts(state)
+        | probe.of_model(nets, first_value(problem.cases.x), in_training=True)
+        | objective_fingerprint(problem, nets)
+        | of_optimizer(problem.optimizer, nets, int(problem.limits.steps))
     )
-    return trees.fingerprint(structure, probes, problem, state.iterate, state.progress.status)
 
 
-def _probe(penalty: Penalty, net: AnyModel) -> list[Array]:
-    """A value of the user's function, if there is one."""
-    if penalty.function is None:
-        return []
-    return [programs.call(Penalty.__call__, penalty, trees.patterned(net))]
+def _of_starts(state: State) -> Fingerprint:
+    """A random projection of each member's part of each array."""
+    rng, parts = probe.numbers(), {}
+    for name, leaf in trees.named(state.iterate).items():
+        if _is_float(leaf) and leaf.size:
+            rows = leaf.reshape(len(leaf), -1)
+            direction = rng.normal(size=rows.shape[1])
+            with np.errstate(all="ignore"):
+                values = np.array([row.astype(float) @ direction for row in rows])
+                lengths = np.array([np.linalg.norm(row.astype(float)) for row in rows])
+            parts[f"starts.{name}"] = np.stack([values, probe.NUDGE * lengths])
+    return parts
+
+
+def _is_float(leaf: np.ndarray) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)

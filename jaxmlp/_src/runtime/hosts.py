@@ -7,6 +7,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather, reached_preemption_sync_point
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.runtime.probe import Fingerprint, differences
 
 _visits = itertools.count()
 
@@ -31,9 +32,17 @@ def largest(*numbers: float) -> np.ndarray:
     return _gather(np.array(numbers, float)).max(axis=0)
 
 
-def check_same(fingerprint: str, position: int) -> None:
-    mine = np.frombuffer(f"{fingerprint}{position:12}".encode(), np.uint8)
-    if (_gather(mine) != mine).any():
+def check_same(digest: str, fingerprint: Fingerprint, position: int) -> None:
+    if jax.process_count() == 1:
+        return
+    sizes = [part.size for part in fingerprint.values()]
+    mine = np.frombuffer(trees.fingerprint(digest, sizes, position).encode(), np.uint8)
+    same = (_gather(mine) == mine).all()
+    if same:  # only then do their arrays have the same shape
+        all_parts = _gather(np.hstack(list(fingerprint.values())).ravel())
+        first = np.split(all_parts[0].reshape(2, -1), np.cumsum(sizes[:-1], dtype=int) // 2, axis=1)
+        same = not largest(len(differences(dict(zip(fingerprint, first)), fingerprint)))[0]
+    if not same:
         raise ValueError(
             "The processes disagree. Each must make the same call, with the same data and key, "
             "and see the same checkpoint file."

@@ -91,9 +91,10 @@ def schedule(
     with trees.precision_of(state.best):
         if checkpoint or jax.process_count() > 1:
             digest = digests.call_digest(problem, state)
+            fingerprint = digests.call_fingerprint(problem, state)
             if checkpoint:
-                state = checkpoint.resume(stage, digest, problem, state) or state
-            hosts.check_same(digest, position_of(state))
+                state = checkpoint.resume(stage, digest, fingerprint, state) or state
+            hosts.check_same(digest, fingerprint, position_of(state))
 
         rounds = Rounds(problem, state, block)
         first, store = rounds.position, rounds.store

@@ -77,6 +77,8 @@ class Supervisor:
             signal.signal(signal.SIGINT, self._handler)
         self.interrupted |= self._pressed
         self.close_bar()
+        if self.checkpoint:
+            self.checkpoint.close()
 
     def _press(self, number: int, frame: FrameType | None) -> None:
         self._pressed = True

@@ -51,12 +51,12 @@ def save(result: Result, path: archive.FilePath) -> None:
         )
     if jax.process_index() > 0:
         return
-    inputs = own.inputs_of(result)
+    shapes = own.shapes_of(result)
 
     def describe(part: object) -> Record:
         if NAME_OF_CLASS.get(type(part)) in IN_FILES:
             return to_record(part)
-        return own.describe(part, inputs)
+        return own.describe(part, shapes)
 
     archive.write(path, *tree.encode(result, describe))
 

@@ -1,41 +1,71 @@
 """The user's own code is never stored. A file holds enough to know it when it is handed over."""
 
+import contextlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
+
 import jax
 import numpy as np
 
 from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.formulas import FOR_ONE_CASE
 from jaxmlp._src.base.keys import jax_key
 from jaxmlp._src.base.run import Run
-from jaxmlp._src.base.settings import activation_name, activation_probe
+from jaxmlp._src.base.settings import activation_name
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.recipes.search import Search
+from jaxmlp._src.runtime import probe
+from jaxmlp._src.storage.format_2 import old_values
+from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.encoding import to_inputs
+
+SIDE = 8  # of a sequence or an image, where the true length is not known
 
 
 class NotHandedOver(ValueError):
     """The user's own function, likelihood or model is needed. The file itself is fine."""
 
 
-def inputs_of(result: object) -> np.ndarray | None:
-    """An array of no cases that shows what the result's models take, where that is known."""
-    if isinstance(result, Run):
-        return None if result._resume is None else result._resume.inputs
+class Shapes(NamedTuple):
+    """What a result's models take and give, where that is known."""
+
+    inputs: np.ndarray | None = None  # an array of no cases
+    outputs: int = 0
+
+
+def shapes_of(result: object) -> Shapes:
+    if isinstance(result, Search):
+        return shapes_of(result.model)
+    if isinstance(result, Run) and result._resume is not None:
+        inputs = result._resume.inputs
+        return Shapes(inputs, _output_count(result.last, inputs))
     if not isinstance(result, Ensemble):
-        return None
+        return Shapes()
     encoding = result._schema.encoding
-    return np.asarray(to_inputs(encoding, np.zeros((0, len(encoding.columns)))))
+    inputs = np.asarray(to_inputs(encoding, np.zeros((0, len(encoding.columns)))))
+    return Shapes(inputs, result._schema.outputs)
 
 
-def describe(value: object, inputs: np.ndarray | None = None) -> Record:
+def _output_count(net: AnyModel, inputs: Any) -> int:
+    """With some cases, since the user's code need not work for none."""
+    some = None if inputs is None else np.resize(inputs, (probe.CASES, *inputs.shape[1:]))
+    return net.output_count(cast(Any, some))
+
+
+def describe(value: object, shapes: Shapes) -> Record:
+    fields: Fields
     if isinstance(value, Model):
+        shapes = _guessed_shapes(value) if shapes.inputs is None else shapes
         fields = {
             "argument": "like",
             "name": "Model",
-            "values": [] if inputs is None else value.probe(inputs),
-            "inputs": inputs,
+            "inputs": shapes.inputs,
+            "outputs": shapes.outputs,
             "arrays": dict(zip(value.layout.names, value.arrays)),
             "ranks": value.layout.ranks,
         }
@@ -43,17 +73,41 @@ def describe(value: object, inputs: np.ndarray | None = None) -> Record:
         fields = {
             "argument": "likelihood",
             "name": type(value).__name__,
+            "outputs": shapes.outputs,
             "values": jax.tree.leaves(value),
         }
     elif callable(value):
-        fields = {
-            "argument": "activation",
-            "name": activation_name(value),
-            "values": activation_probe(value),
-        }
+        fields = {"argument": "activation", "name": activation_name(value)}
     else:
         raise TypeError(f"A {type(value).__name__} cannot be saved.")
-    return Record("own", fields)
+    return Record("own", fields | {"fingerprint": _fingerprint(value, fields)})
+
+
+def _guessed_shapes(net: Model) -> Shapes:
+    """A bare model does not know its inputs, but their width is usually that of some array."""
+    member = net.member_shapes()
+    widths = dict.fromkeys([*(n for leaf in jax.tree.leaves(member) for n in leaf.shape), 1])
+    for dtype in (np.float32, np.int32):
+        for width in widths:
+            for shape in ((width,), (SIDE, width), (SIDE, SIDE, width), (width, SIDE, SIDE)):
+                inputs = np.zeros((0, *shape), dtype)
+                with contextlib.suppress(Exception):  # the user's code may refuse in any way
+                    return Shapes(inputs, _output_count(net, inputs))
+    return Shapes()
+
+
+def _fingerprint(value: Any, fields: Fields) -> probe.Fingerprint:
+    if fields["argument"] == "activation":
+        return probe.of_activation(value)
+    if fields["argument"] == "like":
+        return {} if fields["inputs"] is None else probe.of_model(value, fields["inputs"])
+    parts: probe.Fingerprint = {}
+    for method in FOR_ONE_CASE:
+        if getattr(type(value), method) is not getattr(Likelihood, method):
+            # A method that training never called may be unfinished, and must not stop `save`.
+            with contextlib.suppress(Exception):
+                parts |= probe.of_likelihood(value, fields["outputs"], [method])
+    return parts
 
 
 class HandedOver:
@@ -62,45 +116,57 @@ class HandedOver:
         self.unused = {argument for argument, value in given.items() if value is not None}
 
     def find(self, record: Record) -> object:
-        """A likelihood is known by its name and numbers; a function by some of its values."""
+        """Code is known by its fingerprint; a likelihood also by its name and numbers."""
         saved = record.fields
         argument = saved["argument"]
         value = self.given[argument]
-        value = _refilled(value, record) if argument == "like" else value
-        if value is None or isinstance(value, str) or not _matches(value, record):
+        value = _refilled(value, saved) if argument == "like" else value
+        if value is None or isinstance(value, str) or not _matches(value, saved):
             raise NotHandedOver(
                 f"{self.path} was saved with your own {argument if argument != 'like' else 'model'}"
-                f", {_sketch(record)}. Pass that same one: load(path, {argument}=...)."
+                f", {_sketch(saved)}. Pass that same one: load(path, {argument}=...)."
             )
         self.unused.discard(argument)
         return value
 
 
-def _sketch(record: Record) -> str:
-    if record.fields["argument"] != "like":
-        return record.fields["name"]
-    return "with arrays " + listing([f"{name} {shape}" for name, shape in _shapes(record).items()])
+def _sketch(saved: Fields) -> str:
+    if saved["argument"] != "like":
+        return saved["name"]
+    shapes = _member_shapes(saved["arrays"].items(), saved["ranks"])
+    return "with arrays " + listing([f"{name} {shape}" for name, shape in shapes.items()])
 
 
-def _shapes(record: Record) -> dict[str, tuple[int, ...]]:
-    arrays = zip(record.fields["arrays"].items(), record.fields["ranks"])
-    return {name: array.shape[array.ndim - rank :] for (name, array), rank in arrays}
+def _member_shapes(
+    arrays: Iterable[tuple[str, Any]], ranks: Iterable[int]
+) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape[array.ndim - rank :] for (name, array), rank in zip(arrays, ranks)}
 
 
-def _refilled(like: object, record: Record) -> Model | None:
+def _refilled(like: object, saved: Fields) -> Model | None:
     """`like`, with the saved arrays in place of its own."""
-    saved = record.fields
     if callable(like) and saved["inputs"] is not None:
-        like = like(jax_key(0), saved["inputs"].shape[1], len(saved["values"][0]))
-    if not isinstance(like, Model) or _shapes(describe(like)) != _shapes(record):
+        outputs = saved["outputs"] if "fingerprint" in saved else len(saved["values"][0])
+        like = like(jax_key(0), saved["inputs"].shape[1], outputs)
+    if not isinstance(like, Model):
+        return None
+    offered = _member_shapes(zip(like.layout.names, like.arrays), like.layout.ranks)
+    if offered != _member_shapes(saved["arrays"].items(), saved["ranks"]):
         return None
     arrays = [saved["arrays"][name] for name in like.layout.names]
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
-def _matches(value: object, record: Record) -> bool:
-    offered, saved = describe(value, record.fields.get("inputs")).fields, record.fields
-    if isinstance(value, Likelihood) and offered["name"] != saved["name"]:
-        return False
-    ours, theirs = (np.concatenate([[], *map(np.ravel, d["values"])]) for d in (offered, saved))
+def _matches(value: object, saved: Fields) -> bool:
+    if saved["argument"] == "likelihood":
+        numbers = jax.tree.leaves(value)
+        if type(value).__name__ != saved["name"] or not _close(numbers, saved["values"]):
+            return False
+    if "fingerprint" not in saved:
+        return _close(old_values(value, saved), saved["values"])
+    return not probe.differences(saved["fingerprint"], _fingerprint(value, saved))
+
+
+def _close(offered: Iterable[Any], saved: Iterable[Any]) -> bool:
+    ours, theirs = (np.concatenate([[], *map(np.ravel, values)]) for values in (offered, saved))
     return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-4, 1e-6, equal_nan=True)

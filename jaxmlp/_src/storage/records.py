@@ -48,6 +48,7 @@ from jaxmlp._src.predictive.predict import Uncertainty
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.format_1 import PositionalResumeState, WaveNetwork
+from jaxmlp._src.storage.format_2 import HashedResumeState
 from jaxmlp._src.storage.record_type import Fields, RecordType
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
@@ -58,7 +59,7 @@ from jaxmlp._src.tables.sample import Sample
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.training.resume import ResumeState
 
-RESUME_FIELDS = "likelihood digest optimizer optimizer_state cursor progress iterate inputs"
+RESUME_FIELDS = "likelihood digest optimizer optimizer_state cursor progress iterate inputs code"
 
 
 def _pack_splits(splits: Splits) -> Fields:
@@ -93,6 +94,7 @@ IN_FILES = {
         Splits, "estimation validation type", to_fields=_pack_splits, from_fields=_unpack_splits
     ),
     "ResumeState": RecordType(ResumeState, RESUME_FIELDS),
+    "HashedResumeState": RecordType(HashedResumeState, RESUME_FIELDS),
     "PositionalResumeState": RecordType(PositionalResumeState, RESUME_FIELDS),
     "Cursor": RecordType(Cursor, "epoch position"),
     "Progress": RecordType(

@@ -1,5 +1,6 @@
 """Going on from an earlier run."""
 
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -19,8 +20,10 @@ from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.optimizers.identity import optimizer_identity
-from jaxmlp._src.runtime.digests import objective_digest
+from jaxmlp._src.optimizers.from_optax import Optax
+from jaxmlp._src.runtime.digests import objective_digest, objective_fingerprint
+from jaxmlp._src.runtime.probe import Fingerprint, differences
+from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
 
 
 @trees.register
@@ -36,6 +39,7 @@ class ResumeState:
     progress: Progress
     iterate: AnyModel | None  # what the steps move, if the optimiser reports another point
     inputs: np.ndarray | None  # no rows of x: it gives their shape and type
+    code: Fingerprint  # of the user's likelihood, penalty and optax transformation
 
     def of_members(self, members: Array) -> Self:
         names = "optimizer_state", "cursor", "progress", "iterate"
@@ -43,13 +47,36 @@ class ResumeState:
 
     def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
         """Whether the likelihood, the penalty, the data and the splits are those of `problem`."""
-        return self.digest == objective_digest(problem, nets)
+        if self.digest != objective_digest(problem):
+            return False
+        changed = differences(self.code, objective_fingerprint(problem, nets))
+        return not set(changed) - {DIRECTIONS}
 
-    def state_for(self, optimizer: Optimizer, fresh: object) -> object | None:
+    def state_for(self, problem: Problem, nets: AnyModel, fresh: object) -> object | None:
         """The optimiser's saved state, in the form of a `fresh` one; None if it is another's."""
-        if self.optimizer != optimizer_identity(optimizer, fresh):
+        if self.optimizer != optimizer_identity(problem.optimizer, fresh):
             return None
-        return trees.refill(fresh, self.optimizer_state)
+        if DIRECTIONS in differences(self.code, _optax_directions(problem, nets)):
+            return None
+        # `optax.inject_hyperparams` keeps settings in the state, where the new ones must win.
+        settings = {n: a for n, a in trees.named(fresh).items() if "hyperparams" in n.split(".")}
+        return trees.refill(fresh, self.optimizer_state | settings)
+
+
+def optimizer_identity(optimizer: Optimizer, state: object) -> str:
+    """With equal directions too, two optimisers differ at most in step size, and share a state."""
+    if isinstance(optimizer, Optax):
+        # The classes of its state tell momentum from RMSProp, where the shapes do not.
+        nodes = jax.tree.map(lambda _: 0, state, is_leaf=lambda node: isinstance(node, AnyModel))
+        return f"{optimizer.name} {zlib.crc32(repr(nodes).encode()):08x}"
+    return f"{optimizer.name}{list(vars(optimizer).values()) if optimizer.converges else ''}"
+
+
+def _optax_directions(problem: Problem, nets: AnyModel) -> Fingerprint:
+    if not isinstance(problem.optimizer, Optax):
+        return {}
+    parts = of_optimizer(problem.optimizer, nets, int(problem.limits.steps))
+    return {name: part for name, part in parts.items() if name == DIRECTIONS}
 
 
 def resumable_run(problem: Problem, state: State, splits: Splits | None, digest: str) -> Run:
@@ -62,6 +89,7 @@ def resumable_run(problem: Problem, state: State, splits: Splits | None, digest:
         state.progress,
         None if state.reported is None else state.iterate.params,
         first_value(problem.cases.x)[:0].copy(),
+        objective_fingerprint(problem, state.best) | _optax_directions(problem, state.best),
     )
     return as_run(state, np.asarray(problem.record_steps), splits, resume)
 
@@ -76,7 +104,7 @@ def resumable(run: Run) -> Run:
 def carry_over(run: Run, problem: Problem, fresh: State, same_objective: bool) -> State:
     """`fresh`, with what still holds of `run`. Scores hold only under the same objective."""
     resume, optimizer, iterate = run._resume, problem.optimizer, fresh.iterate
-    kept = resume.state_for(optimizer, iterate.optimizer)
+    kept = resume.state_for(problem, fresh.best, iterate.optimizer)
     # The memory of a full-batch optimiser describes one objective, and misleads on another.
     if kept is not None and (same_objective or not optimizer.converges):
         iterate = iterate._replace(params=resume.iterate or run.last, optimizer=kept)

@@ -26,6 +26,7 @@ from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.runtime.scheduler import fresh_state, running, schedule
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.model_checks import check_model
 from jaxmlp._src.training.resume import carry_over, resumable, resumable_run
 
 Given: TypeAlias = tuple[ArrayLike, ...]
@@ -73,7 +74,7 @@ def train_stream(
     none = np.zeros(0)  # `_holding` puts in the cases
     without_cases = build_problem(
         stack,
-        SplitCases(Cases(none, none), none, none, checks.MAX_COUNT, validation),
+        SplitCases(Cases(cast(Array, None), none), none, none, checks.MAX_COUNT, validation),
         likelihood,
         optimizer,
         steps=most,
@@ -98,18 +99,23 @@ def train_stream(
                     problem = replace(
                         problem, limits=problem.limits._replace(steps=np.int32(taken))
                     )
-                state = state or _first_state(problem, stack, earlier)
+                if state is None:
+                    x = np.concatenate([cases.x for cases, _ in buffer])
+                    check_model(stack, x, likelihood)
+                    problem = replace(problem, penalty=problem.penalty.sparing_fixed(stack, x))
+                    state = _first_state(problem, stack, earlier)
                 # What was taken from the stream is trained on, whatever the clock says.
                 state = schedule(problem, state, supervisor, stop=taken, timed=False)
             if is_last:
                 break
+        if state is not None:
+            cut_short = bool(failure or not supervisor.seconds_left())
+            run = _run_of_stream(problem, state, taken, cut_short and taken < most)
     if state is None and supervisor.interrupted:
         raise Interrupted(earlier)
     if state is None:
         raise failure or ValueError("batches is empty. If it is a used-up generator, make it anew.")
 
-    cut_short = bool(failure or supervisor.interrupted or not supervisor.seconds_left())
-    run = _run_of_stream(problem, state, taken, cut_short and taken < most)
     if failure:
         failure.run = run  # type: ignore[attr-defined]
         failure.add_note("What was trained is kept in this exception's run attribute.")

@@ -23,6 +23,7 @@ from jaxmlp._src.runtime.digests import objective_digest
 from jaxmlp._src.runtime.scheduler import fresh_state, schedule
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.model_checks import check_model
 from jaxmlp._src.training.resume import (
     carry_over,
     join_histories,
@@ -62,8 +63,8 @@ def train(
     Args:
         nets: a stack of `Network`s or `Model`s; one, which is copied for each split or
             `per_member` value; or an earlier `Run`, to take `steps` more with its optimiser
-            state. If the data, splits and penalty are the same, its best state, step count and
-            history go on too; `run.splits` has its splits.
+            state. If the data, splits, likelihood and penalty are the same, its best state, step
+            count and history go on too; `run.splits` has its splits.
         x, y: (cases, inputs) and (cases,) or (cases, targets); or a `per_member` of data sets.
         likelihood: a `Likelihood`, or the lower-case name of a built-in one.
         optimizer: such as `adam()` or `lbfgs()`, or any optax transformation.
@@ -117,6 +118,7 @@ def train(
             )
 
         data, problem = problem_with(splits)
+        check_model(stack, data.cases.x, likelihood)
         if earlier is None:
             run = train_problem(problem, stack, supervisor, splits=data.splits)
         else:
@@ -140,7 +142,7 @@ def train_problem(
 ) -> Run:
     """One stage of a call. For `status`, see `fresh_state`."""
     state = schedule(problem, fresh_state(problem, nets, status), supervisor, stage)
-    return resumable_run(problem, state, splits, objective_digest(problem, nets))
+    return resumable_run(problem, state, splits, objective_digest(problem))
 
 
 def _go_on(
@@ -163,7 +165,7 @@ def _go_on(
     )
     state = carry_over(earlier, problem, fresh_state(problem, nets), same)
     state = schedule(problem, state, supervisor)
-    run = resumable_run(problem, state, splits, objective_digest(problem, nets))
+    run = resumable_run(problem, state, splits, objective_digest(problem))
     return join_histories(earlier, run) if same else run
 
 

@@ -1,0 +1,63 @@
+"""Which arrays of a model a gradient can reach.
+
+This is read from the traced computation, and not from any values. So a weight whose gradient only
+happens to be 0, as behind a last layer of zeros, still counts as reached.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxmlp._src.base.programs import MOST_PROGRAMS
+from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.network import AnyModel
+
+ANY_KEY = np.zeros(2, np.uint32)
+
+
+def fixed_positions(
+    net: AnyModel, x: jax.ShapeDtypeStruct, penalty: Callable[[Any], Numeric] | None
+) -> tuple[int, ...]:
+    """Of the leaves that are behind `stop_gradient`, or unused. `net` and `x` hold only shapes.
+
+    An array that the outputs never read is still trained if the user's `penalty` has a gradient
+    for it, as for the scale of a prior.
+    """
+    shapes, structure = jax.tree.flatten(net)
+    read, reached = _use_by_outputs(structure, tuple(shapes), x)
+    if penalty is not None and not read.all():
+        reached = reached | (~read & _reached(penalty, net))
+    return tuple(np.flatnonzero(~reached).tolist())
+
+
+@functools.lru_cache(MOST_PROGRAMS)  # `objective` asks at every call
+def _use_by_outputs(
+    structure: jax.tree_util.PyTreeDef, shapes: tuple[Any, ...], x: jax.ShapeDtypeStruct
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each leaf, whether the outputs in training read it, and whether they have a gradient."""
+    net = jax.tree.unflatten(structure, shapes)
+
+    def outputs(net: AnyModel, x: Array) -> Array:
+        return net.outputs(x, ANY_KEY)
+
+    return _read(outputs, net, x), _reached(outputs, net, x)
+
+
+def _read(function: Callable[..., Any], net: AnyModel, *others: object) -> np.ndarray:
+    """For each leaf of `net`, whether it is left once dead code is eliminated."""
+    jaxpr = jax.make_jaxpr(function)(net, *others).jaxpr
+    _, used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return np.array(used[: len(jax.tree.leaves(net))])
+
+
+def _reached(function: Callable[..., Any], net: AnyModel, *others: object) -> np.ndarray:
+    """For each leaf of `net`, whether the derivative of `function` reads its tangent."""
+
+    def derivative(tangent: AnyModel, net: AnyModel, *others: object) -> Array:
+        return jax.linearize(lambda net: function(net, *others), net)[1](tangent)
+
+    return _read(derivative, net, net, *others)

@@ -1,0 +1,75 @@
+"""The fingerprint of the user's schedules, or of an optax transformation. See probe.py."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.descent import Optimizer, Schedule
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.optimizers.from_optax import Optax
+from jaxmlp._src.runtime import probe
+from jaxmlp._src.runtime.own_code import holds_own_code
+from jaxmlp._src.runtime.probe import Fingerprint
+
+DIRECTIONS = "optimizer.directions"  # the one part that no step size affects
+FIRST_STEPS = 32  # taken one after another, so that averages and accumulation show
+LATER_STEPS = 128  # spread over the run, so that schedules show
+COUNTERS = "count", "step", "step_count", "gradient_step"  # optax's names for the step
+SHOWN_ENTRIES = 4  # of each array's update; more would only make files larger
+GRADIENT_SIZES = 1e-4, 1e2  # wide enough that most thresholds and epsilons act
+
+
+def of_optimizer(optimizer: Optimizer, nets: AnyModel, steps: int) -> Fingerprint:
+    """For a run of so many `steps`."""
+    if not holds_own_code(optimizer):
+        return {}
+    last = max(steps - 1, 1)
+    spread = (spacing(1, last, LATER_STEPS // 2) for spacing in (np.geomspace, np.linspace))
+    at = np.concatenate([np.arange(FIRST_STEPS), *spread]).round().astype(np.int32)
+    with trees.precision_of(nets):
+        if not isinstance(optimizer, Optax):
+            nodes = jax.tree.leaves(optimizer, lambda node: isinstance(node, Schedule))
+            schedules = [node for node in nodes if isinstance(node, Schedule)]
+            return probe.fingerprint(_schedule_values, schedules, at)
+        rng, shapes = probe.numbers(), nets.member_shapes()
+        net, *slopes = (probe.random_like(shapes, rng) for _ in range(3))
+        sizes = np.exp(rng.uniform(*np.log(GRADIENT_SIZES), (len(at), 1)))
+        mixtures = (sizes * rng.normal(size=(len(at), 2))).astype(trees.float_type(nets))
+        return probe.fingerprint(_optax_values, optimizer, net, slopes, mixtures, at)
+
+
+def _schedule_values(schedules: list[Schedule], at: Array) -> dict[str, Array]:
+    return {f"optimizer.{i}": jax.vmap(node.function)(at) for i, node in enumerate(schedules)}
+
+
+def _optax_values(
+    optimizer: Optax, net: AnyModel, slopes: list[AnyModel], mixtures: Array, at: Array
+) -> dict[str, Array]:
+    """Its updates at one point, where each step's gradient is another mixture of two `slopes`."""
+
+    def take_step(state: object, given: tuple[Array, Array]) -> tuple[object, tuple[Array, Array]]:
+        mixture, step = given
+        gradient = jax.tree.map(lambda a, b: mixture[0] * a + mixture[1] * b, *slopes)
+
+        def bowl(point: AnyModel) -> Array:
+            leaves = zip(*map(jax.tree.leaves, (point, net, gradient)))
+            return 1 + sum(jnp.sum((w - w0) * (g + (w - w0) / 2)) for w, w0, g in leaves)
+
+        def skip_ahead(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
+            counts = jax.tree_util.keystr(path[-1:], simple=True) in COUNTERS
+            if not (counts and jnp.issubdtype(leaf.dtype, jnp.integer)):
+                return leaf
+            return jnp.where(step < FIRST_STEPS, leaf, step.astype(leaf.dtype))
+
+        state = jax.tree.map_with_path(skip_ahead, state)
+        updates, state = optimizer.updates(net, state, bowl(net), gradient, bowl)
+        leaves = jax.tree.leaves(updates)
+        length = jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in leaves))
+        shown = jnp.concatenate([leaf.ravel()[:SHOWN_ENTRIES] for leaf in leaves])
+        return state, (shown / length, length)
+
+    first_state = optimizer.init(jnp.asarray(probe.ANY_KEY), net)
+    _, (directions, lengths) = jax.lax.scan(take_step, first_state, (mixtures, at))
+    return {DIRECTIONS: directions[:FIRST_STEPS], "optimizer.lengths": lengths}
