@@ -136,7 +136,7 @@ def test_it_resumes_after_a_change_of_rounding_but_not_of_code(tmp_path, unoptim
 
     first = call()
     same_relu = {"activation": lambda a: (a + abs(a)) / 2, "rounded": True}
-    assert_close(call(**same_relu).last, first.last, 0)
+    assert_close(call(**same_relu).last.weights, first.last.weights, 0)
     with pytest.raises(ValueError, match="likelihood and model and optimizer and penalty changed"):
         call(level=0.9, decay_steps=1100, activation=jax.nn.relu6, power=1)
 

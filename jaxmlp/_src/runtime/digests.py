@@ -20,6 +20,8 @@ from jaxmlp._src.runtime.own_code import holds_own_code, structure_without_code
 from jaxmlp._src.runtime.probe import Fingerprint
 from jaxmlp._src.runtime.probe_optimizer import of_optimizer
 
+START_TOLERANCE = 1e-5  # of an array's length: about a hundred roundings in float32
+
 
 def objective_digest(problem: Problem) -> str:
     """Of the likelihood's and the penalty's numbers, the data and the splits."""
@@ -82,7 +84,7 @@ def _of_starts(state: State) -> Fingerprint:
             with np.errstate(all="ignore"):
                 values = np.array([row.astype(float) @ direction for row in rows])
                 lengths = np.array([np.linalg.norm(row.astype(float)) for row in rows])
-            parts[f"starts.{name}"] = np.stack([values, probe.NUDGE * lengths])
+            parts[f"starts.{name}"] = np.stack([values, START_TOLERANCE * lengths])
     return parts
 
 

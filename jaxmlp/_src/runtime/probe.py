@@ -26,7 +26,8 @@ Fingerprint: TypeAlias = dict[str, np.ndarray]
 
 CASES = 16  # enough to meet both sides of most kinks, and few enough for a large model
 TOLERANCE = 1e-4  # relative: a thousand roundings in float32
-NUDGE = 1e-5  # a relative change of the arguments, which shows where rounding is magnified
+NUDGE = 3e-6  # a relative change of the arguments, which shows where rounding is magnified
+SAFETY = 5  # times the effect of the nudge is allowed, since that is only one random trial
 # Another way to write a formula may overflow at other places, but not at this share of them.
 MOST_OVERFLOWS = 0.25
 FAINT = 0.05  # of the usual size of a starting weight: an array below it hides what feeds it
@@ -52,12 +53,15 @@ def _agree(one: np.ndarray, other: np.ndarray) -> bool:
 def with_slack(values: Array, nudged: Array) -> np.ndarray:
     """One part of a fingerprint, from values and from what they become after a nudge."""
     values, nudged = (np.ravel(np.asarray(a, float)) for a in (values, nudged))
-    sizes = abs(values[np.isfinite(values)])
-    # A value near 0 is often a difference, and has the rounding errors of a typical one.
-    typical = np.median(sizes) if len(sizes) else 0.0
     with np.errstate(invalid="ignore"):
-        slack = TOLERANCE * (abs(values) + typical) + abs(nudged - values)
+        slack = TOLERANCE * _plus_median(values) + SAFETY * _plus_median(nudged - values)
     return np.stack([values, np.nan_to_num(slack, nan=np.inf, posinf=np.inf)])
+
+
+def _plus_median(values: np.ndarray) -> np.ndarray:
+    """Their sizes, with a typical one added: a value that is small by chance is no more exact."""
+    finite = abs(values[np.isfinite(values)])
+    return abs(values) + (np.median(finite) if len(finite) else 0.0)
 
 
 def evaluate(function: Callable[..., Tree], *arguments: object) -> Tree:
@@ -117,7 +121,7 @@ def first_member(nets: AnyModel) -> AnyModel:
 
 def _signed_cases(rng: np.random.RandomState, shape: tuple[int, ...]) -> np.ndarray:
     """Cases last, from small to large. Every fourth is positive, for code that takes a log."""
-    values = rng.normal(size=(*shape, CASES)) * np.geomspace(0.2, 8, CASES)
+    values = rng.normal(size=(*shape, CASES)) * np.geomspace(0.1, 50, CASES)
     values[..., ::4] = abs(values[..., ::4])
     return values
 
