@@ -27,7 +27,7 @@ def test_a_config_context_reaches_every_block():
         nets = jax.vmap(lambda w: jm.Model(apply, w))(jnp.ones((8, 1, 1)))
         run = train_sine(nets, steps=1000)
     x, y = jm.noisy_sine(0)
-    assert set(seen) == {"float32"}
+    assert set(seen) == {"float32", "highest"}  # the second is from the check before training
     assert_close(run.last.params.ravel(), np.full(8, np.linalg.lstsq(1.0 * x, y)[0][0]), 1e-7)
 
 

@@ -35,7 +35,8 @@ def of_optimizer(optimizer: Optimizer, nets: AnyModel, steps: int) -> Fingerprin
             return probe.fingerprint(_schedule_values, schedules, at)
         rng, shapes = probe.numbers(), nets.member_shapes()
         net, *slopes = (probe.random_like(shapes, rng) for _ in range(3))
-        sizes = np.exp(rng.uniform(*np.log(GRADIENT_SIZES), (len(at), 1)))
+        low, high = np.log(GRADIENT_SIZES)
+        sizes = np.exp(rng.uniform(low, high, (len(at), 1)))
         mixtures = (sizes * rng.normal(size=(len(at), 2))).astype(trees.float_type(nets))
         return probe.fingerprint(_optax_values, optimizer, net, slopes, mixtures, at)
 

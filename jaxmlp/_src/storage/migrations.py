@@ -104,7 +104,7 @@ def _resume_fields(sequel: Fields | None, best_score: np.ndarray) -> Fields:
     """What a `Run` now holds in place of its `Sequel`. A run from `train_one` had none."""
     if sequel is None:
         return {"last_score": np.nan * best_score, "splits": None, "resume": None}
-    fields = sequel | {"digest": sequel["objective"], "code": {}}
+    fields: Fields = sequel | {"digest": sequel["objective"], "code": {}}
     if isinstance(sequel["likelihood"], Poisson | NegativeBinomial):
         # Their `loss` has changed by a constant, so saved values of the objective no longer hold.
         first = sequel["progress"].first_value
