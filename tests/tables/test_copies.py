@@ -47,6 +47,41 @@ def test_copies_are_found_despite_gaps_and_row_numbers(rows, y):
     assert ((codes[:, None] == codes) == (rows[:, None] == rows)).all()
 
 
+def coarse_table(seed, columns, levels, flipped):
+    """700 rows of 150 kinds, each with a label of its own."""
+    rng = np.random.default_rng(seed)
+    kinds, labels = rng.integers(levels, size=(150, columns)), rng.random(150) < 0.5
+    rows = rng.integers(150, size=700)
+    return 1.0 * kinds[rows], 1.0 * (labels[rows] ^ (rng.random(700) < flipped))[:, None]
+
+
+@pytest.mark.parametrize(
+    "columns, levels, flipped", [(5, 6, 0.03), (4, 8, 0), (12, 2, 0.2), (3, 10**6, 0.05)]
+)
+def test_rows_that_recur_naturally_are_not_copies(columns, levels, flipped):
+    assert find_copies(*coarse_table(0, columns, levels, flipped), classes=True) is None
+
+
+def test_coarse_rows_copied_three_times_go_to_the_folds_in_threes():
+    x, y = (np.tile(part, (3, 1)) for part in coarse_table(0, 5, 6, 0.03))
+    codes = find_copies(x, y, classes=True)
+    assert np.unique(codes, return_counts=True)[1].tolist() == [3] * 700
+    assert len(np.unique(np.c_[codes, x, y], axis=0)) == 700
+
+
+def test_coarse_rows_are_copies_if_their_measurements_agree():
+    rows = np.random.default_rng(1).integers(150, size=400)
+    codes = find_copies(np.sign(X)[rows], Y[rows, None], classes=False)
+    assert ((codes[:, None] == codes) == (rows[:, None] == rows)).all()
+
+
+def test_an_oversampled_class_of_coarse_rows_is_found():
+    rng = np.random.default_rng(1)
+    x, rows = 1.0 * rng.integers(6, size=(300, 5)), np.r_[:300, rng.integers(30, size=240)]
+    codes = find_copies(x[rows], 1.0 * (rows < 30)[:, None], classes=True)
+    assert (codes == codes[rows]).all()
+
+
 def test_rows_that_coincide_by_chance_are_not_copies():
     coarse = RNG.integers(6, size=(1000, 3)).astype(float)
     counts = RNG.poisson(1 + coarse[:, :1] / 3).astype(float)

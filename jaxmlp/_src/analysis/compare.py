@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.weights import capped, mean_and_error
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
 from jaxmlp._src.tables.sample import Sample
@@ -62,28 +63,32 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
             f"{len(second.log_prob):,} rows, whose y differs. Fit both to the same y, in the same "
             "units and order."
         )
-    if not np.allclose(one.shares(), other.shares()):
-        raise ValueError("These fits weigh their rows differently. Give both one sample_weight.")
     both = ~(np.isnan(first.log_prob) | np.isnan(second.log_prob))
     # The coarser grouping, since rows that either fit took as dependent are.
     groups = min((one.codes()[both], other.codes()[both]), key=lambda codes: len(set(codes)))
     if len(set(groups)) < 2:
         raise ValueError("These fits held out no two rows, or groups, in common. Give both folds.")
-    differences, shares = np.asarray(first.log_prob - second.log_prob)[both], one.shares()[both]
-    mean = np.average(differences, weights=shares)
-    parts = (differences - mean) * shares / shares.sum()
-    variance = _variance(parts, groups)
+    weights = [sample.shares()[both].astype(float) for sample in (one, other)]
+    if not np.allclose(*(each / each.mean() for each in weights)):
+        raise ValueError("These fits weigh their rows differently. Give both one sample_weight.")
+    differences = np.asarray(first.log_prob - second.log_prob)[both]
+    sizes = len(groups), len(set(groups))
+
+    counts = [each for each, fit in zip(weights, (a, b)) if ensemble_of(fit)._schema.counted]
+    if counts and one.groups is None and other.groups is None:
+        mean = float(np.average(differences, weights=counts[0]))
+        variance = np.average((differences - mean) ** 2, weights=counts[0]) / (counts[0].sum() - 1)
+        return Comparison(mean, float(np.sqrt(variance)), *sizes)
+
+    shares = counts[0] if counts else capped(weights[0])
+    mean, error = mean_and_error(differences, shares, groups)
+    variance = error**2
     folds = [fold[both] for fold in map(_folds, (a, b)) if fold is not None]
     if len(folds) == 2 and not np.array_equal(*folds):
         # The rows of a fold share its luck, which cancels only if both fits have that fold.
-        variance += sum(max(_variance(parts, fold) - variance, 0) for fold in folds)
-    return Comparison(float(mean), float(np.sqrt(variance)), len(groups), len(set(groups)))
-
-
-def _variance(parts: np.ndarray, clusters: np.ndarray) -> float:
-    """Of a sum of centred `parts`, which are independent between clusters."""
-    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], parts)
-    return float(np.sum(totals**2) * len(totals) / max(len(totals) - 1, 1))
+        by_fold = [mean_and_error(differences, shares, fold)[1] ** 2 for fold in folds]
+        variance += sum(max(each - variance, 0) for each in by_fold)
+    return Comparison(mean, float(np.sqrt(variance)), *sizes)
 
 
 def _folds(model: Fitted) -> np.ndarray | None:

@@ -14,7 +14,7 @@ from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
 from jaxmlp._src.tables.columns import Column, column_numbers, column_values
-from jaxmlp._src.tables.data import read_weights
+from jaxmlp._src.tables.data import read_weights_again
 from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.table import read_table
 
@@ -87,7 +87,7 @@ def effect(
         column: a name, or an array's column number. A list of them gives a list of effects; and
             so does None, for the four columns that move the prediction most.
         grid: the values to try; or how many, over the middle 95% of `x` or its commonest levels.
-        sample_weight: of the rows in the average.
+        sample_weight: of the rows in the average; by default, the column that `fit` was given.
         offset, exposure: as in `predict`. `exposure=1` gives rates.
 
     >>> x, y = jm.noisy_sine(0)
@@ -98,12 +98,17 @@ def effect(
     query, coverage = Query(model, x, offset, exposure), checks.fraction("coverage", coverage)
     if not query.on_host("effect").table.cases:
         raise ValueError("x has no rows to average over.")
-    weights = read_weights("sample_weight", sample_weight, query.table)
+    weights = read_weights_again(query.schema, query.table, sample_weight)
+    if query.table.cases == 1 and np.isscalar(grid):
+        raise ValueError(
+            "x has one row, too few to make a grid from. Pass more, or values as grid=."
+        )
     if isinstance(column, str | int | np.integer):
         return _effect(query, _place(query, column), grid, coverage, weights)
     if not np.isscalar(grid):
         raise ValueError("A grid of values is for one column. For several, pass their number.")
-    places = [_place(query, name) for name in (_most_moving(query) if column is None else column)]
+    names = _most_moving(query, weights) if column is None else column
+    places = [_place(query, name) for name in names]
     return [_effect(query, place, grid, coverage, weights) for place in places]
 
 
@@ -185,14 +190,19 @@ def _member_curves(query: Query, place: int, points: np.ndarray, weights: np.nda
     return np.stack(curves, axis=1)
 
 
-def _most_moving(query: Query) -> list[str]:
+def _most_moving(query: Query, weights: np.ndarray) -> list[str]:
     """By the sd of the effect, over values that are as common as they are in x."""
-    few = query.take(np.arange(0, query.table.cases, -(-query.table.cases // FEW_ROWS)))
+
+    def evenly_by_weight(rows: np.ndarray, count: int) -> np.ndarray:
+        shares = np.cumsum(weights[rows]) / weights.sum()
+        return rows[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
+
+    few = query.take(evenly_by_weight(np.arange(len(weights)), FEW_ROWS))
     sizes = {}
     for place, column in enumerate(query.schema.encoding.columns):
         if column.kind != "dropped":
-            ranks = (np.arange(FEW_POINTS) + 0.5) * query.table.cases // FEW_POINTS
-            points = np.sort(query.numbers[:, place])[ranks.astype(int)]
+            values = np.asarray(query.numbers[:, place])
+            points = values[evenly_by_weight(np.argsort(values), FEW_POINTS)]
             curves = _member_curves(few, place, points, np.ones(len(few.numbers)))
             sizes[column.name] = np.tensordot(query.ensemble.weights, curves, 1).var(axis=0).sum()
     return sorted(sizes, key=lambda name: -sizes[name])[:FEW_COLUMNS]

@@ -1,6 +1,6 @@
 """What a model leans on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,11 +8,16 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Key, TableLike
-from jaxmlp._src.predictive.ensemble import held_out_mixture
+from jaxmlp._src.base.weights import capped, mean_and_error
+from jaxmlp._src.predictive.ensemble import Origin, held_out_mixture
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import user_log_prob
-from jaxmlp._src.tables.data import read_weights, read_y, table_digest
+from jaxmlp._src.tables.copies import find_copies
+from jaxmlp._src.tables.counts import as_pieces
+from jaxmlp._src.tables.data import read_weights_again, read_y, table_digest
 from jaxmlp._src.tables.encoding import to_inputs
+
+FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +27,7 @@ class Importance(Summarized):
     Attributes:
         columns: the names.
         values: (columns,), the mean log probability per case that shuffling each one loses.
-        standard_error: (columns,), over cases.
+        standard_error: (columns,), over cases; or over groups, or a row and its copies.
         out_of_fold: whether each row was judged by the members that held it out.
 
     >>> x, y = jm.noisy_sine(0)
@@ -62,6 +67,7 @@ def importance(
 
     Given the training table again, it scores out of fold. Correlated columns can stand in for
     each other, and shuffling one makes rows unlike any real one: read their values with care.
+    Without `sample_weight`, it reads the column of weights that `fit` was given.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.importance(jm.fit(x, y, hidden=(3,)), x, y).columns
@@ -69,23 +75,24 @@ def importance(
     """
     query = Query(model, x, offset, exposure).on_host("importance")
     repeats = checks.count("repeats", repeats)
-    ensemble, origin = query.ensemble, query.ensemble._origin
-    y = read_y(query.schema, y, query.table)
-    weights = read_weights("sample_weight", sample_weight, query.table)
-    out_of_fold = (
-        origin is not None
-        and len(origin.rows) == len(y)
-        and origin.digest == table_digest(query.numbers[origin.rows], y[origin.rows])
-    )
-    if origin is not None and out_of_fold:
-        rows = np.asarray(origin.rows)
-        query, y, weights = query.take(rows), y[rows], weights[rows]
+    ensemble, y = query.ensemble, read_y(query.schema, y, query.table)
+    origin = _origin_if_training(query, y)
+    rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
+    if origin is not None:
+        places = np.cumsum(origin.rows)[rows] - 1
+        ensemble = replace(ensemble, _origin=replace(origin, held_out=origin.held_out[:, places]))
+    query, y = query.take(rows), y[rows]
 
     def log_probs() -> np.ndarray:
-        if not out_of_fold:
+        if origin is None:
             return query.log_prob(y)
         inputs = to_inputs(query.schema.encoding, query.numbers)
         return user_log_prob(query.schema, held_out_mixture(ensemble, inputs, query.offset), y)
+
+    def shuffled(values: np.ndarray) -> np.ndarray:
+        if np.ptp(weights):  # a value must be as common as the weights say
+            return rng.choice(values, len(values), p=weights / weights.sum())
+        return rng.permutation(values)
 
     baseline, rng = log_probs(), generator(key, "importance")
     scored = ~np.isnan(baseline)
@@ -95,17 +102,53 @@ def importance(
             continue
         original, losses = query.numbers[:, i].copy(), np.zeros(len(y))
         for _ in range(repeats):
-            query.numbers[:, i] = rng.permutation(original)
+            query.numbers[:, i] = shuffled(original)
             losses += (baseline - log_probs()) / repeats
         query.numbers[:, i] = original
-        results[:, i] = mean_and_error(losses[scored], weights[scored])
+        results[:, i] = mean_and_error(losses[scored], weights[scored], groups[scored])
     order = np.argsort(-results[0], kind="stable")
-    return Importance(tuple(ensemble.columns[i] for i in order), *results[:, order], out_of_fold)  # type: ignore[call-arg]
+    values, errors = results[:, order]
+    return Importance(tuple(ensemble.columns[i] for i in order), values, errors, origin is not None)
 
 
-def mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """A weighted mean over cases, and its standard error."""
-    shares = weights / weights.sum()
-    mean = np.sum(shares * values)
-    unbiased = len(values) / max(len(values) - 1, 1)
-    return mean, np.sqrt(unbiased * np.sum((shares * (values - mean)) ** 2))
+def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
+    """Which members held out which of these rows, if they are the training table."""
+    origin = query.ensemble._origin
+    if origin is None or len(origin.rows) != len(y):
+        return None
+    same = origin.digest == table_digest(query.numbers[origin.rows], y[origin.rows])
+    return origin if same else None
+
+
+def _scored_rows(
+    query: Query, y: np.ndarray, sample_weight: TableLike, origin: Origin | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The numbers of the rows, their weights and their groups, read as `fit` reads them."""
+    schema, scores = query.schema, query.ensemble.out_of_fold
+    sample = None if origin is None or scores is None else scores._sample
+    as_fitted = sample_weight is None and schema.sample_weight not in query.table.columns
+    if sample is not None and as_fitted:
+        weights = sample.shares().astype(float)
+    else:
+        weights = read_weights_again(schema, query.table, sample_weight)
+    usable = ~np.isnan(y).all(axis=1) if origin is None else origin.rows
+    rows = np.flatnonzero(usable & (weights > 0))
+
+    counted = schema.counted and len(rows) > 0 and not (weights % 1).any()
+    weights = weights[rows]
+    if counted:
+        pieces, weights = as_pieces(weights)
+        rows = rows[pieces]
+    if len(rows) < FEWEST_ROWS:
+        raise ValueError(
+            f"x has {len(rows)} row(s) with a target and a weight, too few to shuffle. Pass at "
+            f"least {FEWEST_ROWS}."
+        )
+
+    groups = None
+    if sample is not None and sample.groups is not None:
+        groups = sample.groups[rows]
+    elif not counted:
+        classes = schema.target.classes is not None
+        groups = find_copies(np.asarray(query.numbers[rows]), y[rows], classes)
+    return rows, capped(weights), np.arange(len(rows)) if groups is None else groups

@@ -100,7 +100,16 @@ def posterior(
     with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
         table = read_table("x", x)
         data = prepare(
-            table, y, likelihood, scaling, sample_weight, offset, None, categorical, exposure
+            table,
+            y,
+            likelihood,
+            scaling,
+            sample_weight,
+            offset,
+            None,
+            categorical,
+            exposure,
+            divide_counts=False,
         )
         if given is not None:
             nets = user_starts(data, given, chains)

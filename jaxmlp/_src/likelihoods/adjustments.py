@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.weights import in_effective_rows
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.likelihoods.family import Adjustment, Family, Validation
@@ -31,7 +32,7 @@ class Temperature(Adjustment):
 
 
 def fit_temperature(likelihood: Likelihood, held: Validation) -> Temperature:
-    case_weights = held.case_weights / held.case_weights.mean()  # the prior is in units of cases
+    case_weights = in_effective_rows(held.case_weights)  # the prior is in units of cases
 
     def loss(log_temperature: float) -> float:
         mixture = Mixture(likelihood, held.f / np.exp(log_temperature), held.weights)

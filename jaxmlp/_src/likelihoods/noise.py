@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.weights import in_effective_rows
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
 from jaxmlp._src.likelihoods.rescaled import Rescaled
@@ -88,7 +89,7 @@ def fit_noise(
     """
     mean = np.sum(held.weights[..., None] * held.f, axis=0)
     terms, fits = _terms(mean, log_size), []
-    case_weights = held.case_weights / held.case_weights.mean()  # the priors are in units of cases
+    case_weights = in_effective_rows(held.case_weights)  # the priors are in units of cases
     for t, y in enumerate(held.y.T):
         seen = ~np.isnan(y)
         residuals = _Residuals(

@@ -39,8 +39,8 @@ def audit(
     data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
     weights = data.weights[:, None] * ~np.isnan(data.y)
     coverage, too_little = _coverage(data, mixture, weights)
-    no_better = _no_better(data, scores.score, constant.score, weights.max(axis=1), choices)
-    outliers = _outliers(data, mixture, scores.log_prob[data.rows])
+    no_better = _no_better(data, scores.score, constant.score, choices)
+    outliers = _outliers(data, mixture, scores.log_prob[data.user_rows()])
     return replace(
         scores,
         coverage=coverage,
@@ -115,8 +115,9 @@ def _outliers(data: Data, mixture: Mixture, log_prob: np.ndarray) -> list[str]:
         if not len(rows):
             continue
         value = data.y[rows[0], t] * target.scale[t] + target.centre[t]
-        places = listing(sorted(np.flatnonzero(data.rows)[rows].tolist()))
-        noun, example = ("row", "of") if len(rows) == 1 else ("rows", "such as")
+        numbers = np.unique(data.user_rows()[rows]).tolist()
+        places = listing(numbers)
+        noun, example = ("row", "of") if len(numbers) == 1 else ("rows", "such as")
         return [
             f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
             f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
@@ -140,10 +141,8 @@ def _dominant_rows(squares: np.ndarray, weights: np.ndarray, y: np.ndarray) -> n
     return rows[squares[rows] > HARMFUL_SDS**2 * np.var(y[ordinary])]
 
 
-def _no_better(
-    data: Data, score: float, constant: float, weights: np.ndarray, choices: float
-) -> list[str]:
-    effective_rows = weights.sum() ** 2 / np.sum(weights**2)
+def _no_better(data: Data, score: float, constant: float, choices: float) -> list[str]:
+    effective_rows = data.effective_rows(~np.isnan(data.y).all(axis=1))
     luck = min((LUCK + LUCK_PER_CHOICE * choices) / effective_rows, MOST_LUCK)
     if score > constant + luck or len(np.unique(data.y[~np.isnan(data.y)])) < 2:
         return []

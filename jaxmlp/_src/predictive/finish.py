@@ -43,10 +43,11 @@ def finish(
     rows. Without it, they form a plain average.
     """
     assert ensemble._origin is not None
+    data = data.for_scoring()
     family, adjustment = data.schema.family, ensemble._calibration.adjustment
     held_out = ensemble._origin.held_out
     choices = new_cases.fitted_numbers(held_out, blended is not None)
-    optimism = new_cases.optimism(data.y[held_out.any(axis=0)], choices)
+    optimism = new_cases.optimism(data, held_out.any(axis=0), choices)
 
     mixture = held_out_mixture(ensemble, data.x, data.offset, outputs)
     if blended is None and len(held_out) > 1:
@@ -61,7 +62,9 @@ def finish(
     if blended is not None and isinstance(adjustment, Noise):
         factor -= new_cases.gain_from_averaging(ensemble, data, blended)
     calibration = Calibration(adjustment.widened(factor), _extrapolation(ensemble, data))
-    return replace(ensemble, _calibration=calibration, out_of_fold=scores)
+    # One piece of a counted row stands for it, since the origin describes the user's rows.
+    origin = replace(ensemble._origin, held_out=held_out[:, data.first_pieces()])
+    return replace(ensemble, _calibration=calibration, _origin=origin, out_of_fold=scores)
 
 
 def _extrapolation(ensemble: Ensemble, data: Data) -> Extrapolation | None:

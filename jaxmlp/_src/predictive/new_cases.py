@@ -25,13 +25,14 @@ def fitted_numbers(held_out: np.ndarray, blended: bool) -> float:
     return in_all + per_fold * folds
 
 
-def optimism(y: np.ndarray, fitted: float) -> np.ndarray:
-    """(targets,): the share by which the errors on the held-out `y` are too small.
+def optimism(data: Data, held_out: np.ndarray, fitted: float) -> np.ndarray:
+    """(targets,): the share by which the errors on the `held_out` rows are too small.
 
     As in Akaike's final prediction error, fitting k numbers to n cases hides about k / n of the
     scale.
     """
-    cases = np.clip(np.sum(~np.isnan(y), axis=0), FEW_CASES, MANY_CASES)
+    effective = [data.effective_rows(held_out & ~np.isnan(y)) for y in data.y.T]
+    cases = np.clip(effective, FEW_CASES, MANY_CASES)
     return fitted * (1 / cases - 1 / MANY_CASES)
 
 

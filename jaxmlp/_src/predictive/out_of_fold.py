@@ -17,7 +17,7 @@ class OutOfFold:
 
     These rows also stopped and chose the members, which flatters; but each is seen by one fold's
     members only, which does the opposite. Rows that no member held out are NaN. The rows of a
-    `validation` set follow those of training.
+    `validation` set follow those of training. A counted row has the mean over its occurrences.
 
     Attributes:
         predictions: shaped like `predict`; for classes, like `predict_proba`.
@@ -61,8 +61,12 @@ def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:
     error = np.average(np.nanmean(errors[held], axis=1), weights=data.weights[held])
 
     def all_rows(values: np.ndarray) -> np.ndarray:
+        """A counted row gets the mean over its pieces."""
+        rows, starts, pieces = np.unique(
+            data.user_rows()[held], return_index=True, return_counts=True
+        )
         full = np.full((len(data.rows), *values.shape[1:]), np.nan)
-        full[np.flatnonzero(data.rows)[held]] = values[held]
+        full[rows] = (np.add.reduceat(values[held], starts).T / pieces).T
         return full
 
     return OutOfFold(

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.weights import capped, effective_rows
 from jaxmlp._src.predictive.coefficients import output_names
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.tables.data import Data, Schema
@@ -15,12 +16,25 @@ MOST_OUTPUTS = 6  # whose coefficients are shown side by side
 
 def table_facts(data: Data) -> dict[str, str]:
     """What the summary says of the training table, which an ensemble does not keep."""
-    facts = {"rows": f"{len(data.x):,}"}
+    facts = {"rows": f"{data.rows.sum():,}"}
     if not data.rows.all():
         facts["rows"] += f" of {len(data.rows):,}"
-    if (data.weights != 1).any():
-        facts["weights"] = f"from {data.weights.min():.4g} to {data.weights.max():.4g}"
+    if data.copied and data.groups is not None:
+        facts["rows"] += f", which are {len(np.unique(data.groups)):,} and their copies"
+    if (data.user_weights() != 1).any():
+        facts["weights"] = _weights_fact(data)
     return facts
+
+
+def _weights_fact(data: Data) -> str:
+    weights = data.user_weights()
+    fact = f"from {weights.min():.4g} to {weights.max():.4g}"
+    if data.schema.counted:
+        return f"{fact}, read as counts of {weights.sum():,.0f} rows"
+    limited = capped(weights)
+    if limited.max() < weights.max():
+        fact += f", capped at {limited.max():.4g}"
+    return f"{fact}, worth {effective_rows(limited):,.0f} equal rows" if np.ptp(weights) else fact
 
 
 def schema_facts(schema: Schema) -> dict[str, str]:

@@ -77,10 +77,10 @@ def fit(
         folds: how many; 8 by default, and 5 with `hidden`. Classes are stratified.
         splits: your own, such as `time_folds`.
         groups: (cases,) labels, or a column's name. Each group stays within one fold. Without
-            it, where many rows are copies of others, those do.
+            it, the copies that a join or oversampling made do.
         validation: (x, y), to stop and calibrate on in place of folds.
         sample_weight, offset: arrays as in `train`, or the names of columns. A column that is
-            named for any purpose leaves the inputs.
+            named for any purpose leaves the inputs. A table of counts is read as the rows counted.
         exposure: what the mean is proportional to, such as years insured, or its column's name.
             It is for counts and amounts, and is an offset of its logarithm.
         categorical: the names of columns (or an array's column numbers) that hold codes.

@@ -24,6 +24,7 @@ from jaxmlp._src.recipes.plain_average import (
     origin_of,
     undiverged_members,
 )
+from jaxmlp._src.recipes.splitting import for_stopping
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import padded_length, split_cases
@@ -97,7 +98,9 @@ def train_networks(
     length = padded_length(len(data.x), batch_size)
     problem = build_problem(
         nets,
-        split_cases(nets, data.cases(), likelihood, data.weights, splits, length),
+        split_cases(
+            nets, data.cases(), likelihood, data.weights, for_stopping(data, splits), length
+        ),
         likelihood,
         optimizer,
         steps=method.steps,

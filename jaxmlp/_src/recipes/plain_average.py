@@ -79,5 +79,5 @@ def estimate_noise(
     split_of = np.zeros(len(members), int) if origin is None else origin.split_of
     held_out = np.ones((1, len(data.x)), bool) if origin is None else origin.held_out
     outputs = held_out_outputs(members, split_of, held_out, data.x, data.offset)
-    held = Validation(outputs.f, outputs.weights(weights), data.y, data.weights)
+    held = Validation(outputs.f, outputs.weights(weights), data.y, data.for_scoring().weights)
     return outputs, data.schema.family.estimate(held, disagreement(members, weights, data))

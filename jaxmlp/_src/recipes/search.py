@@ -7,7 +7,6 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.analysis.importance import mean_and_error
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.members import PerMember
@@ -15,6 +14,7 @@ from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Key, TableLike
+from jaxmlp._src.base.weights import mean_and_error
 from jaxmlp._src.core.descent import Optimizer, gradient_descent
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import Activation, AnyModel
@@ -106,6 +106,7 @@ def _score(
     data: Data, run: Run, nets: AnyModel, members: np.ndarray
 ) -> tuple[list[float], np.ndarray]:
     """One setting's row of the table, and its members' own scores."""
+    data = data.for_scoring()
     held_out = run.splits.validation > 0
     if diverged := np.sum(run.status[members] == Status.DIVERGED):
         return [-np.inf, np.nan, np.nan, diverged], np.full(len(members), -np.inf)
@@ -126,7 +127,9 @@ def _score(
     own = means(outputs.member[depth, cases])
     by_start = own.reshape(-1, len(held_out))
     spread = np.sqrt(by_start.var(axis=0, ddof=1).mean()) if len(by_start) > 1 else np.nan
-    return [*mean_and_error(means(cases), data.weights[np.unique(cases)]), spread, 0], own
+    scored = np.unique(cases)
+    groups = None if data.groups is None else data.groups[scored]
+    return [*mean_and_error(means(cases), data.weights[scored], groups), spread, 0], own
 
 
 def search(

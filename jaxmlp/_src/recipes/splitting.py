@@ -10,6 +10,7 @@ from jaxmlp._src.base.groups import MANY_CLASSES
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.splits import Splits, folds, holdout
 from jaxmlp._src.tables.copies import find_copies
+from jaxmlp._src.tables.counts import as_pieces
 from jaxmlp._src.tables.data import Data, read_inputs, read_offset, read_weights, read_y
 from jaxmlp._src.tables.encoding import to_inputs
 from jaxmlp._src.tables.table import Table
@@ -35,16 +36,28 @@ def with_validation(
     if isinstance(sample_weight, str):
         weights = read_weights("The validation set's weight", sample_weight, table)
     else:
-        weights = np.full(len(y), data.weights.mean())
-    rows = ~np.isnan(y).all(axis=1) & (weights > 0)
-    if not rows.any():
+        weights = np.full(len(y), 1.0 if data.schema.counted else data.weights.mean())
+    usable = ~np.isnan(y).all(axis=1) & (weights > 0)
+    if not usable.any():
         raise ValueError("The validation set has no targets.")
+    given = np.concatenate([data.user_weights(), weights[usable]])
+    rows, weights, source = np.flatnonzero(usable), weights[usable], None
+    if data.source is not None:
+        pieces, weights = as_pieces(weights)
+        rows, source = rows[pieces], np.concatenate([data.source, pieces + data.rows.sum()])
     x = to_inputs(data.schema.encoding, numbers[rows]).astype(data.x.dtype)
-    extra = x, y[rows], read_offset(data.schema, table, None, None, rows), weights[rows], rows
+    extra = x, y[rows], read_offset(data.schema, table, None, None, rows), weights, usable
     joined = trees.concatenate([(data.x, data.y, data.offset, data.weights, data.rows), extra])
     held = (np.arange(len(joined[0])) >= len(data.x))[None].astype(np.float32)
     raw = np.concatenate([data.y if data.unscaled is None else data.unscaled, raw[rows]])
-    return Data(data.schema, *joined, "", None, raw), Splits(1 - held, held)  # type: ignore[call-arg]
+    both = Data(data.schema, *joined, "", None, raw)  # type: ignore[call-arg]
+    return replace(both, source=source, given_weights=given), Splits(1 - held, held)
+
+
+def for_stopping(data: Data, splits: Splits) -> Splits:
+    """With held-out rows weighed as in the scores, so that none chooses the best step alone."""
+    lowered = data.for_scoring().weights / data.weights
+    return Splits(splits.estimation, splits.validation * lowered)
 
 
 def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
@@ -86,8 +99,9 @@ def split(
         )
     if choice.validation is not None:
         data, splits = with_validation(data, choice.validation, choice.sample_weight)
-        classes = data.schema.target.classes is not None
-        _check_copies(find_copies(data.x.astype(float), data.y, classes), splits)
+        if not data.schema.counted:
+            classes = data.schema.target.classes is not None
+            _check_copies(find_copies(data.x.astype(float), data.y, classes), splits)
         return data, splits
     if choice.splits is not None:
         return data, _own_splits(data, checked_splits(choice.splits, table.cases))
@@ -96,7 +110,8 @@ def split(
 
 def _own_splits(data: Data, splits: Splits) -> Splits:
     """On the rows that are used."""
-    usable = Splits(splits.estimation[:, data.rows], splits.validation[:, data.rows])
+    rows = data.user_rows()
+    usable = Splits(splits.estimation[:, rows], splits.validation[:, rows])
     if (usable.estimation * usable.validation).any():
         raise ValueError("splits has cases in both sets, so their predictions are not out of fold.")
     _check_copies(data.groups, usable)

@@ -48,7 +48,11 @@ LISTS_IN_1 = {
 ZERO_EIGENVALUE = 1e-9  # a smaller magnitude is taken to be rounding error
 
 # What the fields that format 3 added are in a record of format 2.
-ADDED_IN_3: dict[str, Fields] = {"Column": {"day_first": None}, "Splits": {"type": None}}
+ADDED_IN_3: dict[str, Fields] = {
+    "Column": {"day_first": None},
+    "Schema": {"sample_weight": False, "counted": False},
+    "Splits": {"type": None},
+}
 GAUSSIAN_DF = 1e6  # format 2 gave Gaussian noise so many degrees of freedom
 
 

@@ -114,7 +114,9 @@ IN_FILES = {
         },
     ),
     "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories"),
-    "Schema": RecordType(Schema, "encoding target likelihood offset exposure"),
+    "Schema": RecordType(
+        Schema, "encoding target likelihood offset exposure sample_weight counted"
+    ),
     "Encoding": RecordType(
         Encoding, "columns names named centre gain tails coded shape integers expansion"
     ),

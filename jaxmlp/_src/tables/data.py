@@ -11,11 +11,13 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import Cases, as_offset
 from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.base.types import Array, TableLike
+from jaxmlp._src.base.weights import capped, effective_rows
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.likelihoods.family import Family, family_of
 from jaxmlp._src.tables import input_checks, leakage, spellings
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.copies import find_copies
+from jaxmlp._src.tables.counts import as_pieces, holds_counts
 from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.encoding import (
     Encoding,
@@ -41,6 +43,8 @@ class Schema:
     likelihood: Likelihood  # on the network's scale
     offset: str | bool  # the offset's column; or whether there was one
     exposure: str | bool = False  # likewise
+    sample_weight: str | bool = False  # likewise
+    counted: bool = False  # whether those weights said how often each row was observed
 
     @property
     def family(self) -> Family:
@@ -53,7 +57,10 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """The usable rows of a table, on the network's scale. Missing targets are NaN."""
+    """The usable rows of a table, on the network's scale. Missing targets are NaN.
+
+    A counted row is here many times, as pieces whose weights sum to its count.
+    """
 
     schema: Schema
     x: np.ndarray
@@ -64,6 +71,29 @@ class Data:
     digest: str  # by which the same table is known again
     groups: np.ndarray | None = None  # codes that rows share if they are not independent
     unscaled: np.ndarray | None = None  # y in the user's units, where that differs
+    copied: bool = False  # whether each group is one observation, and its copies
+    source: np.ndarray | None = None  # of each piece: its row, numbered among the usable ones
+    given_weights: np.ndarray | None = None  # of the usable rows, as the user gave them
+
+    def user_rows(self) -> np.ndarray:
+        """For each row of `x`, its number in the user's table."""
+        usable = np.flatnonzero(self.rows)
+        return usable if self.source is None else usable[self.source]
+
+    def first_pieces(self) -> np.ndarray:
+        """Booleans that pick one row of `x` for each usable row of the user's."""
+        return np.diff(self.user_rows(), prepend=-1) > 0
+
+    def user_weights(self) -> np.ndarray:
+        return self.weights if self.given_weights is None else self.given_weights
+
+    def for_scoring(self) -> "Data":
+        """With weights under which no row decides a score alone."""
+        return replace(self, weights=capped(self.weights), given_weights=self.user_weights())
+
+    def effective_rows(self, among: np.ndarray) -> float:
+        """How many independent rows of equal weight those amount to where `among` is true."""
+        return effective_rows(self.weights * among, self.groups if self.copied else None)
 
     def cases(self) -> Cases:
         observed = ~np.isnan(self.y)
@@ -87,6 +117,22 @@ class Data:
 def read_weights(argument: str, weights: TableLike, table: Table) -> np.ndarray:
     weights = None if weights is None else per_case(argument, weights, table)
     return checks.case_weights(argument, weights, table.cases)
+
+
+def read_weights_again(schema: Schema, table: Table, weights: TableLike) -> np.ndarray:
+    """If they are left out, from the column that `fit` took them from. A number means none."""
+    fitted = schema.sample_weight
+    if weights is None and fitted:
+        if fitted not in table.columns:
+            lacks = "" if fitted is True else f" from the column {fitted!r}, which x lacks"
+            raise ValueError(
+                f"The model was fitted with weights{lacks}, so pass sample_weight= here too "
+                "(1 for none)."
+            )
+        weights = fitted
+    if isinstance(weights, int | float):
+        weights = np.full(table.cases, weights)
+    return read_weights("sample_weight", weights, table)
 
 
 def read_offset(
@@ -180,10 +226,12 @@ def prepare(
     groups: TableLike,
     categorical: TableLike,
     exposure: TableLike = None,
+    divide_counts: bool = True,
 ) -> Data:
     """Learn the schema of a training table, and read its usable rows by it.
 
-    `scaling` is as in `learn_encoding`. The rest are the arguments of `fit`.
+    `scaling` is as in `learn_encoding`. `divide_counts` cuts counted rows into pieces, so that
+    folds can share them out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
     roles = {name for name in (y, sample_weight, offset, exposure, groups) if isinstance(name, str)}
@@ -194,33 +242,43 @@ def prepare(
         check_order(y=y, sample_weight=sample_weight, offset=offset, exposure=exposure)
 
     weights = read_weights("sample_weight", sample_weight, table)
-    rows, y_columns = _usable_rows(y_table, weights)
-    weights = weights[rows]
+    usable, y_columns = _usable_rows(y_table, weights)
+    given = weights[usable]
+    counted = holds_counts(table, inputs, usable, y_columns, given)
+    rows, source, weights = usable, None, given
+    if counted and divide_counts:
+        source, weights = as_pieces(given)
+        rows, y_columns = np.flatnonzero(usable)[source], [one.at(source) for one in y_columns]
+    for_scales = weights if counted else capped(weights)
 
     likelihood = targets.choose_likelihood(y_columns, likelihood)
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
     columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded)
-    encoding = learn_encoding(table, columns, numbers, weights, scaling)
+    encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
     x = to_inputs(encoding, numbers).astype(trees.default_float())
 
     if np.isscalar(offset) and offset == 0:
         offset = None
-    schema = Schema(encoding, target, likelihood, _source(offset), _source(exposure))
+    sources = _source(offset), _source(exposure), _source(sample_weight)
+    schema = Schema(encoding, target, likelihood, *sources, counted)
     raw = targets.to_targets(target, y_columns, likelihood)
     leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and exposure is None and not is_named_as_log(offset):
         schema.family.check_offset(shift[:, 0], raw[:, 0])
 
-    schema, scaled, shift = _scale_target(schema, raw, shift, weights, scaling)
-    if groups is None:
-        codes = find_copies(numbers, raw, target.classes is not None)
-    else:
+    schema, scaled, shift = _scale_target(schema, raw, shift, for_scales, scaling)
+    if groups is not None:
         codes = _read_groups(groups, table, rows)
-    digest = table_digest(numbers, scaled)
-    return Data(schema, x, scaled, shift, weights, rows, digest, codes, raw)
+    else:
+        codes = None if counted else find_copies(numbers, raw, target.classes is not None)
+    once = slice(None) if source is None else np.diff(source, prepend=-1) > 0
+    digest, copied = table_digest(numbers[once], scaled[once]), groups is None and codes is not None
+    return Data(
+        schema, x, scaled, shift, weights, usable, digest, codes, raw, copied, source, given
+    )
 
 
 def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[Values]]:
@@ -237,7 +295,7 @@ def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[
 
 
 def _source(argument: TableLike) -> str | bool:
-    """The column that an offset or exposure names; or whether there is one."""
+    """The column that an offset, exposure or weight names; or whether there is one."""
     return argument if isinstance(argument, str) else argument is not None
 
 

@@ -29,11 +29,14 @@ def learn_columns(
 ) -> tuple[tuple[Column, ...], np.ndarray]:
     """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs).
 
-    `targets` are y's columns in those rows. `coded` is as in `describe_column`.
+    `rows` are booleans, or numbers in rising order. `targets` are y's columns in those rows.
+    `coded` is as in `describe_column`.
     """
     declared = _declared_names(table, categorical)
     finder = leakage.TargetFinder(targets)
-    numbers = np.zeros((rows.sum(), len(inputs)), order="F")
+    numbers = np.zeros((len(targets[0].missing), len(inputs)), order="F")
+    # A counted row comes many times, and its number with it.
+    once = rows[rows] if rows.dtype == bool else np.diff(rows, prepend=-1) > 0
 
     def learn(i: int, may_exclude: bool) -> Column:
         """One column at a time, since text takes far more memory than its numbers."""
@@ -41,7 +44,7 @@ def learn_columns(
         values = table.column(name).at(rows).without()
         if may_exclude and finder.is_target(values):
             return dropped(name, SAME_AS_TARGET)
-        if may_exclude and name not in declared and leakage.is_row_number(name, values):
+        if may_exclude and name not in declared and leakage.is_row_number(name, values.at(once)):
             return dropped(name, ROW_NUMBERS)
         column, values = describe_column(name, values, name in declared, coded)
         if column.kind != "dropped":

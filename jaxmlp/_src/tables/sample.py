@@ -12,7 +12,7 @@ from jaxmlp._src.tables.data import Data
 class Sample:
     digest: str  # of the rows that were used, and their targets
     cases: int
-    weights: np.ndarray | None  # (cases,), unless they are equal
+    weights: np.ndarray | None  # (cases,), unless they are equal; with a mean of 1, unless counts
     groups: np.ndarray | None  # (cases,) codes
 
     def shares(self) -> np.ndarray:
@@ -28,10 +28,13 @@ def sample_of(data: Data) -> Sample:
         full[data.rows] = values
         return full
 
-    y = data.y if data.unscaled is None else data.unscaled
+    y, first = data.y if data.unscaled is None else data.unscaled, data.first_pieces()
+    weights = data.user_weights()
+    if not data.schema.counted:
+        weights = weights / weights.mean()
     return Sample(
-        trees.fingerprint(data.rows, np.nan_to_num(y).astype(np.float32)),
+        trees.fingerprint(data.rows, np.nan_to_num(y[first]).astype(np.float32)),
         len(data.rows),
-        all_rows(data.weights / data.weights.mean(), np.float32) if np.ptp(data.weights) else None,
-        None if data.groups is None else all_rows(data.groups, np.int32),
+        all_rows(weights, np.float32) if np.ptp(weights) else None,
+        None if data.groups is None else all_rows(data.groups[first], np.int32),
     )

@@ -62,10 +62,10 @@ class Values(NamedTuple):
         return np.nan_to_num(self.spread(self.distinct()[1]), nan=-1)
 
     def at(self, rows: np.ndarray) -> "Values":
-        """Those cases where `rows` is true."""
-        if rows.all():
+        """Those cases where `rows` is true; or those that it numbers, which may repeat."""
+        if rows.dtype == bool and rows.all():
             return self
-        kept = rows[~self.missing]
+        kept = (np.cumsum(~self.missing) - 1)[rows][~self.missing[rows]]
         utc = None if self.utc is None else self.utc[kept]
         return self._replace(present=self.present[kept], missing=self.missing[rows], utc=utc)
 

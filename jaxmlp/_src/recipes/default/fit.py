@@ -31,6 +31,7 @@ def fit_default(
     data: Data, splits: Splits, effort: float, key: Key, supervisor: Supervisor
 ) -> Ensemble:
     checks.positive("effort", effort)
+    data = data.for_scoring()  # in minibatches, too, one row must not drown the rest
     # There is no penalty to weigh the cases against, so only the ratios of their weights matter.
     data = replace(data, weights=data.weights / data.weights.mean())
     # A variance output trained from the first step costs accuracy, so the noise comes last.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import expit
 
+from jaxmlp._src.base.weights import effective_rows
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
 
@@ -64,7 +65,7 @@ def inclusion_probabilities(
     # A useless candidate's score is about χ², with one degree of freedom for each response.
     # This is roughly the largest of so many such scores.
     threshold = y.shape[1] + 2 * np.log(candidates.shape[1] + 1)
-    chosen, scores = _forward_selection(candidates, y, threshold)
+    chosen, scores = _forward_selection(candidates, y, threshold, effective_rows(weights))
     # A score is about twice a log likelihood ratio, so half its excess serves as log odds.
     probabilities = expit((scores - threshold) / 2)
     probabilities[chosen] = 1
@@ -81,7 +82,7 @@ def _centred_and_weighted(columns: np.ndarray, weights: np.ndarray) -> np.ndarra
 
 
 def _forward_selection(
-    x: np.ndarray, y: np.ndarray, threshold: float
+    x: np.ndarray, y: np.ndarray, threshold: float, rows: float
 ) -> tuple[list[int], np.ndarray]:
     """The columns of x that are chosen, and the score of each column given those.
 
@@ -99,7 +100,7 @@ def _forward_selection(
     while True:
         explained = x_dot_y**2 / np.maximum(x_squares, floor)[:, None]
         squared_correlations = explained / np.maximum(y_squares, UNEXPLAINED_FLOOR)
-        scores = (len(x) - len(chosen)) * squared_correlations.sum(axis=1)
+        scores = (rows - len(chosen)) * squared_correlations.sum(axis=1)
         best = int(np.argmax(scores))
         if scores[best] < threshold or len(chosen) == MOST_SELECTED:
             return chosen, scores

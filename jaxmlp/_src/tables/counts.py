@@ -1,0 +1,74 @@
+"""Tables whose weights count their rows. They are read as the rows that were counted."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from jaxmlp._src.tables import leakage
+from jaxmlp._src.tables.copies import chance_of_match, frequencies, row_hashes
+from jaxmlp._src.tables.table import Table
+from jaxmlp._src.tables.values import Values
+
+# A larger total is cut into about so many heavier pieces. More would follow the counts more
+# closely, and take longer.
+MOST_PIECES = 2**15
+FEWEST_PIECES_EACH = 4  # on average, where the table itself is long
+
+# These trade counts that are missed against survey weights that are taken for counts.
+MISSING_PAIRS = 3  # of equal rows; a sample that should have so many has none once in 20 times
+MISSING_PAIRS_PER_ROW = 1 / 8  # enough in a tiny table, such as one of 2 × 2
+TOO_EVEN = 0.001  # the level of the test
+LEAST_SHARED = 0.1  # of the rows, that must share their inputs for that test
+
+
+def holds_counts(
+    table: Table, inputs: Sequence[str], rows: np.ndarray, y: Sequence[Values], weights: np.ndarray
+) -> bool:
+    """Whether the `weights` of these `rows` say how often each was observed.
+
+    Survey weights may be whole numbers too. But a survey's rows are a sample, while a tally lists
+    each combination of values once, however common it is.
+    """
+    if (weights % 1).any() or not np.ptp(weights):
+        return False
+    columns = {name: table.column(name).at(rows).without() for name in inputs}
+    codes = [one.filled() for name, one in columns.items() if not leakage.is_row_number(name, one)]
+    if not codes:
+        return False
+    x, targets = np.transpose(codes), np.transpose([values.filled() for values in y])
+    return _lacks_repeats(x, targets) or _is_too_even(row_hashes(x), row_hashes(targets))
+
+
+def _lacks_repeats(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether no row occurs twice, although several would in a sample."""
+    rows = len(x)
+    if frequencies(row_hashes(np.c_[x, y])).max() > 1:
+        return False
+    observed = np.sum(frequencies(row_hashes(x)) - 1) / 2
+    with_same_inputs = max(observed, chance_of_match(x) * rows * (rows - 1) / 2)
+    expected = with_same_inputs * chance_of_match(y)
+    return expected >= min(MISSING_PAIRS, MISSING_PAIRS_PER_ROW * rows)
+
+
+def _is_too_even(inputs: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether all inputs list the same outcomes, more evenly than a sample would.
+
+    This is the lower tail of Pearson's χ² test. It still holds of a tally that has lost a column.
+    """
+    shared = frequencies(inputs) > 1
+    if shared.mean() < LEAST_SHARED:
+        return False
+    inputs, targets = inputs[shared], targets[shared]
+    cells = frequencies(inputs + targets * np.uint64(3))
+    statistic = len(inputs) * (np.sum(cells / frequencies(inputs) / frequencies(targets)) - 1)
+    df = (len(np.unique(inputs)) - 1) * (len(np.unique(targets)) - 1)
+    return bool(df > 0 and special.chdtr(df, max(statistic, 0)) < TOO_EVEN)
+
+
+def as_pieces(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each piece, its row and its weight. Unless the total is large, each weighs 1."""
+    most = max(MOST_PIECES, FEWEST_PIECES_EACH * len(counts))
+    pieces = np.ceil(counts * min(most / counts.sum(), 1)).astype(int)
+    source = np.repeat(np.arange(len(counts)), pieces)
+    return source, counts[source] / pieces[source]
