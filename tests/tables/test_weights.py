@@ -42,7 +42,8 @@ SURVEY["y"] += 0.3 * RNG.normal(size=300)
 
 
 def read(table):
-    return prepare(read_table("x", table), "y", None, "standard", "n", None, None, None)
+    likelihood = None if table.y.dtype == bool else "gaussian"
+    return prepare(read_table("x", table), "y", likelihood, "standard", "n", None, None, None)
 
 
 def fit(table, **options):
@@ -144,6 +145,7 @@ def test_one_huge_weight_does_not_decide_the_score():
     y = SURVEY.price + np.random.default_rng(1).normal(size=300)
     model = fit(SURVEY.assign(y=y, n=np.r_[1e6, np.ones(299)]))
     assert 0.85 < model.out_of_fold.error < 1.5  # the noise has sd 1
+    assert "capped at 33.22" in repr(model)  # a tenth of 33.22 + 299
 
 
 def test_the_cap_lowers_only_weights_that_dominate():

@@ -15,7 +15,7 @@ from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement, held_out_mixture
 from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
 from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
-from jaxmlp._src.predictive.summary import table_facts
+from jaxmlp._src.predictive.summary import scoring_facts, table_facts
 from jaxmlp._src.tables.data import Data
 
 FLATTERING = 0.05  # the optimism from which the summary mentions it
@@ -64,7 +64,9 @@ def finish(
     calibration = Calibration(adjustment.widened(factor), _extrapolation(ensemble, data))
     # One piece of a counted row stands for it, since the origin describes the user's rows.
     origin = replace(ensemble._origin, held_out=held_out[:, data.first_pieces()])
-    return replace(ensemble, _calibration=calibration, _origin=origin, out_of_fold=scores)
+    facts = (*ensemble._facts, *scoring_facts(data).items())
+    ensemble = replace(ensemble, _origin=origin, _facts=facts)
+    return replace(ensemble, _calibration=calibration, out_of_fold=scores)
 
 
 def _extrapolation(ensemble: Ensemble, data: Data) -> Extrapolation | None:

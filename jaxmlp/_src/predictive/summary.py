@@ -21,20 +21,24 @@ def table_facts(data: Data) -> dict[str, str]:
         facts["rows"] += f" of {len(data.rows):,}"
     if data.copied and data.groups is not None:
         facts["rows"] += f", which are {len(np.unique(data.groups)):,} and their copies"
-    if (data.user_weights() != 1).any():
-        facts["weights"] = _weights_fact(data)
+    weights = data.user_weights()
+    if (weights != 1).any():
+        facts["weights"] = f"from {weights.min():.4g} to {weights.max():.4g}"
+    if data.schema.counted:
+        facts["weights"] += f", read as counts of {weights.sum():,.0f} rows"
     return facts
 
 
-def _weights_fact(data: Data) -> str:
+def scoring_facts(data: Data) -> dict[str, str]:
+    """How many rows the scores rest on, where unequal weights make them fewer."""
     weights = data.user_weights()
-    fact = f"from {weights.min():.4g} to {weights.max():.4g}"
-    if data.schema.counted:
-        return f"{fact}, read as counts of {weights.sum():,.0f} rows"
+    if data.schema.counted or not np.ptp(weights):
+        return {}
     limited = capped(weights)
+    fact = f"{effective_rows(limited):,.0f}"
     if limited.max() < weights.max():
-        fact += f", capped at {limited.max():.4g}"
-    return f"{fact}, worth {effective_rows(limited):,.0f} equal rows" if np.ptp(weights) else fact
+        fact += f", with weights capped at {limited.max():.4g}"
+    return {"effective rows": fact}
 
 
 def schema_facts(schema: Schema) -> dict[str, str]:
