@@ -270,10 +270,10 @@ def prepare(
         schema.family.check_offset(shift[:, 0], raw[:, 0])
 
     schema, scaled, shift = _scale_target(schema, raw, shift, for_scales, scaling)
-    if groups is not None:
-        codes = _read_groups(groups, table, rows)
-    else:
+    if groups is None:
         codes = None if counted else find_copies(numbers, raw, target.classes is not None)
+    else:
+        codes = _read_groups(groups, table, rows)
     once = slice(None) if source is None else np.diff(source, prepend=-1) > 0
     digest, copied = table_digest(numbers[once], scaled[once]), groups is None and codes is not None
     return Data(
