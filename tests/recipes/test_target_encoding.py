@@ -1,22 +1,24 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
 from jaxmlp._src.tables.data import prepare, read_inputs
-from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
 from jaxmlp._src.tables.table import read_table
 
 RNG = np.random.default_rng(0)
-X = RNG.integers(0, [200, 40], (2000, 2)).astype(float)
-EFFECTS, NOISE = RNG.normal(size=200)[X[:, 0].astype(int)], RNG.normal(size=2000)
+X = RNG.integers(0, [100, 40], (2000, 2)).astype(float)
+EFFECTS, NOISE = RNG.normal(size=100)[X[:, 0].astype(int)], RNG.normal(size=2000)
 Y, SPLITS = EFFECTS + 0.5 * NOISE, jm.folds(0, 2000, 8)
 
 
-def encoded(y, splits=SPLITS):
-    data = prepare(read_table("x", X), y, "gaussian", "robust", None, None, None, [0, 1])
+def encoded(y, splits=SPLITS, x=X):
+    data = prepare(read_table("x", x), y, "gaussian", "robust", None, None, None, [0, 1])
     data, columns = with_target_encoding(np.random.default_rng(0), data, splits, y[:, None])
     return data, columns[:, -6:]  # a mean and a count for each category, and for the pair
 
@@ -33,14 +35,37 @@ def test_an_estimation_row_sees_its_level_but_not_its_own_target(splits):
     (data, columns), rows = encoded(Y, splits), splits.estimation[0] > 0
     means = data.x[rows][:, columns[0, ::2]].T
     assert np.corrcoef(means[0], EFFECTS[rows])[0, 1] > 0.9
-    assert (abs(np.corrcoef(NOISE[rows], means)[0, 1:]) < 0.08).all()
+    assert (abs(np.corrcoef(NOISE[rows], means[:2])[0, 1:]) < 0.08).all()
+    assert not means[2].any()  # no pair of levels has five other rows
 
 
-def test_new_rows_get_what_held_out_rows_got_and_unknown_levels_get_zeros():
+def test_held_out_rows_are_encoded_again_as_they_were_and_unknown_levels_get_zeros():
     data, columns = encoded(Y)
     numbers = read_inputs(data.schema, np.r_[X, [[999, np.nan]]])[1]
-    x = to_inputs(data.schema.encoding, numbers)
+    encoding = for_held_out_rows(data.schema.encoding)
+    x = to_inputs(encoding, numbers)
     for split_columns, held in zip(columns, SPLITS.validation > 0):
         assert_close(x[:-1][held][:, split_columns], data.x[held][:, split_columns])
     assert not x[-1, columns].any()
-    assert_close(jax.jit(lambda numbers: to_inputs(data.schema.encoding, numbers))(numbers), x)
+    assert_close(jax.jit(lambda numbers: to_inputs(encoding, numbers))(numbers), x)
+
+
+def test_new_rows_get_one_encoding_for_all_splits_so_that_differences_tell_nothing():
+    lookup = encoded(Y)[0].schema.encoding.expansion.lookups[0]
+    means, log_counts = lookup.values[:, ::2], lookup.values[:, 1::2]
+    assert_close(np.corrcoef(means.T), np.ones((8, 8)))
+    assert not np.ptp(log_counts, axis=1).any()
+    assert np.corrcoef(means[:, 0], pd.Series(Y).groupby(X[:, 0]).mean())[0, 1] > 0.995
+
+
+def test_a_level_less_its_pair_does_not_give_the_row_that_is_left():
+    """Each level has six rows, and five of them are in one pair."""
+    level, is_last = np.arange(1800) // 6, np.arange(1800) % 6 == 5
+    x = np.c_[level, (level + is_last) % 50].astype(float)
+    data, _ = encoded(NOISE[:1800], jm.folds(0, 1800, 8), x)
+    of_level, _, of_pair = data.schema.encoding.expansion.lookups
+    assert len(of_pair.cells) == 300  # the pairs of one row are gone
+    both = np.c_[of_level.values[:, :2], of_pair.values[np.argsort(of_pair.cells % 300), :2]]
+    last = NOISE[:1800][is_last]
+    # Without noise this regression would be exact. A mean of five rows explains a fifth of one.
+    assert LinearRegression().fit(both, last).score(both, last) < 0.3

@@ -78,7 +78,7 @@ def test_files_give_their_old_answers_and_can_be_saved_again(name, tmp_path):
     like = questions.make_wave if name == "own_model" else None
     result = jm.load(FILES / "more" / f"{name}.npz", like=like)
     assert_old_answers(name, result)
-    jm.save(result, tmp_path / "again")
+    jm.save(result, tmp_path / "again", rows=True)
     assert_old_answers(name, jm.load(tmp_path / "again", like=like))
 
 

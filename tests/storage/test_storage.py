@@ -72,7 +72,7 @@ def behaviour(kind, result):
 @pytest.mark.parametrize("kind", KINDS)
 def test_round_trip(kind, tmp_path):
     result = KINDS[kind]()
-    jm.save(result, tmp_path / "saved")
+    jm.save(result, tmp_path / "saved", rows=True)
     loaded = jm.load(tmp_path / "saved")
     assert repr(loaded) == repr(result)
     assert len(repr(result).splitlines()) < 20
@@ -108,7 +108,7 @@ def test_no_training_inputs_are_saved(tmp_path):
     jm.save(jm.fit(x, x[:, 0] ** 2, hidden=(3,), steps=10, folds=2), tmp_path / "model")
     with np.load(tmp_path / "model") as saved:
         floats = np.concatenate([a.ravel() for a in saved.values() if a.dtype.kind == "f"])
-    assert len(floats) < 2.1 * len(x)  # each row's out-of-fold prediction and log probability
+    assert len(floats) < 0.1 * len(x)
     for inputs in (x, (x - x.mean(axis=0)) / x.std(axis=0)):
         for dtype in (np.float32, np.float64):
             assert np.isin(inputs[:1000].astype(dtype), floats).mean() < 0.01
@@ -190,7 +190,7 @@ EXPECTED = json.loads((FILES / "v1" / "more" / "expected.json").read_text())
 @pytest.mark.parametrize("name", released.TARGETS)
 def test_released_ensembles_give_their_old_answers(name, tmp_path):
     ensemble = jm.load(FILES / "v1" / "more" / f"{name}.npz")
-    jm.save(ensemble, tmp_path / "again")
+    jm.save(ensemble, tmp_path / "again", rows=True)
     for opened in (ensemble, jm.load(tmp_path / "again")):
         assert_close(released.answers(name, opened), EXPECTED[name], 1e-4, nan=True)
 
@@ -219,7 +219,7 @@ def test_released_pickles_keep_opening(tmp_path):
         pickle.loads((FILES / "v1" / "more" / f"{name}.pickle").read_bytes())
         for name in ("regressor", "classifier")
     )
-    jm.save(classifier.ensemble_, tmp_path / "saved")
+    jm.save(classifier.ensemble_, tmp_path / "saved", rows=True)
     assert regressor.get_params()["exposure"] is None
     found = regressor.predict(released.NEW), jm.interval(regressor.ensemble_, released.NEW)
     assert_close(released.numbers(found), EXPECTED["regressor"], 1e-4)

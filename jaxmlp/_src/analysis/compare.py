@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS, OutOfFold
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
 from jaxmlp._src.tables.sample import Sample
 
@@ -107,6 +107,8 @@ def _scored(argument: str, model: Fitted) -> tuple[OutOfFold, Sample]:
             f"{argument} held out no rows, so it has no out-of-fold scores. Compare log_prob on "
             "new rows instead."
         )
+    if scores._log_prob is None:
+        raise ValueError(f"compare needs the score of each row, but {argument} {WITHOUT_ROWS}")
     if scores._sample is None:
         raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")
     return scores, scores._sample

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.average import Mixture
@@ -34,7 +34,8 @@ class Effect(Summarized):
             rows; for classes, like `predict_proba`.
         coverage: of the band, at each point.
         labels: what the prediction is of: the target's name, or one for each class or target.
-        rug: the column's percentiles; None for a category.
+        rug: the column's percentiles; None for a category. A file has them only if it was saved
+            with `rows=True`.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.effect(jm.fit(x, y, hidden=(3,)), x, 0).mean.shape
@@ -49,6 +50,7 @@ class Effect(Summarized):
     coverage: float
     labels: tuple[str, ...]
     rug: np.ndarray | None
+    _has_rare_values: bool = False  # as its `Column` says
 
     def _summary(self) -> Summary:
         shown = slice(None, None, 1 if self.rug is None else -(-len(self.grid) // MAX_ROWS))
@@ -147,7 +149,10 @@ def _effect(
         percentiles = np.percentile(seen, range(101), method="nearest") if len(seen) else seen
         rug = column_values(column, percentiles)
     grid = column_values(column, points)
-    return Effect(column.name, grid, mean, lower, upper, coverage, _labels(query), rug)
+    labels = _labels(query)
+    return Effect(
+        column.name, grid, mean, lower, upper, coverage, labels, rug, column.has_rare_values
+    )
 
 
 def _labels(query: Query) -> tuple[str, ...]:
@@ -166,14 +171,19 @@ def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
         return column.codes[np.sort(np.argsort(-counts, kind="stable")[:count])]
     if not len(values):
         raise ValueError(f"Column {column.name!r} of x has no values to make a grid of. Pass one.")
-    if len(distinct := np.unique(values)) <= count:
-        return distinct
-    low, high = np.quantile(values, [TAIL, 1 - TAIL])
-    low, high = (low, high) if low < high else (distinct[0], distinct[-1])
+    # The grid is saved, so it is made of values that several rows share, or else evenly spaced.
+    distinct, counts = np.unique(values, return_counts=True)
+    is_shared = counts >= privacy.MIN_COUNT
+    if 1 < is_shared.sum() <= count and counts[~is_shared].sum() <= 2 * TAIL * len(values):
+        return distinct[is_shared]
+    low, high = np.quantile(privacy.microaggregated(values), [TAIL, 1 - TAIL])
+    if low == high:
+        low, high = privacy.rounded_outward(distinct[[0, -1]], count)
     points = np.linspace(low, high, count)
-    if column.kind == "date":  # days stay days
-        return np.unique(distinct[np.searchsorted(distinct[:-1], points)])
-    return points
+    if column.kind == "date":  # days stay days, and weeks weeks
+        step = max(np.gcd.reduce(np.diff(distinct).astype(np.int64)), 1)
+        points = distinct[0] + step * np.round((points - distinct[0]) / step)
+    return np.unique(points)
 
 
 def _member_curves(query: Query, place: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -226,6 +236,6 @@ def _band(
     shares = weights * (origin.split_of == splits[:, None])
     by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
     # Folds share most of their rows, so they differ less than new samples would, by this factor.
-    factor = 1 / origin.held_out[splits].mean() - 1
+    factor = 1 / origin.held_out_shares[splits].mean() - 1
     half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
     return [inverse(link(mean) - half), inverse(link(mean) + half)]

@@ -10,12 +10,13 @@ from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
 from jaxmlp._src.predictive.ensemble import Origin, held_out_mixture
+from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import user_log_prob
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
 from jaxmlp._src.tables.data import read_weights_again, read_y, table_digest
-from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
@@ -65,9 +66,10 @@ def importance(
 ) -> Importance:
     """Permutation importance of each column of `x`, averaged over `repeats` shuffles.
 
-    Given the training table again, it scores out of fold. Correlated columns can stand in for
-    each other, and shuffling one makes rows unlike any real one: read their values with care.
-    Without `sample_weight`, it reads the column of weights that `fit` was given.
+    Given the training table again, it scores out of fold. A loaded model can do so only if it was
+    saved with `rows=True`. Correlated columns can stand in for each other, and shuffling one makes
+    rows unlike any real one: read their values with care. Without `sample_weight`, it reads the
+    column of weights that `fit` was given.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.importance(jm.fit(x, y, hidden=(3,)), x, y).columns
@@ -86,7 +88,7 @@ def importance(
     def log_probs() -> np.ndarray:
         if origin is None:
             return query.log_prob(y)
-        inputs = to_inputs(query.schema.encoding, query.numbers)
+        inputs = to_inputs(for_held_out_rows(query.schema.encoding), query.numbers)
         return user_log_prob(query.schema, held_out_mixture(ensemble, inputs, query.offset), y)
 
     def shuffled(values: np.ndarray) -> np.ndarray:
@@ -114,7 +116,12 @@ def importance(
 def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
     """Which members held out which of these rows, if they are the training table."""
     origin = query.ensemble._origin
-    if origin is None or len(origin.rows) != len(y):
+    if origin is not None and origin.sizes is not None and origin.sizes[0] == len(y):
+        checks.warn(
+            "x has as many rows as the training table. If it is that table, these values flatter: "
+            f"they are not out of fold, since the model {WITHOUT_ROWS}"
+        )
+    if origin is None or origin.rows is None or len(origin.rows) != len(y):
         return None
     same = origin.digest == table_digest(query.numbers[origin.rows], y[origin.rows])
     return origin if same else None

@@ -110,6 +110,7 @@ def posterior(
             categorical,
             exposure,
             divide_counts=False,
+            hidden=hidden,
         )
         if given is not None:
             nets = user_starts(data, given, chains)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from jaxmlp._src.base import trees
+from jaxmlp._src.base import privacy, trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
@@ -22,6 +22,7 @@ WORTH_VARYING = 5.0  # nats in all: what three useless coefficients gain one tim
 DEGREES_OF_FREEDOM = 2.5, 100  # from tails that just have a variance, to nearly Gaussian ones
 LOG_SCALE_RANGE, SLOPE_RANGE = 2, 3  # searched on each side of the typical residual, and of 0
 FITTED_RANGE = 0.2, 99.8  # percentiles, outside which a term is not extrapolated
+RANGE_STEPS = 16  # its ends are rounded to about one part in so many, to hide the extreme rows
 SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
 
 
@@ -104,7 +105,7 @@ def fit_noise(
         clearly_better = varying.log_prob > constant.log_prob + WORTH_VARYING
         fits.append(varying if always_vary or clearly_better else constant)
     _, slopes, fitted_df, spread = map(np.array, zip(*fits))
-    bounds = np.percentile(terms, FITTED_RANGE, axis=1)
+    bounds = privacy.rounded_outward(np.percentile(terms, FITTED_RANGE, axis=1), RANGE_STEPS)
     return Noise(slopes.T, bounds, fitted_df if df is None else None, spread)
 
 

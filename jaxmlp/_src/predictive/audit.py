@@ -20,6 +20,7 @@ MOST_OUTLIERS = 0.05  # of the rows; any more are simply the shape of the noise
 FEWEST_ROWS = 8  # among which to look for an outlier
 ENOUGH_ROWS = 40  # among fewer, one may outweigh the rest by chance, so it must do so by more
 HARMFUL_SDS = 2  # of the other targets: where the fit is nearly exact, a smaller error does no harm
+DOMINATED = "The loss is dominated by"  # opens the one warning that quotes a row
 
 # Nats that a fit to pure noise seldom gains: in all, for each number that it chose, and per row.
 LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
@@ -119,7 +120,7 @@ def _outliers(data: Data, mixture: Mixture, log_prob: np.ndarray) -> list[str]:
         places = listing(numbers)
         noun, example = ("row", "of") if len(numbers) == 1 else ("rows", "such as")
         return [
-            f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
+            f"{DOMINATED} {noun} {places} (counting from 0), with a target {example} "
             f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
             + family.outlier_advice
         ]

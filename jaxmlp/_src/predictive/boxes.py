@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmlp._src.base import privacy
+
 # More boxes fit the rows more closely, but every prediction measures its distance to each.
 MOST_BOXES = 64
 MOST_INTERVALS = 4096  # boxes × columns, so a wide table gets fewer boxes
@@ -17,6 +19,7 @@ FEWEST_ROWS = 16
 FEWEST_ROWS_OF_TINY_TABLE = 5
 TINY_TABLE_PARTS = 4  # a box may have fewer than FEWEST_ROWS if that allows this many parts
 MARGIN = 2  # around a box, in mean spacings of its rows
+CORNER_STEPS = 16  # a corner is rounded to about one part in so many of its side, to hide its rows
 
 # These bound the time that looking for a cut takes.
 MOST_TRIED_ROWS = 512
@@ -54,7 +57,7 @@ def box_around(rows: np.ndarray) -> np.ndarray:
     """(2, columns): lower and upper ends, with room for most new rows from the same place."""
     low, high = rows.min(axis=0), rows.max(axis=0)
     margin = (high - low) * MARGIN / max(len(rows) - 1, FEWEST_ROWS)
-    return np.array([low - margin, high + margin], float)
+    return privacy.rounded_outward(np.array([low - margin, high + margin]), CORNER_STEPS)
 
 
 def _thinned(x: np.ndarray) -> np.ndarray:

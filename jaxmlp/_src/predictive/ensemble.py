@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,9 +31,17 @@ class Origin:
     """Which member held out which row of the training table, which is itself not kept."""
 
     digest: str
-    rows: Array  # booleans: the user's rows that were used
-    held_out: Array  # (splits, used rows) booleans
+    rows: Any  # booleans: the user's rows that were used
+    held_out: Any  # (splits, used rows) booleans
     split_of: Array  # (members,)
+    # In a file saved without rows, `rows` and `held_out` are None. This has what is left of them:
+    # the number of the user's rows, and `held_out_shares`.
+    sizes: tuple[int, Array] | None = None
+
+    @property
+    def held_out_shares(self) -> Array:
+        """(splits,), of the used rows."""
+        return self.held_out.mean(axis=1) if self.sizes is None else self.sizes[1]
 
 
 @trees.register

@@ -10,6 +10,8 @@ from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, 
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.sample import Sample, sample_of
 
+WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OutOfFold:
@@ -21,7 +23,7 @@ class OutOfFold:
 
     Attributes:
         predictions: shaped like `predict`; for classes, like `predict_proba`.
-        log_prob: (cases,).
+        log_prob: (cases,). A file has these two only if it was saved with `rows=True`.
         score: the weighted mean of `log_prob`.
         error: the root mean squared error; for classes, the share misclassified.
         constant_score, constant_error: the same two for a model that sees no input.
@@ -35,8 +37,8 @@ class OutOfFold:
     (100,)
     """
 
-    predictions: Array
-    log_prob: Array
+    _predictions: Array | None
+    _log_prob: Array | None
     score: float
     error: float
     constant_score: float | None = None
@@ -46,8 +48,22 @@ class OutOfFold:
     warnings: tuple[str, ...] = ()
     _sample: Sample | None = None
 
+    @property
+    def predictions(self) -> Array:
+        return _if_kept("predictions", self._predictions)
+
+    @property
+    def log_prob(self) -> Array:
+        return _if_kept("log_prob", self._log_prob)
+
     def __repr__(self) -> str:
         return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
+
+
+def _if_kept(name: str, values: Array | None) -> Array:
+    if values is None:
+        raise AttributeError(f"This model has no out_of_fold.{name}, since it {WITHOUT_ROWS}")
+    return values
 
 
 def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:

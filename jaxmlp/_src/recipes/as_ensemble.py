@@ -20,6 +20,7 @@ from jaxmlp._src.tables.data import Data, Schema, table_digest
 from jaxmlp._src.tables.encoding import identity_encoding
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
 from jaxmlp._src.training.splits import checked_splits
 
 
@@ -86,6 +87,11 @@ def _along_one_axis(nets: AnyModel) -> AnyModel:
 def _with_splits(run: Run, splits: Splits | None, cases: int) -> Run:
     """Other splits than the run's own would score members on cases that they trained on."""
     if run.splits is None:
+        if splits is None and run._resume is not None and run._resume.digest == SPLITS_NOT_SAVED:
+            raise ValueError(
+                "This run's ensemble was saved without its splits. Pass them as splits=, or keep "
+                "them with save(model, path, rows=True)."
+            )
         return replace(run, splits=splits)  # it may have been given them as sample_weight
     if (trained := run.splits.validation.shape[-1]) != cases:
         raise ValueError(f"The run was trained on {trained:,} cases, not {cases:,}. Pass those.")

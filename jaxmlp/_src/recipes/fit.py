@@ -121,7 +121,16 @@ def fit(
         table = read_table("x", x)
         scaling = "robust" if default else "standard" if standardize else "none"
         data = prepare(
-            table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure
+            table,
+            y,
+            likelihood,
+            scaling,
+            sample_weight,
+            offset,
+            groups,
+            categorical,
+            exposure,
+            hidden=hidden,
         )
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, FOLDS if default else PLAIN_FOLDS)

@@ -20,6 +20,7 @@ from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.storage import migrations, own, tree
 from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, to_record
 from jaxmlp._src.storage.tree import Record
+from jaxmlp._src.storage.without_rows import without_rows
 
 Result: TypeAlias = (
     Network
@@ -36,11 +37,16 @@ Result: TypeAlias = (
 )
 
 
-def save(result: Result, path: archive.FilePath) -> None:
+def save(result: Result, path: archive.FilePath, *, rows: bool = False) -> None:
     """Write a model or stack, a run, an ensemble, or another result to one file, atomically.
 
-    The file is an npz of plain arrays and JSON. It holds no code and no training inputs. Of
-    several processes, only the first writes.
+    The file is an npz of plain arrays and JSON. It holds no code, and by default a model and not
+    its table: docs/file-format.md says what it reveals. Of several processes, only the first
+    writes.
+
+    Args:
+        rows: also keep what is known of each training row, from which its target can be worked
+            out. `compare`, `out_of_fold.predictions` and out-of-fold `importance` need that.
 
     >>> jm.save(jm.init(0, (1, 3, 1)), "net.npz")
     """
@@ -49,6 +55,7 @@ def save(result: Result, path: archive.FilePath) -> None:
             "save(result, path) takes a Network, Model, Run, Ensemble, Search or other result, "
             f"not a {type(result).__name__}."
         )
+    kept = result if rows else without_rows(result)
     if jax.process_index() > 0:
         return
     shapes = own.shapes_of(result)
@@ -58,7 +65,7 @@ def save(result: Result, path: archive.FilePath) -> None:
             return to_record(part)
         return own.describe(part, shapes)
 
-    archive.write(path, *tree.encode(result, describe))
+    archive.write(path, *tree.encode(kept, describe))
 
 
 def load(

@@ -49,7 +49,11 @@ ZERO_EIGENVALUE = 1e-9  # a smaller magnitude is taken to be rounding error
 
 # What the fields that format 3 added are in a record of format 2.
 ADDED_IN_3: dict[str, Fields] = {
-    "Column": {"day_first": None},
+    "Column": {"day_first": None, "has_rare_values": False},
+    "Effect": {"has_rare_values": False},
+    "Encoding": {"predates_min_count": True},
+    "Lookup": {"by_split": None},
+    "Origin": {"sizes": None},
     "Schema": {"sample_weight": False, "counted": False},
     "Splits": {"type": None},
 }

@@ -118,13 +118,16 @@ IN_FILES = {
         Schema, "encoding target likelihood offset exposure sample_weight counted"
     ),
     "Encoding": RecordType(
-        Encoding, "columns names named centre gain tails coded shape integers expansion"
+        Encoding,
+        "columns names named centre gain tails coded shape integers expansion predates_min_count",
     ),
     "Column": RecordType(
-        Column, "name kind gaps levels periods note shown zone numerals ends size novelty day_first"
+        Column,
+        "name kind gaps levels periods note shown zone numerals ends size novelty day_first "
+        "has_rare_values",
     ),
     "Expansion": RecordType(Expansion, "kept lookups width"),
-    "Lookup": RecordType(Lookup, "sources strides cells values"),
+    "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
     "Target": RecordType(Target, "classes names flat centre scale"),
     "Calibration": RecordType(Calibration, "adjustment extrapolation"),
     "Adjustment": RecordType(Adjustment),
@@ -132,12 +135,12 @@ IN_FILES = {
     "NoiseParameter": RecordType(NoiseParameter, "values"),
     "Noise": RecordType(Noise, "slopes bounds df spread networks", {"networks": "size_networks"}),
     "Extrapolation": RecordType(Extrapolation, "boxes slopes allowance"),
-    "Origin": RecordType(Origin, "digest rows held_out split_of"),
+    "Origin": RecordType(Origin, "digest rows held_out split_of sizes"),
     "OutOfFold": RecordType(
         OutOfFold,
         "predictions log_prob score error constant_score constant_error coverage flatters "
         "warnings sample",
-        {"sample": "_sample"},
+        {"predictions": "_predictions", "log_prob": "_log_prob", "sample": "_sample"},
     ),
     "Laplace": RecordType(
         Laplace,
@@ -145,7 +148,11 @@ IN_FILES = {
         {"root": "_root", "softmax": "_softmax"},
     ),
     "Sample": RecordType(Sample, "digest cases weights groups"),
-    "Effect": RecordType(Effect, "column grid mean lower upper coverage labels rug"),
+    "Effect": RecordType(
+        Effect,
+        "column grid mean lower upper coverage labels rug has_rare_values",
+        {"has_rare_values": "_has_rare_values"},
+    ),
     "Comparison": RecordType(Comparison, "difference standard_error rows groups"),
     "Search": RecordType(Search, "model table best"),
     "Optima": RecordType(

@@ -38,6 +38,7 @@ class Column:
         novelty: the share of new rows that can be expected to match no level.
         day_first: whether its dates, written as text, had the day before the month. None if
             they did not show an order.
+        has_rare_values: whether it has a level, or varies only in rows, below the minimum count.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Column:
     size: float = np.nan
     novelty: float = 0.0
     day_first: bool | None = None
+    has_rare_values: bool = False
 
     @property
     def is_measurement(self) -> bool:

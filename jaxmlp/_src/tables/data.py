@@ -226,6 +226,8 @@ def prepare(
     groups: TableLike,
     categorical: TableLike,
     exposure: TableLike = None,
+    *,
+    hidden: object = None,
     divide_counts: bool = True,
 ) -> Data:
     """Learn the schema of a training table, and read its usable rows by it.
@@ -255,7 +257,8 @@ def prepare(
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
-    columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded)
+    linear = isinstance(hidden, tuple | list) and not hidden
+    columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
     encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
     x = to_inputs(encoding, numbers).astype(trees.default_float())
 

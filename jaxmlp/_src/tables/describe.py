@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxmlp._src.base import privacy
 from jaxmlp._src.tables import dates, input_checks, spellings
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
 from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
@@ -18,11 +19,15 @@ MAX_INDICATORS = 32
 COMMON_SHARE = 0.01
 # Text with up to this many values is a category, however few rows the table has.
 FEW_LEVELS = 10
+# A table with fewer rows keeps its rare values: even a few levels could not all be common in it.
+TINY_TABLE = FEW_LEVELS * privacy.MIN_COUNT
 MAX_EXACT_FLOAT32 = 2**24
 
 # Why a column was dropped, as the summary says it.
 CONSTANT = "constant"
 FREE_TEXT = "text that is nearly all different"
+ALL_RARE = f"no value that {privacy.MIN_COUNT} rows share"
+NEARLY_CONSTANT = f"the same in all but {privacy.MIN_COUNT - 1} rows or fewer"
 SAME_AS_TARGET = "the same as the target"
 ROW_NUMBERS = "saved row numbers"
 # What was made of a column of text.
@@ -34,6 +39,7 @@ AS_DATES = {
 AS_NUMBERS = "read as numbers"
 AS_TIMES_OF_DAY = "read as times of day"
 UNIFIED = "read without regard to case and spaces"
+SOME_RARE = f"levels of under {privacy.MIN_COUNT} rows count as unknown"
 
 
 def dropped(name: str, reason: str) -> Column:
@@ -41,13 +47,14 @@ def dropped(name: str, reason: str) -> Column:
 
 
 def describe_column(
-    name: str, values: Values, categorical: bool, coded: bool
+    name: str, values: Values, categorical: bool, coded: bool, linear: bool = False
 ) -> tuple[Column, Values]:
     """What a training column is; and its values, with text converted to what it spells.
 
     Args:
         categorical: whether the user listed it in `categorical=`.
-        coded: keep every level of a category, for a model that takes level numbers.
+        coded: keep any number of a category's levels, for a model that takes level numbers.
+        linear: keep rare values too, since each has a coefficient, and the others depend on it.
     """
     column = Column(name, "number")
     declared = categorical or values.categorical
@@ -58,9 +65,10 @@ def describe_column(
     column = replace(column, gaps=bool(values.missing.any()))
     if values.is_date:
         column = replace(column, kind="date", zone=dates.zone_of(values))
+    keep_rare = linear or len(values.missing) < TINY_TABLE
     if declared or values.is_text:
-        return _describe_category(column, values, categorical, coded), values
-    return _describe_measurement(column, values), values
+        return _describe_category(column, values, categorical, coded, keep_rare), values
+    return _describe_measurement(column, values, keep_rare), values
 
 
 def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
@@ -84,18 +92,29 @@ def _unify(column: Column, values: Values) -> tuple[Column, Values]:
     return replace(column, note=UNIFIED if respelled else ""), values
 
 
-def _describe_measurement(column: Column, values: Values) -> Column:
+def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Column:
     numbers = column_numbers(column, values)[~values.missing]
-    distinct = np.unique(numbers)
+    distinct, counts = np.unique(numbers, return_counts=True)
     if not column.gaps and is_constant(distinct):
         return dropped(column.name, CONSTANT)
+    if _is_nearly_constant(counts, values):  # its centre and scale would give the few others away
+        if not keep_rare:
+            return dropped(column.name, NEARLY_CONSTANT)
+        column = replace(column, has_rare_values=True)
     column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
     if values.is_date:
         return replace(column, periods=dates.cycles(distinct))
     return replace(column, size=typical_size(numbers))
 
 
-def _describe_category(column: Column, values: Values, categorical: bool, coded: bool) -> Column:
+def _is_nearly_constant(counts: np.ndarray, values: Values) -> bool:
+    """`counts` are of the different values. A gap counts as one more."""
+    return len(values.missing) - max(counts.max(), values.missing.sum()) < privacy.MIN_COUNT
+
+
+def _describe_category(
+    column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool
+) -> Column:
     levels, indices = distinct_levels(column, values)
     counts = np.bincount(indices)
     cases = len(indices)
@@ -105,6 +124,16 @@ def _describe_category(column: Column, values: Values, categorical: bool, coded:
         return dropped(column.name, FREE_TEXT)
     input_checks.check_codes(column.name, levels)
 
+    is_common = counts >= privacy.MIN_COUNT
+    if keep_rare and len(levels) <= MAX_LEVELS:
+        column = replace(column, has_rare_values=not is_common.all())
+    elif _is_nearly_constant(counts, values):
+        return dropped(column.name, NEARLY_CONSTANT)
+    elif not is_common.any():
+        return dropped(column.name, ALL_RARE)
+    elif not is_common.all():
+        levels, counts = levels[is_common], counts[is_common]
+        column = replace(column, note=column.note or SOME_RARE)
     if len(levels) > MAX_LEVELS and not coded:
         kept = _commonest(counts, MAX_LEVELS)
         levels, counts = levels[kept], counts[kept]

@@ -8,6 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
+from jaxmlp._src.base import privacy
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays
 from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers
@@ -40,6 +41,7 @@ class Encoding:
     shape: tuple[int, ...] = ()  # of one case, where a model takes more than one axis
     integers: bool = False  # whether the model takes them in place of floats
     expansion: Expansion | None = None
+    predates_min_count: bool = False  # whether it was fitted by a release that had none
 
     @property
     def measured(self) -> int:
@@ -155,6 +157,17 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     return z.astype(np.int32) if encoding.integers else z
 
 
+def for_held_out_rows(encoding: Encoding) -> Encoding:
+    """The encoding under which a split's members see nothing of the targets that it held out."""
+    if encoding.expansion is None:
+        return encoding
+    lookups = tuple(
+        lookup if lookup.by_split is None else replace(lookup, values=lookup.by_split)
+        for lookup in encoding.expansion.lookups
+    )
+    return replace(encoding, expansion=replace(encoding.expansion, lookups=lookups))
+
+
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The weighted mean and sd of the values that are not NaN. A constant's sd is exactly 0."""
     seen = ~np.isnan(values)
@@ -166,7 +179,7 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
 
 
 def _robust_moments(values: np.ndarray) -> tuple[float, float]:
-    """The median, and about the interquartile range.
+    """About the median and the interquartile range. Neither is read off a single row.
 
     Where many values equal the median, as with mostly-zero counts, the scale comes from the
     smaller of the others, so that "none" and "a little" stay apart.
@@ -178,7 +191,8 @@ def _robust_moments(values: np.ndarray) -> tuple[float, float]:
     if not len(off):
         return median, 0.0
     # With no ties this is twice the median distance. The more ties, the lower the quantile.
-    return median, 2 * np.quantile(off, 0.5 * len(off) / len(distances))
+    half_range = np.quantile(privacy.microaggregated(off), 0.5 * len(off) / len(distances))
+    return np.median(privacy.microaggregated(values)), 2 * half_range
 
 
 def _centre_and_gain(pairs: list[tuple[float, float]]) -> np.ndarray:
@@ -209,7 +223,8 @@ def learn_encoding(
         pairs[:measured] = [(0.0, 1.0)] * measured
         if any(column.gaps and column.kind != "category" for column in columns):
             raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
-    pairs[measured:] = [(mean, INDICATOR_SCALE) for mean, _ in pairs[measured:]]
+    # A lone level's indicator is always on. Off its centre, it differs from an unknown level's.
+    pairs[measured:] = [(mean if sd else 0.5, INDICATOR_SCALE) for mean, sd in pairs[measured:]]
     encoding = Encoding(columns, tuple(table.columns), table.named, *_centre_and_gain(pairs))
     if scaling != "robust":
         return encoding

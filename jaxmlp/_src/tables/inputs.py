@@ -26,11 +26,12 @@ def learn_columns(
     targets: Sequence[Values],
     categorical: Any,
     coded: bool,
+    linear: bool,
 ) -> tuple[tuple[Column, ...], np.ndarray]:
     """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs).
 
     `rows` are booleans, or numbers in rising order. `targets` are y's columns in those rows.
-    `coded` is as in `describe_column`.
+    `coded` and `linear` are as in `describe_column`.
     """
     declared = _declared_names(table, categorical)
     finder = leakage.TargetFinder(targets)
@@ -46,7 +47,7 @@ def learn_columns(
             return dropped(name, SAME_AS_TARGET)
         if may_exclude and name not in declared and leakage.is_row_number(name, values.at(once)):
             return dropped(name, ROW_NUMBERS)
-        column, values = describe_column(name, values, name in declared, coded)
+        column, values = describe_column(name, values, name in declared, coded, linear)
         if column.kind != "dropped":
             numbers[:, i] = column_numbers(column, values, table.bare)
         return column

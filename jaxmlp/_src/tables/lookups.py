@@ -12,8 +12,11 @@ from jaxmlp._src.base.types import Array
 class Lookup:
     sources: np.ndarray  # the inputs that hold its level numbers
     strides: np.ndarray  # a cell's number is the sum of level numbers × these
-    cells: np.ndarray  # those that training saw, rising
+    cells: np.ndarray  # those that enough training rows had, rising
     values: np.ndarray  # (cells, features); any other cell gets zeros
+    # Like `values`, but each split's features come from its estimation rows alone. They serve for
+    # rows that it held out. Their differences give away rows, so a file has none by default.
+    by_split: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ def cell_numbers(sources: np.ndarray, strides: np.ndarray, x: Array) -> Array:
 
 def _looked_up(lookup: Lookup, x: Array) -> Array:
     xp = numpy_for(x)
+    if not len(lookup.cells):
+        return xp.zeros((x.shape[0], lookup.values.shape[1]), x.dtype)
     cells = cell_numbers(lookup.sources, lookup.strides, x)
     known = xp.asarray(lookup.cells)
     indices = xp.minimum(xp.searchsorted(known, cells), len(known) - 1)

@@ -25,6 +25,9 @@ from jaxmlp._src.runtime.digests import objective_digest, objective_fingerprint
 from jaxmlp._src.runtime.probe import Fingerprint, differences
 from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
 
+# In place of the digest, in the run of an ensemble that was saved without its rows.
+SPLITS_NOT_SAVED = "splits not saved"
+
 
 @trees.register
 @dataclass(frozen=True, eq=False)

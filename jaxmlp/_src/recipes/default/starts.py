@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
+from jaxmlp._src.base import privacy, trees
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.feature_network import CUBIC_PEAK, LINE, STEP, WAVE, FeatureNetwork
 from jaxmlp._src.recipes.default.configurations import Configuration
@@ -225,7 +225,7 @@ def _quantiles(column: np.ndarray) -> np.ndarray:
 
     By rows alone, a value that most rows share would attract most of the steps.
     """
-    values, counts = np.unique(column, return_counts=True)
+    values, counts = np.unique(privacy.microaggregated(column), return_counts=True)
     rank_among_rows = (np.cumsum(counts) - counts / 2) / len(column)
     rank_among_values = np.linspace(0, 1, len(values))
     ranks = rank_among_rows + rank_among_values

@@ -6,6 +6,10 @@ of each response over its rows, and the log of their count.
 Every split gets columns of its own, learned from its estimation rows, and a member reads only
 those of its split. An estimation row gets the values that the other inner folds give it, so that
 in training they are no more telling than they will be for a new row.
+
+New rows get one encoding in all those columns, learned from all rows, since the differences
+between the splits' encodings would give away single rows. It has only the cells of at least
+`MIN_COUNT` rows.
 """
 
 import math
@@ -15,6 +19,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
+from jaxmlp._src.base import privacy, trees
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
@@ -60,9 +65,12 @@ def with_target_encoding(
 
     lookups = []
     if groupings:
-        encoders = [_Encoder(rng, data, splits, split, responses) for split in range(len(splits))]
+        encoders = [_SplitEncoder(rng, data, splits, i, responses) for i in range(len(splits))]
+        for_new_rows = _NewRowEncoder(data, splits, responses)
         for grouping, columns in zip(groupings, new_columns):
-            lookup, values = _encode_grouping(grouping, level_counts, data.x, encoders)
+            lookup, values = _encode_grouping(
+                grouping, level_counts, data.x, encoders, for_new_rows
+            )
             lookups.append(lookup)
             x[:, columns.ravel()] = values
 
@@ -94,18 +102,51 @@ def _encode_grouping(
     grouping: tuple[int, ...],
     level_counts: dict[int, int],
     x: np.ndarray,
-    encoders: list["_Encoder"],
+    encoders: list["_SplitEncoder"],
+    for_new_rows: "_NewRowEncoder",
 ) -> tuple[Lookup, np.ndarray]:
     """The lookup for new rows, and the values for the rows of `x`, with every split's columns."""
     sources = np.array(grouping)
     strides = np.array([1] if len(grouping) == 1 else [1, level_counts[grouping[0]]], np.int32)
     cells, cell_of_row = np.unique(cell_numbers(sources, strides, x), return_inverse=True)
-    by_cell, by_row = zip(*(encoder.encode(cell_of_row, cells >= 0) for encoder in encoders))
-    return Lookup(sources, strides, cells.astype(np.int32), np.hstack(by_cell)), np.hstack(by_row)
+    is_known = cells >= 0
+    counts = np.bincount(cell_of_row[for_new_rows.rows], minlength=len(cells)) * is_known
+    is_kept = counts >= privacy.MIN_COUNT
+    # A row of the table is treated as a new one would be, so it does not count toward its cell.
+    others = counts[cell_of_row]
+    others[for_new_rows.rows] -= 1
+    has_cell = others >= privacy.MIN_COUNT
+
+    by_cell, by_row, gains = zip(
+        *(encoder.encode(cell_of_row, is_known, has_cell) for encoder in encoders)
+    )
+    shared = for_new_rows.encode(cell_of_row, is_known)[is_kept]
+    values = np.hstack([gain * shared for gain in gains]).astype(np.float32)
+    # Rows that a split held out are looked up only where `has_cell` let it see them.
+    is_seen = np.bincount(cell_of_row, has_cell, len(cells)) > 0
+    by_split = (np.hstack(by_cell) * is_seen[:, None])[is_kept]
+    lookup = Lookup(sources, strides, cells[is_kept].astype(np.int32), values, by_split)
+    return lookup, np.hstack(by_row)
 
 
 class _Encoder:
-    """Learns encodings from the estimation rows of one split."""
+    """Learns encodings from the rows that have a weight in `estimation`."""
+
+    def __init__(self, data: Data, estimation: np.ndarray, responses: np.ndarray) -> None:
+        self.rows = np.flatnonzero(estimation)
+        weights = (data.weights * estimation)[self.rows]
+        self.weights = weights / weights.mean()
+        measurements = data.x[self.rows, : data.schema.encoding.measured]
+        self.residuals = _standardised_residuals(measurements, responses[self.rows], self.weights)
+
+    def sums(self, bin_of_row: np.ndarray, bins: int, weights: np.ndarray) -> np.ndarray:
+        """(bins, responses + 1): of the weighted residuals, and in a last column of the weights."""
+        terms = [*(weights * self.residuals.T), weights]
+        return np.stack([np.bincount(bin_of_row, term, bins) for term in terms], axis=1)
+
+
+class _SplitEncoder(_Encoder):
+    """For the rows of the table, as one split's members see them."""
 
     def __init__(
         self,
@@ -115,41 +156,78 @@ class _Encoder:
         split: int,
         responses: np.ndarray,
     ) -> None:
-        self.rows = np.flatnonzero(splits.estimation[split])
-        weights = (data.weights * splits.estimation[split])[self.rows]
-        self.weights = weights / weights.mean()
+        super().__init__(data, splits.estimation[split], responses)
         self.inner_fold = _inner_folds(rng, splits, self.rows)
-        measurements = data.x[self.rows, : data.schema.encoding.measured]
-        self.residuals = _standardised_residuals(measurements, responses[self.rows], self.weights)
+        # Counts are scaled to what they would be among all the rows that new ones are encoded by.
+        all_rows = np.count_nonzero(splits.estimation.any(axis=0))
+        outside_fold = len(self.rows) - np.bincount(self.inner_fold)[self.inner_fold]
+        self.count_scale = all_rows / len(self.rows)
+        self.inner_count_scales = all_rows / np.maximum(outside_fold, 1)[:, None]
 
     def encode(
-        self, cell_of_row: np.ndarray, is_known: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The encoding of each cell, and that of each row of the table.
+        self, cell_of_row: np.ndarray, is_known: np.ndarray, has_cell: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The encoding of each cell, that of each row of the table, and the gains in both.
 
         `is_known`, of shape (cells,), is False for the cell of rows that have an unknown level.
+        Rows for which `has_cell` is False get zeros.
         """
         cells = len(is_known)
         cell = cell_of_row[self.rows]
         weights = self.weights * is_known[cell]
 
-        # Sums of the weighted residuals, and in a last column of the weights.
         fold_and_cell = self.inner_fold * cells + cell
-        terms = [*(weights * self.residuals.T), weights]
-        fold_sums = np.stack(
-            [np.bincount(fold_and_cell, term, INNER_FOLDS * cells) for term in terms], axis=1
-        )
+        fold_sums = self.sums(fold_and_cell, INNER_FOLDS * cells, weights)
         sums = fold_sums.reshape(INNER_FOLDS, cells, -1).sum(axis=0)
         prior_count = _prior_count(sums, np.bincount(cell, weights**2, cells))
 
-        by_cell = _means_and_log_count(sums, prior_count)
-        out_of_fold = _means_and_log_count(sums[cell] - fold_sums[fold_and_cell], prior_count)
+        by_cell = _means_and_log_count(sums, prior_count, self.count_scale * sums[:, -1:])
+        others = sums[cell] - fold_sums[fold_and_cell]
         by_row = by_cell[cell_of_row]
-        by_row[self.rows] = out_of_fold
+        by_row[self.rows] = _means_and_log_count(
+            others, prior_count, self.inner_count_scales * others[:, -1:]
+        )
+        by_row *= has_cell[:, None]
 
-        mean_gains = 1 / (out_of_fold[:, :-1].std(axis=0) + SD_FLOOR)
+        mean_gains = 1 / (by_row[self.rows, :-1].std(axis=0) + SD_FLOOR)
         gains = np.append(mean_gains, 1)
-        return (gains * by_cell).astype(np.float32), (gains * by_row).astype(np.float32)
+        return (gains * by_cell).astype(np.float32), (gains * by_row).astype(np.float32), gains
+
+
+class _NewRowEncoder(_Encoder):
+    """For new rows, and so for files: from all the rows that any split estimates from."""
+
+    def __init__(self, data: Data, splits: Splits, responses: np.ndarray) -> None:
+        super().__init__(data, splits.estimation.any(axis=0), responses)
+        # Noise from the fit's key could be drawn again and subtracted. This takes every target.
+        is_high = responses[self.rows] > np.median(responses[self.rows], axis=0)
+        levels = data.x[:, -len(data.schema.encoding.coded) :].astype(np.int32)
+        self.rng = np.random.default_rng(int(trees.fingerprint(is_high, levels), 16))
+
+    def encode(self, cell_of_row: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+        """The encoding of each cell, with noise.
+
+        Cells overlap, as a level does with its pairs, so two of them may differ by one row. Each
+        sum gets half the variance of `MIN_COUNT` - 1 more rows of its cell. A difference then says
+        no more of that row than a sum of `MIN_COUNT` rows would.
+        """
+        cells = len(is_known)
+        cell = cell_of_row[self.rows]
+        weights = self.weights * is_known[cell]
+        sums = self.sums(cell, cells, weights)
+        squared_weights = np.bincount(cell, weights**2, cells)
+        prior_count = _prior_count(sums, squared_weights)
+
+        rows = np.maximum(np.bincount(cell, minlength=cells), 1)
+        means = sums[:, :-1] / np.maximum(sums[:, -1:], 1e-9)
+        squares = weights @ (self.residuals - means[cell]) ** 2
+        within = squares / max(weights @ (1 - 1 / rows[cell]), 1e-9)
+        row_variances = (squared_weights / rows)[:, None] * np.append(within, 1)
+        noise = self.rng.normal(0, np.sqrt(row_variances * (privacy.MIN_COUNT - 1) / 2))
+
+        counts = np.maximum(sums[:, -1:] + noise[:, -1:], 0)
+        sums[:, :-1] += noise[:, :-1]
+        return _means_and_log_count(sums, prior_count, counts)
 
 
 def _inner_folds(rng: np.random.Generator, splits: Splits, rows: np.ndarray) -> np.ndarray:
@@ -173,10 +251,11 @@ def _standardised_residuals(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -
     return residuals / (sds + 1e-9)
 
 
-def _means_and_log_count(sums: np.ndarray, prior_count: np.ndarray) -> np.ndarray:
+def _means_and_log_count(
+    sums: np.ndarray, prior_count: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
     """Each mean is shrunk as if its cell had `prior_count` more rows, all with residual 0."""
-    counts = sums[:, -1:]
-    return np.c_[sums[:, :-1] / (counts + prior_count), np.log1p(counts) / LOG_COUNT_DIVISOR]
+    return np.c_[sums[:, :-1] / (sums[:, -1:] + prior_count), np.log1p(counts) / LOG_COUNT_DIVISOR]
 
 
 def _prior_count(sums: np.ndarray, squared_weights: np.ndarray) -> np.ndarray:
