@@ -78,7 +78,7 @@ def test_the_order_that_training_found_is_kept(spelling, note, meant, contrary):
 def test_day_and_month_that_could_be_swapped():
     text = EARLY_DAYS.dt.strftime("%d/%m/%Y")
     with pytest.warns(UserWarning, match=r"'c'.*could be swapped in '04/01/2024'.*to_datetime"):
-        assert column_of(read(pd.concat([text] * 3))).kind == "category"
+        assert column_of(read(pd.concat([text] * 5))).kind == "category"
     with pytest.raises(ValueError, match=r"'c' must hold dates.*could be swapped.*to_datetime"):
         numbers(read(DAYS), text)
 

@@ -15,6 +15,7 @@ TABLE = pd.DataFrame(
         "household": [f"h{row // 4}" for row in ROW],
         "prize": np.where(ROW < 4, 1234.5 + ROW, 0),
         "dose": np.where(ROW < 3, ROW, np.nan),
+        "age": np.where(ROW == 7, np.nan, ROW % 60),
     }
 )
 
@@ -25,16 +26,17 @@ def prepared(**options):
 
 def test_what_fewer_than_five_rows_share_is_not_learned():
     data = prepared(hidden=(3,))
-    town, employer, *others = data.schema.encoding.columns
+    town, employer, *others, age = data.schema.encoding.columns
     assert town.levels.tolist() == ["Hamar", "Oslo"] and "under 5 rows" in town.note
     assert [column.kind for column in others] == ["dropped"] * 3
+    assert age.gaps and not age.has_rare_values
     assert employer.levels.tolist() == ["none"]
-    assert abs(np.corrcoef(data.x[:, -1], ROW < 80)[0, 1]) > 0.999  # rare is unlike common
+    assert abs(np.corrcoef(data.x[:, -2], ROW < 80)[0, 1]) > 0.999  # rare is unlike common
 
 
 def test_a_linear_model_keeps_every_level_and_column():
     columns = prepared(hidden=()).schema.encoding.columns
-    assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0]
+    assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
     assert all(column.has_rare_values for column in columns)
 
 

@@ -57,10 +57,10 @@ def _ensemble(ensemble: Ensemble) -> Ensemble:
 def _refuse_rare(names: list[str]) -> None:
     if names:
         raise ValueError(
-            f"Column {listing(list(map(repr, names)))} has values that fewer than "
+            f"Column {listing(list(map(repr, names)))} has values or gaps that fewer than "
             f"{privacy.MIN_COUNT} rows share. A linear model, or one of a tiny table, learns from "
-            "those too, so the file would give away their rows. Merge the rare values or drop the "
-            f"column, and fit again. {SAVE_ANYWAY}"
+            "those too, so the file would give away their rows. Merge or fill in those values, and "
+            f"fit again. {SAVE_ANYWAY}"
         )
 
 

@@ -26,7 +26,7 @@ MAX_EXACT_FLOAT32 = 2**24
 # Why a column was dropped, as the summary says it.
 CONSTANT = "constant"
 FREE_TEXT = "text that is nearly all different"
-ALL_RARE = f"no value that {privacy.MIN_COUNT} rows share"
+ALL_RARE = f"made of values that under {privacy.MIN_COUNT} rows share"
 NEARLY_CONSTANT = f"the same in all but {privacy.MIN_COUNT - 1} rows or fewer"
 SAME_AS_TARGET = "the same as the target"
 ROW_NUMBERS = "saved row numbers"
@@ -62,7 +62,8 @@ def describe_column(
         column, values = _unify(column, values) if declared else _read_text(column, values)
     if not len(values.present):
         return dropped(name, CONSTANT), values
-    column = replace(column, gaps=bool(values.missing.any()))
+    gaps = int(values.missing.sum())
+    column = replace(column, gaps=gaps > 0, has_rare_values=linear and 0 < gaps < privacy.MIN_COUNT)
     if values.is_date:
         column = replace(column, kind="date", zone=dates.zone_of(values))
     keep_rare = linear or len(values.missing) < TINY_TABLE
@@ -126,7 +127,7 @@ def _describe_category(
 
     is_common = counts >= privacy.MIN_COUNT
     if keep_rare and len(levels) <= MAX_LEVELS:
-        column = replace(column, has_rare_values=not is_common.all())
+        column = replace(column, has_rare_values=column.has_rare_values or not is_common.all())
     elif _is_nearly_constant(counts, values):
         return dropped(column.name, NEARLY_CONSTANT)
     elif not is_common.any():

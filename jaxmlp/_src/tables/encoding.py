@@ -224,7 +224,9 @@ def learn_encoding(
         if any(column.gaps and column.kind != "category" for column in columns):
             raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
     # A lone level's indicator is always on. Off its centre, it differs from an unknown level's.
-    pairs[measured:] = [(mean if sd else 0.5, INDICATOR_SCALE) for mean, sd in pairs[measured:]]
+    pairs[measured:] = [
+        (mean if mean < 1 else 0.5, INDICATOR_SCALE) for mean, _ in pairs[measured:]
+    ]
     encoding = Encoding(columns, tuple(table.columns), table.named, *_centre_and_gain(pairs))
     if scaling != "robust":
         return encoding
