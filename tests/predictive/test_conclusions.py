@@ -168,7 +168,7 @@ def test_effects_that_cannot_be_given(model):
 def test_compare_is_a_paired_difference(model, tmp_path):
     blind = fit(BLIND)
     differences = model.out_of_fold.log_prob - blind.out_of_fold.log_prob
-    jm.save(blind, tmp_path / "blind.npz")
+    jm.save(blind, tmp_path / "blind.npz", rows=True)
     found = jm.compare(model, jm.load(tmp_path / "blind.npz"))
     assert_close(
         [found.difference, found.standard_error], [differences.mean(), stats.sem(differences)]

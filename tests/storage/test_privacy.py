@@ -144,11 +144,11 @@ def test_a_loaded_model_predicts_and_prints_the_same(model, path):
 
 def test_what_needs_the_rows_says_how_to_keep_them(model, path):
     loaded = reloaded(model, path)
-    with pytest.raises(ValueError, match="but b was saved without its rows.*rows=True"):
+    with pytest.raises(ValueError, match=r"but b was saved without its rows.*rows=True"):
         jm.compare(model, loaded)
     with pytest.raises(AttributeError, match="rows=True"):
         _ = loaded.out_of_fold.predictions
-    with pytest.warns(match="not out of fold.*rows=True"):
+    with pytest.warns(match=r"not out of fold.*rows=True"):
         assert not jm.importance(loaded, PEOPLE, ILL, repeats=1).out_of_fold
     expected = jm.importance(model, PEOPLE, ILL, repeats=1)
     for whole in (reloaded(model, path, rows=True), pickle.loads(pickle.dumps(model))):
@@ -160,7 +160,7 @@ def test_what_needs_the_rows_says_how_to_keep_them(model, path):
 def test_a_plain_fit_keeps_no_splits_digests_weights_or_outliers(path):
     x, y = jm.noisy_sine(0, 101)
     y, weights = np.where(np.arange(101) == 37, 4321.5, y), np.linspace(0.517, 1.873, 101)
-    with pytest.warns(match="row 37 .* 4321.5"):
+    with pytest.warns(match=r"row 37 .* 4321.5"):
         model = jm.fit(x, y, hidden=(3,), steps=100, stopping=None, sample_weight=weights)
     loaded = reloaded(model, path)
     np.testing.assert_array_equal(jm.interval(loaded, 3 * x), jm.interval(model, 3 * x))
@@ -168,7 +168,7 @@ def test_a_plain_fit_keeps_no_splits_digests_weights_or_outliers(path):
     digests = model._origin.digest, model.run._resume.digest, model.out_of_fold._sample.digest
     for secret in (*digests, "4321.5", "row 37", "0.517", "1.873"):
         assert secret.encode() not in path.read_bytes()
-    with pytest.raises(ValueError, match="without its splits.*rows=True"):
+    with pytest.raises(ValueError, match=r"without its splits.*rows=True"):
         jm.as_ensemble(reloaded(loaded, path).run, x, y)
     assert reloaded(model.run, path).splits.validation.shape == (5, 101)
 
@@ -181,7 +181,7 @@ def test_linear_models_and_tiny_tables_keep_rare_levels_and_so_are_not_saved(row
     assert list(model.codes["town"]) == ["Bodø", "Oslo", "Ås"]
     for result in (model, jm.effect(model, table, "town")):
         with pytest.raises(
-            ValueError, match="'town' has values or gaps that fewer than 5.*rows=True"
+            ValueError, match=r"'town' has values or gaps that fewer than 5.*rows=True"
         ):
             jm.save(result, path)
     assert not path.exists()
@@ -189,11 +189,11 @@ def test_linear_models_and_tiny_tables_keep_rare_levels_and_so_are_not_saved(row
 
 
 def test_an_older_model_is_saved_without_rows_or_says_why_not(path):
-    with pytest.raises(ValueError, match="earlier release.*Fit it again.*rows=True"):
+    with pytest.raises(ValueError, match=r"earlier release.*Fit it again.*rows=True"):
         jm.save(jm.load(RELEASED / "encoded_numbers.npz"), path)
     old, x = jm.load(RELEASED / "given_sd.npz"), questions.NEAR_AND_FAR
     assert old.out_of_fold.predictions.shape == (100,)
-    with pytest.warns(match="earlier release.*corners"):
+    with pytest.warns(match=r"earlier release.*corners"):
         loaded = reloaded(old, path)
     assert not [a.shape for a in contents(path)[1] if 100 in a.shape]
     np.testing.assert_array_equal(jm.interval(loaded, x), jm.interval(old, x))
