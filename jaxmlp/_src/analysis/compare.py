@@ -107,7 +107,7 @@ def _scored(argument: str, model: Fitted) -> tuple[OutOfFold, Sample]:
             f"{argument} held out no rows, so it has no out-of-fold scores. Compare log_prob on "
             "new rows instead."
         )
-    if scores._log_prob is None:
+    if not hasattr(scores, "log_prob"):
         raise ValueError(f"compare needs the score of each row, but {argument} {WITHOUT_ROWS}")
     if scores._sample is None:
         raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")

@@ -1,6 +1,7 @@
 """The scores of a fit on the rows that its members held out."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,8 @@ class OutOfFold:
     (100,)
     """
 
-    _predictions: Array | None
-    _log_prob: Array | None
+    predictions: Array
+    log_prob: Array
     score: float
     error: float
     constant_score: float | None = None
@@ -48,22 +49,14 @@ class OutOfFold:
     warnings: tuple[str, ...] = ()
     _sample: Sample | None = None
 
-    @property
-    def predictions(self) -> Array:
-        return _if_kept("predictions", self._predictions)
-
-    @property
-    def log_prob(self) -> Array:
-        return _if_kept("log_prob", self._log_prob)
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if value is None and name in ("predictions", "log_prob"):
+            raise AttributeError(f"This model has no out_of_fold.{name}, since it {WITHOUT_ROWS}")
+        return value
 
     def __repr__(self) -> str:
         return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
-
-
-def _if_kept(name: str, values: Array | None) -> Array:
-    if values is None:
-        raise AttributeError(f"This model has no out_of_fold.{name}, since it {WITHOUT_ROWS}")
-    return values
 
 
 def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:

@@ -113,7 +113,7 @@ def _scores(scores: OutOfFold) -> OutOfFold:
         f"{DOMINATED} a few rows." if warning.startswith(DOMINATED) else warning
         for warning in scores.warnings
     )
-    return replace(scores, _predictions=None, _log_prob=None, _sample=None, warnings=warnings)
+    return replace(scores, predictions=None, log_prob=None, _sample=None, warnings=warnings)  # type: ignore[arg-type]
 
 
 def _run(run: Run) -> Run | None:
