@@ -31,7 +31,9 @@ class RecordType:
     def take_apart(self, value: object) -> Fields:
         if self.to_fields is not None:
             return self.to_fields(value)
-        return {field: getattr(value, self.attribute(field)) for field in self.fields.split()}
+        # Not `getattr`, to which an `OutOfFold` refuses the arrays that were not saved.
+        read = object.__getattribute__
+        return {field: read(value, self.attribute(field)) for field in self.fields.split()}
 
     def build(self, fields: Fields, *, check: bool) -> object:
         """The object. Without `check`, a dataclass is filled in, and its constructor is not run.

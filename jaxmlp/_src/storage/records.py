@@ -78,11 +78,6 @@ def _unpack_splits(fields: Fields) -> Splits:
     return Splits(*(side.astype(fields["type"]) if fields["type"] else side for side in sides))
 
 
-def _out_of_fold_fields(scores: OutOfFold) -> Fields:
-    """By `vars`, since asking for an array that was not saved raises an error."""
-    return {name.removeprefix("_"): value for name, value in vars(scores).items()}
-
-
 IN_FILES = {
     "Network": RecordType(Network, "weights biases activation"),
     "FeatureNetwork": RecordType(
@@ -146,7 +141,6 @@ IN_FILES = {
         "predictions log_prob score error constant_score constant_error coverage flatters "
         "warnings sample",
         {"sample": "_sample"},
-        to_fields=_out_of_fold_fields,
     ),
     "Laplace": RecordType(
         Laplace,
