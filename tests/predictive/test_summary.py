@@ -57,7 +57,7 @@ def test_the_summary_tells_what_was_fitted_and_how_well(linear):
         f"out-of-fold log probability {scores.score:.4g} (a constant: {scores.constant_score:.4g})",
         f"out-of-fold RMSE {scores.error:.4g} (a constant: {scores.constant_error:.4g})",
         f"out-of-fold coverage {scores.coverage:.1%}, by 90% intervals",
-        f"kind = b {linear.coefficients['kind = b']:.4g}",
+        f"kind = b {linear.coefficients['kind = b']:.4g} {linear.standard_errors['kind = b']:.4g}",
     ):
         assert f"\n {line}\n" in text
     assert "tanh" not in text

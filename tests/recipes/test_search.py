@@ -27,6 +27,9 @@ def test_cross_validation_of_a_linear_model_is_ridge_regression():
     assert found.best == {"penalty": 5.0}
     assert found.table["spread"].max() < 1e-3
     assert_close(jm.predict(found, x), Ridge(10.0).fit(x, y).predict(x), 1e-3)
+    assert jm.importance(found, x, y).out_of_fold
+    band = jm.effect(found, x, 0)
+    assert np.all(band.upper - band.lower > 0.1)  # the refitted members all agree
 
 
 def test_a_grid_per_layer_shows_local_maxima_as_spread():

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.weights import capped, mean_and_error
+from jaxmlp._src.predictive.ensemble import fold_ensemble
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS, OutOfFold
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
 from jaxmlp._src.tables.sample import Sample
@@ -93,7 +94,7 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
 
 def _folds(model: Fitted) -> np.ndarray | None:
     """For each row, the first split that held it out."""
-    if (origin := ensemble_of(model)._origin) is None:
+    if (origin := fold_ensemble(ensemble_of(model))._origin) is None:
         return None
     folds = np.zeros(len(origin.rows), int)
     folds[origin.rows] = origin.held_out.argmax(axis=0)

@@ -10,7 +10,7 @@ from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
 from jaxmlp._src.tables.columns import Column, column_numbers, column_values
@@ -142,6 +142,9 @@ def _effect(
         check_like_training([column], table, points[:, None])
     curves = _member_curves(query, place, points, weights)
     mean = np.tensordot(query.ensemble.weights / np.sum(query.ensemble.weights), curves, 1)
+    if query.ensemble._origin is None and query.ensemble._folds is not None:
+        query = query.of(fold_ensemble(query.ensemble))  # whose members differ in their rows
+        curves = _member_curves(query, place, points, weights)
     lower, upper = _band(query.ensemble, curves, mean, coverage)
     mean, lower, upper = (np.asarray(in_user_units(query.schema, v)) for v in (mean, lower, upper))
     rug, seen = None, values[~np.isnan(values)]

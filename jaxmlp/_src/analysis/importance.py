@@ -9,7 +9,7 @@ from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.ensemble import Origin, held_out_mixture
+from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble, held_out_mixture
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import user_log_prob
@@ -77,7 +77,7 @@ def importance(
     """
     query = Query(model, x, offset, exposure).on_host("importance")
     repeats = checks.count("repeats", repeats)
-    ensemble, y = query.ensemble, read_y(query.schema, y, query.table)
+    ensemble, y = fold_ensemble(query.ensemble), read_y(query.schema, y, query.table)
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
     if origin is not None:
@@ -88,7 +88,7 @@ def importance(
     def log_probs() -> np.ndarray:
         if origin is None:
             return query.log_prob(y)
-        inputs = to_inputs(for_held_out_rows(query.schema.encoding), query.numbers)
+        inputs = to_inputs(for_held_out_rows(ensemble._schema.encoding), query.numbers)
         return user_log_prob(query.schema, held_out_mixture(ensemble, inputs, query.offset), y)
 
     def shuffled(values: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ def importance(
 
 def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
     """Which members held out which of these rows, if they are the training table."""
-    origin = query.ensemble._origin
+    origin = fold_ensemble(query.ensemble)._origin
     if origin is not None and origin.sizes is not None and origin.sizes[0] == len(y):
         checks.warn(
             "x has as many rows as the training table. If it is that table, these values flatter: "
@@ -131,7 +131,7 @@ def _scored_rows(
     query: Query, y: np.ndarray, sample_weight: TableLike, origin: Origin | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers of the rows, their weights and their groups, read as `fit` reads them."""
-    schema, scores = query.schema, query.ensemble.out_of_fold
+    schema, scores = query.schema, fold_ensemble(query.ensemble).out_of_fold
     sample = None if origin is None or scores is None else scores._sample
     as_fitted = sample_weight is None and schema.sample_weight not in query.table.columns
     if sample is not None and as_fitted:

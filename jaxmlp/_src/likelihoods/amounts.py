@@ -30,6 +30,7 @@ ADDED_VARIANCES = 1e-30, 4.0  # of the log mean: the least keeps the gradient of
 class Amounts(BuiltIn):
     parameter_power = 2
     link_name = "log mean"
+    widens_by_members = True
 
     def log_exposure(self, exposure: Array) -> Array:
         with np.errstate(all="ignore"):  # in rows that are left out

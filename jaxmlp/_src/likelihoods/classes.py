@@ -44,6 +44,10 @@ class Classes(BuiltIn):
     ) -> Adjustment:
         return fit_temperature(self.likelihood, held)
 
+    def moderated(self, f: Array, variance: Array) -> Array:
+        """The probit approximation to the mean of a logistic function of a Gaussian."""
+        return self.centred(f) / (1 + np.pi / 8 * variance[None]) ** 0.5
+
     def uncertainty(self, mixture: Mixture) -> tuple[Array, Array]:
         """Entropies: the mean of the members', and what that of their average adds."""
 

@@ -80,6 +80,7 @@ class Family:
     link_name: ClassVar[str] = ""  # what an output is, if not the mean
     takes_logits: ClassVar[bool] = False
     outlier_advice: ClassVar[str] = ""
+    widens_by_members: ClassVar[bool] = False  # whether `widen` moves them apart
 
     # Reading the target
 
@@ -194,6 +195,10 @@ class Family:
     def widen(self, mixture: Mixture, variance: Array) -> Mixture:
         """With more disagreement, (cases, targets), around the same mean."""
         raise NotImplementedError
+
+    def moderated(self, f: Array, variance: Array) -> Array:
+        """Outputs that allow for their own `variance`, (cases, outputs), where `widen` cannot."""
+        return f
 
     # Reporting
 

@@ -2,10 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base.cases import Batch, summed
+from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base.cases import PIECE, Batch, summed
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Objective, Penalty, outputs_with_offset
 
@@ -52,3 +55,39 @@ def output_jacobian(net: AnyModel, x: Array) -> Array:
         return jax.jacrev(lambda flat: unravel(flat).outputs(case[..., None])[:, 0])(flat)
 
     return jax.vmap(of_case, -1, -1)(x)
+
+
+def output_derivatives(
+    likelihood: Likelihood, f: np.ndarray, y: np.ndarray, expected: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each case's loss by its outputs: (cases, outputs), and (cases, outputs, outputs).
+
+    These give a linear model's curvature for a few matrix products, and one compiled program
+    serves tables of every size. `expected` asks for the Fisher information. `y` may hold NaN.
+    """
+    parts = []
+    with jax.enable_x64(True):
+        likelihood = jax.tree.map(lambda field: np.asarray(field, float), likelihood)
+        for first in range(0, len(f), PIECE):
+            rows = np.arange(first, first + PIECE) % len(f)
+            arguments = likelihood, f[rows], y[rows], np.asarray(expected)
+            parts.append(programs.call(_output_derivatives, *arguments))
+    slopes, curvatures = trees.concatenate(parts)
+    return slopes[: len(f)], curvatures[: len(f)]
+
+
+def _output_derivatives(
+    likelihood: Likelihood, f: Array, y: Array, expected: Array
+) -> tuple[Array, Array]:
+    def of_case(f: Array, y: Array) -> tuple[Array, Array]:
+        observed = jnp.resize(~jnp.isnan(y), f.shape)
+        y = jnp.nan_to_num(y, nan=1)  # any possible value will do
+
+        def loss(f: Array) -> Array:
+            return jnp.sum(likelihood.loss(f, y))
+
+        curvature = jnp.where(expected, likelihood.fisher(f, y), jax.hessian(loss)(f))
+        both_observed = jnp.outer(observed, observed)
+        return jnp.where(observed, jax.grad(loss)(f), 0), jnp.where(both_observed, curvature, 0)
+
+    return jax.vmap(of_case)(f, y)

@@ -27,15 +27,20 @@ LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
 
 
 def audit(
-    data: Data, mixture: Mixture, choices: float, calibrate: Callable[[Validation], Adjustment]
+    data: Data,
+    mixture: Mixture,
+    choices: float,
+    calibrate: Callable[[Validation], Adjustment],
+    constants: np.ndarray | None = None,
 ) -> OutOfFold:
     """Score the out-of-fold `mixture`, set a constant beside it, and say what is amiss.
 
     `choices` is how many numbers were in effect fitted to the held-out rows. The constant is
-    calibrated as the model was, by `calibrate`.
+    calibrated as the model was, by `calibrate`. Where rows differ in the constant that could have
+    been known, as in forecasts, `constants` has its outputs for each.
     """
     scores = score_out_of_fold(data, mixture)
-    constant = score_out_of_fold(data, _constant_model(data, mixture, calibrate))
+    constant = score_out_of_fold(data, _constant_model(data, mixture, calibrate, constants))
     held_out = mixture.weights.any(axis=0)
     data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
     weights = data.weights[:, None] * ~np.isnan(data.y)
@@ -53,12 +58,18 @@ def audit(
 
 
 def _constant_model(
-    data: Data, mixture: Mixture, calibrate: Callable[[Validation], Adjustment]
+    data: Data,
+    mixture: Mixture,
+    calibrate: Callable[[Validation], Adjustment],
+    constants: np.ndarray | None,
 ) -> Mixture:
     """The predictions of a model that sees the offset, but no input."""
     family, weights = data.schema.family, 1.0 * mixture.weights.any(axis=0)[None]
     offset = np.zeros((1, len(data.y), data.schema.outputs))
     offset += 0 if data.offset is None else data.offset
+    first = data.first_outputs()
+    if constants is not None:
+        offset += constants - first
     rows = np.flatnonzero(weights[0])
     rows = rows[:: -(-len(rows) // MOST_CALIBRATION_CASES)]
 
@@ -74,7 +85,7 @@ def _constant_model(
     def typical() -> np.ndarray:
         return np.median((mixture.average(mixture.f) - offset[0])[rows], axis=0)
 
-    outputs = family.best_constant(loss, data.first_outputs(), typical)
+    outputs = family.best_constant(loss, first, typical)
     return calibrate(held(outputs)).mixture(family, outputs + offset, weights)
 
 

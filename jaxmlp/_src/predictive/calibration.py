@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.predictive.coefficients import Leverage
 from jaxmlp._src.predictive.extrapolation import Extrapolation
+from jaxmlp._src.predictive.trend import Trend
 
 MOST_CALIBRATION_CASES = 10_000  # plenty to fit a handful of numbers
 
@@ -16,3 +18,5 @@ class Calibration:
 
     adjustment: Adjustment = field(default_factory=Adjustment)
     extrapolation: Extrapolation | None = None
+    leverage: Leverage | None = None  # of a linear model
+    trend: Trend | None = None  # of rows in time order

@@ -1,9 +1,14 @@
 """The coefficients of an average of linear models, in the user's units."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import Network
+from jaxmlp._src.predictive.extrapolation import FARTHEST
 from jaxmlp._src.tables.columns import Column
 from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import to_inputs
@@ -39,22 +44,50 @@ def _terms(column: Column) -> tuple[float, list[tuple[str, float, float]]]:
     return baseline, terms
 
 
-def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Array]:
-    """Read off by moving one column at a time from its baseline, so that any encoding serves."""
+def term_names(schema: Schema) -> list[str]:
+    terms = (term for column in schema.encoding.columns for term in _terms(column)[1])
+    return ["(intercept)", *(name for name, _, _ in terms)]
+
+
+def term_inputs(schema: Schema) -> np.ndarray:
+    """(terms, inputs + 1): the matrix that turns weights and a bias into coefficients.
+
+    It is found by moving one column at a time from its baseline, so that any encoding serves.
+    """
     baselines, by_column = zip(*map(_terms, schema.encoding.columns))
     terms = [(i, *term) for i, terms in enumerate(by_column) for term in terms]
     numbers, units = np.tile(np.array(baselines, float), (len(terms) + 1, 1)), np.ones(len(terms))
     for row, (column, _, value, distance) in enumerate(terms):
         numbers[row + 1, column], units[row] = value, distance
-    inputs = to_inputs(schema.encoding, numbers)
+    inputs = np.c_[to_inputs(schema.encoding, numbers), np.ones(len(numbers))]
     inputs[1:] = (inputs[1:] - inputs[0]) / units[:, None]
+    return inputs
 
+
+def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Array]:
+    inputs = term_inputs(schema)
     slopes, bias = (
         np.tensordot(weights, np.asarray(p[0], float), 1) for p in (nets.weights, nets.biases)
     )
-    f, target = inputs @ slopes, schema.target
-    f[0] += bias
-    f = schema.family.contrasts(f) * target.scale
-    f[0] += target.centre
-    names = ["(intercept)", *(str(term[1]) for term in terms)]
-    return dict(zip(names, f[:, 0].tolist() if f.shape[1] == 1 else f))
+    f = schema.family.contrasts(inputs @ np.vstack([slopes, bias])) * schema.target.scale
+    f[0] += schema.target.centre
+    return by_term(term_names(schema), f)
+
+
+def by_term(names: list[str], values: np.ndarray) -> dict[str, Array]:
+    """From (terms, outputs): a number for each term, or an array if there are several outputs."""
+    return dict(zip(names, values[:, 0].tolist() if values.shape[1] == 1 else values))
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class Leverage:
+    """How much the errors of a linear model's coefficients move its outputs."""
+
+    roots: np.ndarray  # (targets, inputs + 1, directions), of each target's covariance
+
+    def variance(self, x: Array) -> Array:
+        """(cases, targets)."""
+        xp = numpy_for(x)
+        x = xp.clip(x, -FARTHEST, FARTHEST)[None]
+        return ((x @ self.roots[:, :-1] + self.roots[:, -1:]) ** 2).sum(axis=-1).T

@@ -1,21 +1,23 @@
 """A fitted model: members, and what it takes to read tables and to predict with them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.types import Array, TableLike
+from jaxmlp._src.base.types import Array, Arrays, TableLike
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.likelihoods.family import Family
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.coefficients import coefficients
+from jaxmlp._src.predictive.coefficients import by_term, coefficients, term_names
 from jaxmlp._src.predictive.diagnostics import Diagnostics
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
@@ -24,6 +26,7 @@ from jaxmlp._src.tables.data import Data, Schema, read_inputs
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.
 DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22
+FEWEST_COMPONENTS = 8  # of a mixture that is widened by moving them apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,9 @@ class Ensemble(Summarized):
     _facts: tuple[tuple[str, str], ...] = field(metadata=trees.STATIC)
     diagnostics: Diagnostics | None = field(default=None, metadata=trees.STATIC)
     _relevance: tuple[tuple[str, float], ...] = field(default=(), metadata=trees.STATIC)
+    # The ensemble that gave `out_of_fold`, where that is not this one: see `scored_by`.
+    _folds: "Ensemble | None" = field(default=None, metadata=trees.STATIC)
+    _errors: tuple[tuple[float, ...], ...] = field(default=(), metadata=trees.STATIC)
 
     def __post_init__(self) -> None:
         # Copying the members would take longer than predicting one row with them.
@@ -106,7 +112,7 @@ class Ensemble(Summarized):
 
     @property
     def coefficients(self) -> dict[str, Array] | None:
-        """With `hidden=()`, the members' average, by term and in your units; otherwise None.
+        """With `hidden=()`, the maximum likelihood fit, by term and in your units; otherwise None.
 
         They are on the scale of the outputs: log means for counts, and log odds against the first
         class. A level's is against its column's first. Several outputs give an array per term.
@@ -114,6 +120,16 @@ class Ensemble(Summarized):
         if not isinstance(self._members, Network) or len(self._members.sizes) > 2:
             return None
         return coefficients(self._schema, self._members, self.weights)
+
+    @property
+    def standard_errors(self) -> dict[str, Array] | None:
+        """From `fit(hidden=())`, those of `coefficients`, with the same keys; otherwise None.
+
+        They are infinite for terms that are exactly collinear, and NaN above 2,000 parameters.
+        """
+        if not self._errors:
+            return None
+        return by_term(term_names(self._schema), np.array(self._errors))
 
     @property
     def relevance(self) -> dict[str, float] | None:
@@ -141,7 +157,22 @@ class Ensemble(Summarized):
         if self.out_of_fold is not None:
             facts |= score_facts(self.out_of_fold, self.classes is not None)
         title = f"Ensemble of {len(self):,} {'network' if len(self) == 1 else 'networks'}"
-        return Summary(title, facts, coefficient_table(schema, self.coefficients))
+        table = coefficient_table(schema, self.coefficients, self.standard_errors)
+        return Summary(title, facts, table)
+
+
+def scored_by(final: Ensemble, folds: Ensemble) -> Ensemble:
+    """An ensemble that predicts as `final` does, and has the out-of-fold scores of `folds`.
+
+    It is for fits in which the average of the fold members is not the right predictor.
+    """
+    kept = replace(folds, out_of_fold=None, run=None)
+    return replace(final, out_of_fold=folds.out_of_fold, _folds=kept)
+
+
+def fold_ensemble(ensemble: Ensemble) -> Ensemble:
+    """The ensemble whose members held out the rows of `out_of_fold`."""
+    return ensemble if ensemble._folds is None else ensemble._folds
 
 
 def mixture_at(
@@ -156,13 +187,42 @@ def mixture_at(
         ensemble._calibration.adjustment,
         ensemble._calibration.extrapolation,
     )
+    trend, leverage = ensemble._calibration.trend, ensemble._calibration.leverage
+    dated = x
+    x, offset = _detrended(ensemble, x, offset)
     f = member_outputs(ensemble._members, x, offset)
+    if trend is not None:
+        f = family.moderated(f, trend.variance(dated))
     if means_only:
         return Mixture(family.likelihood, adjustment.outputs(f), weights)
     networks = adjustment.networks
     log_size = None if networks is None else member_outputs(networks, x).mean(axis=0)
     mixture = adjustment.mixture(family, f, weights, log_size)
-    return mixture if extrapolation is None else family.widen(mixture, extrapolation.variance(x))
+    if extrapolation is None:
+        return mixture
+    variance = extrapolation.variance(x)
+    if leverage is not None:
+        return widened(family, mixture, variance + leverage.variance(x))
+    if trend is not None:
+        return widened(family, mixture, variance + trend.variance(dated)[:, : variance.shape[1]])
+    return family.widen(mixture, variance)
+
+
+def _detrended(ensemble: Ensemble, x: Arrays, offset: Array | None) -> tuple[Arrays, Array | None]:
+    """The inputs that the members see, and the offset with any trend in it."""
+    trend = ensemble._calibration.trend
+    if trend is None:
+        return x, offset
+    shift = trend.outputs(x)
+    return cast(Arrays, trend.without_clocks(x)), shift if offset is None else shift + offset
+
+
+def widened(family: Family, mixture: Mixture, variance: Array) -> Mixture:
+    """`family.widen`, for a mixture that may have too few members to fan out."""
+    copies = -(-FEWEST_COMPONENTS // len(mixture.f)) if family.widens_by_members else 1
+    xp = numpy_for(mixture.f)
+    f, weights = (xp.repeat(part, copies, axis=0) for part in (mixture.f, mixture.weights))
+    return family.widen(replace(mixture, f=f, weights=weights / copies), variance)
 
 
 def held_out_mixture(
@@ -171,6 +231,8 @@ def held_out_mixture(
     """The same for the training rows, each from the members that held it out."""
     origin, adjustment = ensemble._origin, ensemble._calibration.adjustment
     assert origin is not None
+    x, shift = _detrended(ensemble, x, offset)
+    offset = cast(np.ndarray | None, shift)
     if outputs is None:
         outputs = held_out_outputs(ensemble._members, origin.split_of, origin.held_out, x, offset)
     networks = adjustment.networks

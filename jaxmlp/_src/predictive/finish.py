@@ -55,13 +55,13 @@ def finish(
         mixture = family.with_disagreement(mixture, adjustment, between_members)
     scores = audit(data, mixture, choices, family.estimate if blended is None else family.calibrate)
     scores = replace(scores, flatters=bool(optimism.max() > FLATTERING))
-    for warning in scores.warnings:
+    for warning in scores.warnings if data.warns else ():
         checks.warn(warning)
 
     factor = 1 + optimism
     if blended is not None and isinstance(adjustment, Noise):
         factor -= new_cases.gain_from_averaging(ensemble, data, blended)
-    calibration = Calibration(adjustment.widened(factor), _extrapolation(ensemble, data))
+    calibration = Calibration(adjustment.widened(factor), extrapolation_of(ensemble, data))
     # One piece of a counted row stands for it, since the origin describes the user's rows.
     origin = replace(ensemble._origin, held_out=held_out[:, data.first_pieces()])
     facts = (*ensemble._facts, *scoring_facts(data).items())
@@ -69,7 +69,7 @@ def finish(
     return replace(ensemble, _calibration=calibration, out_of_fold=scores)
 
 
-def _extrapolation(ensemble: Ensemble, data: Data) -> Extrapolation | None:
+def extrapolation_of(ensemble: Ensemble, data: Data) -> Extrapolation | None:
     """By the slopes of the member with most weight. Images and integers have no distances."""
     to_scale, encoding = data.schema.family.widening_scale(), data.schema.encoding
     if to_scale is None or encoding.shape or encoding.integers:

@@ -111,6 +111,12 @@ class Query:
         other.table = Table({}, len(other.numbers), named=False, flat=False)
         return other
 
+    def of(self, ensemble: Ensemble) -> Self:
+        """The same rows, for another ensemble that reads tables in the same way."""
+        other = copy.copy(self)
+        other.ensemble, other.schema = ensemble, ensemble._schema
+        return other
+
     def map(self, function: Question, axis: int = 0, *, means_only: bool = False) -> Array:
         """Join `function` of the mixtures on pieces of the rows, along its axis of cases."""
         ensemble, encoding = self.ensemble, self.schema.encoding

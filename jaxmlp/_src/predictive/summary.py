@@ -77,9 +77,16 @@ def score_facts(scores: OutOfFold, classes: bool) -> dict[str, str]:
     return facts
 
 
-def coefficient_table(schema: Schema, terms: dict[str, Array] | None) -> dict[str, Any] | None:
+def coefficient_table(
+    schema: Schema, terms: dict[str, Array] | None, errors: dict[str, Array] | None
+) -> dict[str, Any] | None:
     names = output_names(schema)
     if not terms or len(names) > MOST_OUTPUTS:
         return None
-    values = np.reshape(list(terms.values()), (len(terms), -1))
-    return {"term": list(terms)} | dict(zip(names, values.T))
+    table: dict[str, Any] = {"term": list(terms)}
+    for output, name in enumerate(names):
+        table[name] = [np.ravel(value)[output] for value in terms.values()]
+        if errors is not None:
+            heading = "standard error" + (name.removeprefix("coefficient") if names[1:] else "")
+            table[heading] = [np.ravel(error)[output] for error in errors.values()]
+    return table

@@ -1,8 +1,13 @@
 """The one call."""
 
+import contextlib
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import Activation
@@ -13,10 +18,18 @@ from jaxmlp._src.models.model import Maker
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.default.fit import FOLDS, fit_default
+from jaxmlp._src.recipes.linear.fit import fit_linear
 from jaxmlp._src.recipes.plain import Method, fit_plain
 from jaxmlp._src.recipes.splitting import SplitChoice, split
+from jaxmlp._src.recipes.time_order import (
+    Plan,
+    check_dates,
+    fit_in_time_order,
+    has_clock,
+    looks_forward,
+)
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.data import prepare
+from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.train import warn_if_improving
 
@@ -67,7 +80,8 @@ def fit(
             and any y with two values are classes, and other floats are Gaussian. A noise level
             that you give is in y's units, and is kept.
         effort: without `hidden`, trades time for accuracy: 4 takes about four times the default 1.
-        hidden: units per hidden layer. () is linear or logistic regression.
+        hidden: units per hidden layer. () is linear or logistic regression: the maximum likelihood
+            fit on all rows, with standard errors. Folds only score it, and nothing stops it early.
         model: in place of `hidden`, a function (key, inputs, outputs) that returns a `Model`. It
             sees standardised columns, and takes the options below but `activation` and `scale`.
         starts, activation, scale, optimizer, steps, penalty, stopping, batch_size: only with
@@ -75,7 +89,8 @@ def fit(
             `Stopping()`, and all cases (256 above 4,096 cases, if the optimiser allows).
         standardize: only with `hidden`: whether inputs and real targets get mean 0 and sd 1.
         folds: how many; 8 by default, and 5 with `hidden`. Classes are stratified.
-        splits: your own, such as `time_folds`.
+        splits: your own. Those that look forward, as `time_folds` do, only score the fit: the
+            model that predicts trains on all rows, and continues their trend.
         groups: (cases,) labels, or a column's name. Each group stays within one fold. Without
             it, the copies that a join or oversampling made do.
         validation: (x, y), to stop and calibrate on in place of folds.
@@ -117,28 +132,38 @@ def fit(
     if not default and effort is not None:
         raise ValueError("effort is for the default ensemble. With hidden, raise starts or steps.")
 
-    with Supervisor(time_limit, progress, checkpoint) as supervisor:
+    linear = hidden is not None and not layer_sizes("hidden", hidden)
+    precision = jax.enable_x64(True) if linear else contextlib.nullcontext()
+    method = Method(hidden, model=model, **given)
+
+    def recipe(data: Data, splits: Splits) -> Ensemble:
+        if default:
+            return fit_default(data, splits, 1.0 if effort is None else effort, key, supervisor)
+        return fit_plain(data, method, splits, key, supervisor)
+
+    with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:
         table = read_table("x", x)
         scaling = "robust" if default else "standard" if standardize else "none"
+        timed = looks_forward(splits, table.cases)
         data = prepare(
-            table,
-            y,
-            likelihood,
-            scaling,
-            sample_weight,
-            offset,
-            groups,
-            categorical,
-            exposure,
-            hidden=hidden,
-        )
+            table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure,
+            hidden=hidden, timed=timed,
+        )  # fmt: skip
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, FOLDS if default else PLAIN_FOLDS)
-        if default:
-            ensemble = fit_default(data, splits, 1.0 if effort is None else effort, key, supervisor)
+        # One forward split may be a plain holdout, unless a column tells the time.
+        in_time_order = timed and (len(splits) > 1 or has_clock(data, table))
+        if in_time_order:
+            check_dates(data, table)
+        if linear:
+            rows = np.ones(len(data.x)) if validation is None else np.ravel(splits.estimation)
+            ensemble = fit_linear(data, method, splits, rows, key, supervisor)
+        elif in_time_order:
+            blocks = FOLDS if default else len(splits)
+            plan = Plan(recipe, blocks, has_trend=model is None, rescales=standardize)
+            ensemble = fit_in_time_order(data, table, splits, plan, supervisor)
         else:
-            method = Method(hidden, model=model, **given)
-            ensemble = fit_plain(data, method, splits, key, supervisor)
+            ensemble = recipe(data, splits)
     if supervisor.interrupted:
         raise Interrupted(ensemble.run, ensemble)
     if ensemble.run is not None and stopping is not None:

@@ -10,7 +10,7 @@ from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.network import Activation, AnyModel, Network, init
+from jaxmlp._src.core.network import Activation, AnyModel, init
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import Stopping, build_problem
 from jaxmlp._src.core.splits import Splits
@@ -33,7 +33,6 @@ from jaxmlp._src.training.train import train_problem
 
 # Above so many cases, minibatches of this size reach a good fit sooner than the full batch does.
 MINIBATCH_ABOVE, MINIBATCH = 4096, 256
-LUCK = 1.0  # nats on a fold's rows, that the best of many steps may gain by chance
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def fit_plain(
         run = _train_after_pilot(nets, data, method, splits, key, supervisor)
     else:
         run = train_networks(nets, data, method, splits, key, supervisor)
-    return average_of_run(data, run, run.last if _stopping_was_idle(run) else run.best)
+    return average_of_run(data, run, run.best)
 
 
 def starting_networks(data: Data, method: Method, splits: int, key: Key) -> AnyModel:
@@ -126,15 +125,3 @@ def _train_after_pilot(
     # Go on from the pilot: at small weights, a narrow scale would make outliers of most rows.
     run = train_networks(pilot.best, estimated, method, splits, key, supervisor)
     return pilot if np.any(run.status == Status.UNFINISHED) else run
-
-
-def _stopping_was_idle(run: Run) -> bool:
-    """Whether linear models gained no more than luck by stopping early.
-
-    They then go on to their maximum, which is what their coefficients are taken to be.
-    """
-    if not isinstance(run.best, Network) or len(run.best.sizes) > 2:
-        return False
-    gains = (run.best_score - run.last_score)[run.status != Status.DIVERGED]
-    rows = np.count_nonzero(run.splits.validation) / len(run.splits)
-    return bool(len(gains) and gains.mean() * rows < LUCK)

@@ -24,7 +24,7 @@ from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
 from jaxmlp._src.predictive.outputs import held_out_outputs
 from jaxmlp._src.predictive.units import user_log_prob
 from jaxmlp._src.recipes.plain import Method, starting_networks, train_networks
@@ -280,7 +280,6 @@ def _run_grid(
         if not np.any(final.status == Status.UNFINISHED):
             kept = undiverged_members(final)
             weights = np.full(len(kept), 1 / len(kept))
-            model = replace(
-                model, _members=final.last[kept], weights=weights, _origin=None, run=final
-            )
+            refitted = replace(model, _members=final.last[kept], weights=weights, run=final)
+            model = scored_by(replace(refitted, _origin=None), model)
     return run, Search(model, table, {name: float(table[name][best]) for name in axes})

@@ -88,6 +88,7 @@ def schedule(
     steps = int(problem.limits.steps)
     stop = steps if stop is None else stop
     checkpoint, digest = supervisor.checkpoint, ""
+    stage = supervisor.part + stage
     with trees.precision_of(state.best):
         if checkpoint or jax.process_count() > 1:
             digest = digests.call_digest(problem, state)

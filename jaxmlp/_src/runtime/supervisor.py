@@ -60,6 +60,7 @@ class Supervisor:
         self.progress = progress
         self.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
         self.interrupted = False
+        self.part = ""  # goes before the name of each stage, where a call runs a recipe twice
         self._pressed = self._waiting = False
         self._handler: Callable[[int, FrameType | None], object] | None = None
         self._bar: tqdm | None = None

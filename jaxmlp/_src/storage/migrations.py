@@ -49,6 +49,8 @@ ZERO_EIGENVALUE = 1e-9  # a smaller magnitude is taken to be rounding error
 
 # What the fields that format 3 added are in a record of format 2.
 ADDED_IN_3: dict[str, Fields] = {
+    "Calibration": {"leverage": None, "trend": None},
+    "Ensemble": {"folds": None, "errors": ()},
     "Column": {"day_first": None, "has_rare_values": False},
     "Effect": {"has_rare_values": False},
     "Encoding": {"predates_min_count": True},
@@ -93,7 +95,7 @@ def _from_2(record: Record) -> object:
             boxes = ends[:, None] if ends.ndim == 2 else ends
             name, fields = "Extrapolation", fields | {"boxes": boxes, "allowance": fields["slack"]}
         case "Calibration":
-            fields = {"adjustment": _adjustment(fields), "extrapolation": fields["reach"]}
+            fields |= {"adjustment": _adjustment(fields), "extrapolation": fields["reach"]}
     return Record(name, fields)
 
 

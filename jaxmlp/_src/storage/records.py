@@ -40,11 +40,13 @@ from jaxmlp._src.optimizers.adam import Adam
 from jaxmlp._src.optimizers.directions import Bfgs, ConjugateGradient, Lbfgs
 from jaxmlp._src.optimizers.newton import LevenbergMarquardt, Newton
 from jaxmlp._src.predictive.calibration import Calibration
+from jaxmlp._src.predictive.coefficients import Leverage
 from jaxmlp._src.predictive.diagnostics import Diagnostics
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.extrapolation import Extrapolation
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.predict import Uncertainty
+from jaxmlp._src.predictive.trend import Trend
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.format_1 import PositionalResumeState, WaveNetwork
@@ -103,7 +105,8 @@ IN_FILES = {
     ),
     "Ensemble": RecordType(
         Ensemble,
-        "schema members weights calibration origin out_of_fold run facts diagnostics relevance",
+        "schema members weights calibration origin out_of_fold run facts diagnostics relevance "
+        "folds errors",
         {
             "schema": "_schema",
             "members": "_members",
@@ -111,6 +114,8 @@ IN_FILES = {
             "origin": "_origin",
             "facts": "_facts",
             "relevance": "_relevance",
+            "folds": "_folds",
+            "errors": "_errors",
         },
     ),
     "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories"),
@@ -129,7 +134,9 @@ IN_FILES = {
     "Expansion": RecordType(Expansion, "kept lookups width"),
     "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
     "Target": RecordType(Target, "classes names flat centre scale"),
-    "Calibration": RecordType(Calibration, "adjustment extrapolation"),
+    "Calibration": RecordType(Calibration, "adjustment extrapolation leverage trend"),
+    "Leverage": RecordType(Leverage, "roots"),
+    "Trend": RecordType(Trend, "clocks knots values sds"),
     "Adjustment": RecordType(Adjustment),
     "Temperature": RecordType(Temperature, "value"),
     "NoiseParameter": RecordType(NoiseParameter, "values"),

@@ -51,6 +51,7 @@ def _ensemble(ensemble: Ensemble) -> Ensemble:
         out_of_fold=None if scores is None else _scores(scores),
         run=None if ensemble.run is None else _run(ensemble.run),
         _facts=facts,
+        _folds=None if ensemble._folds is None else _ensemble(ensemble._folds),
     )
 
 

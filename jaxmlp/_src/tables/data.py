@@ -74,6 +74,7 @@ class Data:
     copied: bool = False  # whether each group is one observation, and its copies
     source: np.ndarray | None = None  # of each piece: its row, numbered among the usable ones
     given_weights: np.ndarray | None = None  # of the usable rows, as the user gave them
+    warns: bool = True  # False for a part of a fit, whose scores are not those that users get
 
     def user_rows(self) -> np.ndarray:
         """For each row of `x`, its number in the user's table."""
@@ -228,12 +229,13 @@ def prepare(
     exposure: TableLike = None,
     *,
     hidden: object = None,
+    timed: bool = False,
     divide_counts: bool = True,
 ) -> Data:
     """Learn the schema of a training table, and read its usable rows by it.
 
-    `scaling` is as in `learn_encoding`. `divide_counts` cuts counted rows into pieces, so that
-    folds can share them out. The rest are the arguments of `fit`.
+    `scaling` is as in `learn_encoding`, and `timed` as in `check_leakage`. `divide_counts` cuts
+    counted rows into pieces, so that folds can share them out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
     roles = {name for name in (y, sample_weight, offset, exposure, groups) if isinstance(name, str)}
@@ -267,7 +269,7 @@ def prepare(
     sources = _source(offset), _source(exposure), _source(sample_weight)
     schema = Schema(encoding, target, likelihood, *sources, counted)
     raw = targets.to_targets(target, y_columns, likelihood)
-    leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named)
+    leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named, timed)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and exposure is None and not is_named_as_log(offset):
         schema.family.check_offset(shift[:, 0], raw[:, 0])

@@ -93,11 +93,17 @@ def is_row_number(name: str, values: Values) -> bool:
 
 
 def check_leakage(
-    columns: Sequence[Column], numbers: np.ndarray, y: np.ndarray, classes: bool, named: bool
+    columns: Sequence[Column],
+    numbers: np.ndarray,
+    y: np.ndarray,
+    classes: bool,
+    named: bool,
+    timed: bool = False,
 ) -> None:
     """Warn of serial numbers that predict y, and of other columns that determine it.
 
     `y` is (cases, targets). `named` is whether the columns have names, which simulated data lack.
+    `timed` is whether the rows are in time order, in which a sorted column is no leak.
     """
     used = [i for i, column in enumerate(columns) if column.kind != "dropped"]
     if len(used) < 2:
@@ -117,6 +123,10 @@ def check_leakage(
             elif _gives_away(columns[i], values, codes, classes, many_to_one=named):
                 determining.add(i)
 
+    if timed:
+        clocks = {i for i in used if np.all(np.diff(numbers[:, i]) >= 0)}
+        predicting -= clocks
+        determining -= clocks
     if predicting:
         checks.warn(
             f"Column {_names(columns, predicting)} holds serial numbers, yet predicts y, as an ID "

@@ -1,0 +1,84 @@
+"""Scoring the members of forward splits, each with the trend that its own rows forecast."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.family import Family
+from jaxmlp._src.predictive import new_cases
+from jaxmlp._src.predictive.audit import audit
+from jaxmlp._src.predictive.ensemble import Ensemble, held_out_mixture, widened
+from jaxmlp._src.predictive.trend import Trend
+from jaxmlp._src.recipes.trend import TrendModel
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
+
+# Factors on the trend's sd. None is below 1, since a few lucky forecasts prove little.
+WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)
+
+
+def scored_with_forecasts(
+    folds: Ensemble,
+    data: Data,
+    numbers: np.ndarray,
+    splits: Splits,
+    trend: Trend,
+    model: TrendModel,
+) -> tuple[Ensemble, Trend]:
+    """The members were scored with the trend of all rows, which has seen what they held out.
+
+    The trend comes back less sure, if its forecasts missed by more than it expected.
+    """
+    assert folds._origin is not None
+    assert folds.out_of_fold is not None
+    schema, family = folds._schema, folds._schema.family
+    known = trend.outputs(data.x)
+    forecast, variance, constants = np.zeros((3, *known.shape))
+    shares = (splits.validation > 0) / np.maximum(np.sum(splits.validation > 0, axis=0), 1)
+    for rows, share in zip(splits.estimation > 0, shares[..., None]):
+        own = Trend(trend.clocks, trend.knots, *model.estimate(rows))
+        # The members learned the level that the whole trend leaves in their rows.
+        forecast += share * (own.outputs(data.x) + known[rows].mean(axis=0))
+        variance += share * own.variance(data.x)
+        constants += share * _first_outputs(data, rows)
+
+    given = None if data.offset is None else data.offset[:, : schema.outputs]
+    offset = forecast[:, : schema.outputs] + (0 if given is None else given)
+    x = np.asarray(trend.without_clocks(to_inputs(for_held_out_rows(schema.encoding), numbers)))
+    # The origin describes the user's rows, of which a counted one may have several pieces.
+    held_out = folds._origin.held_out[:, np.cumsum(data.first_pieces()) - 1]
+    origin = replace(folds._origin, held_out=held_out)
+    mixture = held_out_mixture(replace(folds, _origin=origin), x, offset)
+    with np.errstate(invalid="ignore", divide="ignore"):  # the first rows have no members
+        factor, mixture = _best_widening(family, mixture, variance[:, : schema.outputs], data)
+        choices = new_cases.fitted_numbers(held_out, blended=folds.run is None)
+        undated = replace(data.for_scoring(), schema=schema, offset=given)
+        scores = audit(undated, mixture, choices, family.estimate, constants[:, : schema.outputs])
+    scores = replace(scores, flatters=folds.out_of_fold.flatters)
+    return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
+
+
+def _first_outputs(data: Data, rows: np.ndarray) -> np.ndarray:
+    """Of the best constant for these rows. A target that is missing in all of them gets 0."""
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(replace(data, weights=data.weights * rows).first_outputs())
+
+
+def _best_widening(
+    family: Family, mixture: Mixture, variance: np.ndarray, data: Data
+) -> tuple[float, Mixture]:
+    """The factor on the trend's sd under which the forecasts score best, and their mixture."""
+    held_out = mixture.weights.any(axis=0)
+
+    def by(factor: float) -> Mixture:
+        if family.widening_scale() is None:
+            return replace(mixture, f=family.moderated(mixture.f, factor**2 * variance))
+        return widened(family, mixture, factor**2 * variance[:, : data.y.shape[1]])
+
+    def score(factor: float) -> float:
+        return float(data.weights[held_out] @ by(factor).log_prob(data.y)[held_out])
+
+    best = max(WIDENINGS, key=score)
+    return best, by(best)

@@ -1,0 +1,73 @@
+"""The covariance of a linear model's parameters, and the standard errors of its coefficients."""
+
+import numpy as np
+from scipy.stats import median_abs_deviation
+
+from jaxmlp._src.predictive.coefficients import term_inputs
+from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, inverse_root, outputs_of
+from jaxmlp._src.tables.data import Schema
+
+BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
+NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows
+ESTIMABLE = 1e-6  # the most that a term may lie along a direction in which columns are collinear
+
+
+def covariance_root(
+    objective: LinearObjective, basis: Basis, parameters: np.ndarray, smooth: bool, expected: bool
+) -> np.ndarray:
+    """(directions, inputs + 1, outputs): the sum of their outer products is the covariance.
+
+    It is the inverse of the information, the `expected` or else the observed, with the penalty's.
+    """
+    f, weights = outputs_of(objective.data, parameters), objective.weights[:, None, None]
+    slopes, curvatures = objective.by_case(f, expected)
+    information = basis.gram(weights * (curvatures if smooth else _smoothed(objective, f)))
+    root, _ = inverse_root(information + objective.of_penalty(basis, parameters)[1])
+    if not smooth:
+        # Such a loss is seldom a true log likelihood, so this is Huber's sandwich.
+        scatter = basis.gram(weights * slopes[:, :, None] * slopes[:, None])
+        values, vectors = np.linalg.eigh(scatter)
+        root = root @ root.T @ (vectors * np.sqrt(np.maximum(values, 0)))
+    spread = 1.0
+    if objective.data.schema.family.is_open:
+        fitted = np.sum(root * (information @ root)) / f.shape[1]  # for each target
+        spread = np.sqrt(_dispersion(objective, f, fitted))
+    return basis.to_parameters(root.T) * spread
+
+
+def _smoothed(objective: LinearObjective, f: np.ndarray) -> np.ndarray:
+    """Curvatures for a loss with kinks, from its slopes at either side, as in Powell's estimate."""
+    rows, y = objective.weights > 0, objective.data.y
+    residuals = (y[:, np.arange(f.shape[1]) % y.shape[1]] - f)[rows]
+    spreads = median_abs_deviation(residuals, scale="normal", nan_policy="omit")
+    widths = np.maximum(spreads * rows.sum() ** BANDWIDTH_POWER, NARROWEST_BANDWIDTH)
+    columns = [
+        (objective.by_case(f + step)[0] - objective.by_case(f - step)[0]) / (2 * step.sum())
+        for step in np.diag(widths)
+    ]
+    curvatures = np.stack(columns, axis=-1)
+    return (curvatures + curvatures.mT) / 2
+
+
+def _dispersion(objective: LinearObjective, f: np.ndarray, fitted: float) -> np.ndarray:
+    """(targets,): Pearson's statistic for each degree of freedom. For a Gaussian, the variance.
+
+    Whole weights count rows. Others cannot, so they are precisions, as in weighted least squares.
+    """
+    likelihood, y = objective.data.schema.likelihood, objective.data.y
+    weights = objective.weights[:, None] * ~np.isnan(y)
+    squares = np.nan_to_num((y - likelihood.mean(f)) ** 2 / likelihood.variance(f))
+    are_counts = objective.data.schema.counted or (weights % 1 == 0).all()
+    rows = weights if are_counts else weights > 0
+    freedom = rows.sum(axis=0) - fitted
+    return np.sum(weights * squares, axis=0) / np.where(freedom > ESTIMABLE, freedom, np.nan)
+
+
+def standard_errors(schema: Schema, basis: Basis, root: np.ndarray) -> np.ndarray:
+    """(terms, outputs), in the user's units. A term that the rows cannot tell has infinity."""
+    inputs = term_inputs(schema)
+    errors = np.linalg.norm(schema.family.contrasts(inputs @ root), axis=0) * schema.target.scale
+    unseen = basis.unseen / np.linalg.norm(basis.unseen, axis=0)
+    along_unseen = np.linalg.norm(inputs @ unseen, axis=1)
+    errors[along_unseen > ESTIMABLE * np.linalg.norm(inputs, axis=1)] = np.inf
+    return np.where(np.isnan(errors), np.inf, errors)

@@ -1,0 +1,190 @@
+"""A fit to rows in time order. Forward splits score it, but their members are too old to predict.
+
+1. A trend over time is estimated, and becomes an offset. The networks no longer see the time, so
+   what is left for them to learn holds in the future too.
+2. The model that predicts is the usual recipe on all rows. Its folds hold out stretches from the
+   whole period, and not single rows, whose neighbours would give them away.
+3. The backtest runs the recipe on the forward splits, and scores each with the trend that its own
+   rows forecast.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmlp._src.base import checks
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
+from jaxmlp._src.predictive.trend import Trend
+from jaxmlp._src.recipes.backtest import scored_with_forecasts
+from jaxmlp._src.recipes.trend import TrendModel, trend_model
+from jaxmlp._src.runtime.supervisor import Supervisor
+from jaxmlp._src.tables.data import Data, table_digest
+from jaxmlp._src.tables.encoding import columns_of_inputs, to_inputs, to_numbers
+from jaxmlp._src.tables.table import Table
+from jaxmlp._src.tables.target import learn_scale
+from jaxmlp._src.training.splits import checked_splits
+
+STRETCHES_PER_FOLD = 5  # with more, a fold sees more of every season, but neighbours leak more
+FEWEST_BLOCKS = 5  # folds, where the user's splits are very few
+FEWEST_TIMES = 10  # a sorted column with fewer values is more like a stage than a clock
+IN_STEP = 0.99  # the correlation from which two columns, or a date and the rows, tell the same time
+FINAL_TIME_SHARE = 0.6  # of a time limit; the rest is for the backtest
+
+
+class Plan(NamedTuple):
+    recipe: Callable[[Data, Splits], Ensemble]
+    folds: int  # of the model that predicts
+    has_trend: bool  # the user's own model may have its own use for the time
+    rescales: bool  # whether targets are standardised
+
+
+def looks_forward(splits: Splits | None, cases: int) -> bool:
+    """Whether each of the user's splits validates only on rows after all that it trains on."""
+    if splits is None:
+        return False
+    return all(
+        np.flatnonzero(split.estimation)[-1] < np.flatnonzero(split.validation)[0]
+        for split in checked_splits(splits, cases)
+    )
+
+
+def has_clock(data: Data, table: Table) -> bool:
+    return bool(_clock_columns(data, _numbers(data, table)))
+
+
+def check_dates(data: Data, table: Table) -> None:
+    """Some dates, such as of birth, need not be in order. So one that is will do."""
+    columns, numbers = data.schema.encoding.columns, _numbers(data, table)
+    dates = [i for i, column in enumerate(columns) if column.kind == "date"]
+    if dates and not any(_is_sorted(numbers[:, i]) for i in dates):
+        name = columns[max(dates, key=lambda i: abs(_with_rows(numbers[:, i])))].name
+        checks.warn(
+            f"splits takes the rows to be in time order, but the dates in column {name!r} are out "
+            "of order. If those are the rows' times, sort the table by them, oldest first."
+        )
+
+
+def fit_in_time_order(
+    data: Data, table: Table, splits: Splits, plan: Plan, supervisor: Supervisor
+) -> Ensemble:
+    numbers = _numbers(data, table)
+    clocks = _clock_columns(data, numbers) if plan.has_trend else []
+    trend, model, trained = None, None, data
+    if clocks:
+        data, trend, model = _with_trend(data, numbers, clocks, plan.rescales)
+        offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
+        trained = replace(data, x=np.asarray(trend.without_clocks(data.x)), offset=offset)
+    trained = replace(trained, warns=False)
+
+    limit = supervisor.time_limit
+    supervisor.time_limit = FINAL_TIME_SHARE * limit
+    final = plan.recipe(trained, _blocked_folds(data, plan.folds))
+    supervisor.time_limit = limit
+    fact = "trained on all rows; scored by forecasts of later rows from earlier ones"
+    facts = {"time order": fact}
+    if clocks:
+        facts["trend"] = f"over {data.schema.encoding.columns[clocks[0]].name}"
+    final = replace(_carrying(final, trend), _facts=(*final._facts, *facts.items()))
+    if not supervisor.seconds_left():
+        return replace(final, out_of_fold=None)
+
+    supervisor.part = "backtest: "
+    folds = plan.recipe(trained, splits)
+    if not supervisor.seconds_left():
+        final = replace(final, _facts=(*final._facts, ("unfinished", "training was cut short")))
+    if trend is not None and model is not None:
+        folds, trend = scored_with_forecasts(folds, data, numbers, splits, trend, model)
+    for warning in folds.out_of_fold.warnings if folds.out_of_fold else ():
+        checks.warn(warning)
+    return scored_by(_carrying(final, trend), _carrying(folds, trend))
+
+
+def _numbers(data: Data, table: Table) -> np.ndarray:
+    return to_numbers(data.schema.encoding.columns, table)[data.user_rows()]
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    return bool(np.all(np.diff(values[~np.isnan(values)]) >= 0))
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    both = ~np.isnan(a + b)
+    varies = both.any() and np.ptp(a[both]) > 0 and np.ptp(b[both]) > 0
+    return float(np.corrcoef(a[both], b[both])[0, 1]) if varies else 0.0
+
+
+def _with_rows(values: np.ndarray) -> float:
+    return _correlation(values, np.arange(len(values), dtype=float))
+
+
+def _clock_columns(data: Data, numbers: np.ndarray) -> list[int]:
+    """The column that tells the time, a date if possible; and then those that only repeat it."""
+    ranks = {}
+    for i, column in enumerate(data.schema.encoding.columns):
+        values, is_date = numbers[:, i], column.kind == "date"
+        in_order = _is_sorted(values) or (is_date and _with_rows(values) > IN_STEP)
+        if column.is_measurement and in_order:
+            times = len(np.unique(values[~np.isnan(values)]))
+            if times >= FEWEST_TIMES:
+                ranks[i] = is_date, times
+    ranked = sorted(ranks, key=lambda i: ranks[i], reverse=True)
+    return [i for i in ranked if _correlation(numbers[:, i], numbers[:, ranked[0]]) > IN_STEP]
+
+
+def _with_trend(
+    data: Data, numbers: np.ndarray, clocks: list[int], rescales: bool
+) -> tuple[Data, Trend, TrendModel]:
+    """The data comes back on the scale of what the trend leaves, as with any offset."""
+    encoding = data.schema.encoding
+    inputs = tuple(int(np.argmax(columns_of_inputs(encoding) == i)) for i in clocks)
+    times = numbers[:, clocks[0]]
+    first, span = np.nanmin(times), np.nanmax(times) - np.nanmin(times)
+    time = np.nan_to_num((times - first) / span, nan=0.5)
+    x = data.x.copy()
+    x[:, inputs] = 0
+    model = trend_model(replace(data, x=x), time)
+
+    at_knots = np.tile(numbers[:1], (len(model.knots), 1))
+    at_knots[:, clocks[0]] = first + span * model.knots
+    knots = np.asarray(to_inputs(encoding, at_knots))[:, inputs[0]]
+    trend = Trend(inputs, knots, *model.estimate(np.ones(len(time), bool)))
+    if not (rescales and data.schema.likelihood.scale_target):
+        return data, trend, model
+
+    schema, targets = data.schema, data.y.shape[1]
+    shift = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
+    left = schema.family.trimmed(data.y - shift[:, :targets])
+    factor = learn_scale(schema.target, left, data.weights).scale
+    target = replace(schema.target, scale=schema.target.scale * factor)
+    schema = replace(schema, target=target, likelihood=schema.family.for_scaled_target(factor))
+    y = (data.unscaled - target.centre) / target.scale
+    scale = np.r_[factor, np.ones(schema.outputs - targets)]
+    offset = None if data.offset is None else data.offset / scale
+    digest = table_digest(numbers[data.first_pieces()], y[data.first_pieces()])
+    return (
+        replace(data, schema=schema, y=y, offset=offset, digest=digest),
+        replace(trend, values=trend.values / scale, sds=trend.sds / scale),
+        replace(model, responses=model.responses / scale, precisions=model.precisions * scale**2),
+    )
+
+
+def _blocked_folds(data: Data, count: int) -> Splits:
+    """Stretches of rows, dealt to the folds in turn."""
+    rows = len(data.x)
+    count = min(count if count > 2 else FEWEST_BLOCKS, rows)
+    stretch = np.arange(rows) * min(count * STRETCHES_PER_FOLD, rows) // rows
+    # Each round begins at another fold, so that no fold keeps pace with a season.
+    fold = (stretch + stretch // count) % count
+    validation = (fold == np.arange(count)[:, None]).astype(np.float32)
+    return Splits(1 - validation, validation)
+
+
+def _carrying(ensemble: Ensemble, trend: Trend | None) -> Ensemble:
+    if trend is None:
+        return ensemble
+    outputs = ensemble._schema.outputs  # fewer, where a recipe learns the noise apart
+    trend = replace(trend, values=trend.values[:, :outputs], sds=trend.sds[:, :outputs])
+    return replace(ensemble, _calibration=replace(ensemble._calibration, trend=trend))

@@ -1,0 +1,189 @@
+"""Estimating a trend over time, and how far off its continuation may be.
+
+This is a structural time series model, on a grid of knots. The outputs are a regression on the
+other inputs, plus four parts: a line, a slope that wanders, a level that wanders, and swings that
+die away. The first three are the trend. The size of each part is unknown and may be zero, so a grid
+of sizes is averaged over, by marginal likelihood. A stationary series then gets next to no trend.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxmlp._src.optimizers.curvature import output_derivatives
+from jaxmlp._src.tables.data import Data
+
+MOST_KNOTS, ROWS_PER_KNOT = 48, 3  # more knots follow faster changes, at a cubic cost
+# Knots beyond the rows, in spans of the training period. After the last, the trend stays level.
+HORIZONS = np.geomspace(0.01, 20, 36)
+MOST_ROWS = 20_000  # plenty for a few dozen knots
+MOST_REGRESSORS = 256
+POWERS = 4  # of each measurement: enough for a season's shape not to be taken for a trend
+RIDGE = 1.0  # on the regressors, in rows
+SCORING_STEPS, LONGEST_STEP = 8, 2.0  # of Fisher scoring; the second is in logits or log means
+SIZES = 7  # that are tried for each wandering part; with more, the grid is finer and slower
+SWING_SIZES, SWING_LENGTHS = 5, (0.01, 0.05)  # the lengths are in spans of the training period
+LARGEST_SIZE = 30  # times the variance of the working response
+NEGLIGIBLE = 1e-3  # of the likeliest sizes' probability
+TINY = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class TrendModel:
+    """Time runs from 0 to 1 over the training rows. Any likelihood is made a weighted Gaussian."""
+
+    knots: np.ndarray  # with those before and after the rows
+    sampled: np.ndarray  # the rows that the arrays below are for
+    hats: np.ndarray  # (rows, knots): each row's weights in linear interpolation
+    regressors: np.ndarray
+    responses: np.ndarray  # (rows, outputs)
+    precisions: np.ndarray  # (rows, outputs)
+
+    def estimate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The trend and its sd, (knots, outputs), from the table's rows that are True.
+
+        The trend is 0 on average over those rows.
+        """
+        used = rows[self.sampled]
+        fits = [
+            self._posterior(used, response[used], precision[used])
+            for response, precision in zip(self.responses.T, self.precisions.T)
+        ]
+        means, variances = np.transpose(fits, (1, 2, 0))
+        return means, np.sqrt(np.maximum(variances, TINY))
+
+    def _posterior(
+        self, used: np.ndarray, response: np.ndarray, precision: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not precision.any():
+            return np.zeros(len(self.knots)), np.zeros(len(self.knots))
+        hats = self.hats[used]
+        views, seen = _evidence(hats, self.regressors[used], response, precision)
+        kernels = _kernels(self.knots)
+        mean = np.average(response, weights=precision)
+        variance = np.average((response - mean) ** 2, weights=precision)
+        smallest = 1 / precision.sum()  # what so many rows could just detect
+        sizes, log_priors = _grid(smallest, max(LARGEST_SIZE * variance, smallest))
+
+        covariances = np.tensordot(sizes, views @ kernels @ views.T, 1) + np.eye(len(seen))
+        solved = np.linalg.solve(covariances, seen[None, :, None])[..., 0]
+        shares = softmax(log_priors - (solved @ seen + np.linalg.slogdet(covariances)[1]) / 2)
+        likely = np.flatnonzero(shares >= NEGLIGIBLE * shares.max())
+        shares = shares[likely] / shares[likely].sum()
+
+        centring = np.eye(len(self.knots)) - hats.mean(axis=0)
+        lasting = centring @ kernels[:3]
+        cross = np.tensordot(sizes[likely, :3], lasting @ views.T, 1)
+        means = np.einsum("mkv,mv->mk", cross, solved[likely])
+        explained = np.sum(cross * np.linalg.solve(covariances[likely], cross.mT).mT, axis=-1)
+        variances = sizes[likely, :3] @ np.sum(lasting * centring, axis=-1) - explained
+        return shares @ means, shares @ (variances + (means - shares @ means) ** 2)
+
+
+def trend_model(data: Data, time: np.ndarray) -> TrendModel:
+    """`data` has no input that tells the `time`."""
+    count = max(min(MOST_KNOTS, len(time) // ROWS_PER_KNOT, len(np.unique(time))), 2)
+    knots = np.concatenate([-HORIZONS[::-1], np.linspace(0, 1, count), 1 + HORIZONS])
+    sampled = np.arange(len(time))
+    if len(time) > MOST_ROWS:  # at random, since even steps could keep pace with a cycle
+        sampled = np.sort(np.random.default_rng(0).choice(sampled, MOST_ROWS, replace=False))
+    hats = np.transpose([np.interp(time[sampled], knots, one) for one in np.eye(len(knots))])
+    regressors = _regressors(data, sampled)
+    working = _working_responses(data, sampled, np.c_[regressors, hats[:, hats.any(axis=0)]])
+    return TrendModel(knots, sampled, hats, regressors, *working)
+
+
+def _regressors(data: Data, rows: np.ndarray) -> np.ndarray:
+    """A constant and the inputs; then, as far as the rows allow, powers of the measurements."""
+    encoding = data.schema.encoding
+    x = data.x[rows, : len(encoding.centre)].astype(float)
+    measured = x[:, : encoding.measured]
+    measured = measured[:, np.ptp(measured, axis=0) > 0]
+    measured = (measured - measured.mean(axis=0)) / measured.std(axis=0)
+    # A date's sine and cosine are neighbours among its features, and their product is a harmonic.
+    products = [measured[:, step:] * measured[:, :-step] for step in (1, 2, 3)]
+    powers = [measured**power for power in range(2, POWERS + 1)]
+    columns = np.hstack([x, powers[0], *products, *powers[1:]])
+    columns = columns[:, np.ptp(columns, axis=0) > 0][:, : min(MOST_REGRESSORS, len(rows) // 4)]
+    return np.c_[np.ones(len(rows)), (columns - columns.mean(axis=0)) / columns.std(axis=0)]
+
+
+def _ridge(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The first column, which is the constant, is all but free."""
+    strengths = np.r_[TINY, np.full(len(gram) - 1, RIDGE)]
+    return gram + np.diag(strengths * np.median(precision[precision > 0]))
+
+
+def _working_responses(
+    data: Data, rows: np.ndarray, design: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Responses and their precisions, (rows, outputs), by iteratively reweighted least squares."""
+    likelihood, y = data.schema.likelihood, data.y[rows]
+    weights = (data.weights[rows] / data.weights[rows].mean())[:, None]
+    f = np.tile(data.first_outputs(), (len(rows), 1)).astype(float)
+    offset = np.zeros_like(f) if data.offset is None else data.offset[rows]
+
+    def linearised() -> tuple[np.ndarray, np.ndarray]:
+        if not likelihood.scale_target:
+            slopes, curvatures = output_derivatives(likelihood, f + offset, y, expected=True)
+            curvatures = np.maximum(np.diagonal(curvatures, axis1=1, axis2=2), 0)
+            if curvatures.any():
+                return f - slopes / np.maximum(curvatures, TINY), weights * curvatures
+        # The outputs are in y's units, so least squares serves, even for a loss with kinks.
+        shifted = data.schema.family.trimmed(y - offset[:, : y.shape[1]])
+        others = (0, 0), (0, f.shape[1] - y.shape[1])
+        return np.pad(np.nan_to_num(shifted), others), np.pad(weights * ~np.isnan(y), others)
+
+    for _ in range(1 if likelihood.scale_target else SCORING_STEPS):
+        responses, precisions = linearised()
+        fitted, freedom = f.copy(), np.ones(f.shape[1])
+        for k in np.flatnonzero(precisions.any(axis=0)):
+            weighted = design.T * precisions[:, k]
+            gram = weighted @ design
+            inverse = np.linalg.inv(_ridge(gram, precisions[:, k]))
+            fitted[:, k] = design @ (inverse @ (weighted @ responses[:, k]))
+            freedom[k] = max(np.count_nonzero(precisions[:, k]) - np.sum(inverse * gram), 1)
+        f = f + np.clip(fitted - f, -LONGEST_STEP, LONGEST_STEP)
+    dispersion = np.sum(precisions * (responses - fitted) ** 2, axis=0) / freedom
+    return responses, precisions / np.maximum(dispersion, TINY**0.5)
+
+
+def _evidence(
+    hats: np.ndarray, regressors: np.ndarray, response: np.ndarray, precision: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the rows say of the knots' values u, as: seen = views @ u + standard normal noise."""
+    both = np.c_[hats, response]
+    weighted = regressors.T * precision
+    cross = weighted @ both
+    gram = (both.T * precision) @ both
+    gram -= cross.T @ np.linalg.solve(_ridge(weighted @ regressors, precision), cross)
+    values, vectors = np.linalg.eigh(gram[:-1, :-1])
+    informative = values > TINY * precision.sum()
+    roots, directions = np.sqrt(values[informative]), vectors[:, informative].T
+    return roots[:, None] * directions, directions @ gram[:-1, -1] / roots
+
+
+def _kernels(knots: np.ndarray) -> np.ndarray:
+    """(parts, knots, knots): the covariances of the line, the slope, the level and the swings."""
+    s, t = knots[:, None], knots[None]
+    near, far = np.minimum(abs(s), abs(t)) * (s * t > 0), np.maximum(abs(s), abs(t))
+    swings = [np.exp(-abs(s - t) / length) for length in SWING_LENGTHS]
+    return np.array([s * t, near**2 * (3 * far - near) / 6, near, *swings])
+
+
+def _grid(smallest: float, largest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Variances, (models, parts), and their log priors. A part is as likely absent as present."""
+
+    def choices(sizes: np.ndarray) -> list[tuple[np.ndarray, float]]:
+        absent = np.zeros(sizes.shape[1]), 0.0
+        return [absent, *((size, -np.log(len(sizes))) for size in sizes)]
+
+    # A line or a slope must be larger than a level, to move a trend as much about its mean.
+    wandering = np.geomspace(10 * smallest, largest, SIZES)[:, None]
+    swing_sizes = np.geomspace(10 * smallest, largest / LARGEST_SIZE, SWING_SIZES)
+    swings = np.kron(swing_sizes[:, None], np.eye(len(SWING_LENGTHS)))
+    parts = map(choices, (np.array([[largest]]), 10 * wandering, wandering, swings))
+    models = [tuple(zip(*model)) for model in product(*parts)]
+    return np.array([np.concatenate(m[0]) for m in models]), np.array([sum(m[1]) for m in models])

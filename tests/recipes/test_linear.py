@@ -1,0 +1,162 @@
+import re
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+from scipy.special import expit, softmax
+from sklearn.linear_model import Ridge
+
+import jaxmlp as jm
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model is no better")
+
+ROWS = 400
+RNG = np.random.default_rng(0)
+A, B, NOISE = RNG.normal(size=(3, ROWS))
+KIND = np.array(["a", "b", "c"])[RNG.integers(3, size=ROWS)]
+# Badly scaled, and nearly collinear. One shape, so that the tests share compiled programs.
+TABLE = pd.DataFrame({"big": 1e6 + 1e3 * A, "twin": 1e-4 * (A + 1e-4 * B), "kind": KIND})
+DESIGN = np.c_[np.ones(ROWS), A, TABLE.twin * 1e4, KIND == "b", KIND == "c"]
+# From the coefficients of DESIGN, which statsmodels can fit precisely, to those of TABLE.
+UNITS = np.diag([1, 1e-3, 1e4, 1, 1])
+UNITS[0, 1] = -1e3
+SIGNAL = 0.5 * A + 0.4 * (KIND == "b")
+COUNTS, EXPOSURE = RNG.integers(1, 4, ROWS), RNG.uniform(0.5, 2, ROWS)
+LABELS = RNG.random(ROWS) < expit(SIGNAL)
+Y = SIGNAL + NOISE
+
+
+def values(terms):
+    return np.array(list(terms.values()))
+
+
+def assert_agrees(model, reference, tolerance=1e-3):
+    covariance = np.asarray(reference.cov_params())[:5, :5]
+    errors = np.sqrt(np.diag(UNITS @ covariance @ UNITS.T))
+    assert list(model.standard_errors) == list(model.coefficients)
+    np.testing.assert_allclose(values(model.coefficients), UNITS @ reference.params[:5], tolerance)
+    np.testing.assert_allclose(values(model.standard_errors), errors, tolerance)
+
+
+@pytest.fixture(scope="module")
+def least_squares():
+    return jm.fit(TABLE, Y, hidden=())
+
+
+def test_least_squares_with_whole_weights_as_counts_and_others_as_precisions(least_squares):
+    assert_agrees(least_squares, sm.OLS(Y, DESIGN).fit())
+    repeated = sm.OLS(np.repeat(Y, COUNTS), np.repeat(DESIGN, COUNTS, axis=0)).fit()
+    assert_agrees(jm.fit(TABLE, Y, hidden=(), sample_weight=COUNTS), repeated)
+    weighted = jm.fit(TABLE, Y, hidden=(), sample_weight=EXPOSURE / 100)
+    assert_agrees(weighted, sm.WLS(Y, DESIGN, EXPOSURE).fit())
+
+
+def test_logistic_regression_is_the_same_for_any_key_and_start():
+    reference = sm.GLM(LABELS, DESIGN, sm.families.Binomial(), freq_weights=COUNTS).fit()
+    for key in range(2):
+        assert_agrees(jm.fit(TABLE, LABELS, hidden=(), sample_weight=COUNTS, key=key), reference)
+
+
+def test_multinomial_regression():
+    chances = softmax(np.c_[0 * A, SIGNAL, -A], axis=1)
+    y = (np.random.default_rng(1).random((ROWS, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    model = jm.fit(TABLE, y, hidden=(), likelihood="categorical")
+    reference = sm.MNLogit(y, DESIGN).fit(disp=0)
+    np.testing.assert_allclose(values(model.coefficients), UNITS @ reference.params, 1e-3)
+    errors = reference.bse[1:] * np.diag(UNITS)[1:, None]
+    np.testing.assert_allclose(values(model.standard_errors)[1:], errors, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["poisson", "gamma", "negative_binomial"])
+def test_counts_and_amounts_with_exposure(name):
+    rng, mean = np.random.default_rng(2), EXPOSURE * np.exp(1 + SIGNAL)
+    amounts = rng.gamma(2, mean / 2)
+    y = {"poisson": rng.poisson(mean), "gamma": amounts}.get(name, rng.poisson(amounts))
+    if name == "negative_binomial":
+        reference = sm.NegativeBinomial(y, DESIGN, exposure=EXPOSURE).fit(method="newton", disp=0)
+    else:
+        family = getattr(sm.families, name.title())(sm.families.links.Log())
+        reference = sm.GLM(y, DESIGN, family, exposure=EXPOSURE).fit(tol=1e-12)
+    assert_agrees(
+        jm.fit(TABLE, y, hidden=(), likelihood=name, exposure=EXPOSURE),
+        reference,
+        2e-3 if name == "negative_binomial" else 1e-3,
+    )
+
+
+def test_a_loss_with_a_kink_gets_the_errors_of_quantile_regression():
+    class Pinball(jm.Likelihood):
+        scale_target = True
+
+        def loss(self, f, y):
+            return jnp.maximum(0.75 * (y - f), -0.25 * (y - f))
+
+    model = jm.fit(np.c_[A, B], Y, hidden=(), likelihood=Pinball())
+    reference = sm.QuantReg(Y, np.c_[np.ones(ROWS), A, B]).fit(0.75)
+    np.testing.assert_allclose(values(model.coefficients), reference.params, atol=0.005)
+    asymptotic = np.sqrt(0.75 * 0.25 / ROWS) / stats.norm.pdf(stats.norm.ppf(0.75))
+    np.testing.assert_allclose(values(model.standard_errors), asymptotic, 0.3)
+
+
+def test_a_penalty_gives_ridge_regression():
+    x = np.c_[A, B, NOISE**2, A * B, A + B]
+    model = jm.fit(x, Y, hidden=(), penalty=20.0, standardize=False)
+    np.testing.assert_allclose(values(model.coefficients)[1:], Ridge(40).fit(x, Y).coef_, 1e-6)
+
+
+def test_collinear_terms_have_infinite_errors_and_leave_the_others_alone():
+    model = jm.fit(TABLE.assign(twin=2 * TABLE.big), Y, hidden=())
+    reference = sm.OLS(Y, DESIGN[:, [0, 1, 3, 4]]).fit()
+    assert model.standard_errors["big"] == model.standard_errors["twin"] == np.inf
+    assert model.standard_errors["kind = c"] == pytest.approx(reference.bse[3])
+    assert model.out_of_fold.error < 1.1
+
+
+def test_separation_is_named_and_stays_finite():
+    with pytest.warns(UserWarning, match="no finite estimate for 'kind = c',"):
+        model = jm.fit(TABLE.assign(twin=B), LABELS | (KIND == "c"), hidden=())
+    others = KIND != "c"
+    reference = sm.Logit(LABELS[others], np.c_[np.ones(ROWS), A, B, KIND == "b"][others]).fit(
+        disp=0
+    )
+    assert 4 < model.coefficients["kind = c"] < 10
+    assert model.coefficients["big"] == pytest.approx(reference.params[1] / 1e3, rel=0.01)
+
+    y = np.random.default_rng(3).poisson(2, ROWS) * (KIND != "b")
+    with pytest.warns(UserWarning, match="no finite estimate for 'kind = b',"):
+        model = jm.fit(TABLE, y, hidden=(), likelihood="poisson", exposure=EXPOSURE)
+    assert 1e-5 < jm.predict(model, TABLE[KIND == "b"], exposure=1).max() < 0.01
+
+
+def test_intervals_are_close_to_the_exact_ones(least_squares):
+    exact = sm.OLS(Y, DESIGN).fit().get_prediction(DESIGN)
+    disagreement = jm.uncertainty(least_squares, TABLE).disagreement
+    assert np.median(disagreement / exact.se_mean**2) == pytest.approx(1, abs=0.01)
+    lower, upper = jm.interval(least_squares, TABLE)
+    widths = np.diff(exact.conf_int(obs=True, alpha=0.1))[:, 0]
+    assert np.median((upper - lower) / widths) == pytest.approx(1, abs=0.02)
+
+
+def test_folds_still_serve_the_analyses_after_saving(least_squares, tmp_path):
+    assert jm.importance(least_squares, TABLE, Y).out_of_fold
+    band = jm.effect(least_squares, TABLE, "kind")
+    assert np.all((band.upper - band.lower > 0.1) & (band.upper - band.lower < 0.7))
+    error = least_squares.standard_errors["kind = b"]
+    assert re.search(rf"kind = b +\S+ +{error:.4g}\n", repr(least_squares))
+    jm.save(least_squares, tmp_path / "linear.npz")
+    loaded = jm.load(tmp_path / "linear.npz")
+    assert loaded.standard_errors == least_squares.standard_errors
+    np.testing.assert_array_equal(jm.interval(loaded, TABLE), jm.interval(least_squares, TABLE))
+
+
+def test_options_and_a_validation_set_leave_the_maximum_as_it_is(tmp_path):
+    reference = sm.OLS(Y, DESIGN).fit()
+    options = {"steps": 5, "stopping": jm.Stopping(patience=1), "checkpoint": tmp_path / "fit"}
+    for _ in range(2):
+        model = jm.fit(TABLE, Y, hidden=(), optimizer=jm.adam(), starts=2, **options)
+        assert_agrees(model, reference)
+    model = jm.fit(TABLE[:300], Y[:300], hidden=(), validation=(TABLE[300:], Y[300:]))
+    assert_agrees(model, sm.OLS(Y[:300], DESIGN[:300]).fit())
