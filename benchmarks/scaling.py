@@ -1,8 +1,9 @@
-"""Ten times the cases, ten times the members, and two processes. Linux only."""
+"""Ten times the cases and the members, two processes, and oversized requests. Linux only."""
 
 import os
 import resource
 import socket
+import time
 
 import numpy as np
 from common import (
@@ -19,6 +20,11 @@ from common import (
 )
 
 EPOCHS, BATCH = 3, 256
+CLASSES = 1000
+
+
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def fit_and_predict(cases, inputs, options):
@@ -35,7 +41,45 @@ def fit_and_predict(cases, inputs, options):
         )
 
     work(steps=1)
-    return fastest([work], 3)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return fastest([work], 3)[0], peak_gigabytes()
+
+
+def many_categories(levels, options):
+    import pandas as pd
+
+    import jaxmlp as jm
+
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(
+        {f"c{i}": pd.Categorical(rng.integers(levels, size=200_000)) for i in range(200)}
+    )
+    y = (x.c0 == 0) + 0.1 * rng.normal(size=len(x))
+    jm.fit(x, y, progress=False, **options)
+    return peak_gigabytes()
+
+
+def many_classes(options, new_rows):
+    import jaxmlp as jm
+
+    rng = np.random.default_rng(0)
+    centres, y = rng.normal(size=(CLASSES, 10)), rng.integers(CLASSES, size=20_000)
+    x = centres[y] + 0.3 * rng.normal(size=(len(y), 10))
+    model = jm.fit(x, y, likelihood="categorical", progress=False, **options)
+    if new_rows:
+        new = x[rng.integers(len(x), size=new_rows)]
+        jm.predict(model, new)
+        jm.sample(model, new[:100_000], 1)
+    return peak_gigabytes()
+
+
+def wide_table(limit):
+    """The seconds by the clock, and those of all cores together."""
+    import jaxmlp as jm
+
+    x = np.random.default_rng(0).normal(size=(1000, 10_000))
+    began = time.process_time()
+    seconds = timed(jm.fit, x, x[:, 0] + x[:, 1], time_limit=limit, progress=False)[0]
+    return seconds, time.process_time() - began
 
 
 def one_core(rank, processes, port):
@@ -69,9 +113,29 @@ def main(_):
     for name, sizes in studies.items():
         (before, _), (after, peak) = (in_new_process("fit", *size) for size in sizes)
         row(name, before, after, verdict(after / before, most=12), verdict(peak, most=3))
+    few_steps = {"hidden": (20,), "steps": 100}
+    requests = {
+        "2e5 rows, 200 categories of 20 levels, hidden=": ("categories", 20, few_steps),
+        "The same, by default": ("categories", 20, {"time_limit": 60}),
+        "2e4 rows, 1,000 classes, by default": ("classes", {"effort": 0.05}, 0),
+        "With hidden=, then labels for 2e5 rows and 1e5 draws": ("classes", few_steps, 200_000),
+    }
+    header("Request", "Peak GB")
+    for name, request in requests.items():
+        row(name, verdict(in_new_process(*request), most=1.5))
+    seconds, busy = in_new_process("wide", 5)
+    print(f"\ntime_limit=5 with 10,000 columns: {seconds:.1f} s, and {busy:.1f} s of CPU time")
     one, two = np.min([[spread_over(1), spread_over(2)] for _ in range(2)], axis=0)
     print(f"\nOne process {one:.1f} s, two {two:.1f} s. Speed-up:", verdict(one / two, 1.7))
 
 
 if __name__ == "__main__":
-    run(parser(__doc__).parse_args(), main, fit=fit_and_predict, one_core=one_core)
+    run(
+        parser(__doc__).parse_args(),
+        main,
+        fit=fit_and_predict,
+        one_core=one_core,
+        categories=many_categories,
+        classes=many_classes,
+        wide=wide_table,
+    )

@@ -131,3 +131,13 @@ def test_a_small_table_says_that_it_flatters_and_widens_its_intervals():
     assert np.mean(shares) == pytest.approx(0.9, abs=0.04)
     assert "flatter" in repr(ensemble)
     assert "flatter" not in repr(clean("hidden"))
+
+
+def test_no_better_than_a_constant_names_a_cause_only_on_evidence():
+    shuffled = only_warning(fit(np.random.default_rng(1).permutation(Y)))
+    assert shuffled.count(". ") == 0
+    assert "inputs 1 row(s) further up" in only_warning(fit(np.roll(Y, 1)))
+    assert "inputs 2 row(s) further down" in only_warning(fit(np.roll(Y, -2)))
+    cut_short = only_warning(fit(method="default", time_limit=1e-9))
+    assert "cut short" in cut_short
+    assert "out of step" not in cut_short

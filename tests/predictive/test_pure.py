@@ -90,3 +90,30 @@ def test_an_own_model_gets_intervals_and_survives_a_file(tmp_path):
     loaded = jm.load(tmp_path / "own.npz", like=model.networks[0])
     assert_close(answers(loaded, NEW, NEW_Y), answers(model, NEW, NEW_Y), 0)
     assert repr(loaded) == repr(model)
+
+
+def test_fits_of_one_shape_share_a_traced_program_and_keep_their_own_answers():
+    traces = []
+
+    @jax.jit
+    def scores(model, x, y):
+        traces.append(model.out_of_fold)
+        return jm.predict(model, x), jm.log_prob(model, x, y), jm.log_prob(model, NEW, NEW_Y), model
+
+    for model in (clean("hidden"), fit(3 * Y + 1, 1.2 * X - 0.1, key=1)):
+        *found, returned = scores(model, NEW, NEW_Y)
+        expected = [jm.predict(model, NEW), *[jm.log_prob(model, NEW, NEW_Y)] * 2]
+        assert_close(tuple(found), tuple(expected), 1e-3)
+        assert_close(jm.predict(returned, NEW), expected[0])
+        assert returned.out_of_fold is None  # and not the first model's
+        assert repr(jax.tree.map(jnp.asarray, model)) == repr(model)
+    assert traces == [None]
+
+
+def test_fits_that_read_tables_differently_share_no_program():
+    predict = jax.jit(jm.predict)
+    for labels in ([0, 1], [5, 7]):
+        model = fit(np.take(labels, (Y > 0).astype(int)), steps=200)
+        assert_close(predict(model, NEW), jm.predict(model, NEW), 0)
+    far = fit(x=X + 1e9)  # float32 could not hold its centres
+    assert_close(jax.jit(lambda m: jm.predict(m, NEW + 1e9))(far), jm.predict(far, NEW + 1e9), 1e-3)

@@ -8,6 +8,7 @@ from scipy import special
 
 from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
@@ -68,6 +69,7 @@ class Effect(Summarized):
         return self.mean, self.lower, self.upper
 
 
+@entry_point
 def effect(
     model: Fitted,
     x: TableLike,
@@ -199,7 +201,7 @@ def _member_curves(query: Query, place: int, points: np.ndarray, weights: np.nda
 
     for point in points:
         varied.numbers[:, place] = point
-        curves.append(varied.map(weighted_sum, axis=1, means_only=True).sum(axis=1))
+        curves.append(np.sum(list(varied.answers(weighted_sum, means_only=True)), axis=(0, 2)))
     return np.stack(curves, axis=1)
 
 

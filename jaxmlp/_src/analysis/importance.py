@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.packed import joined
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
 from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble, held_out_mixture
@@ -53,6 +55,7 @@ class Importance(Summarized):
         )
 
 
+@entry_point
 def importance(
     model: Fitted,
     x: TableLike,
@@ -85,11 +88,15 @@ def importance(
         ensemble = replace(ensemble, _origin=replace(origin, held_out=origin.held_out[:, places]))
     query, y = query.take(rows), y[rows]
 
+    def held_out_log_probs(rows: slice) -> np.ndarray:
+        inputs = to_inputs(for_held_out_rows(ensemble._schema.encoding), query.numbers[rows])
+        mixture = held_out_mixture(ensemble, inputs, trees.take(query.offset, rows), rows=rows)
+        return np.asarray(user_log_prob(query.schema, mixture, y[rows]))
+
     def log_probs() -> np.ndarray:
         if origin is None:
             return query.log_prob(y)
-        inputs = to_inputs(for_held_out_rows(ensemble._schema.encoding), query.numbers)
-        return user_log_prob(query.schema, held_out_mixture(ensemble, inputs, query.offset), y)
+        return joined(map(held_out_log_probs, query.pieces()), len(y))
 
     def shuffled(values: np.ndarray) -> np.ndarray:
         if np.ptp(weights):  # a value must be as common as the weights say

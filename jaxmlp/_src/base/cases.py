@@ -13,6 +13,7 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.base.members import each_value, first_value
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.packed import Packed
 from jaxmlp._src.base.types import Array, ArrayLike, Arrays, Numeric, Tree
 
 PIECE = 4096  # cases evaluated at a time, so that memory does not follow cases × units
@@ -22,7 +23,7 @@ VECTOR = 16  # float32s in the widest vector of a processor
 class Cases(NamedTuple):
     """Arrays with one row per case; or, after `cases_last`, one column."""
 
-    x: Array  # (cases, inputs), or with more axes
+    x: Array  # (cases, inputs), or with more axes; or `Packed`, which `summed` unpacks
     y: Array  # (cases, targets)
     offset: Array | None = None  # (cases, outputs)
     observed: Array | None = None  # (cases, targets) weights: 0 where a single target is missing
@@ -203,6 +204,10 @@ def piece_count(batch: Batch) -> int:
     return 1 if total <= PIECE else -(-total // _piece_size(total, PIECE))
 
 
+def _unpacked(cases: Cases) -> Cases:
+    return cases._replace(x=cases.x.unpacked()) if isinstance(cases.x, Packed) else cases
+
+
 def summed(function: Callable[[Batch], Tree], batch: Batch, count: Numeric | None = None) -> Tree:
     """`function`, which sums over its cases, applied to pieces of `batch` and added up.
 
@@ -210,7 +215,7 @@ def summed(function: Callable[[Batch], Tree], batch: Batch, count: Numeric | Non
     """
     total, most = batch.weights.shape[-1], PIECE if count is None else PIECE // VECTOR
     if total <= most:
-        return function(batch)
+        return function(Batch(_unpacked(batch.cases), batch.weights))
     size = _piece_size(total, most)
     pieces = -(-(total if count is None else cast(int, count)) // size)
 
@@ -220,7 +225,7 @@ def summed(function: Callable[[Batch], Tree], batch: Batch, count: Numeric | Non
         part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size, axis=-1), batch)
         new = start + jnp.arange(size) >= number * size
         new = jnp.broadcast_to(new, part.weights.shape)
-        return function(Batch(part.cases, jnp.where(new, part.weights, 0)))
+        return function(Batch(_unpacked(part.cases), jnp.where(new, part.weights, 0)))
 
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(piece, 0))
     return lax.fori_loop(0, pieces, lambda i, sums: jax.tree.map(jnp.add, sums, piece(i)), zero)

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxmlp._src.base.checks import count
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.surroundings import check_not_forked
 from jaxmlp._src.base.types import Array, Key, Numeric
 
 GOLDEN = np.uint32(0x9E3779B9)  # 2³² over the golden ratio, which spreads counters evenly
@@ -27,6 +28,7 @@ def key_words(key: Key) -> Array:
 
     An int gives those of `jax.random.key(int)`.
     """
+    check_not_forked()
     if isinstance(key, Integral):
         return np.array(divmod(count("key", key, 0, 2**63), 2**32), np.uint32)
     dtype = getattr(key, "dtype", None)

@@ -1,27 +1,46 @@
-"""What this process may use of its machine. A container's limits count."""
+"""What this process may use of its machine. The limits of its container or its job count."""
 
 import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")  # lines of "number:controllers:path"
 
 
-def _limit(*files: str) -> float:
-    """The first number in these files, over the second if there is one; or else infinity."""
-    with contextlib.suppress(OSError, ValueError):  # "max" is how no limit is written
-        quota, *period = (int(w) for name in files for w in (CGROUP / name).read_text().split())
-        if quota > 0:
-            return quota / math.prod(period)
-    return math.inf
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of all above it.
+
+    Version 1 has a tree for each controller. Version 2 has one tree, whose controller is "".
+    """
+    root = CGROUP / controller
+    yield root  # which in a container is often its own group, whatever the path says
+    with contextlib.suppress(OSError, ValueError):
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (root / group for group in (own, *own.parents))
+
+
+def _limit(controller: str, *files: str) -> float:
+    """The least, over the groups, of the first number in these files over any second one."""
+    limits = [math.inf]
+    for group in _groups(controller):
+        with contextlib.suppress(OSError, ValueError):  # "max" is how no limit is written
+            quota, *period = (int(w) for name in files for w in (group / name).read_text().split())
+            if quota > 0:
+                limits.append(quota / math.prod(period))
+    return min(limits)
 
 
 def cores() -> int:
     """joblib and SLURM tell a worker its share through OMP_NUM_THREADS."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     share = os.environ.get("OMP_NUM_THREADS", "")
-    quota = min(_limit("cpu.max"), _limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+    quota = min(_limit("", "cpu.max"), _limit("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
     return max(math.ceil(min(allowed or 1, quota, int(share) if share.isdigit() else math.inf)), 1)
 
 
@@ -30,4 +49,4 @@ def memory() -> float:
     if not hasattr(os, "sysconf"):
         return math.inf
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(physical, _limit("memory.max"), _limit("memory/memory.limit_in_bytes"))
+    return min(physical, _limit("", "memory.max"), _limit("memory", "memory.limit_in_bytes"))

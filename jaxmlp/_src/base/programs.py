@@ -27,7 +27,7 @@ def compiled(
     """`function`, compiled for arguments of these shapes, types and devices."""
     leaves, structure = jax.tree.flatten(arguments)
     types = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
-    slot = _slot((function, options, donate, structure, types, tuple(jax.config.values.values())))
+    slot = _slot((function, options, donate, structure, types, _settings()))
     if not slot:
         known = {name: value for name, value in options if _is_known(name, value)}
         # JAX's own caches hold a function weakly, so a fresh wrapper lets them forget it.
@@ -42,6 +42,16 @@ def call(function: Callable[..., Result], *arguments: object, options: Options =
     if jax.config.values["jax_transfer_guard"]:
         arguments = jax.device_put(arguments)
     return jax.device_get(compiled(function, *arguments, options=options)(*arguments))
+
+
+def _settings() -> tuple[Hashable, ...]:
+    """JAX's settings as part of a key. Any that cannot be hashed, such as a dict, go by text."""
+    values = tuple(jax.config.values.values())
+    try:
+        hash(values)
+    except TypeError:
+        return tuple(map(repr, values))
+    return values
 
 
 @functools.lru_cache(MOST_PROGRAMS)

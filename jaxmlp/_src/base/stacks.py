@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.surroundings import check_not_forked
 from jaxmlp._src.base.types import Array, Arrays, Numeric
 
 
@@ -98,6 +99,7 @@ Result = TypeVar("Result")
 
 
 def is_stack(net: Stackable) -> bool:
+    check_not_forked()  # every pure function asks this first
     if not isinstance(net, Stackable):
         raise TypeError(
             f"Expected a Network, such as init returns, or a Model; not {type(net).__name__}. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -14,7 +14,22 @@ from jaxmlp._src.base.types import Array, Numeric, Tree
 
 Class = TypeVar("Class", bound=type)
 STATIC = {"static": True}  # the metadata of a field that is no part of the leaves
+DIGESTED_AT_A_TIME = 2**20  # values
 ALIGNMENT = 64  # bytes, as XLA wants of a buffer
+
+
+def note(blank: object = None) -> dict[str, object]:
+    """The metadata of a static field that changes no result of a pure function.
+
+    Trees that differ only in their notes share a traced program. There the field is `blank`, so
+    that no tree is shown the notes of another.
+    """
+    return STATIC | {"blank": blank}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Note:
+    value: object = dataclasses.field(compare=False, repr=False)
 
 
 def register(cls: Class) -> Class:
@@ -27,10 +42,12 @@ def register(cls: Class) -> Class:
     fields = dataclasses.fields(cls)
     static = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in static]
+    blanks = {field.name: field.metadata["blank"] for field in fields if "blank" in field.metadata}
     keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
     def flatten(node: object) -> tuple[list[object], tuple[Hashable, ...]]:
-        return [getattr(node, n) for n in traced], tuple(getattr(node, n) for n in static)
+        fixed = (_Note(getattr(node, n)) if n in blanks else getattr(node, n) for n in static)
+        return [getattr(node, n) for n in traced], tuple(fixed)
 
     def with_keys(node: object) -> tuple[list[tuple[Hashable, object]], tuple[Hashable, ...]]:
         children, fixed = flatten(node)
@@ -39,6 +56,9 @@ def register(cls: Class) -> Class:
     def unflatten(fixed: tuple[Hashable, ...], children: Iterable[object]) -> object:
         node: object = object.__new__(cls)
         node.__dict__.update(zip(static + traced, (*fixed, *children), strict=True))
+        if blanks:
+            notes = {name: node.__dict__[name].value for name in blanks}
+            node.__dict__.update(blanks if is_traced([getattr(node, n) for n in traced]) else notes)
         return node
 
     jax.tree_util.register_pytree_with_keys(cls, with_keys, unflatten, flatten)
@@ -147,10 +167,11 @@ def precision_of(tree: object) -> AbstractContextManager[None]:
     return jax.enable_x64(np.float64 in (float_type(tree), default_float()))
 
 
-def fingerprint(*parts: object) -> str:
-    """A digest of the shapes, types and values of all leaves."""
+def fingerprint(*parts: object, cleaned: Callable[[np.ndarray], np.ndarray] = np.asarray) -> str:
+    """A digest of the shapes, types and `cleaned` values of all leaves. None is copied whole."""
     digest = hashlib.sha256()
-    for leaf in map(np.ascontiguousarray, jax.tree.leaves(parts)):
+    for leaf in (np.atleast_1d(np.asarray(leaf)) for leaf in jax.tree.leaves(parts)):
         digest.update(f"{leaf.dtype}{leaf.shape}".encode())
-        digest.update(leaf.ravel().view(np.uint8).data)
+        for piece in np.array_split(leaf, leaf.size // DIGESTED_AT_A_TIME + 1):
+            digest.update(np.ravel(cleaned(piece)).view(np.uint8).data)
     return digest.hexdigest()

@@ -12,6 +12,7 @@ from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.members import varying
 from jaxmlp._src.base.stacks import VectorLayout, as_stack, in_arrays, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
 from jaxmlp._src.bayes.starts import Stack, networks_of
@@ -120,6 +121,7 @@ class Laplace(Summarized):
         return Summary("Laplace approximations, by posterior mass", facts, columns)
 
 
+@entry_point
 def laplace(
     net: Stack,
     x: ArrayLike,

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.stacks import as_stack
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, Numeric, TableLike
 from jaxmlp._src.bayes.chains import SamplingSupervisor, chain_lengths, default_steps, run_chains
 from jaxmlp._src.bayes.draw import UserPriorEnergy, gaussian_prior_energy
@@ -27,6 +31,7 @@ DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show u
 DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row
 
 
+@entry_point
 def posterior(
     x: TableLike,
     y: TableLike,
@@ -112,6 +117,7 @@ def posterior(
             divide_counts=False,
             hidden=hidden,
         )
+        data = replace(data, x=np.asarray(data.x))  # every step reads all rows
         if given is not None:
             nets = user_starts(data, given, chains)
         elif model is not None:

@@ -25,6 +25,7 @@ from jaxmlp._src.base.state import (
     first_state,
     first_that_applies,
 )
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.trees import select, take, with_leaves_of
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
 from jaxmlp._src.core.descent import Optimizer
@@ -39,6 +40,7 @@ from jaxmlp._src.core.splits import Splits
 DEFINITELY_WORSE = 10
 
 
+@entry_point
 def train_one(
     net: AnyModel,
     x: ArrayLike,

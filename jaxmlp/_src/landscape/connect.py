@@ -9,6 +9,7 @@ import numpy as np
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.stacks import as_stack, is_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
@@ -69,6 +70,7 @@ class CurvedPath(Summarized):
         return Summary(f"{title} of {curved.shape[1]} points", {}, columns)
 
 
+@entry_point
 def connect(
     a: AnyModel,
     b: AnyModel,

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import shortest_path
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.stacks import as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary, listing
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
@@ -111,6 +112,7 @@ class Transitions(Summarized):
         return Summary(f"{title} of {self.minima.describe()}", facts, columns)
 
 
+@entry_point
 def transitions(
     optima: Optima,
     x: ArrayLike,

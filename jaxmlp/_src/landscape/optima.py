@@ -11,6 +11,7 @@ from jaxmlp._src.base.members import is_per_member
 from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import Activation, AnyModel, Network, init
@@ -133,6 +134,7 @@ class Optima(Summarized):
         return Summary(title, facts, columns if len(self) else None)
 
 
+@entry_point
 def find_optima(
     x: ArrayLike,
     y: ArrayLike,

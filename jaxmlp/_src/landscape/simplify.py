@@ -7,6 +7,7 @@ import numpy as np
 from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.cases import as_inputs
 from jaxmlp._src.base.stacks import is_stack
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike
 from jaxmlp._src.core.network import Network, needs_network
 from jaxmlp._src.core.xla import affine, dot
@@ -74,6 +75,7 @@ def is_live(net: Network, layer: int) -> Array:
     return (net.weights[layer + 1] != 0).any(axis=-1)
 
 
+@entry_point
 def simplify(net: Network, x: ArrayLike, *, tolerance: float = 1e-4) -> Network:
     """A smaller network, without dead and constant units, and with duplicates merged.
 

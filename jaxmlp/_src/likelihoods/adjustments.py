@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.packed import row_pieces
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
@@ -33,11 +34,15 @@ class Temperature(Adjustment):
 
 def fit_temperature(likelihood: Likelihood, held: Validation) -> Temperature:
     case_weights = in_effective_rows(held.case_weights)  # the prior is in units of cases
+    weights = np.broadcast_to(held.weights, held.f.shape[:2])
 
     def loss(log_temperature: float) -> float:
-        mixture = Mixture(likelihood, held.f / np.exp(log_temperature), held.weights)
-        prior = TEMPERATURE_PRIOR / 2 * log_temperature**2
-        return prior - np.sum(case_weights * mixture.log_prob(held.y))
+        total = TEMPERATURE_PRIOR / 2 * log_temperature**2
+        for rows in row_pieces(len(held.y), held.f[:, 0].size):
+            f = held.f[:, rows] / np.exp(log_temperature)
+            log_probs = Mixture(likelihood, f, weights[:, rows]).log_prob(held.y[rows])
+            total -= np.sum(case_weights[rows] * log_probs)
+        return total
 
     found = minimize_scalar(loss, bounds=LOG_TEMPERATURES, options={"xatol": 1e-2})
     return Temperature(float(np.exp(found.x)))

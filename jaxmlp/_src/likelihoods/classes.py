@@ -66,6 +66,10 @@ class Classes(BuiltIn):
     def logits(self, f: Array) -> list[Array]:
         return [f]
 
+    @property
+    def has_intervals(self) -> bool:
+        return True
+
     def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray:
         """Whether y is among the likeliest labels that together have this `coverage`."""
         chances = self.chances(mixture.mean())

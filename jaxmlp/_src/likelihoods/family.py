@@ -159,7 +159,8 @@ class Family:
 
     def blend_terms(self, f: np.ndarray, y: np.ndarray) -> np.ndarray:
         """For each candidate and case, a quantity that is linear in the weights of a blend."""
-        log_probs = Mixture(self.likelihood, f, np.ones((len(f), 1))).member_log_probs(y)
+        candidates = (Mixture(self.likelihood, one[None], np.ones((1, 1))) for one in f)
+        log_probs = np.concatenate([one.member_log_probs(y) for one in candidates])
         # A factor for each case changes no comparison, and this one prevents underflow.
         return np.exp(log_probs - log_probs.max(axis=0))
 
@@ -248,10 +249,12 @@ class Family:
         options = {"initial_simplex": simplex} | SHORT_SEARCH
         return minimize(loss, start, method="Nelder-Mead", options=options).x
 
-    def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray | None:
-        """(cases, targets): whether y is in its central interval. None if there are none."""
-        if type(self.likelihood).cdf is Likelihood.cdf:
-            return None
+    @property
+    def has_intervals(self) -> bool:
+        return type(self.likelihood).cdf is not Likelihood.cdf
+
+    def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray:
+        """(cases, targets): whether y is in its central interval."""
         # Counts put probability on the ends of an interval, which belong to it.
         tail, just_below = (1 - coverage) / 2, y - JUST_BELOW * (abs(y) + JUST_BELOW)
         return np.asarray((mixture.cdf(y) >= tail) & (mixture.cdf(just_below) < 1 - tail))

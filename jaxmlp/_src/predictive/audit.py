@@ -10,6 +10,8 @@ from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
 from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
 from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold
+from jaxmlp._src.predictive.pieces import AllRows, for_all_rows, in_pieces, pieces_for
+from jaxmlp._src.predictive.shifts import shift_of_y
 from jaxmlp._src.tables.data import Data
 
 NOMINAL = 0.9  # the coverage of the intervals that are checked
@@ -28,24 +30,27 @@ LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
 
 def audit(
     data: Data,
-    mixture: Mixture,
+    mixture: AllRows,
     choices: float,
     calibrate: Callable[[Validation], Adjustment],
+    cut_short: bool = False,
     constants: np.ndarray | None = None,
 ) -> OutOfFold:
     """Score the out-of-fold `mixture`, set a constant beside it, and say what is amiss.
 
     `choices` is how many numbers were in effect fitted to the held-out rows. The constant is
-    calibrated as the model was, by `calibrate`. Where rows differ in the constant that could have
-    been known, as in forecasts, `constants` has its outputs for each.
+    calibrated as the model was, by `calibrate`. `cut_short` is whether training was. Where rows
+    differ in the constant that could have been known, as in forecasts, `constants` has its outputs.
     """
     scores = score_out_of_fold(data, mixture)
-    constant = score_out_of_fold(data, _constant_model(data, mixture, calibrate, constants))
+    constant_model = _constant_model(data, mixture, calibrate, constants)
+    constant, whole = score_out_of_fold(data, constant_model, keep=False), data
     held_out = mixture.weights.any(axis=0)
     data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
     weights = data.weights[:, None] * ~np.isnan(data.y)
     coverage, too_little = _coverage(data, mixture, weights)
     no_better = _no_better(data, scores.score, constant.score, choices)
+    no_better = [finding + _cause(whole, cut_short) for finding in no_better]
     outliers = _outliers(data, mixture, scores.log_prob[data.user_rows()])
     return replace(
         scores,
@@ -59,17 +64,16 @@ def audit(
 
 def _constant_model(
     data: Data,
-    mixture: Mixture,
+    mixture: AllRows,
     calibrate: Callable[[Validation], Adjustment],
     constants: np.ndarray | None,
-) -> Mixture:
+) -> AllRows:
     """The predictions of a model that sees the offset, but no input."""
     family, weights = data.schema.family, 1.0 * mixture.weights.any(axis=0)[None]
-    offset = np.zeros((1, len(data.y), data.schema.outputs))
-    offset += 0 if data.offset is None else data.offset
     first = data.first_outputs()
-    if constants is not None:
-        offset += constants - first
+    offset = 0.0 if data.offset is None else data.offset
+    offset = offset if constants is None else offset + constants - first
+    offset = np.broadcast_to(offset, (1, len(data.y), data.schema.outputs))
     rows = np.flatnonzero(weights[0])
     rows = rows[:: -(-len(rows) // MOST_CALIBRATION_CASES)]
 
@@ -83,18 +87,25 @@ def _constant_model(
         return float(-Mixture(family.likelihood, f, weights).log_prob(y) @ case_weights)
 
     def typical() -> np.ndarray:
-        return np.median((mixture.average(mixture.f) - offset[0])[rows], axis=0)
+        averages = for_all_rows(mixture, lambda part, _: part.average(part.f))
+        return np.median(averages[rows] - offset[0, rows], axis=0)
 
     outputs = family.best_constant(loss, first, typical)
-    return calibrate(held(outputs)).mixture(family, outputs + offset, weights)
+    adjustment = calibrate(held(outputs))
+
+    def at(rows: slice) -> Mixture:
+        return adjustment.mixture(family, outputs + offset[:, rows], weights[:, rows])
+
+    return in_pieces(at, pieces_for(len(data.y), 1, data.schema.outputs), weights[0])
 
 
-def _coverage(data: Data, mixture: Mixture, weights: np.ndarray) -> tuple[float | None, list[str]]:
+def _coverage(data: Data, mixture: AllRows, weights: np.ndarray) -> tuple[float | None, list[str]]:
     """Of all targets together; and a warning if that of any one is too little."""
     family, target = data.schema.family, data.schema.target
-    covered = family.covered(mixture, np.nan_to_num(data.y), NOMINAL)
-    if covered is None:
+    if not family.has_intervals:
         return None, []
+    y = np.nan_to_num(data.y)
+    covered = for_all_rows(mixture, lambda part, rows: family.covered(part, y[rows], NOMINAL))
     coverage = float(np.average(covered, weights=weights))
     shares = weights / np.maximum(weights.sum(axis=0), TINY)
     of_target = 1 - np.sum(shares * ~covered, axis=0)
@@ -116,7 +127,7 @@ def _coverage(data: Data, mixture: Mixture, weights: np.ndarray) -> tuple[float 
     ]
 
 
-def _outliers(data: Data, mixture: Mixture, log_prob: np.ndarray) -> list[str]:
+def _outliers(data: Data, mixture: AllRows, log_prob: np.ndarray) -> list[str]:
     family, target = data.schema.family, data.schema.target
     suspect = family.may_be_outliers(log_prob)
     if not suspect.any():
@@ -160,6 +171,15 @@ def _no_better(data: Data, score: float, constant: float, choices: float) -> lis
         return []
     return [
         "The model is no better than a constant, beyond luck: out of fold, its log probability "
-        f"is {score:.4g}, and a constant's {constant:.4g}. The inputs may say little about y, or "
-        "the rows of x and y may be out of step."
+        f"is {score:.4g}, and a constant's {constant:.4g}."
     ]
+
+
+def _cause(data: Data, cut_short: bool) -> str:
+    """Of a fit that is no better than a constant, if there is evidence of one."""
+    if shift := shift_of_y(data):
+        return (
+            f" The rows of x and y seem out of step: y goes with the inputs {abs(shift)} row(s) "
+            f"further {'up' if shift > 0 else 'down'}."
+        )
+    return " Training was cut short: give it more time." if cut_short else ""

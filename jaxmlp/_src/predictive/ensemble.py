@@ -21,6 +21,7 @@ from jaxmlp._src.predictive.coefficients import by_term, coefficients, term_name
 from jaxmlp._src.predictive.diagnostics import Diagnostics
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
+from jaxmlp._src.predictive.pieces import pieces_for
 from jaxmlp._src.predictive.summary import coefficient_table, schema_facts, score_facts
 from jaxmlp._src.tables.data import Data, Schema, read_inputs
 
@@ -52,7 +53,7 @@ class Origin:
 class Ensemble(Summarized):
     """What `fit` returns. Pass it to `predict` and its kin. It prints as a short summary.
 
-    It is a pytree, whose leaves are the members, their weights and the calibration.
+    It is a pytree, whose leaves are the members, their weights, the scaling and the calibration.
 
     Attributes:
         weights: (members,), each one's share of the average.
@@ -66,19 +67,19 @@ class Ensemble(Summarized):
     (5, (1, 3, 1))
     """
 
-    _schema: Schema = field(metadata=trees.STATIC)
+    _schema: Schema
     _members: AnyModel
     weights: Array
     _calibration: Calibration
-    _origin: Origin | None = field(metadata=trees.STATIC)
-    out_of_fold: OutOfFold | None = field(metadata=trees.STATIC)
-    run: Run | None = field(metadata=trees.STATIC)
-    _facts: tuple[tuple[str, str], ...] = field(metadata=trees.STATIC)
-    diagnostics: Diagnostics | None = field(default=None, metadata=trees.STATIC)
-    _relevance: tuple[tuple[str, float], ...] = field(default=(), metadata=trees.STATIC)
+    _origin: Origin | None = field(metadata=trees.note())
+    out_of_fold: OutOfFold | None = field(metadata=trees.note())
+    run: Run | None = field(metadata=trees.note())
+    _facts: tuple[tuple[str, str], ...] = field(metadata=trees.note(()))
+    diagnostics: Diagnostics | None = field(default=None, metadata=trees.note())
+    _relevance: tuple[tuple[str, float], ...] = field(default=(), metadata=trees.note(()))
     # The ensemble that gave `out_of_fold`, where that is not this one: see `scored_by`.
-    _folds: "Ensemble | None" = field(default=None, metadata=trees.STATIC)
-    _errors: tuple[tuple[float, ...], ...] = field(default=(), metadata=trees.STATIC)
+    _folds: "Ensemble | None" = field(default=None, metadata=trees.note())
+    _errors: tuple[tuple[float, ...], ...] = field(default=(), metadata=trees.note(()))
 
     def __post_init__(self) -> None:
         # Copying the members would take longer than predicting one row with them.
@@ -226,24 +227,38 @@ def widened(family: Family, mixture: Mixture, variance: Array) -> Mixture:
 
 
 def held_out_mixture(
-    ensemble: Ensemble, x: np.ndarray, offset: np.ndarray | None, outputs: HeldOut | None = None
+    ensemble: Ensemble,
+    x: np.ndarray,
+    offset: np.ndarray | None,
+    outputs: HeldOut | None = None,
+    rows: slice = slice(None),
 ) -> Mixture:
-    """The same for the training rows, each from the members that held it out."""
+    """The same for `rows` of the training table, each from the members that held it out.
+
+    The other arguments hold only those rows.
+    """
     origin, adjustment = ensemble._origin, ensemble._calibration.adjustment
     assert origin is not None
     x, shift = _detrended(ensemble, x, offset)
     offset = cast(np.ndarray | None, shift)
+    held_out = origin.held_out[:, rows]
     if outputs is None:
-        outputs = held_out_outputs(ensemble._members, origin.split_of, origin.held_out, x, offset)
+        outputs = held_out_outputs(ensemble._members, origin.split_of, held_out, x, offset)
     networks = adjustment.networks
-    log_size = None if networks is None else held_out_mean(networks, origin.held_out, x)
+    log_size = None if networks is None else held_out_mean(networks, held_out, x)
     weights = outputs.weights(ensemble.weights)
     return adjustment.mixture(ensemble._schema.family, outputs.f, weights, log_size)
 
 
+def held_out_pieces(origin: Origin, outputs: int) -> list[slice]:
+    """Of the training rows, such that the outputs of each fit in memory."""
+    members_of_row = np.bincount(origin.split_of, minlength=len(origin.held_out)) @ origin.held_out
+    return pieces_for(len(members_of_row), int(members_of_row.max()), outputs)
+
+
 def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarray:
     """(targets,): the variance between members' means, averaged over some training rows."""
-    rows = np.clip(DISAGREEMENT_OUTPUTS // len(members), *DISAGREEMENT_ROWS)
+    rows = np.clip(DISAGREEMENT_OUTPUTS // (len(members) * data.schema.outputs), *DISAGREEMENT_ROWS)
     f = member_outputs(members, data.x[:: -(-len(data.x) // rows)])
     mixture = Mixture(data.schema.likelihood, f, weights[:, None] / weights.sum())
     return np.asarray(mixture.disagreement()).mean(axis=0)

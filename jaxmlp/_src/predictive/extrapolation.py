@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.packed import thinning
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.predictive.boxes import box_around, partition
 from jaxmlp._src.predictive.outputs import FEW_ROWS
@@ -21,6 +22,10 @@ MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
 FARTHEST = 1e15  # an input whose square still fits in float32
+# These bound the time and memory that measuring takes. A larger table is thinned.
+MOST_VALUES = 2**23
+MOST_PROBED_VALUES = 2**17
+FEWEST_PROBED_ROWS = 16
 IN_CACHE = 2**16  # numbers
 
 
@@ -49,6 +54,7 @@ def measure_extrapolation(
     function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
 ) -> Extrapolation:
     """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`."""
+    x = np.asarray(x[thinning(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
     slopes = _slopes(function, x, inputs)
     parts = partition(x[:, :inputs], np.linalg.norm(slopes, axis=1))
 
@@ -66,12 +72,21 @@ def _boxes(parts: list[np.ndarray]) -> np.ndarray:
 
 def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int) -> np.ndarray:
     """By finite differences toward the centre, so that the moved rows stay among the others."""
-    rows = x[:: -(-len(x) // FEW_ROWS)]
+    most_rows = int(np.clip(MOST_PROBED_VALUES // x.shape[1], FEWEST_PROBED_ROWS, FEW_ROWS))
+    rows = x[:: -(-len(x) // most_rows)]
     f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
     slopes, varied = np.zeros((inputs, f.shape[1])), np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
-    for first in range(min(len(varied), MOST_PROBES)):
-        moved, columns = rows.copy(), varied[first::MOST_PROBES]
-        moved[:, columns] -= np.copysign(strides[columns], rows[:, columns] - centre[columns])
-        squares = np.mean((function(moved) - f) ** 2, axis=0)
-        slopes[columns] = np.sqrt(squares / len(columns)) / strides[columns, None]
+    probes = [varied[first::MOST_PROBES] for first in range(min(len(varied), MOST_PROBES))]
+
+    def moved(columns: np.ndarray) -> np.ndarray:
+        new = rows.copy()
+        new[:, columns] -= np.copysign(strides[columns], rows[:, columns] - centre[columns])
+        return new
+
+    together = FEW_ROWS // len(rows)  # a call takes as long for fewer rows
+    for first in range(0, len(probes), together):
+        some = probes[first : first + together]
+        changes = function(np.concatenate(list(map(moved, some)))).reshape(-1, *f.shape) - f
+        for columns, squares in zip(some, np.mean(changes**2, axis=1)):
+            slopes[columns] = np.sqrt(squares / len(columns)) / strides[columns, None]
     return slopes

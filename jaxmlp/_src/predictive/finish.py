@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import Adjustment
@@ -12,9 +13,16 @@ from jaxmlp._src.likelihoods.noise import Noise
 from jaxmlp._src.predictive import new_cases
 from jaxmlp._src.predictive.audit import audit
 from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement, held_out_mixture
+from jaxmlp._src.predictive.ensemble import (
+    Ensemble,
+    Origin,
+    disagreement,
+    held_out_mixture,
+    held_out_pieces,
+)
 from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
 from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
+from jaxmlp._src.predictive.pieces import in_pieces
 from jaxmlp._src.predictive.summary import scoring_facts, table_facts
 from jaxmlp._src.tables.data import Data
 
@@ -35,9 +43,9 @@ def assemble(
 
 
 def finish(
-    ensemble: Ensemble, data: Data, outputs: HeldOut, blended: Splits | None = None
+    ensemble: Ensemble, data: Data, outputs: HeldOut | None, blended: Splits | None = None
 ) -> Ensemble:
-    """`outputs` are the members' on the rows that they held out.
+    """`outputs` are the members' on the rows that they held out, if those are at hand.
 
     `blended` gives the splits of members that were also chosen, weighted and calibrated on those
     rows. Without it, they form a plain average.
@@ -49,11 +57,22 @@ def finish(
     choices = new_cases.fitted_numbers(held_out, blended is not None)
     optimism = new_cases.optimism(data, held_out.any(axis=0), choices)
 
-    mixture = held_out_mixture(ensemble, data.x, data.offset, outputs)
+    between_members = None
     if blended is None and len(held_out) > 1:
         between_members = disagreement(ensemble._members, ensemble.weights, data)
-        mixture = family.with_disagreement(mixture, adjustment, between_members)
-    scores = audit(data, mixture, choices, family.estimate if blended is None else family.calibrate)
+
+    def mixture_of(rows: slice) -> Mixture:
+        known = None if outputs is None else HeldOut(outputs.f[:, rows], outputs.member[:, rows])
+        x, offset = trees.take((data.x, data.offset), rows)
+        mixture = held_out_mixture(ensemble, x, offset, known, rows)
+        if between_members is None:
+            return mixture
+        return family.with_disagreement(mixture, adjustment, between_members)
+
+    pieces = held_out_pieces(ensemble._origin, data.schema.outputs)
+    mixture = in_pieces(mixture_of, pieces, held_out.any(axis=0))
+    calibrate = family.estimate if blended is None else family.calibrate
+    scores = audit(data, mixture, choices, calibrate, "unfinished" in dict(ensemble._facts))
     scores = replace(scores, flatters=bool(optimism.max() > FLATTERING))
     for warning in scores.warnings if data.warns else ():
         checks.warn(warning)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
 from jaxmlp._src.predictive.outputs import in_input_type
@@ -20,7 +21,7 @@ KEPT_PROGRAMS = 4
 
 def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
     """In float64 but for the members themselves, as on the host. None if it would not pay."""
-    with jax.enable_x64(True):
+    with host_settings(), jax.enable_x64(True):
         program = _program(ensemble, offset is not None)
         return None if program is None else np.array(program(numbers, offset))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, user_log_prob
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.sample import Sample, sample_of
@@ -59,27 +60,44 @@ class OutOfFold:
         return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
 
 
-def score_out_of_fold(data: Data, mixture: Mixture) -> OutOfFold:
-    schema, mean = data.schema, predictions(data.schema, mixture)
-    log_prob = user_log_prob(schema, mixture, data.y)
+def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfFold:
+    """Without `keep` it has no predictions, which with many classes take much memory."""
+    schema = data.schema
+
+    def errors_of(part: Mixture, rows: slice) -> Array:
+        mean, y = predictions(schema, part), data.y[rows]
+        if schema.target.classes is None:
+            return ((mean - y) * schema.target.scale) ** 2
+        return np.where(np.isnan(y), np.nan, likeliest(schema, mean) != y)
+
+    def scores_of(part: Mixture, rows: slice) -> Array:
+        return np.c_[user_log_prob(schema, part, data.y[rows]), errors_of(part, rows)]
+
+    scores = for_all_rows(mixture, scores_of)
+    log_prob, errors = scores[:, 0].copy(), scores[:, 1:]
     held = ~np.isnan(log_prob)
-    if schema.target.classes is None:
-        errors = ((mean - data.y) * schema.target.scale) ** 2
-    else:
-        errors = np.where(np.isnan(data.y), np.nan, likeliest(schema, mean) != data.y)
     error = np.average(np.nanmean(errors[held], axis=1), weights=data.weights[held])
+    mean = np.zeros((len(held), 0))
+    if keep:
+        mean = for_all_rows(mixture, lambda part, _: predictions(schema, part))
 
     def all_rows(values: np.ndarray) -> np.ndarray:
         """A counted row gets the mean over its pieces."""
-        rows, starts, pieces = np.unique(
-            data.user_rows()[held], return_index=True, return_counts=True
-        )
+        values = np.require(values, float, "W")
+        values[~held] = np.nan
+        if data.source is not None:
+            starts = np.flatnonzero(data.first_pieces())
+            sums = np.add.reduceat(np.nan_to_num(values), starts)
+            pieces = np.add.reduceat(held, starts, dtype=int)
+            values = (sums.T / np.where(pieces > 0, pieces, np.nan)).T
+        if data.rows.all():
+            return values
         full = np.full((len(data.rows), *values.shape[1:]), np.nan)
-        full[rows] = (np.add.reduceat(values[held], starts).T / pieces).T
+        full[data.rows] = values
         return full
 
     return OutOfFold(
-        all_rows(in_user_units(schema, mean)),
+        all_rows(in_user_units(schema, mean) if keep else mean),
         all_rows(log_prob),
         float(np.average(log_prob[held], weights=data.weights[held])),
         float(np.sqrt(error) if schema.target.classes is None else error),

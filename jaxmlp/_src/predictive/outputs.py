@@ -1,5 +1,6 @@
 """Members' outputs on many cases, in pieces of a few fixed shapes."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -7,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base.packed import Inputs, Packed
+from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.likelihoods.family import TINY
 
 # Rows are padded to pieces of 1, or of one of these sizes, so that few programs are compiled.
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
+MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a piece
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
@@ -31,8 +35,8 @@ def in_input_type(members: AnyModel, x: Array) -> Array:
 
 def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> Array:
     """(members, cases, outputs): in JAX if `x` is; and otherwise in NumPy, in float64."""
-    if isinstance(x, np.ndarray):
-        with trees.precision_of(members):
+    if isinstance(x, np.ndarray | Packed):
+        with host_settings(), trees.precision_of(members):
             f = _in_pieces(members, x)
     else:
         dtype = x.dtype if x.dtype.kind == "f" else trees.default_float()
@@ -42,21 +46,26 @@ def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> 
     return f if offset is None else f + offset
 
 
-def _in_pieces(members: AnyModel, x: np.ndarray) -> Array:
+def _in_pieces(members: AnyModel, x: Inputs) -> Array:
     count, cases = len(members), len(x)
     if cases <= ONE_CALL and trees.size(members) < MOST_IN_ONE_CALL:
         piece, block = 1 if cases == 1 else ONE_CALL, count
     else:
-        piece = FEW_ROWS if cases <= MANY_ROWS else MANY_ROWS
+        is_wide = math.prod(x.shape[1:]) > MOST_INPUTS_FOR_MANY_ROWS
+        piece = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
         # On a CPU one member at a time stays in cache, and its program serves any number.
         block = 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
-    padded = np.ones((piece * max(-(-cases // piece), 1), *x.shape[1:]), members.input_type(x))
-    padded[:cases] = in_input_type(members, x)
-    f = np.empty((count, cases, members.output_count(padded[:piece])))
-    for first in range(0, count, block):
-        some = members if block == count else members[np.arange(first, first + block) % count]
-        for row in range(0, len(padded), piece):
-            part = programs.call(stack_outputs, some, padded[row : row + piece])
+    firsts = range(0, count, block)
+    blocks = [
+        members if block == count else members[np.arange(i, i + block) % count] for i in firsts
+    ]
+    f = np.empty((count, cases, members.output_count(x)))
+    for row in range(0, cases, piece):
+        padded = np.ones((piece, *x.shape[1:]), members.input_type(x))
+        padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + piece]))
+        padded = trees.aligned(padded) if len(blocks) > 1 else padded
+        for first, some in zip(firsts, blocks):
+            part = programs.call(stack_outputs, some, padded)
             f[first : first + block, row : row + piece] = part[: count - first, : cases - row]
     return f
 
@@ -91,6 +100,8 @@ def held_out_outputs(
     member, filled = np.full((depth, len(x)), -1, np.int32), np.zeros(len(x), int)
     for split in np.flatnonzero(sizes):
         rows, mine = np.flatnonzero(held_out[split]), np.flatnonzero(split_of == split)
+        if not len(rows):
+            continue
         places = filled[rows] + np.arange(len(mine))[:, None], rows
         f[places] = member_outputs(
             trees.take(members, mine), x[rows], None if offset is None else offset[rows]

@@ -11,9 +11,10 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
+from jaxmlp._src.predictive.query import AT_A_TIME, Fitted, Query, ensemble_of
 from jaxmlp._src.predictive.units import in_user_units, likeliest, member_predictions
 
 BYTES_PER_ANSWER = 24  # a float64, in its piece, in the whole, and in the user's units
@@ -38,13 +39,12 @@ def predict(
     (100,)
     """
     query = Query(model, x, offset, exposure)
-    mean = query.predictions()
     if query.target.classes is None:
-        return query.target.in_units(mean)
+        return query.target.in_units(query.predictions())
     if query.traced and query.target.classes.dtype.kind not in "biuf":
         raise TypeError("JAX cannot hold labels that are text. Under jit, use predict_proba.")
-    labels = numpy_for(mean).asarray(query.target.classes)
-    return query.target.shaped(labels[likeliest(query.schema, mean)])
+    codes = query.predictions(lambda probabilities: likeliest(query.schema, probabilities))
+    return query.target.shaped(numpy_for(codes).asarray(query.target.classes)[codes])
 
 
 def predict_proba(
@@ -158,9 +158,15 @@ def sample(
     """
     query = Query(model, x, offset, exposure).on_host("sample")
     draws, rng, target = checks.count("draws", draws), generator(key, "sample"), query.target
-    size = 2 * BYTES_PER_ANSWER * draws * query.table.cases * query.schema.outputs
+    size = BYTES_PER_ANSWER * draws * query.table.cases * len(target.names)
     checks.fits_in_memory(size, f"{draws:,} draws", "Ask for fewer, or pass fewer rows at a time.")
-    drawn = query.map(lambda mixture, _: mixture.draw(rng, draws), axis=1)
+
+    def draw(mixture: Mixture, rows: slice) -> Array:
+        # Each draw takes a copy of its member's outputs, so only so many are made at a time.
+        batches = row_pieces(draws, mixture.f[0].size, AT_A_TIME)
+        return joined((mixture.draw(rng, len(range(draws)[batch])) for batch in batches), draws)
+
+    drawn = query.map(draw, axis=1)
     if target.classes is None:
         return target.in_units(drawn)
     return target.shaped(target.classes[drawn.astype(int)])

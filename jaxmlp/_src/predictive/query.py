@@ -1,7 +1,7 @@
 """A table, read for one model: the one way from a user's x to predictive distributions."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol, Self, TypeAlias, cast
 
 import jax
@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import as_inputs, as_targets
+from jaxmlp._src.base.packed import joined, row_pieces
+from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array, Arrays, TableLike
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
@@ -60,10 +62,12 @@ class Query:
         encoded: bool = False,
     ) -> None:
         self.ensemble = ensemble_of(model)
-        self.schema, self.target = self.ensemble._schema, self.ensemble._schema.target
         encoded = encoded or trees.is_traced(x)
         leaves = None if self.ensemble._in_numpy else self.ensemble
         self.traced = traced or encoded or trees.is_traced(leaves, offset, exposure)
+        if leaves is not None and not self.traced:
+            self.ensemble = jax.tree.map(np.asarray, self.ensemble)
+        self.schema, self.target = self.ensemble._schema, self.ensemble._schema.target
         self.numbers: Array
         if encoded:
             self.numbers = self._encoded(cast(Array, x))
@@ -117,31 +121,37 @@ class Query:
         other.ensemble, other.schema = ensemble, ensemble._schema
         return other
 
-    def map(self, function: Question, axis: int = 0, *, means_only: bool = False) -> Array:
-        """Join `function` of the mixtures on pieces of the rows, along its axis of cases."""
-        ensemble, encoding = self.ensemble, self.schema.encoding
+    def pieces(self) -> list[slice]:
+        """Of the rows, such that the inputs and outputs of each take little memory."""
+        width = max(len(self.ensemble) * self.schema.outputs, len(self.schema.encoding.centre))
+        return row_pieces(len(self.numbers), width, max(AT_A_TIME, FEWEST_AT_A_TIME * width))
 
-        def answer(inputs: Array, rows: slice) -> Array:
+    def answers(self, function: Question, *, means_only: bool = False) -> Iterator[Array]:
+        """`function` of the mixture on each piece of the rows. Traced rows are one piece."""
+        for rows in [slice(None)] if self.traced else self.pieces():
+            inputs = to_inputs(self.schema.encoding, self.numbers[rows])
+            inputs = jnp.asarray(inputs) if self.traced else inputs
             offset = None if self.offset is None else self.offset[rows]
-            return function(mixture_at(ensemble, inputs, offset, means_only=means_only), rows)
+            yield function(mixture_at(self.ensemble, inputs, offset, means_only=means_only), rows)
 
+    def map(self, function: Question, axis: int = 0, *, means_only: bool = False) -> Array:
+        """Join the `answers` along their axis of cases."""
+        answers = self.answers(function, means_only=means_only)
         if self.traced:
-            return answer(jnp.asarray(to_inputs(encoding, self.numbers)), slice(None))
-        if not ensemble._in_numpy:
-            ensemble = jax.tree.map(np.asarray, ensemble)
-        width = max(len(ensemble) * self.schema.outputs, len(encoding.centre))
-        size = max(AT_A_TIME // width, FEWEST_AT_A_TIME)
-        pieces = [slice(first, first + size) for first in range(0, len(self.numbers) or 1, size)]
-        answers = [answer(to_inputs(encoding, self.numbers[rows]), rows) for rows in pieces]
-        return np.concatenate(answers, axis)
+            return next(answers)
+        with host_settings():
+            return joined(answers, len(self.numbers), axis)
 
-    def predictions(self) -> Array:
-        """(cases, columns) on the model's scale: means, or the probabilities of classes."""
+    def predictions(self, then: Callable[[Array], Array] = lambda found: found) -> Array:
+        """(cases, columns) on the model's scale: means, or the probabilities of classes.
+
+        `then` is applied to each piece, so that what it reduces is never held for all rows.
+        """
         if not self.traced and len(self.numbers) == 1:
             found = predict_one_row(self.ensemble, self.numbers, self.offset)
             if found is not None:
-                return found
-        return self.map(lambda mixture, _: predictions(self.schema, mixture), means_only=True)
+                return then(found)
+        return self.map(lambda mixture, _: then(predictions(self.schema, mixture)), means_only=True)
 
     def log_prob(self, y: Array) -> Array:
         return self.map(lambda mixture, rows: user_log_prob(self.schema, mixture, y[rows]))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.stacks import as_stack, is_stack
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel
@@ -24,6 +25,7 @@ from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
 from jaxmlp._src.training.splits import checked_splits
 
 
+@entry_point
 def as_ensemble(
     run: Run | AnyModel,
     x: ArrayLike,

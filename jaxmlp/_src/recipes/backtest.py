@@ -55,7 +55,9 @@ def scored_with_forecasts(
         factor, mixture = _best_widening(family, mixture, variance[:, : schema.outputs], data)
         choices = new_cases.fitted_numbers(held_out, blended=folds.run is None)
         undated = replace(data.for_scoring(), schema=schema, offset=given)
-        scores = audit(undated, mixture, choices, family.estimate, constants[:, : schema.outputs])
+        scores = audit(
+            undated, mixture, choices, family.estimate, constants=constants[:, : schema.outputs]
+        )
     scores = replace(scores, flatters=folds.out_of_fold.flatters)
     return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.settings import layer_sizes
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import Activation
@@ -36,6 +37,7 @@ from jaxmlp._src.training.train import warn_if_improving
 PLAIN_FOLDS = 5  # so a fifth of the cases validate, as the lecture suggests
 
 
+@entry_point
 def fit(
     x: TableLike,
     y: TableLike,

@@ -73,8 +73,13 @@ def plain_average(
 
 def estimate_noise(
     data: Data, members: AnyModel, origin: Origin | None
-) -> tuple[HeldOut, Adjustment]:
-    """Without an `origin` no row was held out, and the training rows have to serve."""
+) -> tuple[HeldOut | None, Adjustment]:
+    """Without an `origin` no row was held out, and the training rows have to serve.
+
+    Classes have no noise, so their outputs, which may be many, are not computed.
+    """
+    if data.schema.target.classes is not None:
+        return None, Adjustment()
     weights = np.ones(len(members))
     split_of = np.zeros(len(members), int) if origin is None else origin.split_of
     held_out = np.ones((1, len(data.x)), bool) if origin is None else origin.held_out

@@ -13,6 +13,7 @@ from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import mean_and_error
 from jaxmlp._src.core.descent import Optimizer, gradient_descent
@@ -132,6 +133,7 @@ def _score(
     return [*mean_and_error(means(cases), data.weights[scored], groups), spread, 0], own
 
 
+@entry_point
 def search(
     x: TableLike,
     y: TableLike,

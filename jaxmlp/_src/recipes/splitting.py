@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
@@ -12,7 +13,7 @@ from jaxmlp._src.core.splits import Splits, folds, holdout
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
 from jaxmlp._src.tables.data import Data, read_inputs, read_offset, read_weights, read_y
-from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.packing import table_inputs
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.training.splits import checked_splits
 
@@ -45,7 +46,7 @@ def with_validation(
     if data.source is not None:
         pieces, weights = as_pieces(weights)
         rows, source = rows[pieces], np.concatenate([data.source, pieces + data.rows.sum()])
-    x = to_inputs(data.schema.encoding, numbers[rows]).astype(data.x.dtype)
+    x = table_inputs(data.schema.encoding, numbers[rows], like=data.x)
     extra = x, y[rows], read_offset(data.schema, table, None, None, rows), weights, usable
     joined = trees.concatenate([(data.x, data.y, data.offset, data.weights, data.rows), extra])
     held = (np.arange(len(joined[0])) >= len(data.x))[None].astype(np.float32)
@@ -101,7 +102,8 @@ def split(
         data, splits = with_validation(data, choice.validation, choice.sample_weight)
         if not data.schema.counted:
             classes = data.schema.target.classes is not None
-            _check_copies(find_copies(data.x.astype(float), data.y, classes), splits)
+            numbers = np.hstack(jax.tree.leaves(data.x), dtype=float)  # x may be packed
+            _check_copies(find_copies(numbers, data.y, classes), splits)
         return data, splits
     if choice.splits is not None:
         return data, _own_splits(data, checked_splits(choice.splits, table.cases))

@@ -74,6 +74,7 @@ def fit_in_time_order(
     clocks = _clock_columns(data, numbers) if plan.has_trend else []
     trend, model, trained = None, None, data
     if clocks:
+        data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
         data, trend, model = _with_trend(data, numbers, clocks, plan.rescales)
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=np.asarray(trend.without_clocks(data.x)), offset=offset)
@@ -143,7 +144,7 @@ def _with_trend(
     times = numbers[:, clocks[0]]
     first, span = np.nanmin(times), np.nanmax(times) - np.nanmin(times)
     time = np.nan_to_num((times - first) / span, nan=0.5)
-    x = data.x.copy()
+    x = np.array(data.x)
     x[:, inputs] = 0
     model = trend_model(replace(data, x=x), time)
 

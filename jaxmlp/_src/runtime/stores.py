@@ -13,6 +13,7 @@ import numpy as np
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.members import separate
 from jaxmlp._src.base.state import Progress, State
+from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.core.train import advance_members
@@ -65,7 +66,8 @@ class HostStore:
         x64 = trees.default_float() == np.float64
 
         def work(device: jax.Device) -> None:
-            with jax.enable_x64(x64), jax.transfer_guard("allow"):  # a CPU's memory is the host's
+            # A CPU's memory is the host's, so no transfer needs guarding.
+            with host_settings(), jax.enable_x64(x64), jax.transfer_guard("allow"):
                 for part in queue:
                     arguments = self._arguments(device, np.resize(part, block))
                     new = self.programs[device, block](*arguments, span)

@@ -109,6 +109,10 @@ class Supervisor:
         self.interrupted = bool(pressed)
         return 0.0 if pressed else max(self.time_limit - spent, 0.0)
 
+    def will_not_train(self) -> bool:
+        """Whether time is up for good. With a checkpoint, a later call must find the same start."""
+        return self.checkpoint is None and not self.seconds_left()
+
     def report(self, stage: str, done: float, running: int) -> None:
         if self._bar is None:
             self._first_report = min(self._first_report, now := time.monotonic())

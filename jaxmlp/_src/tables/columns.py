@@ -84,10 +84,17 @@ class Column:
         return Levels(self.levels.tolist())
 
 
+def quantile_of(values: np.ndarray, probability: float) -> float:
+    """`np.quantile`, whose overhead would be most of the time that a wide table takes to read."""
+    ordered, place = np.sort(values), probability * (len(values) - 1)
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return float(low + (high - low) * (place % 1))
+
+
 def typical_size(values: np.ndarray) -> float:
     """The median magnitude of the values that are neither zero nor NaN."""
     sizes = abs(values[abs(values) > 0])
-    return float(np.median(sizes)) if len(sizes) else np.nan
+    return quantile_of(sizes, 0.5) if len(sizes) else np.nan
 
 
 def distinct_levels(column: Column, values: Values) -> tuple[np.ndarray, np.ndarray]:

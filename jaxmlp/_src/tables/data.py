@@ -10,6 +10,8 @@ from narwhals.stable.v2.dependencies import is_pandas_series
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import Cases, as_offset
 from jaxmlp._src.base.labels import check_order
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.packed import Inputs
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.base.weights import capped, effective_rows
 from jaxmlp._src.core.likelihood import Likelihood
@@ -24,16 +26,18 @@ from jaxmlp._src.tables.encoding import (
     flattened,
     learn_encoding,
     match_columns,
-    to_inputs,
     to_numbers,
 )
 from jaxmlp._src.tables.inputs import learn_columns
 from jaxmlp._src.tables.offsets import check_exposure, is_named_as_log, per_case
+from jaxmlp._src.tables.packing import table_inputs
+from jaxmlp._src.tables.schema_tree import register_schema
 from jaxmlp._src.tables.table import Table, read_table
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.tables.values import Values
 
 
+@register_schema
 @dataclass(frozen=True, eq=False)
 class Schema:
     """How to read a table for a model."""
@@ -63,7 +67,7 @@ class Data:
     """
 
     schema: Schema
-    x: np.ndarray
+    x: Inputs
     y: np.ndarray
     offset: np.ndarray | None
     weights: np.ndarray
@@ -149,8 +153,8 @@ def read_offset(
     """
     if offset is None and exposure is None and not (schema.offset or schema.exposure):
         return None
-    scale = np.ones((1, schema.outputs))
-    scale[0, : len(schema.target.scale)] = schema.target.scale
+    scale = schema.target.scale
+    scale = numpy_for(scale).pad(scale, (0, schema.outputs - len(scale)), constant_values=1)[None]
     parts = []
     for argument, given, neutral in (("offset", offset, 0), ("exposure", exposure, 1)):
         fitted = getattr(schema, argument)
@@ -214,7 +218,7 @@ def read_y(schema: Schema, y: TableLike, table: Table) -> np.ndarray:
 
 
 def table_digest(numbers: np.ndarray, y: np.ndarray) -> str:
-    return trees.fingerprint(np.nan_to_num(numbers), np.nan_to_num(y))
+    return trees.fingerprint(numbers, y, cleaned=np.nan_to_num)
 
 
 def prepare(
@@ -262,7 +266,7 @@ def prepare(
     linear = isinstance(hidden, tuple | list) and not hidden
     columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
     encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
-    x = to_inputs(encoding, numbers).astype(trees.default_float())
+    x = table_inputs(encoding, numbers)
 
     if np.isscalar(offset) and offset == 0:
         offset = None

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._src.base import privacy
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays
-from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers
+from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp._src.tables.levels import folded
 from jaxmlp._src.tables.lookups import Expansion, expanded
 from jaxmlp._src.tables.rounding import is_constant, rounding_error
@@ -109,7 +109,12 @@ def to_numbers(columns: Sequence[Column], table: Table) -> np.ndarray:
     return numbers
 
 
-def _level_numbers(column: Column, values: Array, xp: ModuleType) -> Array:
+def shown_codes(column: Column) -> np.ndarray:
+    """Those of a category's levels that have an indicator, in rising order."""
+    return column.codes[slice(None) if column.shown is None else column.shown]
+
+
+def level_numbers(column: Column, values: Array, xp: ModuleType) -> Array:
     """(cases, 1): the index of each value's level, or -1."""
     known = xp.asarray(column.codes, values.dtype)
     indices = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
@@ -118,6 +123,8 @@ def _level_numbers(column: Column, values: Array, xp: ModuleType) -> Array:
 
 def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> tuple[Array, int]:
     """The features before scaling, with NaN for the unknown; and how many are measurements."""
+    if columns and all(column.kind == "number" and not column.gaps for column in columns):
+        return xp.array(numbers), len(columns)  # a shortcut, for tables with thousands of them
     measurements, indicators = [], []
     for i, column in enumerate(columns):
         values = numbers[:, i : i + 1]
@@ -126,8 +133,7 @@ def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> 
             angles = [(values - p * xp.floor(values / p)) * (2 * np.pi / p) for p in column.periods]
             measurements += [values, *map(xp.sin, angles), *map(xp.cos, angles)]
         if column.kind == "category":
-            shown = column.codes[slice(None) if column.shown is None else column.shown]
-            hot = values == xp.asarray(shown[None], values.dtype)
+            hot = values == xp.asarray(shown_codes(column)[None], values.dtype)
             known = hot.any(axis=1, keepdims=True)
             indicators.append(xp.where(known, hot.astype(values.dtype), np.nan))
         if column.gaps:
@@ -139,8 +145,9 @@ def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> 
 
 def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     """(cases, features). NumPy stays in float64; anything else goes through JAX."""
-    xp = numpy_for(numbers)
-    z, measured = _raw_features(encoding.columns, numbers, xp)
+    reading, xp = numpy_for(numbers), numpy_for(numbers, encoding.centre)
+    z, measured = _raw_features(encoding.columns, numbers, reading)
+    z = xp.asarray(z)
     # In place, since allocating a copy of a large table takes longer than the arithmetic.
     z -= encoding.centre[None].astype(z.dtype)
     z *= encoding.gain[None].astype(z.dtype)
@@ -150,7 +157,7 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
         tamed = (xp.arcsinh(z[:, :measured]) - centre) * gain
         z = xp.concatenate([tamed, z[:, measured:]], axis=1)
     if encoding.coded:
-        codes = (_level_numbers(encoding.columns[i], numbers[:, i], xp) for i in encoding.coded)
+        codes = (level_numbers(encoding.columns[i], numbers[:, i], reading) for i in encoding.coded)
         z = xp.concatenate([z, *codes], axis=1)
     z = z if encoding.expansion is None else expanded(encoding.expansion, z)
     z = z.reshape(z.shape[0], *encoding.shape) if encoding.shape else z
@@ -174,8 +181,9 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     values, weights = values[seen], weights[seen]
     if is_constant(values):
         return values[0], 0.0
-    mean = np.average(values, weights=weights)
-    return mean, np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    total = weights.sum()
+    mean = (values * weights).sum() / total
+    return mean, np.sqrt(((values - mean) ** 2 * weights).sum() / total)
 
 
 def _robust_moments(values: np.ndarray) -> tuple[float, float]:
@@ -185,14 +193,14 @@ def _robust_moments(values: np.ndarray) -> tuple[float, float]:
     smaller of the others, so that "none" and "a little" stay apart.
     """
     values = values[~np.isnan(values)]
-    median = np.median(values)
+    median = quantile_of(values, 0.5)
     distances = np.abs(values - median)
     off = distances[distances > rounding_error(values, abs(median))]
     if not len(off):
         return median, 0.0
     # With no ties this is twice the median distance. The more ties, the lower the quantile.
-    half_range = np.quantile(privacy.microaggregated(off), 0.5 * len(off) / len(distances))
-    return np.median(privacy.microaggregated(values)), 2 * half_range
+    half_range = quantile_of(privacy.microaggregated(off), 0.5 * len(off) / len(distances))
+    return quantile_of(privacy.microaggregated(values), 0.5), 2 * half_range
 
 
 def _centre_and_gain(pairs: list[tuple[float, float]]) -> np.ndarray:
@@ -212,28 +220,51 @@ def learn_encoding(
 
     `scaling` is "none", "standard" or "robust", which also codes the categories of many levels.
     """
-    features, measured = _raw_features(columns, numbers, np)
-    cyclic = np.flatnonzero(_is_cyclic(columns))
-    features[:, cyclic] = features[:, cyclic].round(CYCLE_DECIMALS)
-
-    pairs = [moments(feature, weights) for feature in features.T]
-    if scaling == "robust":
-        pairs[:measured] = map(_robust_moments, features.T[:measured])
-    elif scaling == "none":
-        pairs[:measured] = [(0.0, 1.0)] * measured
-        if any(column.gaps and column.kind != "category" for column in columns):
-            raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
+    if scaling == "none" and any(column.gaps and column.is_measurement for column in columns):
+        raise ValueError("With standardize=False, x can have no missing numbers. Fill them in.")
+    # A column at a time: together, the indicators may take a hundred times the table's memory.
+    pairs, tails, shares = [], [], []
+    for column, values in zip(columns, numbers.T):
+        for feature in _measurement_features(column, values):
+            if scaling == "robust":
+                pairs.append(_robust_moments(feature))
+                tails.append(moments(_tamed(feature, *pairs[-1]), weights))
+            else:
+                pairs.append((0.0, 1.0) if scaling == "none" else moments(feature, weights))
+        shares += _indicator_means(column, values, weights)
     # A lone level's indicator is always on. Off its centre, it differs from an unknown level's.
-    pairs[measured:] = [
-        (mean if mean < 1 else 0.5, INDICATOR_SCALE) for mean, _ in pairs[measured:]
-    ]
-    encoding = Encoding(columns, tuple(table.columns), table.named, *_centre_and_gain(pairs))
+    pairs += [(share if share < 1 else 0.5, INDICATOR_SCALE) for share in shares]
+    centre, gain = _centre_and_gain(pairs or [(0.0, INDICATOR_SCALE)])
+    encoding = Encoding(columns, tuple(table.columns), table.named, centre, gain)
     if scaling != "robust":
         return encoding
-    tamed = np.arcsinh(to_inputs(encoding, numbers)[:, :measured])
-    tails = _centre_and_gain([moments(feature, weights) for feature in tamed.T])
     coded = tuple(i for i, column in enumerate(columns) if column.shown is not None)
-    return replace(encoding, tails=tails, coded=coded)
+    return replace(encoding, tails=_centre_and_gain(tails), coded=coded)
+
+
+def _measurement_features(column: Column, values: np.ndarray) -> list[np.ndarray]:
+    if not column.periods:
+        return [values] if column.is_measurement else []
+    features, measured = _raw_features([column], values[:, None], np)
+    return [values, *features.T[1:measured].round(CYCLE_DECIMALS)]
+
+
+def _tamed(feature: np.ndarray, centre: float, scale: float) -> np.ndarray:
+    z = (feature - centre) * (1 / scale if scale > 0 else 0)
+    return np.arcsinh(np.where(np.isnan(z), 0, z))
+
+
+def _indicator_means(column: Column, values: np.ndarray, weights: np.ndarray) -> list[float]:
+    """A level's is its share of the rows whose level has an indicator."""
+    means = []
+    if column.kind == "category":
+        shown = shown_codes(column)
+        places = np.minimum(np.searchsorted(shown, values), len(shown) - 1)
+        totals = np.bincount(places, weights * (shown[places] == values), len(shown))
+        means += list(totals / totals.sum())
+    if column.gaps:
+        means.append(np.average(np.isnan(values), weights=weights))
+    return means
 
 
 def identity_encoding(x: Array) -> Encoding:

@@ -123,7 +123,7 @@ def to_targets(target: Target, columns: list[Values], likelihood: Likelihood) ->
         y = np.stack([as_numbers("y", values) for values in columns], axis=1)
         checks.finite("y", np.where(np.isnan(y), 0, y), "Replace it with a number, or with NaN.")
         likelihood.check(y[~np.isnan(y)], len(columns) * likelihood.outputs_per_target)
-        return (y - target.centre) / target.scale
+        return (y - target.centre[None]) / target.scale[None]
     return np.stack([_class_codes(target.classes, values) for values in columns], axis=1)
 
 

@@ -137,9 +137,12 @@ def _is_missing(value: object) -> bool:
 
 
 def _from_objects(name: str, cells: list[Any]) -> Values:
-    missing = np.array([type(cell) is not str and _is_missing(cell) for cell in cells], bool)
-    values = list(itertools.compress(cells, ~missing)) if missing.any() else cells
-    kinds = set(map(type, values))
+    values, missing, kinds = cells, np.zeros(len(cells), bool), set(map(type, cells))
+    if not kinds <= {str, int}:  # asking each cell takes most of the time
+        missing = np.array([type(cell) is not str and _is_missing(cell) for cell in cells], bool)
+    if missing.any():
+        values = list(itertools.compress(cells, ~missing))
+        kinds = set(map(type, values))
 
     def all_are(*allowed: type) -> bool:
         return all(issubclass(kind, allowed) for kind in kinds)

@@ -9,6 +9,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import VECTOR, Cases, SplitCases, as_cases
 from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.base.members import PerMember, check_members, each_value, first_value
+from jaxmlp._src.base.packed import Packed
 from jaxmlp._src.base.settings import checked_batch_size
 from jaxmlp._src.base.types import Array, ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
@@ -100,6 +101,11 @@ def _with_checked_values(
         x_type, outputs = nets.input_type(x), nets.output_count(x)
 
     def checked(name: str, values: np.ndarray) -> np.ndarray:
+        if isinstance(values, Packed):
+            checks.finite(name, values.numbers)
+            stand_in = np.argmax(used)
+            places = np.where(used, np.arange(len(used)), stand_in)
+            return values[np.pad(places, (0, length - len(used)), constant_values=stand_in)]
         dtype = x_type if name == "x" else trees.float_type(nets)
         rows = np.zeros((length, *values.shape[1:]), dtype)
         with np.errstate(over="ignore"):

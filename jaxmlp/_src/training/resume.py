@@ -91,7 +91,7 @@ def resumable_run(problem: Problem, state: State, splits: Splits | None, digest:
         state.iterate.cursor,
         state.progress,
         None if state.reported is None else state.iterate.params,
-        first_value(problem.cases.x)[:0].copy(),
+        np.array(first_value(problem.cases.x)[:0]),
         objective_fingerprint(problem, state.best) | _optax_directions(problem, state.best),
     )
     return as_run(state, np.asarray(problem.record_steps), splits, resume)

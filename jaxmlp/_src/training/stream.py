@@ -17,6 +17,7 @@ from jaxmlp._src.base.recording import NEVER
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.state import State
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike, Numeric
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel
@@ -33,6 +34,7 @@ Given: TypeAlias = tuple[ArrayLike, ...]
 Checked: TypeAlias = tuple[Cases, np.ndarray]  # and the weights
 
 
+@entry_point
 def train_stream(
     nets: AnyModel | Run,
     batches: Iterable[Given],

@@ -12,6 +12,7 @@ from jaxmlp._src.base.members import PerMember, varying
 from jaxmlp._src.base.recording import steps_to_record
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.stacks import as_stack
+from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel
@@ -35,6 +36,7 @@ from jaxmlp._src.training.resume import (
 LATE = 0.9  # of its steps: a member whose best comes after that was still improving
 
 
+@entry_point
 def train(
     nets: AnyModel | Run,
     x: ArrayLike | PerMember,

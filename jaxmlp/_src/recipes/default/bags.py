@@ -7,13 +7,13 @@ from typing import NamedTuple, cast
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.run import Status
 from jaxmlp._src.base.state import State
+from jaxmlp._src.base.surroundings import one_blas_thread
 from jaxmlp._src.base.types import Key, Numeric
 from jaxmlp._src.core.problem import build_problem
 from jaxmlp._src.core.splits import Splits
@@ -36,6 +36,8 @@ from jaxmlp._src.training.members import per_member
 EARLY_BEST_STEP = 0.5
 # Per-member settings are padded to a multiple of this, so that stages share a compiled program.
 SETTINGS_MULTIPLE = 256
+# Training holds several numbers for each weight, so bags with more than these go one by one.
+MOST_WEIGHTS_AT_A_TIME = 2**24
 
 
 class Bags(NamedTuple):
@@ -71,6 +73,12 @@ class Trainer:
 
         Past its best score a classifier grows too sure, but may still rank cases better.
         """
+        first_layers = len(configurations) * len(self.splits) * math.prod(self.starts.sizes[:2])
+        if len(configurations) > 1 and first_layers > MOST_WEIGHTS_AT_A_TIME:
+            stages = ((f"{stage} {i}", one) for i, one in enumerate(configurations, 1))
+            return trees.concatenate(
+                [self.train_bags(data, [one], steps, name) for name, one in stages]
+            )
         members = self.starts.draw(generator(self.key, f"{stage} starts"), configurations)
         state = self.train_members(data, members, steps, stage)
         best = cast(FeatureNetwork, state.best)
@@ -110,9 +118,12 @@ class Trainer:
         problem = replace(
             problem, batch_size=self.batch_size, record_steps=np.array([steps], np.int32)
         )
+        state = fresh_state(problem, members)
+        if self.supervisor.will_not_train():
+            return state  # not worth compiling for
         # After each eigendecomposition OpenBLAS's threads spin, which can halve the speed.
-        with threadpool_limits(1, "blas"):
-            return schedule(problem, fresh_state(problem, members), self.supervisor, stage)
+        with one_blas_thread:
+            return schedule(problem, state, self.supervisor, stage)
 
     def shares(self, data: Data, bags: Bags) -> np.ndarray:
         """(bags,): the weight of each in the blend. A bag that diverged gets none."""

@@ -8,7 +8,7 @@ import numpy as np
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import Adjustment, Validation
 from jaxmlp._src.models.feature_network import FeatureNetwork, Hyperparameters
-from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean
+from jaxmlp._src.predictive.outputs import held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
 from jaxmlp._src.recipes.default.stages import Blend
 from jaxmlp._src.tables.data import Data
@@ -25,23 +25,25 @@ def fit_calibration(
     data: Data,
     trainer: Trainer,
     blend: Blend,
-    outputs: HeldOut,
+    members: FeatureNetwork,
     weights: np.ndarray,
     steps: int,
     always_vary: bool,
 ) -> Adjustment:
-    """`outputs` and `weights` are those of the blend's members. `steps` is for noise networks."""
-    rows, member_weights = trainer.scoring_rows, outputs.weights(weights)
+    """`members` and `weights` are the blend's. `steps` is for noise networks."""
+    rows = trainer.scoring_rows
 
     def learn_noise() -> tuple[FeatureNetwork | None, np.ndarray | None]:
         if not trainer.supervisor.seconds_left():
             return None, None
-        mixture = Mixture(data.schema.likelihood, outputs.f, member_weights)
+        outputs = trainer.held_out(members, data)
+        mixture = Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
         networks = _train_noise_networks(trainer, blend, _residuals(data, mixture), steps)
         held_out = trainer.splits.validation[:, rows] > 0
         return networks, held_out_mean(networks, held_out, data.x[rows])
 
-    held = Validation(outputs.f[:, rows], member_weights[:, rows], data.y[rows], data.weights[rows])
+    scored = trainer.held_out(members, data, rows)
+    held = Validation(scored.f, scored.weights(weights), data.y[rows], data.weights[rows])
     return data.schema.family.calibrate(held, learn_noise, always_vary)
 
 

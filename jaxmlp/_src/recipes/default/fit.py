@@ -24,7 +24,7 @@ from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 
 FOLDS = 8  # with more, each member sees more rows, but a bag costs more
-MOST_SCORED_OUTPUTS = 2**21  # rows × outputs that are kept for each bag; it bounds the memory
+MOST_SCORED_OUTPUTS = 2**20  # rows × outputs that are kept for each bag; it bounds the memory
 
 
 def fit_default(
@@ -46,7 +46,9 @@ def fit_default(
     budget = budget_for(
         len(data.x), effort, data.schema.target.classes is not None, FOLDS / len(splits)
     )
-    starts = Starts(data, splits, columns_of_split, responses, budget.units)
+    starts = Starts(
+        data, splits, columns_of_split, responses, budget.units, supervisor.will_not_train
+    )
     scoring_rows = _scoring_rows(key, data, splits)
     trainer = Trainer(splits, starts, scoring_rows, budget.batch_size, key, supervisor)
 
@@ -58,15 +60,14 @@ def fit_default(
     members = trees.take(blend.bags.members, kept)
     weights = member_shares[kept]
 
-    outputs = trainer.held_out(members, data)
     adjustment = fit_calibration(
-        data, trainer, blend, outputs, weights, budget.trial_steps, heteroscedastic
+        data, trainer, blend, members, weights, budget.trial_steps, heteroscedastic
     )
 
     origin = Origin(data.digest, data.rows, splits.validation > 0, kept % len(splits))
     facts = _summary_facts(blend, adjustment, supervisor)
     ensemble = assemble(data, members, weights, origin, adjustment, facts)
-    return finish(ensemble, data, outputs, splits)
+    return finish(ensemble, data, None, splits)
 
 
 def _for_means(data: Data) -> Data:

@@ -1,6 +1,7 @@
 """Screening: which inputs a sparse linear model of the target finds useful."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit
@@ -34,12 +35,18 @@ def responses_of(data: Data) -> np.ndarray:
 
 
 def inclusion_by_split(
-    data: Data, splits: Splits, columns_of_split: np.ndarray, responses: np.ndarray
+    data: Data,
+    splits: Splits,
+    columns_of_split: np.ndarray,
+    responses: np.ndarray,
+    too_late: Callable[[], bool] = lambda: False,
 ) -> np.ndarray:
     """(splits, inputs): inclusion probabilities, each split's from its own estimation rows."""
     most_rows = max(MOST_VALUES // columns_of_split.shape[1], THINNED_ROWS)
-    probabilities = np.empty(columns_of_split.shape)
+    probabilities = np.zeros(columns_of_split.shape)
     for split, weights in enumerate(splits.estimation * data.weights):
+        if too_late():
+            break
         rows = np.flatnonzero(weights)
         rows = rows[:: math.ceil(len(rows) / most_rows)]
         x = data.x[rows][:, columns_of_split[split]]
@@ -77,8 +84,10 @@ def inclusion_probabilities(
 
 def _centred_and_weighted(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Ordinary least squares on the result is weighted least squares with an intercept."""
-    means = weights @ columns / weights.sum()
-    return np.sqrt(weights / weights.mean())[:, None] * (columns - means)
+    columns = columns.astype(float)
+    columns -= weights @ columns / weights.sum()
+    columns *= np.sqrt(weights / weights.mean())[:, None]
+    return columns
 
 
 def _forward_selection(

@@ -4,8 +4,9 @@ Each input gets one feature that is a line. Each measurement, which is an input 
 date, also gets a few curves: steps and waves.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -55,7 +56,8 @@ class Starts:
     """Draws initial members for one table.
 
     `columns_of_split`, of shape (splits, inputs), gives the columns of x that a split's members
-    read. The measurements come first, and are the same for all.
+    read. The measurements come first, and are the same for all. Screening ends once it is
+    `too_late` to train.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Starts:
         columns_of_split: np.ndarray,
         responses: np.ndarray,
         units: int,
+        too_late: Callable[[], bool] = lambda: False,
     ) -> None:
         inputs = columns_of_split.shape[1]
         self.columns_of_split = columns_of_split
@@ -74,12 +77,13 @@ class Starts:
         self.curve_count = min(features - inputs, MOST_CURVES_EACH * self.measurements)
         self.output_bias = data.first_outputs()
         self.scale_of_input = _scale_of_input(data, inputs)
-        self.inclusion = inclusion_by_split(data, splits, columns_of_split, responses)
+        self.inclusion = inclusion_by_split(data, splits, columns_of_split, responses, too_late)
 
         sample = data.x[:: len(data.x) // MOST_SAMPLED_ROWS + 1]
-        self.quantiles = np.array([_quantiles(one) for one in sample.T[: self.measurements]])
+        # On demand, since few measurements of a wide table get a curve.
+        self.quantiles = functools.cache(lambda source: _quantiles(sample[:, [source]][:, 0]))
         is_shared = columns_of_split[0] == columns_of_split[-1]  # target encodings are not
-        self.whitening = _whitening_matrix(sample[:, columns_of_split[0][is_shared]])
+        self.whitening = _whitening_matrix(sample, columns_of_split[0][is_shared])
 
     def draw(
         self, rng: np.random.Generator, configurations: Sequence[Configuration]
@@ -177,7 +181,8 @@ class Starts:
         half_widths = rng.uniform(*STEP_HALF_WIDTHS, len(sources)) / np.maximum(curves_of_source, 2)
         levels = np.clip([centres - half_widths, centres + half_widths], 0, 1)
         indices = np.round(levels * (len(QUANTILE_LEVELS) - 1)).astype(int)
-        low, high = self.quantiles[sources, indices]
+        quantiles = np.array([self.quantiles(source) for source in sources.tolist()])
+        low, high = quantiles[np.arange(len(sources)), indices]
         slopes = 2 * CUBIC_PEAK / np.maximum(high - low, NARROWEST_STEP)
         return slopes, -slopes * (low + high) / 2
 
@@ -232,9 +237,9 @@ def _quantiles(column: np.ndarray) -> np.ndarray:
     return np.interp(QUANTILE_LEVELS * np.ptp(ranks) + ranks[0], ranks, values)
 
 
-def _whitening_matrix(x: np.ndarray) -> np.ndarray:
-    """The inverse square root of the covariance; or an empty matrix, if `x` is too wide."""
-    if x.shape[1] > MOST_WHITENED_INPUTS:
+def _whitening_matrix(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The inverse square root of the covariance; or an empty matrix, for too many `columns`."""
+    if len(columns) > MOST_WHITENED_INPUTS:
         return np.eye(0)
-    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x[:, columns].T)))
     return directions / np.sqrt(np.maximum(variances, 0) + WHITENING_RIDGE) @ directions.T

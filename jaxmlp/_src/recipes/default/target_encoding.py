@@ -13,13 +13,14 @@ between the splits' encodings would give away single rows. It has only the cells
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from jaxmlp._src.base import privacy, trees
+from jaxmlp._src.base import packed, privacy, trees
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
@@ -60,11 +61,16 @@ def with_target_encoding(
     shape = (len(groupings), len(splits), width)
     new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
     padded_width = COLUMN_MULTIPLE * math.ceil((kept + new_columns.size) / COLUMN_MULTIPLE)
-    x = np.zeros((len(data.x), padded_width), data.x.dtype)
-    x[:, :kept] = data.x[:, :kept]
+    # Where cells are many, their encodings cannot be packed.
+    most_cells = len(data.x) / (INNER_FOLDS * packed.FEWEST_ROWS_PER_CODE)
+    unpackable = sum(math.prod(map(level_counts.__getitem__, g)) > most_cells for g in groupings)
+    packed.check_room(len(data.x), unpackable * len(splits) * width, data.x.dtype, packed.COPIES)
 
     lookups = []
-    if groupings:
+
+    def encodings() -> Iterator[packed.Part]:
+        if not groupings:
+            return
         encoders = [_SplitEncoder(rng, data, splits, i, responses) for i in range(len(splits))]
         for_new_rows = _NewRowEncoder(data, splits, responses)
         for grouping, columns in zip(groupings, new_columns):
@@ -72,8 +78,9 @@ def with_target_encoding(
                 grouping, level_counts, data.x, encoders, for_new_rows
             )
             lookups.append(lookup)
-            x[:, columns.ravel()] = values
+            yield packed.Part(columns.ravel(), values)
 
+    x = packed.extended(data.x, kept, encodings(), padded_width)
     encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), padded_width))
     data = replace(data, schema=replace(data.schema, encoding=encoding), x=x)
     columns_of_split = [

@@ -1,0 +1,71 @@
+"""The inputs of a whole table, in memory that follows the table and not its indicators."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmlp._src.base import packed, trees
+from jaxmlp._src.base.packed import Inputs, Part
+from jaxmlp._src.tables.encoding import (
+    Encoding,
+    columns_of_inputs,
+    level_numbers,
+    shown_codes,
+    to_inputs,
+)
+
+PIECE_VALUES = 2**22  # more take memory, and fewer take time for each column of each piece
+
+
+def table_inputs(encoding: Encoding, numbers: np.ndarray, like: Inputs = None) -> Inputs:
+    """`to_inputs` in JAX's float type: packed if that pays, or if `like` is."""
+    dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
+    if like is None:
+        mostly_indicators = width > 2 * encoding.measured
+        is_packed = mostly_indicators and packed.is_large(len(numbers), width, dtype)
+    else:
+        is_packed = isinstance(like, packed.Packed)
+    if is_packed:
+        return packed.pack(_parts(encoding, numbers), len(numbers), width, dtype)
+    return _written_out(encoding, numbers, slice(None))
+
+
+def _written_out(encoding: Encoding, numbers: np.ndarray, columns: list[int] | slice) -> np.ndarray:
+    """A piece at a time, since `to_inputs` makes several copies in float64."""
+    dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
+    packed.check_room(len(numbers), width, dtype, packed.COPIES)
+    x = np.empty((len(numbers), width), dtype)
+    for rows in packed.row_pieces(len(numbers), width, PIECE_VALUES):
+        x[rows] = to_inputs(encoding, numbers[rows, columns])
+    return x
+
+
+def _parts(encoding: Encoding, numbers: np.ndarray) -> Iterator[Part]:
+    column_of_feature = columns_of_inputs(encoding)
+
+    def alone(indices: list[int]) -> tuple[np.ndarray, Encoding]:
+        """The features of some columns, and the encoding of a table of only those."""
+        features = np.flatnonzero(np.isin(column_of_feature, indices))
+        columns = tuple(encoding.columns[i] for i in indices)
+        tails = encoding.tails if any(column.is_measurement for column in columns) else None
+        centre, gain = encoding.centre[features], encoding.gain[features]
+        return features, replace(
+            encoding, columns=columns, centre=centre, gain=gain, tails=tails, coded=()
+        )
+
+    if measurements := [i for i, column in enumerate(encoding.columns) if column.is_measurement]:
+        features, own = alone(measurements)
+        yield Part(features, _written_out(own, numbers, measurements))
+    for i, column in enumerate(encoding.columns):
+        if column.kind == "category":
+            features, own = alone([i])
+            # The levels that have an indicator, then any other value, and then a gap.
+            kinds = np.r_[shown_codes(column), np.inf, np.nan]
+            codes = np.searchsorted(kinds, numbers[:, i])
+            codes[(kinds[codes] != numbers[:, i]) & ~np.isnan(numbers[:, i])] = len(kinds) - 2
+            yield Part(features, to_inputs(own, kinds[:, None]), codes)
+    for feature, i in enumerate(encoding.coded, len(encoding.centre)):
+        column = encoding.columns[i]
+        levels = level_numbers(column, numbers[:, i], np)[:, 0].astype(int)
+        yield Part(np.array([feature]), np.arange(-1, len(column.levels))[:, None], levels + 1)
