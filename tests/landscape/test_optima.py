@@ -20,8 +20,9 @@ X, Y = jm.noisy_sine(0)
     ],
 )
 def test_known_optima_appear_once(table, units, penalty, expected):
+    starts = 4096 if "rdata" in table else 1024  # one start in 500 finds its best optimum
     optima = jm.find_optima(
-        *read(table), jm.Gaussian(sd=1), hidden=(units,), starts=1024, penalty=penalty
+        *read(table), jm.Gaussian(sd=1), hidden=(units,), starts=starts, penalty=penalty
     )
     for value, live in expected.items():
         assert optima.live_units[abs(optima.objective - value) < 1e-5].tolist() == [live]

@@ -222,7 +222,6 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
 
 @pytest.mark.filterwarnings("ignore")  # the converter's own
 def test_the_page_converts_a_model_to_onnx(page):
-    pytest.importorskip("jax2onnx")
     exec(TO_ONNX, page)
     assert_close(page["rates"], jm.predict(page["model"], page["claims"], exposure=1), 1e-4)
 

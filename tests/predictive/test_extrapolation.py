@@ -93,7 +93,7 @@ def test_counts_widen_about_the_same_mean(counts):
     assert_close(jm.predict_members(counts, x), members)
     disagreement = jm.uncertainty(counts, x).disagreement
     assert disagreement[0] == pytest.approx(members[:, 0].var(), rel=1e-2)
-    assert np.sqrt(disagreement[1]) > 0.3 * members[:, 1].mean()
+    assert disagreement[1] > 1.1 * members[:, 1].var()
     assert_close(jm.sample(counts, x, 20_000).mean(axis=0), members.mean(axis=0), 0.03)
 
 

@@ -47,8 +47,7 @@ def test_a_copy_of_the_target_leaves_the_inputs(column, y):
 def test_a_copy_in_an_array_or_among_unlabelled_rows():
     x = np.c_[TABLE, PRICE]
     assert_close(read(x, x[:, 2]).x, read(TABLE, PRICE).x, 0)
-    with pytest.warns(UserWarning, match="no target"):
-        assert_dropped(TABLE.assign(c=PRICE), PRICE.mask(NOISE > 2), "c", "the same as the target")
+    assert_dropped(TABLE.assign(c=PRICE), PRICE.mask(NOISE > 2), "c", "the same as the target")
 
 
 @pytest.mark.parametrize(

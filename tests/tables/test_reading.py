@@ -361,7 +361,6 @@ def test_files_that_say_the_same(reader):
         inputs(data, CLEAN.rename(columns={"pay": "Pay"}).assign(PAY=0))
 
 
-@pytest.mark.filterwarnings("ignore:.* no target")
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 @pytest.mark.parametrize(
     "text, cause",

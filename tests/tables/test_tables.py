@@ -210,8 +210,8 @@ def test_importance(ensemble):
 
 
 def test_untidy_real_tables():
-    with pytest.warns(UserWarning, match="no target"):
-        penguins = fit(pd.read_csv(data_file("tables/penguins_raw.csv")), "Sex", penalty=1.0)
+    penguins = fit(pd.read_csv(data_file("tables/penguins_raw.csv")), "Sex", penalty=1.0)
+    assert "11 row(s) with no target" in repr(penguins)
     assert penguins.out_of_fold.error < 0.15
 
     with pytest.raises(ValueError, match=r"'horsepower'.*'\?'.*na_values"):

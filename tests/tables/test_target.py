@@ -37,7 +37,6 @@ def test_few_integers_are_refused():
         read(X, CODES)
 
 
-@pytest.mark.filterwarnings("ignore:.* no target")
 def test_few_whole_floats_get_a_warning():
     y = np.r_[np.nan, CODES[1:]]
     with pytest.warns(UserWarning, match=r'whole numbers 1, 2, 3.*likelihood="categorical"'):

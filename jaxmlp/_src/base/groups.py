@@ -38,8 +38,11 @@ def read_groups(cases: int, stratify: TableLike, groups: TableLike, folds: int =
     if (found := of_case.max() + 1) < folds:
         kind = "cases" if groups is None else "groups"
         raise ValueError(f"{folds} folds need {folds} {kind}, not {found}. Use fewer folds.")
-    if (rarest := np.bincount(classes).min()) < folds:
-        checks.warn(f"The rarest class has {rarest} case(s), so some of the {folds} folds lack it.")
+    if np.bincount(classes).min() == 1:
+        checks.warn(
+            "The rarest class has 1 case, so one fold's members never see it. If its label is a "
+            "slip, correct it."
+        )
     if groups is None:
         return Groups(of_case, classes, None)
 

@@ -19,6 +19,7 @@ def table_facts(data: Data) -> dict[str, str]:
     facts = {"rows": f"{data.rows.sum():,}"}
     if not data.rows.all():
         facts["rows"] += f" of {len(data.rows):,}"
+        facts["left out"] = f"{np.sum(~data.rows):,} row(s) with no target, or a weight of 0"
     if data.copied and data.groups is not None:
         facts["rows"] += f", which are {len(np.unique(data.groups)):,} and their copies"
     weights = data.user_weights()

@@ -298,8 +298,6 @@ def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[
     columns, _ = spellings.unified([values.at(rows) for values in columns])
     if any(len(values.present) == 0 for values in columns):
         raise ValueError("y, or one of its columns, is missing in every row.")
-    if unlabelled.any():
-        checks.warn(f"{unlabelled.sum():,} row(s) have no target, and are left out.")
     return rows, columns
 
 
