@@ -176,6 +176,7 @@ def test_a_classifier_whose_ensemble_holds_indices_still_predicts():
     classifier.ensemble_ = jm.fit(
         X, third, likelihood="categorical", sample_weight=1.0 * counted, **QUICK
     )
+    classifier = pickle.loads(pickle.dumps(classifier))
     assert classifier.score(X[counted], third[counted] + 1) > 0.95
 
 

@@ -173,3 +173,15 @@ def test_relevance_finds_each_columns_weights():
 def test_bad_options_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jm.posterior(X, Y, **options)
+
+
+def test_large_counts_keep_their_precision():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(1e5 * np.exp(0.2 * X[:, 0]))
+    model = jm.posterior(X[:, :1], counts, hidden=(), likelihood="poisson")
+    # With so much information the prior hardly counts, and the posterior is Gaussian.
+    design = np.c_[np.ones(len(X)), X[:, 0]]
+    covariance = np.linalg.inv(design.T @ (counts[:, None] * design))
+    log_rates = np.log(jm.predict_members(model, [[0.0]]))
+    assert log_rates.std() == pytest.approx(covariance[0, 0] ** 0.5, rel=0.15)
+    assert abs(log_rates.mean() - np.log(1e5)) < 4 * covariance[0, 0] ** 0.5

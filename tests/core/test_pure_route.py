@@ -70,6 +70,7 @@ def twelve():
     return train(jax.random.key(0))
 
 
+@jax.enable_x64(True)  # in float32, Adam's steps soon magnify the rounding
 def test_the_lectures_method_under_one_jit_gives_the_networks_of_fit():
     @jax.jit
     def train(key):
@@ -82,7 +83,7 @@ def test_the_lectures_method_under_one_jit_gives_the_networks_of_fit():
 
     by_hand = jm.as_ensemble(train(jax.random.key(3)), X, Y, "gaussian")
     fitted = jm.fit(X, Y, hidden=(8,), standardize=False, steps=300, key=3)
-    assert_close(by_hand.networks, fitted.networks, 1e-4)
+    assert_close(by_hand.networks, fitted.networks, 1e-6)
     assert_close(jm.interval(by_hand, X), jm.interval(fitted, X), 1e-4)
     assert_close(by_hand.out_of_fold.score, fitted.out_of_fold.score, 1e-4)
 

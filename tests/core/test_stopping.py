@@ -44,3 +44,13 @@ def test_the_default_patience_grows_where_validation_cases_are_few(cases, patien
     options = {"splits": jm.Splits(~late, late), "stopping": jm.Stopping(patience=patience)}
     run = jm.train_one(jm.init(0, (1, 1)), np.zeros(64), np.ones(64), "gaussian", frozen, **options)
     assert jax.device_get(run.steps_taken) == pytest.approx(last_step, abs=10)
+
+
+@pytest.mark.filterwarnings("ignore:.*still improving")
+def test_few_members_stay_on_a_plateau():
+    rng = np.random.default_rng(5)
+    x = rng.uniform(-2, 2, 300)
+    truth = np.exp(-2 * x**2) + 0.3 * x
+    model = jm.fit(x, truth + 0.05 * rng.normal(size=300), hidden=(3,), starts=4)
+    errors = np.sqrt(np.mean((jm.predict_members(model, x) - truth) ** 2, axis=1))
+    assert np.mean(errors > 0.05) <= 0.1

@@ -50,7 +50,8 @@ def test_a_linear_model_finds_the_maximum_likelihood_and_covers(name):
     assert 0.87 <= covered(model, x, y, exposure=exposure) <= 0.95
     assert jm.log_prob(model, x, y, exposure=exposure).mean() > log_prob(true, y).mean() - 0.01
     draws = jm.sample(model, x, 50, exposure=exposure)
-    assert np.mean(((draws - true.mean()) / true.std()) ** 2) == pytest.approx(1, abs=0.15)
+    fitted = FAMILIES[name](exposure * np.exp(best[0] + x @ best[1:3]), best[3])
+    assert np.mean(((draws - fitted.mean()) / fitted.std()) ** 2) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

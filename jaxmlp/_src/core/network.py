@@ -21,6 +21,8 @@ from jaxmlp._src.base.stacks import Stackable, over_members
 from jaxmlp._src.base.types import Array, ArrayLike, Arrays, Key
 from jaxmlp._src.core import xla
 
+SMALL_SCALE = 0.1  # of the starting parameters, as in the lecture
+
 Activation: TypeAlias = str | Callable[[Array], Array]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": xla.tanh,
@@ -139,7 +141,7 @@ def init(
     *,
     members: int | None = None,
     activation: Activation = "tanh",
-    scale: float | str = 0.1,
+    scale: float | str = SMALL_SCALE,
     output_bias: ArrayLike | None = None,
 ) -> Network:
     """Draw a network, or a stack of them, in JAX's default float type.

@@ -58,10 +58,11 @@ def half_deviance(x: Numeric, excess: Array, log_ratio: Array) -> Array:
 def stirling_remainder(x: Numeric) -> Array:
     """log x! - x log x + x, which is about ½ log 2πx."""
     xp = numpy_for(x)
-    small, large = xp.minimum(x, STIRLING_FROM), xp.maximum(x, STIRLING_FROM)
+    is_small = x < STIRLING_FROM
+    small, large = xp.where(is_small, x, STIRLING_FROM), xp.where(is_small, STIRLING_FROM, x)
     exact = special_for(x).gammaln(small + 1) - small * safe_log(small) + small
     series = 0.5 * xp.log(2 * math.pi * large) + polynomial(STIRLING_SERIES, large**-2) / large
-    return xp.where(x < STIRLING_FROM, exact, series)
+    return xp.where(is_small, exact, series)
 
 
 def with_derivatives_of(plain: Array, precise: Array) -> Array:

@@ -20,7 +20,7 @@ from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.default.fit import FOLDS, fit_default
 from jaxmlp._src.recipes.linear.fit import fit_linear
-from jaxmlp._src.recipes.plain import Method, fit_plain
+from jaxmlp._src.recipes.plain import Method, fit_plain, starting_scale
 from jaxmlp._src.recipes.splitting import SplitChoice, split
 from jaxmlp._src.recipes.time_order import (
     Plan,
@@ -87,8 +87,9 @@ def fit(
         model: in place of `hidden`, a function (key, inputs, outputs) that returns a `Model`. It
             sees standardised columns, and takes the options below but `activation` and `scale`.
         starts, activation, scale, optimizer, steps, penalty, stopping, batch_size: only with
-            `hidden`; see `init` and `train`. The defaults are 1, "tanh", 0.1, `adam()`, 10,000, 0,
-            `Stopping()`, and all cases (256 above 4,096 cases, if the optimiser allows).
+            `hidden`; see `init` and `train`. The defaults are 1, "tanh", "fan_in" (0.1 without
+            `standardize`), `adam()`, 10,000, 0, `Stopping()`, and all cases (256 above 4,096
+            cases, if the optimiser allows).
         standardize: only with `hidden`: whether inputs and real targets get mean 0 and sd 1.
         folds: how many; 8 by default, and 5 with `hidden`. Classes are stratified.
         splits: your own. Those that look forward, as `time_folds` do, only score the fit: the
@@ -136,7 +137,7 @@ def fit(
 
     linear = hidden is not None and not layer_sizes("hidden", hidden)
     precision = jax.enable_x64(True) if linear else contextlib.nullcontext()
-    method = Method(hidden, model=model, **given)
+    method = Method(hidden, model=model, **given | {"scale": starting_scale(scale, standardize)})
 
     def recipe(data: Data, splits: Splits) -> Ensemble:
         if default:

@@ -10,7 +10,7 @@ from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.network import Activation, AnyModel, init
+from jaxmlp._src.core.network import SMALL_SCALE, Activation, AnyModel, init
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import Stopping, build_problem
 from jaxmlp._src.core.splits import Splits
@@ -42,13 +42,23 @@ class Method:
     hidden: tuple[int, ...] | None
     starts: int = 1
     activation: Activation = "tanh"
-    scale: float | str = 0.1
+    scale: float | str = SMALL_SCALE
     optimizer: OptimizerLike | None = None
     steps: int = 10_000
     penalty: PenaltyLike = 0.0
     stopping: Stopping | None = field(default_factory=Stopping)
     batch_size: int | None = None
     model: Maker | None = None
+
+
+def starting_scale(scale: float | str | None, standardize: bool) -> float | str:
+    """The user's; or one that suits inputs of sd 1; or, for inputs of unknown size, a small one.
+
+    From small weights and few inputs all units start nearly linear, and many never part ways.
+    """
+    if scale is not None:
+        return scale
+    return "fan_in" if standardize else SMALL_SCALE
 
 
 def fit_plain(

@@ -28,7 +28,7 @@ from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
 from jaxmlp._src.predictive.outputs import held_out_outputs
 from jaxmlp._src.predictive.units import user_log_prob
-from jaxmlp._src.recipes.plain import Method, starting_networks, train_networks
+from jaxmlp._src.recipes.plain import Method, starting_networks, starting_scale, train_networks
 from jaxmlp._src.recipes.plain_average import average_of_run, undiverged_members
 from jaxmlp._src.recipes.splitting import SplitChoice, split
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
@@ -145,7 +145,7 @@ def search(
     starts: int = 2,
     likelihood: Likelihood | str | None = None,
     activation: Activation = "tanh",
-    scale: float | str = 0.1,
+    scale: float | str | None = None,
     optimizer: OptimizerLike | Callable[[PerLayer], Optimizer] | None = None,
     steps: int | None = None,
     stopping: Stopping | None = Stopping(),
@@ -208,6 +208,7 @@ def search(
         )
     steps = (LBFGS_STEPS if step_size is None else Method.steps) if steps is None else steps
     stopping = stopping if stop_early else None
+    scale = starting_scale(scale, standardize)
     plain = Method(hidden, starts, activation, scale, optimizer, steps, 0.0, stopping, batch_size)
 
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
