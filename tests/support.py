@@ -124,3 +124,12 @@ def train_sine(nets=8, optimizer=None, **options):
     arguments = options.pop("x", x), options.pop("y", y), options.pop("likelihood", "gaussian")
     optimizer = jm.gradient_descent(0.3) if optimizer is None else optimizer
     return jm.train(nets, *arguments, optimizer, **{"steps": 100} | options)
+
+
+def has_nnx():
+    """Flax NNX uses JAX's private names, so it may not import with the newest JAX."""
+    try:
+        import flax.nnx  # noqa: F401
+    except ImportError:
+        return False
+    return True

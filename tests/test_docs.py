@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import EXAMPLE, ROOT
+from support import EXAMPLE, ROOT, has_nnx
 
 import jaxmlp as jm
 import jaxmlp.plot
@@ -47,6 +47,7 @@ def test_docstring_example(name):
 def test_page_examples(page):
     """An example's own assertions, or any error or warning, fail the test."""
     examples = [code for code in EXAMPLE.findall(page.read_text()) if "jax.distributed" not in code]
+    examples = [code for code in examples if "import nnx" not in code or has_nnx()]
     assert examples
     names = {"__name__": "__main__"}
     for code in examples:

@@ -29,7 +29,7 @@ def linear(**options):
 def test_a_linear_model_equals_the_closed_form():
     weights = np.r_[2, 0, 0.5, np.ones(9)]
     # Squares mix more slowly than means, so the draws are thinned until they are independent.
-    post, design = linear(sample_weight=weights, steps=300_000), np.c_[X, np.ones(12)]
+    post, design = linear(sample_weight=weights, steps=2_000_000), np.c_[X, np.ones(12)]
     precision = design.T * weights @ design / 0.25 + np.diag([0.7**-2, 0.7**-2, 2.0**-2])
     mean = np.linalg.solve(precision, design.T @ (weights * Y) / 0.25)
     draws = np.c_[post.networks.weights[0][..., 0], post.networks.biases[0]]

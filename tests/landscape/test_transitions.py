@@ -59,7 +59,7 @@ def graph(optima):
 
 @pytest.fixture(scope="module")
 def paths(optima):
-    return jm.connect(optima.networks[:2], optima.networks[2:4], *WAVY)
+    return jm.connect(optima.networks[:2], optima.networks[np.array([2, 4])], *WAVY)  # all minima
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_passes_and_routes_agree_with_a_search_of_all_routes(graph):
 
 def test_a_curved_path_is_low_all_along_and_peaks_at_a_saddle(optima, paths):
     assert paths.is_saddle.tolist() == [True, True]
-    assert_close(paths.objective[:, -1], optima.objective[2:4], 1e-9)
+    assert_close(paths.objective[:, -1], optima.objective[[2, 4]], 1e-9)
     for nets, heights, line, saddle in zip(
         paths.networks, paths.objective, paths.straight, paths.saddle
     ):

@@ -68,7 +68,7 @@ def test_a_dict_trains_like_a_hand_written_loop_and_like_a_network():
     options = {"optimizer": jm.adam((0.03, 0.01)), "splits": FOLDS, "penalty": (0.5, 0.1)}
     options["y"] = Y + np.random.default_rng(0).normal(size=Y.shape)  # noise to overfit
     ours, theirs = (
-        train_sine(nets, steps=2000, stopping=EARLY, **options) for nets in (MODELS, NETS)
+        train_sine(nets, steps=400, stopping=EARLY, **options) for nets in (MODELS, NETS)
     )
     assert jm.Status.STOPPED in ours.status
     assert_close(ours.best_score, theirs.best_score, 1e-3)

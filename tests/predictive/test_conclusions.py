@@ -11,7 +11,7 @@ import released
 from scipy import stats
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import PoissonRegressor
-from support import EXAMPLE, ROOT, assert_close, output_of, python
+from support import EXAMPLE, ROOT, assert_close, has_nnx, output_of, python
 
 import jaxmlp as jm
 import jaxmlp.plot
@@ -222,6 +222,8 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
 
 @pytest.mark.filterwarnings("ignore")  # the converter's own
 def test_the_page_converts_a_model_to_onnx(page):
+    if not has_nnx():
+        pytest.skip("jax2onnx needs Flax NNX, which does not import with this JAX")
     exec(TO_ONNX, page)
     assert_close(page["rates"], jm.predict(page["model"], page["claims"], exposure=1), 1e-4)
 

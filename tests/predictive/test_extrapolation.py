@@ -83,7 +83,8 @@ def test_disagreement_reflects_how_the_members_differ(method):
 
 @pytest.fixture(scope="module")
 def counts():
-    return fit(np.random.default_rng(0).poisson(np.exp(3 + X[:, 0])), likelihood="poisson")
+    y = np.random.default_rng(0).poisson(np.exp(3 + X[:, 0]))
+    return fit(y, likelihood="poisson", scale=0.1)
 
 
 def test_counts_widen_about_the_same_mean(counts):

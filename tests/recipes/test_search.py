@@ -55,6 +55,7 @@ def test_one_split_returns_the_very_network_that_scored_best(method, state):
         optimizer=jm.gradient_descent,
         method=method,
         splits=splits,
+        scale=0.1,  # from which the small step gets nowhere
         steps=3000,
     )
     held = splits.validation[0] > 0

@@ -112,8 +112,8 @@ def test_batches_and_records_are_matched_by_name(ensemble):
 def test_masked_entries_are_gaps_or_refused(ensemble):
     hidden = np.arange(N) < 3
     masked = np.ma.array(np.where(hidden, 999, abs(Y)), mask=hidden)
-    with pytest.warns(UserWarning, match="3 row"):
-        found = fit(y=masked)
+    found = fit(y=masked)
+    assert "3 row(s) with no target" in repr(found)
     assert_close(jm.predict(found, TABLE), jm.predict(fit(TABLE[3:], abs(Y[3:])), TABLE), 0)
     assert (np.isnan(jm.log_prob(ensemble, TABLE, masked)) == hidden).all()
     net, given = jm.init(0, (1, 1)), {"x": Y, "y": Y, "likelihood": "gaussian"}
@@ -192,8 +192,8 @@ def test_named_columns_leave_the_inputs():
 
 def test_rows_without_a_target_are_left_out():
     y = np.where(np.arange(N) < 3, np.nan, Y)
-    with pytest.warns(UserWarning, match="3 row"):
-        ensemble = fit(y=y)
+    ensemble = fit(y=y)
+    assert "3 row(s) with no target" in repr(ensemble)
     assert_close(jm.predict(ensemble, TABLE), jm.predict(fit(TABLE[3:], Y[3:]), TABLE), 0)
     assert (np.isnan(ensemble.out_of_fold.predictions) == np.isnan(y)).all()
     assert jm.importance(ensemble, TABLE, y, repeats=1).out_of_fold

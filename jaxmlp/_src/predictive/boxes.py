@@ -36,10 +36,17 @@ class Cut(NamedTuple):
     threshold: float
 
 
+def _fewest_rows(rows: int) -> int:
+    return int(np.clip(rows // TINY_TABLE_PARTS, FEWEST_ROWS_OF_TINY_TABLE, FEWEST_ROWS))
+
+
+def most_boxes(rows: int, columns: int) -> int:
+    return max(min(MOST_BOXES, MOST_INTERVALS // max(columns, 1), rows // _fewest_rows(rows)), 1)
+
+
 def partition(x: np.ndarray, units: np.ndarray) -> list[np.ndarray]:
     """The rows of `x` in parts. Distances are measured in `x * units`."""
-    most_parts = min(MOST_BOXES, MOST_INTERVALS // max(x.shape[1], 1))
-    fewest_rows = int(np.clip(len(x) // TINY_TABLE_PARTS, FEWEST_ROWS_OF_TINY_TABLE, FEWEST_ROWS))
+    most_parts, fewest_rows = most_boxes(*x.shape), _fewest_rows(len(x))
     parts = [x]
     cuts = [_best_cut(x, units, fewest_rows)]  # one for each part
     while len(parts) < most_parts and max(cuts).score > 0:

@@ -14,7 +14,7 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.packed import thinning
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.boxes import box_around, partition
+from jaxmlp._src.predictive.boxes import box_around, most_boxes, partition
 from jaxmlp._src.predictive.outputs import FEW_ROWS
 
 STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
@@ -63,7 +63,9 @@ def measure_extrapolation(
     new = np.concatenate([part[stand_in] for part in parts])
     variances = Extrapolation(others, slopes).variance(new[:: len(new) // MOST_STAND_INS + 1])
     allowance = np.quantile(variances, ORDINARY, axis=0) if len(new) else np.zeros(slopes.shape[1])
-    return Extrapolation(_boxes(parts), slopes, allowance)
+    # Some boxes are repeated, so that tables of one shape share a jitted program.
+    count = most_boxes(sum(map(len, parts)), parts[0].shape[1])
+    return Extrapolation(_boxes(parts)[:, np.arange(count) % len(parts)], slopes, allowance)
 
 
 def _boxes(parts: list[np.ndarray]) -> np.ndarray:

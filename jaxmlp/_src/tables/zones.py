@@ -51,7 +51,7 @@ def from_utc(utc: np.ndarray, zone: str) -> np.ndarray:
     # The rules are asked once a day, and for each instant only on days when the clocks change.
     days, indices = np.unique(utc.astype("datetime64[D]"), return_inverse=True)
     at_start = _offsets(days, zone)
-    changes = (at_start != _offsets(days + 1, zone))[indices]
+    changes = (at_start != _offsets(days + np.timedelta64(1, "D"), zone))[indices]
     offsets = at_start[indices]
     offsets[changes] = _offsets(utc[changes], zone)
     return utc + offsets
