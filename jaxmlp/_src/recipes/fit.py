@@ -137,7 +137,8 @@ def fit(
 
     linear = hidden is not None and not layer_sizes("hidden", hidden)
     precision = jax.enable_x64(True) if linear else contextlib.nullcontext()
-    method = Method(hidden, model=model, **given | {"scale": starting_scale(scale, standardize)})
+    given["scale"] = starting_scale(scale, standardize)
+    method = Method(hidden, model=model, **given)
 
     def recipe(data: Data, splits: Splits) -> Ensemble:
         if default:
