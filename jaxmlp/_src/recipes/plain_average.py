@@ -25,11 +25,15 @@ def average_of_run(
         chosen = undiverged_members(run)
         if diverged := len(nets) - len(chosen):
             facts["diverged"] = f"{diverged:,}, left out"
-            checks.warn(f"{diverged:,} member(s) diverged and are left out. Lower the step size.")
+            warn_of_diverged(diverged)
     if unfinished := np.sum(run.status == Status.UNFINISHED):
         facts["unfinished"] = f"{unfinished:,}"
     ensemble = plain_average(data, nets[chosen], origin_of(data, run.splits, chosen), facts)
     return replace(ensemble, run=run)
+
+
+def warn_of_diverged(count: int) -> None:
+    checks.warn(f"{count:,} member(s) diverged and are left out. Lower the step size.")
 
 
 def undiverged_members(run: Run) -> np.ndarray:

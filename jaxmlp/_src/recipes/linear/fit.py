@@ -34,7 +34,12 @@ from jaxmlp._src.recipes.linear.maximum import (
     parameters_of,
 )
 from jaxmlp._src.recipes.plain import Method, starting_networks, train_networks
-from jaxmlp._src.recipes.plain_average import origin_of, plain_average, undiverged_members
+from jaxmlp._src.recipes.plain_average import (
+    origin_of,
+    plain_average,
+    undiverged_members,
+    warn_of_diverged,
+)
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.members import per_member
@@ -203,7 +208,7 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
     run, schema, family = found.run, data.schema, data.schema.family
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
-        checks.warn(f"{diverged:,} member(s) diverged and are left out. Lower the step size.")
+        warn_of_diverged(diverged)
     members = members[members % len(solver.splits) < len(splits)]
     origin = origin_of(data, splits, members % len(solver.splits))
     folds = plain_average(data, run.last[members], origin, {})
