@@ -1,12 +1,16 @@
 """What this process may use of its machine. The limits of its container or its job count."""
 
 import contextlib
+import functools
 import math
 import os
+import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
+PROCESSORS = Path("/proc/cpuinfo")
 MEMBERSHIP = Path("/proc/self/cgroup")  # lines of "number:controllers:path"
 
 
@@ -42,6 +46,15 @@ def cores() -> int:
     share = os.environ.get("OMP_NUM_THREADS", "")
     quota = min(_limit("", "cpu.max"), _limit("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
     return max(math.ceil(min(allowed or 1, quota, int(share) if share.isdigit() else math.inf)), 1)
+
+
+@functools.cache
+def processor() -> str:
+    """Its instruction sets, where Linux lists them; or else the name of this machine."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^(flags|Features).*", PROCESSORS.read_text(), re.MULTILINE):
+            return found[0]
+    return platform.node()
 
 
 def memory() -> float:

@@ -7,12 +7,13 @@ a worker thread would not see.
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import jax
 
+from jaxmlp._src.base.compiling import Options, load_or_compile
+
 MOST_PROGRAMS = 64
-Options: TypeAlias = tuple[tuple[str, str | int | bool], ...]
 # For a program that runs so little that optimising it would take longer than it saves.
 UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
 Result = TypeVar("Result")
@@ -29,11 +30,10 @@ def compiled(
     types = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
     slot = _slot((function, options, donate, structure, types, _settings()))
     if not slot:
-        known = {name: value for name, value in options if _is_known(name, value)}
         # JAX's own caches hold a function weakly, so a fresh wrapper lets them forget it.
         fresh = functools.wraps(function)(lambda *arguments: function(*arguments))
-        jitted = jax.jit(fresh, compiler_options=known, donate_argnums=donate)
-        slot.append(jitted.lower(*arguments).compile())
+        lowered = jax.jit(fresh, donate_argnums=donate).lower(*arguments)
+        slot.append(load_or_compile(lowered, options, _device_of(leaves)))
     return slot[0]
 
 
@@ -42,6 +42,12 @@ def call(function: Callable[..., Result], *arguments: object, options: Options =
     if jax.config.values["jax_transfer_guard"]:
         arguments = jax.device_put(arguments)
     return jax.device_get(compiled(function, *arguments, options=options)(*arguments))
+
+
+def _device_of(leaves: list[object]) -> jax.Device:
+    """Where JAX runs a program: with the arguments that were put somewhere, or else by default."""
+    placed = [leaf for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed]
+    return next(iter((placed[0] if placed else jax.device_put(0)).devices()))
 
 
 def _settings() -> tuple[Hashable, ...]:
@@ -59,11 +65,3 @@ def _slot(key: Hashable) -> list[jax.stages.Compiled]:
     return []
 
 
-@functools.cache
-def _is_known(name: str, value: str | int | bool) -> bool:
-    """Whether this release of JAX takes a compiler option: an unknown one is an error."""
-    try:
-        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

@@ -51,7 +51,9 @@ def fresh_state(problem: Problem, nets: AnyModel, status: np.ndarray | None = No
         size = int(np.clip(START_BYTES // trees.nbytes(member), 1, START_MEMBERS))
         for first in range(0, members, size):
             rows = np.arange(first, first + size) % members
-            part = programs.call(start_members, shared, nets[rows], indices[rows])
+            part = programs.call(
+                start_members, shared, nets[rows], indices[rows], options=programs.UNOPTIMISED
+            )
             for leaf, values in zip(jax.tree.leaves(state), jax.tree.leaves(part)):
                 leaf[first : first + size] = values[: members - first]
     if status is not None:
