@@ -29,6 +29,11 @@ def tables_in(folder):
     return json.loads((Path(folder) / "info.json").read_text())
 
 
+def set_aside(info):
+    """Every third table of each kind. No choice in the default recipe was made on these."""
+    return sorted(info, key=lambda name: (info[name]["metric"], name))[2::3]
+
+
 def read_split(folder, name):
     table = pd.read_csv(Path(folder) / f"{name}.csv.gz", low_memory=False)
     rows = (Path(folder) / f"{name}.test_rows.txt").read_text().replace(",", " ").split()

@@ -28,6 +28,11 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
 
+# The same for jaxmlp's own cache, so that no test reads or fills the user's.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["JAXMLP_CACHE"] = programs = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, programs, ignore_errors=True)
+
 # A run started in the background inherits an ignored Ctrl-C, which several tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

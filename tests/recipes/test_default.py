@@ -8,7 +8,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.base import programs
-from jaxmlp._src.recipes.default.bags import Trainer
+from jaxmlp._src.recipes.default import fit as recipe
 
 
 def table(key, cases):
@@ -144,24 +144,17 @@ def test_class_probabilities_are_near_the_truth():
     assert_close(jm.as_function(ensemble)(X), jm.predict_proba(ensemble, X))
 
 
-def test_last_states_are_temperature_scaled_and_scored_as_they_predict(monkeypatch):
-    seen = []
-    shares = Trainer.shares
-
-    def recording_shares(*arguments):
-        seen.append(arguments)
-        return shares(*arguments)
-
-    monkeypatch.setattr(Trainer, "shares", recording_shares)
-    jm.fit(X[:120], np.array(["a", "b", "c"])[np.digitize(NOISE[:120], [-0.4, 0.4])], effort=0.3)
-    trainer, data, bags = seen[0]
-    assert bags.is_last_state.any()
-    held = trainer.splits.validation[0] > 0
-    for bag in np.flatnonzero(bags.is_last_state):
-        member = bags.members[bag * len(trainer.splits)]
-        assert_close(jax.jit(jm.apply)(member, data.x)[held], bags.f[bag, held], 1e-3)
-        scores = special.log_softmax(bags.f[bag], axis=1)[np.arange(120), data.y[:, 0].astype(int)]
-        assert scores.mean() > np.log(1 / 3) - 0.7  # the labels are noise, and it has learned them
+def test_bags_are_temperature_scaled_and_scored_as_they_predict(monkeypatch):
+    blends, race = [], recipe.race
+    monkeypatch.setattr(recipe, "race", lambda *given: blends.append(race(*given)) or blends[0])
+    labels, splits = np.digitize(NOISE[:120], [-0.4, 0.4]), jm.folds(0, 120, 8)
+    jm.fit(X[:120], np.array(["a", "b", "c"])[labels], effort=0.3, splits=splits)
+    (blend,) = blends
+    held = splits.validation[0] > 0
+    for bag, f in zip(blend.bags, blend.f):
+        assert_close(jax.jit(jm.apply)(bag.members[0], blend.data.x)[held], f[held], 1e-3)
+        scores = special.log_softmax(f, axis=1)[np.arange(120), labels]
+        assert scores.mean() > np.log(1 / 3) - 0.7  # the labels are noise, which some have learned
 
 
 def test_several_targets_with_gaps_weights_and_a_validation_set():

@@ -13,8 +13,9 @@ from support import assert_close
 import jaxmlp as jm
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
-from jaxmlp._src.optimizers.soap import WARM_UP, Soap
-from jaxmlp._src.recipes.default.blend import apportion, blend_shares
+from jaxmlp._src.optimizers.soap import BAND, WARM_UP, Soap
+from jaxmlp._src.recipes.default.blend import blend_shares, finalists
+from jaxmlp._src.recipes.default.problem import Clipped
 from jaxmlp._src.recipes.default.screening import inclusion_probabilities
 
 
@@ -55,17 +56,39 @@ def test_training_has_the_gradient_of_prediction_and_dropout_has_its_mean():
     assert (abs(error) < 4 * draws.std(axis=1) / 20_000**0.5).all()
 
 
+def test_a_member_that_bypasses_its_second_layer_is_shallow():
+    shallow, x = small_network(), np.random.default_rng(1).normal(size=(50, 3))
+    (first, last), (bias, last_bias) = shallow.weights, shallow.biases
+    deep = replace(
+        shallow,
+        weights=(first, np.ones((5, 5)), last),
+        biases=(bias, bias, last_bias),
+        hyperparameters=np.array(Hyperparameters(*shallow.hyperparameters)._replace(bypass=1)),
+    )
+    assert_close(jax.jit(jm.apply)(deep, x), jax.jit(jm.apply)(shallow, x), 1e-4)
+
+
 def test_soap_first_steps_by_the_sign_of_the_gradient_in_its_eigenbasis():
-    rng = np.random.default_rng(0)
-    net = jm.Network((rng.normal(size=(3, 4)),), (rng.normal(size=4),))
-    slopes = replace(net, weights=(rng.normal(size=(3, 4)),), biases=(rng.normal(size=4),))
-    soap, objective = Soap(10, 0.1, 0.5), SimpleNamespace(gradient=lambda _: slopes, step=0)
+    net, rng = small_network(), np.random.default_rng(0)
+    slopes = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), net)
+    soap, objective = (
+        Soap(10, 0.1, 0.5, damping=1e-6),
+        SimpleNamespace(gradient=lambda _: slopes, step=0),
+    )
     new, _ = jax.jit(lambda net: soap.step(None, net, soap.init(None, net), objective))(net)
 
     size, basis = 0.1 * 0.05 / WARM_UP, np.linalg.svd(slopes.weights[0])[0]
-    move = basis @ np.sign(basis.T @ slopes.weights[0])
-    assert_close(new.weights[0], (1 - 0.5 * size) * net.weights[0] - size * move, 1e-4)
-    assert_close(new.biases[0], net.biases[0] - size * np.sign(slopes.biases[0]), 1e-4)
+    moves = basis @ np.sign(basis.T @ slopes.weights[0]), np.sign(slopes.weights[1])
+    for before, after, move in zip(net.weights, new.weights, moves):
+        assert_close(after, (1 - 0.5 * size) * before - size * move, 1e-3)
+    assert_close(new.biases[0], net.biases[0] - size * np.sign(slopes.biases[0]), 1e-3)
+
+
+def test_a_clipped_gaussian_has_the_slopes_of_hubers_loss_and_its_own_values():
+    f, y = np.linspace(-2, 2, 9), np.zeros(9)
+    value, slopes = jax.value_and_grad(lambda f: Clipped(jm.Gaussian(), 0.7).loss(f, y).sum())(f)
+    assert_close(slopes, (special.huber(0.7, f + 1e-4) - special.huber(0.7, f - 1e-4)) / 2e-4)
+    assert_close(value, f @ f / 2)
 
 
 def test_a_stack_can_be_scaled():
@@ -84,30 +107,32 @@ def test_damped_soap_descends_the_gradient_and_prunes_only_the_scales():
     new, pruned = (step(Soap(10, 0.1, 0.0, decay, 1e6), net) for decay in (0.0, 2.0))
 
     size, g = 0.1 * 0.05 / WARM_UP, slopes.weights[0]
-    assert_close(new.weights[0], net.weights[0] - size * g / np.sqrt(np.mean(g**2)), 1e-4)
+    assert_close(
+        new.weights[0], net.weights[0] - size * g / np.sqrt(np.sum(g**2) / (BAND * 5)), 1e-4
+    )
     assert_close(pruned, replace(new, scales=new.scales - 2 * size * net.scales), 1e-5)
-    assert_close((new.layout, new.hyperparameters), (net.layout, net.hyperparameters))
+    assert_close(
+        (new.lines, new.layout, new.hyperparameters), (net.lines, net.layout, net.hyperparameters)
+    )
+
+
+def shares_of(likelihood, f, y, weights):
+    family = family_of(likelihood)
+    terms = family.blend_terms(f, y)
+    return blend_shares(np.random.default_rng(0), terms, family.blend_losses, weights)
 
 
 def test_the_blend_weighs_bags_by_their_precision():
     rng = np.random.default_rng(0)
     y, sds = rng.normal(size=(4000, 1)), np.array([1, 3**0.5, 30])
     f = y + sds[:, None, None] * rng.normal(size=(3, 4000, 1))
-    assert_close(
-        blend_shares(rng, family_of(jm.Gaussian()), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03
-    )
+    assert_close(shares_of(jm.Gaussian(), f, y, np.ones(4000)), [0.75, 0.25, 0], 0.03)
 
 
 def test_the_blend_of_classes_matches_their_weighted_frequencies():
     y, f = np.arange(4000)[:, None] % 2, np.repeat(20 * np.eye(2)[:, None], 4000, axis=1)
-    shares = blend_shares(
-        np.random.default_rng(0), family_of(jm.Categorical()), f, y, 1.0 + 2 * y[:, 0]
-    )
+    shares = shares_of(jm.Categorical(), f, y, 1.0 + 2 * y[:, 0])
     assert_close(shares, [0.25, 0.75], 0.03)
-
-
-def test_new_bags_are_apportioned_by_share():
-    assert apportion(np.array([0.53, 0.24, 0.23, 0]), 7) == [0, 1, 2, 0, 0, 1, 2]
 
 
 @pytest.mark.parametrize("cases", [100, 2000])

@@ -1,19 +1,20 @@
 """What one input does to the average prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.base import checks, privacy
+from jaxmlp._src.analysis.probes import Probes, probed_pieces
+from jaxmlp._src.base import checks, privacy, trees
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
+from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.columns import Column, column_numbers, column_values
 from jaxmlp._src.tables.data import read_weights_again
 from jaxmlp._src.tables.distribution_shift import check_like_training
@@ -80,6 +81,7 @@ def effect(
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
+    progress: bool | None = None,
 ) -> Effect | list[Effect]:
     """The average prediction over the rows of `x`, as one column is set to each value of a grid.
 
@@ -93,6 +95,7 @@ def effect(
         grid: the values to try; or how many, over the middle 95% of `x` or its commonest levels.
         sample_weight: of the rows in the average; by default, the column that `fit` was given.
         offset, exposure: as in `predict`. `exposure=1` gives rates.
+        progress: as in `train`.
 
     >>> x, y = jm.noisy_sine(0)
     >>> found = jm.effect(jm.fit(x, y, hidden=(3,)), x, 0, grid=[0.4])
@@ -108,12 +111,12 @@ def effect(
             "x has one row, too few to make a grid from. Pass more, or values as grid=."
         )
     if isinstance(column, str | int | np.integer):
-        return _effect(query, _place(query, column), grid, coverage, weights)
+        return _effect(query, _place(query, column), grid, coverage, weights, progress)
     if not np.isscalar(grid):
         raise ValueError("A grid of values is for one column. For several, pass their number.")
-    names = _most_moving(query, weights) if column is None else column
+    names = _most_moving(query, weights, progress) if column is None else column
     places = [_place(query, name) for name in names]
-    return [_effect(query, place, grid, coverage, weights) for place in places]
+    return [_effect(query, place, grid, coverage, weights, progress) for place in places]
 
 
 def _place(query: Query, name: object) -> int:
@@ -127,7 +130,12 @@ def _place(query: Query, name: object) -> int:
 
 
 def _effect(
-    query: Query, place: int, grid: TableLike, coverage: float, weights: np.ndarray
+    query: Query,
+    place: int,
+    grid: TableLike,
+    coverage: float,
+    weights: np.ndarray,
+    progress: bool | None,
 ) -> Effect:
     column, values = query.schema.encoding.columns[place], np.asarray(query.numbers[:, place])
     if np.isscalar(grid):
@@ -142,11 +150,11 @@ def _effect(
             levels = listing(column.levels.tolist())
             raise ValueError(f"grid must hold levels of {column.name!r}, which are {levels}.")
         check_like_training([column], table, points[:, None])
-    curves = _member_curves(query, place, points, weights)
+    curves = _curves_of(query, place, points, weights, progress)
     mean = np.tensordot(query.ensemble.weights / np.sum(query.ensemble.weights), curves, 1)
     if query.ensemble._origin is None and query.ensemble._folds is not None:
         query = query.of(fold_ensemble(query.ensemble))  # whose members differ in their rows
-        curves = _member_curves(query, place, points, weights)
+        curves = _curves_of(query, place, points, weights, progress)
     lower, upper = _band(query.ensemble, curves, mean, coverage)
     mean, lower, upper = (np.asarray(in_user_units(query.schema, v)) for v in (mean, lower, upper))
     rug, seen = None, values[~np.isnan(values)]
@@ -191,36 +199,52 @@ def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
     return np.unique(points)
 
 
-def _member_curves(query: Query, place: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(members, points, outputs), on the model's scale."""
-    shares, curves = (weights / weights.sum())[None], []
-    varied = query.take(np.arange(len(weights)))
+def _member_curves(
+    query: Query,
+    places: Sequence[int],
+    grids: np.ndarray,
+    weights: np.ndarray,
+    report: Callable[[float], None],
+) -> np.ndarray:
+    """(places, members, points, outputs), on the model's scale. `grids` is (points, columns)."""
+    shares, curves = weights / weights.sum(), [0.0] * len(places)
+    pieces = probed_pieces(query.ensemble, len(weights), len(grids))
+    for number, rows in enumerate(pieces):
+        offset = trees.take(query.offset, rows)
+        probes = Probes(query.ensemble, query.numbers[rows], offset, grids[:, None])
+        for i, place in enumerate(places):
+            found = member_predictions(query.schema, probes.mixture(place, means_only=True))
+            curves[i] += shares[rows] @ found.reshape(len(found), len(grids), -1, found.shape[-1])
+            report((number + (i + 1) / len(places)) / len(pieces))
+    return np.array(curves)
 
-    def weighted_sum(mixture: Mixture, rows: slice) -> Array:
-        return shares[:, rows] @ member_predictions(query.schema, mixture)
 
-    for point in points:
-        varied.numbers[:, place] = point
-        curves.append(np.sum(list(varied.answers(weighted_sum, means_only=True)), axis=(0, 2)))
-    return np.stack(curves, axis=1)
+def _curves_of(
+    query: Query, place: int, points: np.ndarray, weights: np.ndarray, progress: bool | None
+) -> np.ndarray:
+    """(members, points, outputs), for one column."""
+    grids = np.tile(query.numbers[0], (len(points), 1))
+    grids[:, place] = points
+    with progress_bar(progress, f"varying {query.ensemble.columns[place]}") as report:
+        return _member_curves(query, [place], grids, weights, report)[0]
 
 
-def _most_moving(query: Query, weights: np.ndarray) -> list[str]:
+def _most_moving(query: Query, weights: np.ndarray, progress: bool | None) -> list[str]:
     """By the sd of the effect, over values that are as common as they are in x."""
 
     def evenly_by_weight(rows: np.ndarray, count: int) -> np.ndarray:
         shares = np.cumsum(weights[rows]) / weights.sum()
         return rows[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
 
+    columns = query.schema.encoding.columns
+    places = [place for place, column in enumerate(columns) if column.kind != "dropped"]
     few = query.take(evenly_by_weight(np.arange(len(weights)), FEW_ROWS))
-    sizes = {}
-    for place, column in enumerate(query.schema.encoding.columns):
-        if column.kind != "dropped":
-            values = np.asarray(query.numbers[:, place])
-            points = values[evenly_by_weight(np.argsort(values), FEW_POINTS)]
-            curves = _member_curves(few, place, points, np.ones(len(few.numbers)))
-            sizes[column.name] = np.tensordot(query.ensemble.weights, curves, 1).var(axis=0).sum()
-    return sorted(sizes, key=lambda name: -sizes[name])[:FEW_COLUMNS]
+    grids = [values[evenly_by_weight(np.argsort(values), FEW_POINTS)] for values in query.numbers.T]
+    with progress_bar(progress, "ranking the columns") as report:
+        curves = _member_curves(few, places, np.transpose(grids), np.ones(FEW_ROWS), report)
+    sizes = [np.tensordot(query.ensemble.weights, one, 1).var(axis=0).sum() for one in curves]
+    ranked = np.argsort(np.negative(sizes), kind="stable")[:FEW_COLUMNS]
+    return [columns[places[i]].name for i in ranked]
 
 
 def _band(

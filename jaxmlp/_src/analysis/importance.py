@@ -1,24 +1,25 @@
 """What a model leans on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
+from jaxmlp._src.analysis.probes import Probes, held_out_parts, probed_pieces
+from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.packed import joined
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble, held_out_mixture
+from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import user_log_prob
+from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
 from jaxmlp._src.tables.data import read_weights_again, read_y, table_digest
-from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
@@ -66,13 +67,14 @@ def importance(
     offset: TableLike = None,
     exposure: TableLike = None,
     key: Key = 0,
+    progress: bool | None = None,
 ) -> Importance:
     """Permutation importance of each column of `x`, averaged over `repeats` shuffles.
 
     Given the training table again, it scores out of fold. A loaded model can do so only if it was
     saved with `rows=True`. Correlated columns can stand in for each other, and shuffling one makes
     rows unlike any real one: read their values with care. Without `sample_weight`, it reads the
-    column of weights that `fit` was given.
+    column of weights that `fit` was given. `progress` is as in `train`.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.importance(jm.fit(x, y, hidden=(3,)), x, y).columns
@@ -83,41 +85,49 @@ def importance(
     ensemble, y = fold_ensemble(query.ensemble), read_y(query.schema, y, query.table)
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
-    if origin is not None:
-        places = np.cumsum(origin.rows)[rows] - 1
-        ensemble = replace(ensemble, _origin=replace(origin, held_out=origin.held_out[:, places]))
     query, y = query.take(rows), y[rows]
+    parts = [(query.ensemble, np.arange(len(y)))]
+    if origin is not None:
+        parts = held_out_parts(ensemble, origin.held_out[:, np.cumsum(origin.rows)[rows] - 1])
 
-    def held_out_log_probs(rows: slice) -> np.ndarray:
-        inputs = to_inputs(for_held_out_rows(ensemble._schema.encoding), query.numbers[rows])
-        mixture = held_out_mixture(ensemble, inputs, trees.take(query.offset, rows), rows=rows)
-        return np.asarray(user_log_prob(query.schema, mixture, y[rows]))
+    # A column takes its values from these other rows. It must have each as often as weights say.
+    rng, shares = generator(key, "importance"), weights / weights.sum()
+    donors = np.array(
+        [
+            rng.choice(len(y), len(y), p=shares) if np.ptp(weights) else rng.permutation(len(y))
+            for _ in range(repeats)
+        ]
+    )
+    losses = np.full(query.numbers.shape, np.nan)
+    with progress_bar(progress, "shuffling columns") as report:
+        done = 0.0
+        for judge, own in parts:
+            for piece in (own[part] for part in probed_pieces(judge, len(own), repeats)):
+                some, donated = query.take(piece).of(judge), query.numbers[donors[:, piece]]
+                for column, lost in enumerate(_losses(some, y[piece], donated)):
+                    losses[piece, column] = lost
+                    done += len(piece) / losses.size
+                    report(done)
 
-    def log_probs() -> np.ndarray:
-        if origin is None:
-            return query.log_prob(y)
-        return joined(map(held_out_log_probs, query.pieces()), len(y))
+    scored = ~np.isnan(losses).all(axis=1)
+    results = [mean_and_error(lost, weights[scored], groups[scored]) for lost in losses[scored].T]
+    values, errors = np.transpose(results)
+    order = np.argsort(-values, kind="stable")
+    columns = tuple(ensemble.columns[i] for i in order)
+    return Importance(columns, values[order], errors[order], origin is not None)
 
-    def shuffled(values: np.ndarray) -> np.ndarray:
-        if np.ptp(weights):  # a value must be as common as the weights say
-            return rng.choice(values, len(values), p=weights / weights.sum())
-        return rng.permutation(values)
 
-    baseline, rng = log_probs(), generator(key, "importance")
-    scored = ~np.isnan(baseline)
-    results = np.zeros((2, len(ensemble.columns)))
+def _losses(query: Query, y: np.ndarray, donors: np.ndarray) -> Iterator[np.ndarray]:
+    """For each column, the log probability that each row loses by taking its donors' values."""
+    probes = Probes(query.ensemble, query.numbers, query.offset, donors)
+
+    def mean_log_prob(column: int | None) -> np.ndarray:
+        found = user_log_prob(query.schema, probes.mixture(column), np.tile(y, (len(donors), 1)))
+        return np.reshape(found, (len(donors), -1)).mean(axis=0)
+
+    baseline = mean_log_prob(None)
     for i, column in enumerate(query.schema.encoding.columns):
-        if column.kind == "dropped":
-            continue
-        original, losses = query.numbers[:, i].copy(), np.zeros(len(y))
-        for _ in range(repeats):
-            query.numbers[:, i] = shuffled(original)
-            losses += (baseline - log_probs()) / repeats
-        query.numbers[:, i] = original
-        results[:, i] = mean_and_error(losses[scored], weights[scored], groups[scored])
-    order = np.argsort(-results[0], kind="stable")
-    values, errors = results[:, order]
-    return Importance(tuple(ensemble.columns[i] for i in order), values, errors, origin is not None)
+        yield baseline - (baseline if column.kind == "dropped" else mean_log_prob(i))
 
 
 def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:

@@ -20,25 +20,34 @@ Value: TypeAlias = str | int | bool
 Options: TypeAlias = tuple[tuple[str, Value], ...]
 # A callback belongs to this process, and an array of constants may be the user's data. The
 # exception is up to four integers, which is how JAX writes an index.
-NOT_FOR_DISK = re.compile(r'callback|constant dense(_resource|<["\[]).*: tensor<(?![1-4]xu?i32>)')
-DISABLED_PASSES = "xla_disable_hlo_passes"
+NOT_FOR_DISK = re.compile(
+    r'callback|jax\.const|constant dense(_resource|<["\[]).*: tensor<(?![1-4]xu?i32>)'
+)
+IDLE_OPTION = "xla_cpu_collective_timeout_seconds"  # no program has a collective
 
 
 def load_or_compile(
     lowered: jax.stages.Lowered, options: Options, device: jax.Device
 ) -> jax.stages.Compiled:
+    """The `options` are tuned for a CPU, and an accelerator gets none of them."""
+    options = options if device.platform == "cpu" else ()
     folder, text = disk_cache.folder(), lowered.as_text()
     if folder is None or NOT_FOR_DISK.search(text):
         return lowered.compile(_known(options))
 
-    key = hashlib.sha256(repr((text, options, _toolchain(device))).encode()).hexdigest()
+    types = jax.tree.leaves((lowered.in_avals, lowered.out_info))  # the text omits weak types
+    key = hashlib.sha256(repr((text, types, options, _toolchain(device))).encode()).hexdigest()
     # JAX does not say what these two may raise, and no failure of theirs needs to stop a fit.
     if kept := disk_cache.read(folder, key):
         with contextlib.suppress(Exception):
             return deserialize_and_load(
                 kept, lowered.in_tree, lowered.out_tree, device.client, [device]
             )
-    program = lowered.compile(_never_seen(_known(options)))
+    if not _is_known(IDLE_OPTION, 1):
+        return lowered.compile(_known(options))
+    # A program from JAX's own cache would be serialised without its kernels. With a random value
+    # among the options, that cache has no answer.
+    program = lowered.compile(_known(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)})
     with contextlib.suppress(Exception):
         disk_cache.write(folder, key, serialize(program)[0])
     return program
@@ -49,16 +58,6 @@ def _toolchain(device: jax.Device) -> tuple[object, ...]:
     versions = sys.version, jax.__version__, jaxlib.__version__, device.client.platform_version
     hardware = platform.machine(), machine.processor(), device.device_kind, device.id
     return versions, hardware, os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
-
-
-def _never_seen(options: dict[str, Value]) -> dict[str, Value]:
-    """Options that JAX's own cache, if the user has it on, cannot answer.
-
-    A program that came from there would be serialised without its kernels. So they also turn off
-    a compiler pass of a random name, which changes nothing.
-    """
-    passes = f"{secrets.token_hex(8)},{options.get(DISABLED_PASSES, '')}"
-    return options | {DISABLED_PASSES: passes.rstrip(",")}
 
 
 def _known(options: Options) -> dict[str, Value]:

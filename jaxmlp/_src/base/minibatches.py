@@ -27,7 +27,8 @@ def shuffle(position: Array, count: jax.Array, seed: Array) -> Array:
 
     This is swap-or-not (Hoang, Morris and Rogaway 2012), which costs neither memory nor a sort.
     """
-    for turn in range(SHUFFLE_ROUNDS):
+
+    def one_round(turn: Array, position: Array) -> Array:
         bits = scramble(seed, turn)
         # In floats, because integer division is slow; any pivot in range gives a permutation.
         leading = (bits >> (32 - FLOAT_BITS)).astype(jnp.float32)
@@ -35,8 +36,10 @@ def shuffle(position: Array, count: jax.Array, seed: Array) -> Array:
         partner = jnp.minimum(pivot, count - 1) - position
         partner += jnp.where(partner < 0, count, 0)
         swap = scramble(bits, jnp.maximum(position, partner)) >> 31 == 1
-        position = jnp.where(swap, partner, position)
-    return position
+        return jnp.where(swap, partner, position)
+
+    # Unrolled, the rounds would be fused into the gather that follows, which is not vectorised.
+    return lax.fori_loop(0, SHUFFLE_ROUNDS, one_round, position)
 
 
 def next_rows(cursor: Cursor, size: int, count: jax.Array, seed: Array) -> tuple[Array, Cursor]:
@@ -55,19 +58,24 @@ def gather(cases: Cases, weights: Array, rows: Array) -> Batch:
     return Batch(cases_last(jax.tree.map(take, cases)), take(jnp.asarray(weights)))
 
 
+def weighted_rows(weights: Array) -> Array:
+    """The numbers of the rows whose weight is not 0, and then zeros up to the same length."""
+    return jnp.nonzero(weights, size=len(weights))[0].astype(jnp.int32)
+
+
 def shuffled_batches(
-    cases: Cases, weights: Array, size: int, seed: Array
+    cases: Cases, weights: Array, usable: Array, size: int, seed: Array
 ) -> Callable[[Cursor], tuple[Batch, Cursor]]:
-    """A function that gives the next minibatch of the cases whose weight is not 0.
+    """A function that gives the next minibatch of the `usable` rows, as `weighted_rows` lists them.
 
     On average, the weights of a minibatch have the sum that `weights` has.
     """
     count = jnp.sum(weights != 0, dtype=jnp.int32)
-    usable = jnp.nonzero(weights, size=len(weights))[0].astype(jnp.int32)
     weights = weights * count.astype(weights.dtype) / size
 
     def next_batch(cursor: Cursor) -> tuple[Batch, Cursor]:
         places, cursor = next_rows(cursor, size, count, seed)
-        return gather(cases, weights, usable.at[places].get(mode="promise_in_bounds")), cursor
+        rows = jnp.asarray(usable).at[places].get(mode="promise_in_bounds")
+        return gather(cases, weights, rows), cursor
 
     return next_batch

@@ -7,7 +7,7 @@ a worker thread would not see.
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -26,14 +26,13 @@ def compiled(
     donate: tuple[int, ...] = (),
 ) -> Callable[..., Result]:
     """`function`, compiled for arguments of these shapes, types and devices."""
-    leaves, structure = jax.tree.flatten(arguments)
-    types = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
-    slot = _slot((function, options, donate, structure, types, _settings()))
+    slot = _slot((function, options, donate, _signature(arguments)))
     if not slot:
         # JAX's own caches hold a function weakly, so a fresh wrapper lets them forget it.
         fresh = functools.wraps(function)(lambda *arguments: function(*arguments))
-        lowered = jax.jit(fresh, donate_argnums=donate).lower(*arguments)
-        slot.append(load_or_compile(lowered, options, _device_of(leaves)))
+        # With its unused arguments, the program's text says which of them it reads.
+        lowered = jax.jit(fresh, donate_argnums=donate, keep_unused=True).lower(*arguments)
+        slot.append(load_or_compile(lowered, options, _device_of(arguments)))
     return slot[0]
 
 
@@ -44,10 +43,30 @@ def call(function: Callable[..., Result], *arguments: object, options: Options =
     return jax.device_get(compiled(function, *arguments, options=options)(*arguments))
 
 
-def _device_of(leaves: list[object]) -> jax.Device:
+def result_shapes(function: Callable[..., Result], *arguments: object) -> Result:
+    """`jax.eval_shape`, which is remembered."""
+    slot = _slot((function, _signature(arguments)))
+    if not slot:
+        slot.append(jax.eval_shape(function, *arguments))
+    return slot[0]
+
+
+def power_of_two(count: int, least: int) -> int:
+    """The size to pad `count` to, so that similar sizes share a program."""
+    return max(1 << max(count - 1, 0).bit_length(), least)
+
+
+def _device_of(arguments: object) -> jax.Device:
     """Where JAX runs a program: with the arguments that were put somewhere, or else by default."""
+    leaves = jax.tree.leaves(arguments)
     placed = [leaf for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed]
     return next(iter((placed[0] if placed else jax.device_put(0)).devices()))
+
+
+def _signature(arguments: object) -> Hashable:
+    leaves, structure = jax.tree.flatten(arguments)
+    types = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
+    return structure, types, _settings()
 
 
 def _settings() -> tuple[Hashable, ...]:
@@ -61,7 +80,5 @@ def _settings() -> tuple[Hashable, ...]:
 
 
 @functools.lru_cache(MOST_PROGRAMS)
-def _slot(key: Hashable) -> list[jax.stages.Compiled]:
+def _slot(key: Hashable) -> list[Any]:
     return []
-
-

@@ -103,7 +103,7 @@ class SamplingSupervisor(Supervisor):
     _timing_start: tuple[float, float] | None = None  # a time, and the share done by then
     _estimated = False
 
-    def report(self, stage: str, done: float, running: int) -> None:
+    def report(self, stage: str, done: float, running: int | None = None) -> None:
         if not self._estimated:
             self._estimate_wait(done)
         super().report(stage, done, running)

@@ -11,7 +11,7 @@ from jaxmlp._src.base import checks, settings, trees
 from jaxmlp._src.base.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp._src.base.keys import seed_of
 from jaxmlp._src.base.members import first_value
-from jaxmlp._src.base.minibatches import Cursor, shuffled_batches
+from jaxmlp._src.base.minibatches import Cursor, shuffled_batches, weighted_rows
 from jaxmlp._src.base.recording import steps_to_record
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
 from jaxmlp._src.core.descent import Optimizer, as_optimizer
@@ -81,13 +81,30 @@ class Problem:
         whole = self.objective()
         if self.batch_size is None:
             return lambda step, cursor: (whole, cursor)
-        next_batch = shuffled_batches(self.cases, whole.batch.weights, self.batch_size, seed)
+        rows = self.estimation_rows()
+        next_batch = shuffled_batches(self.cases, whole.batch.weights, rows, self.batch_size, seed)
 
         def next_objective(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
             batch, cursor = next_batch(cursor)
             return replace(whole, batch=batch), cursor
 
         return next_objective
+
+    def estimation_rows(self) -> Array:
+        return weighted_rows(self.estimation)
+
+    @property
+    def last_step(self) -> Numeric:
+        return self.limits.steps
+
+    @property
+    def gathered_cases(self) -> int:
+        """How many a member holds a copy of."""
+        return self.batch_size or 0
+
+    def checked(self) -> "Problem":
+        """The problem with only the cases that a check reads."""
+        return self
 
     def baseline_loss(self, net: AnyModel) -> Numeric | None:
         """For the test of divergence: how high the objective may go, if above its first value."""

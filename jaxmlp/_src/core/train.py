@@ -107,7 +107,7 @@ def advance(
     finished member steps on with the rest, and each check puts its state back.
     """
     optimizer, seed = problem.optimizer, scramble(problem.seed, member)
-    next_objective, evaluate = problem.batches(seed), evaluator(problem)
+    next_objective, evaluate = problem.batches(seed), evaluator(problem.checked())
     baseline = problem.baseline_loss(state.best)
 
     def take_step(step: Array, old: Iterate) -> Iterate:
@@ -194,7 +194,7 @@ def check(
     improved = finite & ((score > old.best_score) | jnp.isnan(old.best_score))
     best_step, best_score = select(improved, (step, score), (old.best_step, old.best_score))
 
-    out_of_steps = step >= limits.steps
+    out_of_steps = step >= problem.last_step
     # With few validation cases, an early best step may be luck, so patience is stretched.
     stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
     waited = step - best_step - best_step  # since 2 × best_step may overflow

@@ -54,6 +54,11 @@ def polynomial(coefficients: tuple[float, ...], at: Numeric) -> Numeric:
     return total
 
 
+def transposed(matrix: Array) -> jax.Array:
+    """For a left factor. If it is not written out first, the product goes to a slower library."""
+    return jax.lax.optimization_barrier(matrix.mT)
+
+
 def softplus(a: Array) -> Array:
     """log(1 + exp(a)), whose gradient needs no logarithm."""
     return _softplus(a) if isinstance(a, jax.Array) else np.logaddexp(a, 0)

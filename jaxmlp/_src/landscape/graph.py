@@ -276,7 +276,9 @@ class _PairExplorer:
         follower = self.search.follower
         lines = self._lines(pairs, images)
         report = partial(self._report, len(pairs), len(waiting))
-        paths, _ = strings.relax(follower, lines, strings.no_pins(lines), report)
+        paths, _ = strings.relax(
+            follower, lines, strings.no_pins(lines), report, roughly=attempt == 0
+        )
         if attempt > 0:  # minima that lie between the two split the pair into easier ones
             self.search.descend(np.concatenate(paths[:, 1:-1:DESCEND_EVERY]))
         self.search.add(strings.climb_ridges(follower, paths).points)

@@ -26,6 +26,9 @@ MAX_ROUNDS = 40  # a string only has to come near its saddles, since climbs find
 STEPS_PER_ROUND = 3
 MAX_STEP = 0.3  # in spacings
 CONVERGED_MOVE = 0.02  # in spacings; a string whose images all move less in a round is done
+# A rough string is done when, in so many rounds, its mean loss falls by less than this share of
+# its whole fall. After that its images only wander.
+WATCH_EVERY, SMALL_FALL = 3, 0.005
 JITTER = 1e-3  # in spacings; descent alone never leaves a plane of symmetry
 CLIMB_STEPS = 150  # more would rescue few climbs, and the whole block waits for them
 NEXT_IMAGES = 3  # so many images ahead may be close to an image without forming a loop
@@ -121,15 +124,19 @@ def relax(
     strings: np.ndarray,
     pinned: np.ndarray,
     report: Callable[[float, int], None],
+    roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the string method, and return the strings and their pins.
 
     Each round calls `report` with the share of the rounds that is done, and the moving images.
+    `roughly` also ends a string once its loss has stopped falling, while its images still wander.
     """
     strings, pinned = strings.copy(), pinned.copy()
     moving = np.flatnonzero(spacing(strings) > 0)
     jitter = JITTER * np.random.default_rng(0).normal(size=strings.shape[2])
     strings[:, 1:-1] += spacing(strings)[:, None, None] * jitter * ~pinned[:, 1:-1, None]
+    first_heights = image_losses(follower.landscape, strings).mean(axis=1)
+    heights = np.full(len(strings), np.inf)
     for done in range(MAX_ROUNDS):
         if not len(moving) or follower.out_of_time:
             break
@@ -139,7 +146,12 @@ def relax(
         new, pinned[moving] = reparametrize(descended, pinned[moving])
         strings[moving] = new
         largest_move = np.linalg.norm(new - old, axis=2).max(axis=1)
-        moving = moving[largest_move > CONVERGED_MOVE * spacing(new)]
+        goes_on = largest_move > CONVERGED_MOVE * spacing(new)
+        if roughly and done % WATCH_EVERY == 0:
+            before, now = heights[moving], image_losses(follower.landscape, new).mean(axis=1)
+            heights[moving] = now
+            goes_on &= before - now > SMALL_FALL * (first_heights[moving] - now)
+        moving = moving[goes_on]
     return strings, pinned
 
 

@@ -47,6 +47,10 @@ class Adjustment:
         """Those whose mean output `mixture` needs as `log_size`, if any."""
         return None
 
+    def of_splits(self, splits: np.ndarray) -> "Adjustment":
+        """With only the `networks` that trained on these."""
+        return self
+
     def outputs(self, f: Array) -> Array:
         """The outputs, changed in any way that moves the mean."""
         return f

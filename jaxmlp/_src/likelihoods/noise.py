@@ -44,6 +44,9 @@ class Noise(Adjustment):
     def networks(self) -> Any:
         return self.size_networks
 
+    def of_splits(self, splits: np.ndarray) -> Adjustment:
+        return replace(self, size_networks=trees.take(self.size_networks, splits))
+
     @property
     def varies(self) -> bool:
         return bool(self.slopes[1:].any())

@@ -13,15 +13,17 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import scramble
+from jaxmlp._src.base.programs import power_of_two
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.network import AnyModel, Group
-from jaxmlp._src.core.xla import affine, dot
+from jaxmlp._src.core.xla import dot, transposed
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
 CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK
 CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
 UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
 FLOAT32_BITS = 24  # in its significand
+FEW_FEATURES = 8  # that `reading_only` keeps at least
 
 
 class Hyperparameters(NamedTuple):
@@ -35,12 +37,14 @@ class Hyperparameters(NamedTuple):
     scale_multiplier: Numeric = 1.0  # multiplies the scales, and so how fast they learn
     scale_decay: Numeric = 0.0  # weight decay for the scales, which shuts out useless columns
     damping: Numeric = 0.0  # of the optimiser
+    input_dropout: Numeric = 0.0  # how often training sets an input to 0, which is its centre
+    bypass: Numeric = 0.0  # the share of the first hidden layer that skips the second: 1 is shallow
 
 
 @trees.register
 @dataclass(frozen=True, eq=False)
 class FeatureNetwork(AnyModel):
-    """A perceptron whose inputs are learned features, each a function of one input:
+    """A perceptron on features that are each a function of one input, with a learned scale:
 
         gain × scale_multiplier × scales[scale_index] × shape(slope × x[source] + shift)
 
@@ -50,7 +54,7 @@ class FeatureNetwork(AnyModel):
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     scales: Array  # (features,), learned; the features of one column of the table share one
-    lines: Array  # (2, features), learned: slopes and shifts
+    lines: Array  # (2, features), fixed: slopes and shifts
     layout: Array  # (4, features), fixed: sources, scale indices, shapes and gains
     hyperparameters: Array  # the fields of `Hyperparameters`
 
@@ -63,28 +67,54 @@ class FeatureNetwork(AnyModel):
         return True
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
-        """A key turns on input noise and dropout, which use one of its two words each."""
-        hyperparameters = Hyperparameters(*jax.lax.stop_gradient(self.hyperparameters))
-        z = self._features(x, hyperparameters, key)
-        dense = affine if key is None else _training_affine
-        for layer, (weights, bias) in enumerate(zip(self.weights[:-1], self.biases[:-1])):
-            z = _swish(dense(weights, bias, z), hyperparameters.sharpness)
-            if key is not None:
-                z = _dropout(key[1], layer, z, hyperparameters.dropout)
-        return dense(self.weights[-1], self.biases[-1], z)
+        """A key turns on the noise of the inputs and of the units, with one of its words each."""
+        return self.outputs_after(self.first_sums(x, key), key)
 
-    def _features(self, x: Array, hyperparameters: Hyperparameters, key: Array | None) -> jax.Array:
-        """(features, cases)."""
+    def first_sums(self, x: Array, key: Array | None = None) -> jax.Array:
+        """(units, cases), without the biases."""
         sources, scale_indices, shapes, gains = jax.lax.stop_gradient(self.layout)
+        slopes, shifts = jax.lax.stop_gradient(self.lines)
         sources = sources.astype(jnp.int32)
         x = _take(x, sources)
         if key is not None:  # the features of one input all see the same noise
-            width = hyperparameters.input_noise * UNIT_UNIFORM_WIDTH
-            x += width * (_uniform(key[0], sources, x) - 0.5)
-        slopes, shifts = self.lines
-        values = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None])
+            x = _disturbed(x, _uniform(key[0], sources, x), self._settings)
+        features = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None])
+        # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
-        return values * (gains * hyperparameters.scale_multiplier * scales)[:, None]
+        factors = gains * self._settings.scale_multiplier * scales
+        return _weighted_sums(factors[:, None] * self.weights[0], features, key)
+
+    def outputs_after(self, first_sums: Array, key: Array | None = None) -> jax.Array:
+        settings, a = self._settings, first_sums + self.biases[0][:, None]
+        z: Array | None = None
+        for layer, (weights, bias) in enumerate(zip(self.weights[1:], self.biases[1:])):
+            units = _swish(a, settings.sharpness)
+            z = units if z is None else units + settings.bypass * (z - units)
+            if key is not None:
+                z = _dropout(key[1], layer, z, settings.dropout)
+            a = _weighted_sums(weights, z, key) + bias[:, None]
+        return jnp.asarray(a)
+
+    @property
+    def _settings(self) -> Hyperparameters:
+        return Hyperparameters(*jax.lax.stop_gradient(self.hyperparameters))
+
+    def read_inputs(self) -> np.ndarray:
+        """Of one member in NumPy: those that it has a feature of."""
+        sources, _, _, gains = self.layout
+        return np.unique(sources[gains != 0]).astype(int)
+
+    def reading_only(self, inputs: np.ndarray) -> "FeatureNetwork":
+        """A stack in NumPy, with only the features of these rising `inputs`, numbered from 0."""
+        reads = np.isin(self.layout[:, 0], inputs) & (self.layout[:, -1] != 0)
+        count = power_of_two(int(reads.sum(axis=1).max()), FEW_FEATURES)
+        kept = np.argsort(~reads, axis=1, kind="stable")[:, :count]
+        lines, layout = (np.take_along_axis(a, kept[:, None], 2) for a in (self.lines, self.layout))
+        is_read = np.take_along_axis(reads, kept, 1)
+        layout[:, 0] = np.searchsorted(inputs, layout[:, 0]) * is_read
+        layout[:, -1] *= is_read
+        first = self.weights[0][np.arange(len(kept))[:, None], kept]
+        return replace(self, weights=(first, *self.weights[1:]), lines=lines, layout=layout)
 
     def with_scaled_outputs(self, factors: np.ndarray) -> "FeatureNetwork":
         """A stack with each member's outputs multiplied by its factor."""
@@ -99,7 +129,7 @@ class FeatureNetwork(AnyModel):
             *(Group(layer, "weight") for layer in layers),
             *(Group(layer, "bias") for layer in layers),
             Group(0, "other"),  # the scales, which have a decay of their own
-            Group(0, "bias"),  # the lines, which like biases have none
+            Group(0, "fixed"),  # the lines
             Group(0, "fixed"),  # the layout
             Group(0, "fixed"),  # the hyperparameters
         ]
@@ -122,6 +152,13 @@ def _apply_shapes(t: Array, shapes: Array) -> jax.Array:
     wrapped = t - jnp.round(t)
     curves = cubic(jnp.where(shapes == WAVE, wrapped, clipped))
     return jnp.where(shapes == LINE, t, curves)
+
+
+def _disturbed(x: Array, uniform: Array, hyperparameters: Hyperparameters) -> jax.Array:
+    """With input dropout and noise. One draw serves both: what is kept is uniform again."""
+    rate = hyperparameters.input_dropout
+    noise = ((uniform - rate) * (1 / (1 - rate)) - 0.5) * UNIT_UNIFORM_WIDTH
+    return jnp.where(uniform < rate, 0, x + hyperparameters.input_noise * noise)
 
 
 def _swish(a: Array, sharpness: Numeric) -> jax.Array:
@@ -148,18 +185,21 @@ def _take(values: Array, rows: Array) -> jax.Array:
     return jnp.asarray(values).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _affine_forward(weights: Array, bias: Array, z: Array) -> tuple[Array, tuple[Array, Array]]:
-    return affine(weights, bias, z), (weights, z)
+def _weighted_sums(weights: Array, z: Array, key: Array | None) -> jax.Array:
+    """wᵀz. Training has its gradient by hand, since JAX's own transposes the larger factors."""
+    return dot(weights.T, z) if key is None else _trained_sums(weights, z)
 
 
-def _affine_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array, Array]:
+def _sums_forward(weights: Array, z: Array) -> tuple[Array, tuple[Array, Array]]:
+    return dot(transposed(weights), z), (weights, z)
+
+
+def _sums_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     weights, z = saved
     # Without the barrier, XLA computes g a second time, slowly, in transposing it.
     g = jax.lax.optimization_barrier(g)
-    return dot(z, g.T), g.sum(axis=1), dot(weights, g)
+    return dot(z, g.T), dot(weights, g)
 
 
-# `affine` with its gradient by hand. JAX's own rule transposes the factors, which costs a CPU more
-# than the products do.
-_training_affine = jax.custom_vjp(lambda weights, bias, z: affine(weights, bias, z))
-_training_affine.defvjp(_affine_forward, _affine_backward)
+_trained_sums = jax.custom_vjp(lambda weights, z: dot(weights.T, z))
+_trained_sums.defvjp(_sums_forward, _sums_backward)

@@ -12,6 +12,7 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import jax_key
 from jaxmlp._src.base.types import Array, Arrays, Key, Numeric
 from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.models.cases_last import with_cases_last
 from jaxmlp._src.models.reach import fixed_positions
 from jaxmlp._src.models.roles import groups_of
 
@@ -99,10 +100,22 @@ class Model(AnyModel):
         return self.stochastic
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
-        x, params = jnp.moveaxis(x, -1, 0), jax.tree.map(jnp.asarray, self).params
+        if x.ndim == 2 and trees.is_traced(x):  # it pays only in a compiled program
+            return with_cases_last(lambda x: self._applied(x, key), x)
+        return self.plain_outputs(x, key)
+
+    def plain_outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        """`outputs`, by the user's own operations."""
+        return self._applied(jnp.moveaxis(x, -1, 0), key).T
+
+    def _applied(self, x: Array, key: Array | None) -> jax.Array:
+        """(cases, outputs), from inputs with cases first."""
+        params = jax.tree.map(jnp.asarray, self).params
         if key is not None and self.stochastic:
             key = jax_key(cast(Key, key))
-        f = self.apply(params, x, key) if self.stochastic else self.apply(params, x)
+        # Accelerators would round the factors of products, and then disagree with a CPU.
+        with jax.default_matmul_precision("highest"):
+            f = self.apply(params, x, key) if self.stochastic else self.apply(params, x)
         if not isinstance(f, jax.Array | np.ndarray):
             raise TypeError(f"apply must return one array, not a {type(f).__name__}.")
         if f.ndim not in (1, 2) or f.shape[0] != x.shape[0]:
@@ -111,7 +124,7 @@ class Model(AnyModel):
                 f"{f.shape}. If it is written for one case, wrap it in jax.vmap."
             )
         f = jnp.asarray(f, jax.dtypes.canonicalize_dtype(trees.float_type(self)))
-        return f[None] if f.ndim == 1 else f.T
+        return f[:, None] if f.ndim == 1 else f
 
     def groups(self) -> tuple[Group, ...]:
         return self.layout.groups
@@ -123,11 +136,11 @@ class Model(AnyModel):
 
     def output_count(self, x: Array) -> int:
         # With the true number of cases, so that an error quotes the user's own shapes.
-        return jax.eval_shape(Model.outputs, *self.placeholders(x, len(x))).shape[0]
+        return jax.eval_shape(Model.plain_outputs, *self.placeholders(x, len(x))).shape[0]
 
     def unit_count(self, x: Array) -> int:
         def numbers(cases: int) -> int:
-            steps = jax.make_jaxpr(Model.outputs)(*self.placeholders(x, cases)).eqns
+            steps = jax.make_jaxpr(Model.plain_outputs)(*self.placeholders(x, cases)).eqns
             return sum(getattr(made.aval, "size", 0) for step in steps for made in step.outvars)
 
         per_case = numbers(3) - numbers(2)

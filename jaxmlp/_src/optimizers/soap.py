@@ -13,30 +13,30 @@ gradient G has shape (inputs, outputs), a step is:
 Parameters that are not weights get the same steps without the rotation.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.descent import Net, Optimizer
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.core.xla import dot
+from jaxmlp._src.core.xla import dot, transposed
 
 BETA1 = 0.9  # Adam's usual value
 BETA2 = 0.97  # a memory of about 30 steps, where Adam's usual 1,000 would outlast a short schedule
 WARM_UP = 0.05  # the share of the steps over which the step size rises; then it falls to 0
-# Steps between eigendecompositions, each of which costs as much as several steps.
+# Neighbouring gradients are much alike, so the covariance takes only one in so many.
+SAMPLE_EVERY = 4
+# Steps between eigendecompositions, each of which costs as much as a step.
 REFRESH_EVERY = 80
 # The first basis rests on one gradient, so it is also refreshed at these early steps.
-EARLY_REFRESHES = (10, 40)
-# Inputs are rotated in bands of at most this many. The cost is then linear in their number.
-MAX_BAND = 64
+EARLY_REFRESHES = (12, 40)
+# Inputs are rotated in bands of this many. The cost is then linear in their number.
+BAND = 64
 # Added to the diagonal of a covariance of trace 1, which may be singular. About float32's epsilon.
 RIDGE = 1e-7
 # These two only prevent 0 / 0, where a gradient has always been zero.
@@ -45,36 +45,45 @@ ADAM_EPSILON = 1e-20
 
 
 class State(NamedTuple):
-    mean: tuple[Array, ...]  # M for each layer, in bands; and last, for all other parameters
-    square: tuple[Array, ...]  # V, likewise
-    covariances: tuple[Array, ...]  # L for each layer: (bands, band size, band size)
-    bases: tuple[Array, ...]  # Q, likewise
+    mean: tuple[Array, Array]  # M of the bands, and of all other parameters
+    square: tuple[Array, Array]  # V, likewise
+    covariances: Array  # L: (bands, BAND, BAND)
+    bases: Array  # Q, likewise
 
 
-def _weight_matrices(net: AnyModel) -> list[Array]:
-    """Each weight as (inputs, outputs); a convolution's other axes count as inputs."""
-    leaves = zip(jax.tree.leaves(net), net.groups())
-    weights = [leaf for leaf, group in leaves if group.role == "weight"]
-    return [leaf.reshape(-1, leaf.shape[-1] if leaf.ndim else 1) for leaf in weights]
+def _rotated_leaves(net: AnyModel) -> list[int]:
+    """The positions of the hidden layers' weights, which must all have one number of outputs."""
+    last = net.layer_count - 1
+    return [i for i, g in enumerate(net.groups()) if g.role == "weight" and g.layer < last]
 
 
-def _ravel_others(net: AnyModel) -> tuple[Array, Callable[[Array], list[Array]]]:
-    """The trained parameters that are not weights, as one vector; and the way back."""
-    leaves = zip(jax.tree.leaves(net), net.groups())
-    return ravel_pytree([leaf for leaf, group in leaves if group.role in ("bias", "other")])
+def _other_leaves(net: AnyModel) -> list[int]:
+    rotated = _rotated_leaves(net)
+    return [i for i, g in enumerate(net.groups()) if g.role != "fixed" and i not in rotated]
 
 
-def _to_bands(matrix: Array) -> Array:
-    """From (inputs, outputs) to (bands, band size, outputs), padded with zeros."""
-    inputs, outputs = matrix.shape
-    bands = (inputs + MAX_BAND - 1) // MAX_BAND
-    padding = -inputs % bands
-    return jnp.pad(matrix, ((0, padding), (0, 0))).reshape(bands, -1, outputs)
+def _split(net: AnyModel) -> tuple[Array, Array]:
+    """Two arrays, since each kernel takes time to compile: (bands, BAND, outputs), and a vector."""
+    leaves = jax.tree.leaves(net)
+    padded = [
+        jnp.pad(leaves[i], ((0, -len(leaves[i]) % BAND), (0, 0))) for i in _rotated_leaves(net)
+    ]
+    bands = jnp.concatenate(padded).reshape(-1, BAND, padded[0].shape[1])
+    return bands, jnp.concatenate([leaves[i].ravel() for i in _other_leaves(net)])
 
 
-def _from_bands(banded: Array, like: Array) -> Array:
-    inputs, outputs = like.shape
-    return banded.reshape(-1, outputs)[:inputs]
+def _joined(bands: Array, others: Array, like: AnyModel) -> dict[int, Array]:
+    """The inverse of `_split`, as the leaves at each position."""
+    leaves, rows, found = jax.tree.leaves(like), bands.reshape(-1, bands.shape[-1]), {}
+    for i in _rotated_leaves(like):
+        inputs = len(leaves[i])
+        found[i], rows = rows[:inputs], rows[inputs + -inputs % BAND :]
+    for i in _other_leaves(like):
+        found[i], others = (
+            others[: leaves[i].size].reshape(leaves[i].shape),
+            others[leaves[i].size :],
+        )
+    return found
 
 
 def _eigenvectors(covariance: Array) -> Array:
@@ -92,24 +101,24 @@ def _refresh_is_due(count: Array) -> Array:
     return due
 
 
-def _refresh_bases(state: State) -> State:
+def _refresh_bases(covariances: Array, old: Array, mean: Array) -> tuple[Array, Array]:
     """M is rotated into the new bases. V cannot be, and catches up over the next steps."""
-    bases = tuple(jax.lax.map(_eigenvectors, bands) for bands in state.covariances)
-    *layer_means, other_mean = state.mean
-    rotated = [dot(new, dot(old.mT, m)) for new, old, m in zip(bases, state.bases, layer_means)]
-    return state._replace(mean=(*rotated, other_mean), bases=bases)
+    bases = jax.lax.map(_eigenvectors, covariances)
+    return bases, dot(bases, dot(old.mT, mean))
 
 
-def _update_bases(state: State, gradients: list[Array], count: Array) -> State:
-    pairs = zip(state.covariances, gradients)
-    state = state._replace(covariances=tuple(BETA2 * old + dot(g, g.mT) for old, g in pairs))
-    return jax.lax.cond(_refresh_is_due(count), _refresh_bases, lambda state: state, state)
-
-
-def _update_moments(state: State, gradients: list[Array]) -> State:
-    mean = tuple(BETA1 * m + (1 - BETA1) * g for m, g in zip(state.mean, gradients))
-    square = tuple(BETA2 * v + (1 - BETA2) * g * g for v, g in zip(state.square, gradients))
-    return state._replace(mean=mean, square=square)
+def _update_bases(state: State, gradient: Array, count: Array) -> State:
+    covariances = jax.lax.cond(
+        count % SAMPLE_EVERY == 0,
+        lambda: BETA2**SAMPLE_EVERY * state.covariances + dot(gradient, gradient.mT),
+        lambda: state.covariances,
+    )
+    bases, mean = jax.lax.cond(
+        _refresh_is_due(count),
+        lambda: _refresh_bases(covariances, state.bases, state.mean[0]),
+        lambda: (state.bases, state.mean[0]),
+    )
+    return State((mean, state.mean[1]), state.square, covariances, bases)
 
 
 @trees.register
@@ -125,35 +134,32 @@ class Soap(Optimizer[State]):
     name = "soap"
 
     def init(self, key: Array, net: AnyModel) -> State:
-        layers = [_to_bands(matrix) for matrix in _weight_matrices(net)]
-        others, _ = _ravel_others(net)
-        moments = tuple(jnp.zeros_like(part) for part in (*layers, others))
-        matrices = []
-        for layer in layers:
-            bands, band_size, _ = layer.shape
-            matrices.append(jnp.zeros((bands, band_size, band_size), layer.dtype))
-        return State(moments, moments, covariances=tuple(matrices), bases=tuple(matrices))
+        bands, others = map(jnp.zeros_like, jax.eval_shape(_split, net))
+        matrices = jnp.zeros((len(bands), BAND, BAND), bands.dtype)
+        return State((bands, others), (bands, others), matrices, matrices)
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
-        gradient = objective.gradient(net)
         count = jnp.asarray(objective.step)
-        layer_gradients = [_to_bands(matrix) for matrix in _weight_matrices(gradient)]
-        state = _update_bases(state, layer_gradients, count)
-
-        rotated = [dot(basis, g) for basis, g in zip(state.bases, layer_gradients)]
-        other_gradient, _ = _ravel_others(gradient)
-        state = _update_moments(state, [*rotated, other_gradient])
+        bands, others = _split(objective.gradient(net))
+        state = _update_bases(state, bands, count)
+        gradients = dot(state.bases, bands), others
+        state = state._replace(
+            mean=jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, state.mean, gradients),
+            square=jax.tree.map(
+                lambda v, g: BETA2 * v + (1 - BETA2) * g * g, state.square, gradients
+            ),
+        )
 
         steps_taken = (count + 1).astype(trees.float_type(net))
         step_size = self._scheduled_step_size(steps_taken)
-        *layer_updates, other_update = self._adam_updates(state, step_size, steps_taken)
+        band_update, other_update = self._adam_updates(state, step_size, steps_taken)
+        updates = _joined(dot(transposed(state.bases), band_update), other_update, net)
 
-        weights = (
-            (1 - step_size * self.decay) * matrix - _from_bands(dot(basis.mT, update), matrix)
-            for matrix, basis, update in zip(_weight_matrices(net), state.bases, layer_updates)
-        )
-        others, unravel = _ravel_others(net)
-        return self._rebuild(net, weights, unravel(others - other_update), step_size), state
+        decays = {"weight": self.decay, "bias": 0, "other": self.other_decay}
+        leaves, structure = jax.tree.flatten(net)
+        for i, update in updates.items():
+            leaves[i] = (1 - step_size * decays[net.groups()[i].role]) * leaves[i] - update
+        return jax.tree.unflatten(structure, leaves), state
 
     def _scheduled_step_size(self, steps_taken: Array) -> Array:
         """A linear rise and fall, read at the middle of the step so that no step has size 0."""
@@ -167,23 +173,9 @@ class Soap(Optimizer[State]):
         corrected = step_size * jnp.sqrt(1 - BETA2**steps_taken) / (1 - BETA1**steps_taken)
         updates = []
         for mean, square in zip(state.mean, state.square):
-            damped = (square + self.damping * square.mean()) / (1 + self.damping)
+            typical = (
+                square.mean(axis=(-2, -1), keepdims=True) if square.ndim > 1 else square.mean()
+            )
+            damped = (square + self.damping * typical) / (1 + self.damping)
             updates.append(corrected * mean * jax.lax.rsqrt(damped + ADAM_EPSILON))
         return updates
-
-    def _rebuild(
-        self, net: Net, weights: Iterable[Array], others: Iterable[Array], step_size: Array
-    ) -> Net:
-        """`net` with these new parameters, of which those in the role "other" are yet to decay."""
-        weights, others = iter(weights), iter(others)
-        leaves = []
-        for old, group in zip(jax.tree.leaves(net), net.groups()):
-            if group.role == "weight":
-                leaves.append(next(weights).reshape(old.shape))
-            elif group.role == "bias":
-                leaves.append(next(others))
-            elif group.role == "other":
-                leaves.append(next(others) - step_size * self.other_decay * old)
-            else:
-                leaves.append(old)
-        return jax.tree.unflatten(jax.tree.structure(net), leaves)

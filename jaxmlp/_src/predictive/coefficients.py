@@ -7,6 +7,7 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.varied import sum_over_inputs
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.predictive.extrapolation import FARTHEST
 from jaxmlp._src.tables.columns import Column
@@ -88,6 +89,11 @@ class Leverage:
 
     def variance(self, x: Array) -> Array:
         """(cases, targets)."""
-        xp = numpy_for(x)
-        x = xp.clip(x, -FARTHEST, FARTHEST)[None]
-        return ((x @ self.roots[:, :-1] + self.roots[:, -1:]) ** 2).sum(axis=-1).T
+        slopes, intercepts = self.roots[:, :-1], self.roots[None, :, -1]
+
+        def errors(x: Array, inputs: np.ndarray | slice) -> Array:
+            """(cases, targets, directions)."""
+            x = numpy_for(x).clip(x, -FARTHEST, FARTHEST)
+            return (x[None] @ slopes[:, inputs]).swapaxes(0, 1)
+
+        return ((sum_over_inputs(self, errors, x, slopes.shape[1]) + intercepts) ** 2).sum(axis=-1)

@@ -12,6 +12,7 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, Arrays, TableLike
+from jaxmlp._src.base.varied import Varied
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel, Network
 from jaxmlp._src.likelihoods.family import Family
@@ -189,6 +190,8 @@ def mixture_at(
         ensemble._calibration.extrapolation,
     )
     trend, leverage = ensemble._calibration.trend, ensemble._calibration.leverage
+    if trend is not None and isinstance(x, Varied):
+        x = np.asarray(x)
     dated = x
     x, offset = _detrended(ensemble, x, offset)
     f = member_outputs(ensemble._members, x, offset)

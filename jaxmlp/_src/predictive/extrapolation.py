@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.packed import thinning
+from jaxmlp._src.base.packed import row_pieces, thinning
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.varied import sum_over_inputs
 from jaxmlp._src.predictive.boxes import box_around, most_boxes, partition
 from jaxmlp._src.predictive.outputs import FEW_ROWS
 
@@ -38,16 +39,24 @@ class Extrapolation:
 
     def variance(self, x: Array) -> Array:
         """(cases, targets): the squared change to expect on the way from the nearest box."""
-        xp, piece = numpy_for(x), IN_CACHE // max(self.boxes.size, 1) + 1
-        if xp is np and len(x) > piece:
-            return np.concatenate(
-                [self.variance(x[i : i + piece]) for i in range(0, len(x), piece)]
-            )
-        low, high = self.boxes[:, None]
-        x = xp.clip(x[:, None, : len(self.slopes)], -FARTHEST, FARTHEST)
-        distances = x - xp.minimum(xp.maximum(x, low), high)  # (cases, boxes, inputs)
-        nearest = (distances**2 @ self.slopes**2).min(axis=1)
+        nearest = sum_over_inputs(self, self._squared_changes, x, len(self.slopes)).min(axis=1)
+        xp = numpy_for(nearest)
         return xp.maximum(nearest - xp.reshape(self.allowance, (1, -1)), 0)
+
+    def _squared_changes(self, x: Array, inputs: np.ndarray | slice) -> Array:
+        """(cases, boxes, targets), along these inputs, which are the columns of `x`."""
+        low, high = self.boxes[..., inputs][:, None]
+        xp, squared_slopes = numpy_for(x), self.slopes[inputs] ** 2
+
+        def of_piece(x: Array) -> Array:
+            x = xp.clip(x[:, None], -FARTHEST, FARTHEST)
+            return (x - xp.minimum(xp.maximum(x, low), high)) ** 2 @ squared_slopes
+
+        if xp is not np:
+            return of_piece(x)
+        return np.concatenate(
+            [of_piece(x[rows]) for rows in row_pieces(len(x), low.size, IN_CACHE)]
+        )
 
 
 def measure_extrapolation(

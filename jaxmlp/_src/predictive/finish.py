@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.splits import Splits
@@ -25,6 +26,7 @@ from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
 from jaxmlp._src.predictive.pieces import in_pieces
 from jaxmlp._src.predictive.summary import scoring_facts, table_facts
 from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.encoding import regenerated
 
 FLATTERING = 0.05  # the optimism from which the summary mentions it
 
@@ -94,6 +96,8 @@ def extrapolation_of(ensemble: Ensemble, data: Data) -> Extrapolation | None:
     if to_scale is None or encoding.shape or encoding.integers:
         return None
     member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
-    return measure_extrapolation(
-        lambda x: to_scale(member_outputs(member, x))[0], data.x, len(encoding.centre)
-    )
+
+    def function(x: np.ndarray) -> Array:
+        return to_scale(member_outputs(member, regenerated(encoding, x)))[0]
+
+    return measure_extrapolation(function, data.x, len(encoding.centre))

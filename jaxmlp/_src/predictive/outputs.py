@@ -9,16 +9,20 @@ import numpy as np
 
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.packed import Inputs, Packed
+from jaxmlp._src.base.programs import power_of_two
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.varied import Varied
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.likelihoods.family import TINY
+from jaxmlp._src.models.first_layer import first_sums, is_separable, outputs_after, reading_only
 
 # Rows are padded to pieces of 1, or of one of these sizes, so that few programs are compiled.
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
 MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a piece
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
+FEWEST_VARIED_ROWS, FEW_INPUTS = 128, 4
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
@@ -35,9 +39,11 @@ def in_input_type(members: AnyModel, x: Array) -> Array:
 
 def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> Array:
     """(members, cases, outputs): in JAX if `x` is; and otherwise in NumPy, in float64."""
-    if isinstance(x, np.ndarray | Packed):
+    if isinstance(x, Varied) and not is_separable(members):
+        x = np.asarray(x)
+    if isinstance(x, np.ndarray | Packed | Varied):
         with host_settings(), trees.precision_of(members):
-            f = _in_pieces(members, x)
+            f = _after_changes(members, x) if isinstance(x, Varied) else _in_pieces(members, x)
     else:
         dtype = x.dtype if x.dtype.kind == "f" else trees.default_float()
         with jax.enable_x64(dtype == np.float64):
@@ -68,6 +74,40 @@ def _in_pieces(members: AnyModel, x: Inputs) -> Array:
             part = programs.call(stack_outputs, some, padded)
             f[first : first + block, row : row + piece] = part[: count - first, : cases - row]
     return f
+
+
+def _after_changes(members: AnyModel, x: Varied) -> Array:
+    """Rows and changed inputs are padded to powers of two, so that few programs are compiled."""
+    probes, rows, changed = x.values.shape
+    padded_rows, width = power_of_two(rows, FEWEST_VARIED_ROWS), power_of_two(changed, FEW_INPUTS)
+
+    def padded(values: np.ndarray, width: int) -> np.ndarray:
+        """With cases last."""
+        whole = np.zeros((*values.shape[:-2], width, padded_rows), members.input_type(values))
+        whole[..., : values.shape[-1], :rows] = in_input_type(members, values).swapaxes(-1, -2)
+        return whole
+
+    def base_sums() -> Array:
+        return trees.aligned(programs.call(_first_sums, members, padded(x.base, x.base.shape[1])))
+
+    sums = x.remembered(members, base_sums)
+    old, new = padded(x.base[:, x.changed], width), padded(x.values, width)
+    f = programs.call(_corrected_outputs, reading_only(members, x.changed, width), sums, old, new)
+    return f[:, :, :rows].reshape(len(members), probes * rows, -1).astype(float)
+
+
+def _first_sums(members: AnyModel, x: Array) -> Array:
+    return jax.lax.map(lambda member: first_sums(member, x), members)
+
+
+def _corrected_outputs(members: AnyModel, sums: Array, old: Array, new: Array) -> Array:
+    """(members, probes, rows, outputs). One member at a time stays in cache."""
+
+    def of_member(member: AnyModel, sums: Array) -> Array:
+        rest = sums - first_sums(member, old)
+        return jax.lax.map(lambda x: outputs_after(member, rest + first_sums(member, x)).T, new)
+
+    return jax.lax.map(lambda pair: of_member(*pair), (members, sums))
 
 
 class HeldOut(NamedTuple):

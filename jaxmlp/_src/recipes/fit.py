@@ -18,7 +18,8 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.model import Maker
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.default.fit import FOLDS, fit_default
+from jaxmlp._src.recipes.default.fit import fit_default
+from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.linear.fit import fit_linear
 from jaxmlp._src.recipes.plain import Method, fit_plain, starting_scale
 from jaxmlp._src.recipes.splitting import SplitChoice, split
@@ -154,7 +155,7 @@ def fit(
             hidden=hidden, timed=timed,
         )  # fmt: skip
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
-        data, splits = split(data, table, key, choice, FOLDS if default else PLAIN_FOLDS)
+        data, splits = split(data, table, key, choice, SETTINGS.folds if default else PLAIN_FOLDS)
         # One forward split may be a plain holdout, unless a column tells the time.
         in_time_order = timed and (len(splits) > 1 or has_clock(data, table))
         if in_time_order:
@@ -163,7 +164,7 @@ def fit(
             rows = np.ones(len(data.x)) if validation is None else np.ravel(splits.estimation)
             ensemble = fit_linear(data, method, splits, rows, key, supervisor)
         elif in_time_order:
-            blocks = FOLDS if default else len(splits)
+            blocks = SETTINGS.folds if default else len(splits)
             plan = Plan(recipe, blocks, has_trend=model is None, rescales=standardize)
             ensemble = fit_in_time_order(data, table, splits, plan, supervisor)
         else:

@@ -52,6 +52,9 @@ def with_validation(
     held = (np.arange(len(joined[0])) >= len(data.x))[None].astype(np.float32)
     raw = np.concatenate([data.y if data.unscaled is None else data.unscaled, raw[rows]])
     both = Data(data.schema, *joined, "", None, raw)  # type: ignore[call-arg]
+    if data.measurements is not None:
+        later = numbers[rows][:, data.schema.encoding.measurement_columns]
+        both = replace(both, measurements=np.concatenate([data.measurements, later]))
     return replace(both, source=source, given_weights=given), Splits(1 - held, held)
 
 

@@ -7,7 +7,7 @@ import jax
 
 from jaxmlp._src.base import checks, machine, programs, trees
 from jaxmlp._src.base.cases import PIECE
-from jaxmlp._src.base.members import first_value
+from jaxmlp._src.base.members import first_value, is_per_member
 from jaxmlp._src.base.state import State
 from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.runtime import hosts
@@ -20,7 +20,8 @@ MOST_CHECKED = 2**24  # numbers that a block's check may hold on a CPU
 WEIGHT_ARRAYS = 4  # of one number per case, that each member of a block holds
 JACOBIAN_SHARE = 4  # a Jacobian costs about as much as a pass for one parameter in so many
 NARROWING, NARROWS_FROM = 16, 32  # the last members get a block so much smaller, if it was so large
-UNKNOWN_DEVICE_MEMORY = 2**32  # bytes
+GATHERED_COPIES = 2  # of the cases that a member gathers: as they lie, and with cases last
+MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how many it has
 
 
 def cpu_options(small: bool, alone: bool) -> programs.Options:
@@ -47,10 +48,10 @@ def worker_devices() -> list[jax.Device]:
 
 
 def device_memory(device: jax.Device) -> float | None:
-    """The bytes that JAX may use on an accelerator; None for a CPU."""
+    """The bytes that JAX may use on an accelerator: infinite if unknown, and None for a CPU."""
     if device.platform == "cpu":
         return None
-    return (device.memory_stats() or {}).get("bytes_limit", UNKNOWN_DEVICE_MEMORY)
+    return (device.memory_stats() or {}).get("bytes_limit", math.inf)
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,17 @@ class Plan:
     members: int
 
     def options(self, block: int) -> programs.Options:
-        if self.devices[0].platform != "cpu":
-            return ()
         return cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
+
+
+def _gathered_numbers(problem: Problem) -> int:
+    """Of the data, for one member: its minibatches, and whatever it has a version of its own of."""
+    numbers = 0
+    for part in problem.cases:
+        if part is not None:
+            cases, *of_case = first_value(part).shape
+            numbers += math.prod(of_case) * (problem.gathered_cases + cases * is_per_member(part))
+    return numbers
 
 
 def plan(problem: Problem, member: State, members: int, devices: list[jax.Device]) -> Plan:
@@ -77,19 +86,21 @@ def plan(problem: Problem, member: State, members: int, devices: list[jax.Device
     work = (problem.batch_size or min(cases, PIECE)) * per_case + trees.size(member.iterate)
     # A check reads whole pieces, and each member of a block holds its own case weights.
     checking = min(cases, PIECE) * per_case + WEIGHT_ARRAYS * cases
-    in_use = COPIES * trees.float_type(member.best).itemsize * max(work, checking)
+    numbers_in_use = COPIES * max(work, checking) + GATHERED_COPIES * _gathered_numbers(problem)
+    in_use = trees.float_type(member.best).itemsize * numbers_in_use
     data = trees.nbytes(jax.tree.leaves(problem.cases))
     what = f"Training {members:,} networks of {parameters:,} parameters on {cases:,} cases"
     fix = "Use fewer members, smaller networks or a shorter record."
 
     if memory := device_memory(devices[0]):
+        memory = -hosts.largest(-memory)[0]  # every process must plan the same blocks
         resident = 2 * (math.ceil(members / workers) * trees.nbytes(member) + data)
         if resident + in_use > memory:
             raise MemoryError(
                 f"{what} would need about {(resident + in_use) / 1e9:,.1f} GB on each device, "
                 f"which has {memory / 1e9:,.1f} GB. {fix}"
             )
-        most = (memory - resident) / 2 / in_use
+        most = (memory - resident if memory < math.inf else MODEST_ROOM) / 2 / in_use
     elif 2 * work <= CPU_BLOCK:
         most = min(CPU_BLOCK / work, MOST_CHECKED / checking)
     else:  # members so large gain nothing from each other's company

@@ -43,7 +43,7 @@ def fresh_state(problem: Problem, nets: AnyModel, status: np.ndarray | None = No
             bare, optimizer=problem.optimizer, record_steps=problem.record_steps, seed=problem.seed
         )
         shared, indices = separate(bare, members)
-        shapes = jax.eval_shape(start_members, shared, nets[:1], indices[:1])
+        shapes = programs.result_shapes(start_members, shared, nets[:1], indices[:1])
         member = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), shapes)
         blocks.plan(problem, member, members, store_and_devices()[1])
 

@@ -1,6 +1,7 @@
 """The time limit, Ctrl-C, progress bar and checkpoint of one call."""
 
 import contextlib
+import functools
 import math
 import signal
 import sys
@@ -113,20 +114,31 @@ class Supervisor:
         """Whether time is up for good. With a checkpoint, a later call must find the same start."""
         return self.checkpoint is None and not self.seconds_left()
 
-    def report(self, stage: str, done: float, running: int) -> None:
+    def report(self, stage: str, done: float, running: int | None = None) -> None:
         if self._bar is None:
             self._first_report = min(self._first_report, now := time.monotonic())
             quiet = self.progress is None and now - self._first_report < QUIET_SECONDS
             if quiet or self.progress is False or jax.process_index() > 0 or sys.stderr is None:
                 return
             self._bar = _open_bar(stage, done, forced=bool(self.progress))
-        self._bar.set_postfix_str(f"{running:,} members running", refresh=False)
+        if running is not None:
+            self._bar.set_postfix_str(f"{running:,} members running", refresh=False)
         self._bar.update(done - getattr(self._bar, "n", 0))
 
     def close_bar(self) -> None:
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+
+@contextlib.contextmanager
+def progress_bar(progress: bool | None, stage: str) -> Iterator[Callable[[float], None]]:
+    """For work with nothing to keep after Ctrl-C. It gives a function of the share that is done."""
+    supervisor = Supervisor(None, progress, None)
+    try:
+        yield functools.partial(supervisor.report, stage)
+    finally:
+        supervisor.close_bar()
 
 
 def _open_bar(stage: str, done: float, forced: bool) -> tqdm:

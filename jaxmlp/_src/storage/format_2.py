@@ -43,4 +43,4 @@ def old_values(value: Any, saved: Fields) -> list[np.ndarray]:
         return []
     with trees.precision_of(value), jax.default_matmul_precision("highest"):
         arguments = trees.patterned(value.placeholders(saved["inputs"], 3))
-        return [np.asarray(programs.call(Model.outputs, *arguments))]
+        return [np.asarray(programs.call(Model.plain_outputs, *arguments))]

@@ -54,6 +54,7 @@ ADDED_IN_3: dict[str, Fields] = {
     "Column": {"day_first": None, "has_rare_values": False},
     "Effect": {"has_rare_values": False},
     "Encoding": {"predates_min_count": True},
+    "Expansion": {"generated": None},
     "Lookup": {"by_split": None},
     "Origin": {"sizes": None},
     "Schema": {"sample_weight": False, "counted": False},

@@ -56,6 +56,7 @@ from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
 from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import Encoding
+from jaxmlp._src.tables.generated import Generated
 from jaxmlp._src.tables.lookups import Expansion, Lookup
 from jaxmlp._src.tables.sample import Sample
 from jaxmlp._src.tables.target import Target
@@ -131,7 +132,8 @@ IN_FILES = {
         "name kind gaps levels periods note shown zone numerals ends size novelty day_first "
         "has_rare_values",
     ),
-    "Expansion": RecordType(Expansion, "kept lookups width"),
+    "Expansion": RecordType(Expansion, "kept lookups width generated"),
+    "Generated": RecordType(Generated, "formulas knots"),
     "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
     "Target": RecordType(Target, "classes names flat centre scale"),
     "Calibration": RecordType(Calibration, "adjustment extrapolation leverage trend"),

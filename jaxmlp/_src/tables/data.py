@@ -78,6 +78,7 @@ class Data:
     copied: bool = False  # whether each group is one observation, and its copies
     source: np.ndarray | None = None  # of each piece: its row, numbered among the usable ones
     given_weights: np.ndarray | None = None  # of the usable rows, as the user gave them
+    measurements: Any = None  # for the default fit: the numbers and dates, unscaled
     warns: bool = True  # False for a part of a fit, whose scores are not those that users get
 
     def user_rows(self) -> np.ndarray:
@@ -285,9 +286,10 @@ def prepare(
         codes = _read_groups(groups, table, rows)
     once = slice(None) if source is None else np.diff(source, prepend=-1) > 0
     digest, copied = table_digest(numbers[once], scaled[once]), groups is None and codes is not None
-    return Data(
+    data = Data(
         schema, x, scaled, shift, weights, usable, digest, codes, raw, copied, source, given
     )
+    return replace(data, measurements=numbers[:, encoding.measurement_columns]) if coded else data
 
 
 def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[Values]]:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import ModuleType
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxmlp._src.base import privacy
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays
 from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers, quantile_of
+from jaxmlp._src.tables.generated import generated_features
 from jaxmlp._src.tables.levels import folded
 from jaxmlp._src.tables.lookups import Expansion, expanded
 from jaxmlp._src.tables.rounding import is_constant, rounding_error
@@ -47,6 +49,27 @@ class Encoding:
     def measured(self) -> int:
         """How many of the features are measurements."""
         return len(_is_cyclic(self.columns))
+
+    @property
+    def width(self) -> int:
+        """How many inputs a member gets."""
+        return len(self.centre) if self.expansion is None else self.expansion.width
+
+    @cached_property
+    def measurement_columns(self) -> np.ndarray:
+        return np.flatnonzero([column.is_measurement for column in self.columns])
+
+    @property
+    def measurement_inputs(self) -> np.ndarray:
+        """For each of those columns, the feature that is its own value."""
+        return np.flatnonzero(np.logical_not(_is_cyclic(self.columns)))
+
+    @cached_property
+    def learned_from(self) -> frozenset[int]:
+        """The columns that the expansion reads."""
+        generated = None if self.expansion is None else self.expansion.generated
+        operands = [] if generated is None else generated.formulas[1:].astype(int).ravel()
+        return frozenset([*self.coded, *self.measurement_columns[operands].tolist()])
 
 
 def _is_cyclic(columns: Sequence[Column]) -> list[bool]:
@@ -159,9 +182,26 @@ def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     if encoding.coded:
         codes = (level_numbers(encoding.columns[i], numbers[:, i], reading) for i in encoding.coded)
         z = xp.concatenate([z, *codes], axis=1)
-    z = z if encoding.expansion is None else expanded(encoding.expansion, z)
+    if encoding.expansion is not None:
+        z = expanded(encoding.expansion, z, numbers[:, encoding.measurement_columns])
     z = z.reshape(z.shape[0], *encoding.shape) if encoding.shape else z
     return z.astype(np.int32) if encoding.integers else z
+
+
+def regenerated(encoding: Encoding, x: np.ndarray) -> np.ndarray:
+    """Inputs whose measurements were changed, with generated features that agree with them."""
+    expansion = encoding.expansion
+    if expansion is None or expansion.generated is None or encoding.tails is None:
+        return x
+    inputs = encoding.measurement_inputs
+    (tamed_centre, tamed_gain), gain = encoding.tails[:, inputs], encoding.gain[inputs]
+    z = np.sinh(x[:, inputs] / np.where(tamed_gain, tamed_gain, 1) + tamed_centre)
+    measurements = z / np.where(gain, gain, 1) + encoding.centre[inputs]
+    features, first = (
+        generated_features(expansion.generated, measurements),
+        expansion.first_generated,
+    )
+    return np.hstack([x[:, :first], features, x[:, first + features.shape[1] :]])
 
 
 def for_held_out_rows(encoding: Encoding) -> Encoding:

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.tables.generated import Generated, generated_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +22,16 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """The last step of an encoding: level numbers give way to what is looked up by them."""
+    """The last step of an encoding: level numbers give way to features that were learned from y."""
 
     kept: int  # the inputs that come before the level numbers
     lookups: tuple[Lookup, ...]
     width: int  # zeros fill up to this, so that similar tables share compiled programs
+    generated: Generated | None = None  # features that follow those of the lookups
+
+    @property
+    def first_generated(self) -> int:
+        return self.kept + sum(lookup.values.shape[1] for lookup in self.lookups)
 
 
 def cell_numbers(sources: np.ndarray, strides: np.ndarray, x: Array) -> Array:
@@ -46,8 +52,17 @@ def _looked_up(lookup: Lookup, x: Array) -> Array:
     return xp.where(found, xp.asarray(lookup.values)[indices], 0).astype(x.dtype)
 
 
-def expanded(expansion: Expansion, x: Array) -> Array:
-    xp = numpy_for(x)
-    parts = [x[:, : expansion.kept], *(_looked_up(lookup, x) for lookup in expansion.lookups)]
+def learned_features(expansion: Expansion, x: Array, measurements: Array) -> Array:
+    """Those that are looked up, and then those that are generated."""
+    parts = [_looked_up(lookup, x) for lookup in expansion.lookups]
+    if expansion.generated is not None:
+        parts.append(generated_features(expansion.generated, measurements).astype(x.dtype))
+    return numpy_for(*parts).concatenate(parts, axis=1)
+
+
+def expanded(expansion: Expansion, x: Array, measurements: Array) -> Array:
+    xp, parts = numpy_for(x), [x[:, : expansion.kept]]
+    if expansion.lookups or expansion.generated is not None:
+        parts.append(learned_features(expansion, x, measurements))
     padding = expansion.width - sum(part.shape[1] for part in parts)
     return xp.concatenate([*parts, xp.zeros((x.shape[0], padding), x.dtype)], axis=1)

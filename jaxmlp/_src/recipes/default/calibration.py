@@ -1,21 +1,27 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import Adjustment, Validation
-from jaxmlp._src.models.feature_network import FeatureNetwork, Hyperparameters
+from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.outputs import held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
-from jaxmlp._src.recipes.default.stages import Blend
+from jaxmlp._src.recipes.default.configurations import Entry
+from jaxmlp._src.recipes.default.race import Blend
 from jaxmlp._src.tables.data import Data
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
-NOISE_STEP_SIZE = 0.005
-NOISE_DROPOUT = 0.2
+NOISE_SETTINGS: dict[str, Any] = {
+    "step_size": 0.005,
+    "dropout": 0.2,
+    "scale_decay": 0,
+    "length": 1,
+    "steepest": 100,
+}
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
@@ -27,18 +33,17 @@ def fit_calibration(
     blend: Blend,
     members: FeatureNetwork,
     weights: np.ndarray,
-    steps: int,
     always_vary: bool,
 ) -> Adjustment:
-    """`members` and `weights` are the blend's. `steps` is for noise networks."""
-    rows = trainer.scoring_rows
+    """`members` and `weights` are the blend's."""
+    rows = blend.rows
 
     def learn_noise() -> tuple[FeatureNetwork | None, np.ndarray | None]:
         if not trainer.supervisor.seconds_left():
             return None, None
         outputs = trainer.held_out(members, data)
         mixture = Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
-        networks = _train_noise_networks(trainer, blend, _residuals(data, mixture), steps)
+        networks = _train_noise_networks(trainer, blend, _residuals(data, mixture))
         held_out = trainer.splits.validation[:, rows] > 0
         return networks, held_out_mean(networks, held_out, data.x[rows])
 
@@ -53,17 +58,22 @@ def _residuals(data: Data, mixture: Mixture) -> np.ndarray:
     return np.where(is_held_out[:, None], data.y - mixture.mean(), np.nan)
 
 
-def _train_noise_networks(
-    trainer: Trainer, blend: Blend, residuals: np.ndarray, steps: int
-) -> FeatureNetwork:
-    """One network for each split, which predicts the log size of the residuals."""
-    data = blend.training_data
+def _train_noise_networks(trainer: Trainer, blend: Blend, residuals: np.ndarray) -> FeatureNetwork:
+    """One network for each split, which predicts the log size of the residuals.
+
+    They start from the bag with the largest share, whose features already suit the table.
+    """
+    data, bag = blend.data, blend.bags[np.argmax(blend.shares)]
+    gentle = bag.configuration._replace(**NOISE_SETTINGS)
+    hyperparameters = np.full_like(bag.members.hyperparameters, gentle.hyperparameters)
+    starts = replace(bag.members, hyperparameters=hyperparameters)
+    starts = starts.with_scaled_outputs(np.zeros(len(starts)))
+
     # A row without a residual gets the mean, 0. A missing target stays missing.
     y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(_centred_log_sizes(residuals)))
     offset = None if data.offset is None else np.zeros_like(data.offset)
-    state = trainer.train_members(
-        replace(data, y=y, offset=offset), _noise_starts(blend), steps, "learning the noise"
-    )
+    entries = [Entry(gentle, split) for split in range(len(starts))]
+    state = trainer.train(replace(data, y=y, offset=offset), entries, "learning the noise", starts)
     return cast(FeatureNetwork, state.best)
 
 
@@ -72,15 +82,3 @@ def _centred_log_sizes(residuals: np.ndarray) -> np.ndarray:
     median = np.median(sizes[np.isfinite(sizes)])
     logs = np.log(sizes + RESIDUAL_FLOOR * median + 1e-12)
     return logs - np.ma.masked_invalid(logs).mean(axis=0).filled(0)
-
-
-def _noise_starts(blend: Blend) -> FeatureNetwork:
-    """The bag with the largest share, whose features already suit the table, with outputs of 0."""
-    members = blend.bags.take(np.argmax(blend.shares, keepdims=True)).members
-    hyperparameters = Hyperparameters(*members.hyperparameters[0])._replace(
-        step_size=NOISE_STEP_SIZE, dropout=NOISE_DROPOUT, scale_decay=0
-    )
-    members = replace(
-        members, hyperparameters=np.full_like(members.hyperparameters, hyperparameters)
-    )
-    return members.with_scaled_outputs(np.zeros(len(members)))

@@ -1,30 +1,31 @@
-"""The default recipe from end to end: encode, train bags, blend them, calibrate."""
+"""The default recipe from end to end: learn inputs, race the portfolio, blend, calibrate."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.likelihoods.noise import Noise
-from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
+from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.finish import assemble, finish
 from jaxmlp._src.recipes.default.bags import Trainer
-from jaxmlp._src.recipes.default.budget import budget_for
 from jaxmlp._src.recipes.default.calibration import fit_calibration
-from jaxmlp._src.recipes.default.screening import responses_of
-from jaxmlp._src.recipes.default.stages import Blend, train_and_blend
+from jaxmlp._src.recipes.default.inputs import with_learned_inputs
+from jaxmlp._src.recipes.default.portfolio import PORTFOLIO
+from jaxmlp._src.recipes.default.race import Blend, race
+from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.generated import formula_names
 
-FOLDS = 8  # with more, each member sees more rows, but a bag costs more
-MOST_SCORED_OUTPUTS = 2**20  # rows × outputs that are kept for each bag; it bounds the memory
+NAMED_FEATURES = 3  # generated ones, in the summary
 
 
 def fit_default(
@@ -39,33 +40,22 @@ def fit_default(
     data = _for_means(data)
     heteroscedastic = data.schema.outputs < outputs_asked_for
 
-    responses = responses_of(data)
-    data, columns_of_split = with_target_encoding(
-        generator(key, "inner folds"), data, splits, responses
-    )
-    budget = budget_for(
-        len(data.x), effort, data.schema.target.classes is not None, FOLDS / len(splits)
-    )
-    starts = Starts(
-        data, splits, columns_of_split, responses, budget.units, supervisor.will_not_train
-    )
-    scoring_rows = _scoring_rows(key, data, splits)
-    trainer = Trainer(splits, starts, scoring_rows, budget.batch_size, key, supervisor)
-
-    blend = train_and_blend(data, trainer, budget)
+    data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
+    steps = SETTINGS.usual_steps(len(data.x), effort)
+    trainer = Trainer(splits, Starts(data, inputs), steps, key, supervisor)
+    count = SETTINGS.entrants(effort, len(splits))
+    entrants = [PORTFOLIO[i % len(PORTFOLIO)] for i in range(count)]
+    blend = race(data, trainer, entrants)
 
     # Every member has the share of its bag. Those with none are dropped.
-    member_shares = np.repeat(blend.shares, len(splits))
-    kept = np.flatnonzero(member_shares)
-    members = trees.take(blend.bags.members, kept)
-    weights = member_shares[kept]
+    kept = np.flatnonzero(blend.shares)
+    members = trees.concatenate([blend.bags[i].members for i in kept])
+    weights = np.repeat(blend.shares[kept], len(splits))
+    adjustment = fit_calibration(data, trainer, blend, members, weights, heteroscedastic)
 
-    adjustment = fit_calibration(
-        data, trainer, blend, members, weights, budget.trial_steps, heteroscedastic
-    )
-
-    origin = Origin(data.digest, data.rows, splits.validation > 0, kept % len(splits))
-    facts = _summary_facts(blend, adjustment, supervisor)
+    split_of = np.arange(len(members)) % len(splits)
+    origin = Origin(data.digest, data.rows, splits.validation > 0, split_of)
+    facts = _summary_facts(blend, adjustment, supervisor) | _generated_facts(data, members)
     ensemble = assemble(data, members, weights, origin, adjustment, facts)
     return finish(ensemble, data, None, splits)
 
@@ -76,20 +66,27 @@ def _for_means(data: Data) -> Data:
     return replace(data, offset=offset)
 
 
-def _scoring_rows(key: Key, data: Data, splits: Splits) -> np.ndarray:
-    """The rows that some split holds out; or a random sample of them, if they are many."""
-    held_out = np.flatnonzero((splits.validation > 0).any(axis=0))
-    most = min(MOST_CALIBRATION_CASES, MOST_SCORED_OUTPUTS // data.schema.outputs)
-    return np.sort(generator(key, "judged").permutation(held_out)[:most])
-
-
 def _summary_facts(blend: Blend, adjustment: Adjustment, supervisor: Supervisor) -> dict[str, str]:
-    names = blend.bags.configurations
-    share_of = {name: blend.shares[names == name].sum() for name in names}
-    ranked = sorted(share_of.items(), key=lambda item: -item[1])
-    facts = {"blend": ", ".join(f"{share:.0%} {name}" for name, share in ranked if share)}
+    share_of: Counter[str] = Counter()
+    for bag, share in zip(blend.bags, blend.shares):
+        share_of[bag.configuration.description] += share
+    facts = {"blend": ", ".join(f"{s:.0%} {name}" for name, s in share_of.most_common() if s)}
     if isinstance(adjustment, Noise):
         facts["noise"] = "varies with the input" if adjustment.varies else "constant"
     if not supervisor.seconds_left():
         facts["unfinished"] = "training was cut short"
     return facts
+
+
+def _generated_facts(data: Data, members: FeatureNetwork) -> dict[str, str]:
+    """Those that the most members read."""
+    encoding = data.schema.encoding
+    assert encoding.expansion is not None
+    if encoding.expansion.generated is None:
+        return {}
+    columns = [encoding.columns[i].name for i in encoding.measurement_columns]
+    names = formula_names(encoding.expansion.generated, columns)
+    of_input = dict(enumerate(names, encoding.expansion.first_generated))
+    read = Counter(of_input.get(i) for member in members for i in member.read_inputs().tolist())
+    commonest = [name for name, _ in read.most_common() if name]
+    return {"generated features": listing(commonest, NAMED_FEATURES)} if commonest else {}

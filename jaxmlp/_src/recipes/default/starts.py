@@ -6,18 +6,19 @@ date, also gets a few curves: steps and waves.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxmlp._src.base import privacy, trees
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.base import trees
 from jaxmlp._src.models.feature_network import CUBIC_PEAK, LINE, STEP, WAVE, FeatureNetwork
-from jaxmlp._src.recipes.default.configurations import Configuration
-from jaxmlp._src.recipes.default.screening import inclusion_by_split
+from jaxmlp._src.recipes.default.configurations import Configuration, Entry
+from jaxmlp._src.recipes.default.inputs import SplitInputs
+from jaxmlp._src.recipes.default.quantiles import spread_quantiles
+from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.encoding import columns_of_inputs
 
@@ -53,63 +54,45 @@ class Features(NamedTuple):
 
 
 class Starts:
-    """Draws initial members for one table.
+    """Draws initial members for one table, whose splits read these `inputs`."""
 
-    `columns_of_split`, of shape (splits, inputs), gives the columns of x that a split's members
-    read. The measurements come first, and are the same for all. Screening ends once it is
-    `too_late` to train.
-    """
-
-    def __init__(
-        self,
-        data: Data,
-        splits: Splits,
-        columns_of_split: np.ndarray,
-        responses: np.ndarray,
-        units: int,
-        too_late: Callable[[], bool] = lambda: False,
-    ) -> None:
-        inputs = columns_of_split.shape[1]
-        self.columns_of_split = columns_of_split
-        self.measurements = data.schema.encoding.measured
-        features = _feature_count(inputs, self.measurements)
+    def __init__(self, data: Data, inputs: Sequence[SplitInputs]) -> None:
+        self.inputs, self.measurements = inputs, data.schema.encoding.measured
+        columns, units = inputs[0].columns, SETTINGS.units(len(data.x))
+        features = _feature_count(len(columns), self.measurements)
         self.sizes = (features, units, units, data.schema.outputs)
-        self.curve_count = min(features - inputs, MOST_CURVES_EACH * self.measurements)
         self.output_bias = data.first_outputs()
-        self.scale_of_input = _scale_of_input(data, inputs)
-        self.inclusion = inclusion_by_split(data, splits, columns_of_split, responses, too_late)
+        self.scale_of_input = _scale_of_input(data, len(columns))
 
         sample = data.x[:: len(data.x) // MOST_SAMPLED_ROWS + 1]
         # On demand, since few measurements of a wide table get a curve.
-        self.quantiles = functools.cache(lambda source: _quantiles(sample[:, [source]][:, 0]))
-        is_shared = columns_of_split[0] == columns_of_split[-1]  # target encodings are not
-        self.whitening = _whitening_matrix(sample, columns_of_split[0][is_shared])
+        self.quantiles = functools.cache(
+            lambda source: spread_quantiles(sample[:, [source]][:, 0], QUANTILE_LEVELS)
+        )
+        is_shared = columns == inputs[-1].columns  # target encodings are not
+        self.whitening = functools.cache(lambda: _whitening_matrix(sample, columns[is_shared]))
 
-    def draw(
-        self, rng: np.random.Generator, configurations: Sequence[Configuration]
-    ) -> FeatureNetwork:
-        """A stack with one member for each configuration and split. Splits vary fastest."""
-        members = [
-            self._member(rng, configuration, split)
-            for configuration in configurations
-            for split in range(len(self.columns_of_split))
-        ]
+    def draw(self, rng: np.random.Generator, entries: Sequence[Entry]) -> FeatureNetwork:
+        members = [self._member(rng, one.configuration, self.inputs[one.split]) for one in entries]
         return jax.tree.map(lambda *leaves: np.array(leaves, trees.default_float()), *members)
 
     def _member(
-        self, rng: np.random.Generator, configuration: Configuration, split: int
+        self, rng: np.random.Generator, configuration: Configuration, inputs: SplitInputs
     ) -> FeatureNetwork:
-        lowest_gain = configuration.unselected_gain
-        input_gains = lowest_gain + (1 - lowest_gain) * self.inclusion[split]
-        lines = self._lines(split, input_gains)
-        curves = self._curves(rng, configuration, input_gains[: self.measurements])
-        # The features that fill up to the first layer's size are all zeros.
-        padding = np.zeros(self.sizes[0] - len(input_gains) - self.curve_count)
+        lines = self._lines(configuration, inputs)
+        is_curved = np.arange(len(lines.gains)) < self.measurements
+        is_curved[len(inputs.columns) :] = True
+        room = self.sizes[0] - len(lines.gains)
+        count = min(room, MOST_CURVES_EACH * is_curved.sum())
+        curves = self._curves(rng, configuration, trees.take(lines, is_curved), count)
+        padding = np.zeros(room - count)
         features = Features(*(np.concatenate([*parts, padding]) for parts in zip(lines, curves)))
 
         hyperparameters = configuration.hyperparameters
+        # An input counts in the fan-in by its squared gain.
+        fan_in = max(np.sum(lines.gains**2), 1) + count
         return FeatureNetwork(
-            weights=self._weights(rng, configuration, input_gains),
+            weights=self._weights(rng, configuration, fan_in),
             biases=(*map(np.zeros, self.sizes[1:-1]), self.output_bias),
             scales=np.full(self.sizes[0], 1 / hyperparameters.scale_multiplier),
             lines=np.array([features.slopes, features.shifts]),
@@ -120,10 +103,9 @@ class Starts:
         )
 
     def _weights(
-        self, rng: np.random.Generator, configuration: Configuration, input_gains: np.ndarray
+        self, rng: np.random.Generator, configuration: Configuration, first_fan_in: float
     ) -> tuple[np.ndarray, ...]:
-        """Normal, with variance 1 / fan-in. An input counts in the fan-in by its squared gain."""
-        first_fan_in = max(np.sum(input_gains**2), 1) + self.curve_count
+        """Normal, with variance 1 / fan-in."""
         fan_ins = (first_fan_in, *self.sizes[1:-1])
         weights = [
             rng.standard_normal(shape, np.float32) * configuration.weight_gain / fan_in**0.5
@@ -131,42 +113,47 @@ class Starts:
         ]
         weights[-1] *= OUTPUT_GAIN
         if configuration.whiten:
-            whitened = len(self.whitening)
-            weights[0][:whitened] = self.whitening @ weights[0][:whitened]
+            whitened = len(self.whitening())
+            weights[0][:whitened] = self.whitening() @ weights[0][:whitened]
         return tuple(weights)
 
-    def _lines(self, split: int, gains: np.ndarray) -> Features:
-        inputs = len(gains)
+    def _lines(self, configuration: Configuration, inputs: SplitInputs) -> Features:
+        """One for each input; and for generated features, in up to half of the other room."""
+        plain, lowest = len(inputs.columns), configuration.unselected_gain
+        room = (self.sizes[0] - plain) // 2 if configuration.generated_gain else 0
+        generated = inputs.generated[:room]
+        count = plain + len(generated)
+        gains = lowest + (1 - lowest) * inputs.inclusion
+        columns = inputs.columns.copy()
+        if configuration.ranked:
+            columns[: self.measurements] = inputs.ranks
         return Features(
-            slopes=np.ones(inputs),
-            shifts=np.zeros(inputs),
-            sources=self.columns_of_split[split],
-            scale_indices=self.scale_of_input,
-            shapes=np.full(inputs, LINE),
-            gains=gains,
+            slopes=np.ones(count),
+            shifts=np.zeros(count),
+            sources=np.r_[columns, generated],
+            scale_indices=np.r_[self.scale_of_input, np.arange(plain, count)],
+            shapes=np.full(count, LINE),
+            gains=np.r_[gains, np.full(len(generated), configuration.generated_gain)],
         )
 
     def _curves(
-        self, rng: np.random.Generator, configuration: Configuration, gains: np.ndarray
+        self, rng: np.random.Generator, configuration: Configuration, lines: Features, count: int
     ) -> Features:
-        """Steps and waves of the measurements. One with a larger gain gets more of them."""
-        count = self.curve_count
+        """Steps and waves of the sources of `lines`. One with a larger gain gets more of them."""
         if count == 0:
             return Features(*np.zeros((len(Features._fields), 0)))
-        sources, centres = _place_curves(rng, count, gains)
-        curves_of_source = np.bincount(sources)[sources]
-        step_slopes, step_shifts = self._steps(rng, sources, centres, curves_of_source)
+        owners, centres = _place_curves(rng, count, lines.gains)
+        lines, curves_of_source = trees.take(lines, owners), np.bincount(owners)[owners]
+        step_slopes, step_shifts = self._steps(rng, lines.sources, centres, curves_of_source)
         is_step = rng.uniform(size=count) < configuration.step_fraction
         frequencies = configuration.wave_frequency * rng.normal(size=count)
         phases = rng.uniform(size=count)
         shrinkage = np.sqrt(np.minimum(FULL_AMPLITUDE_CURVES / curves_of_source, 1))
-        return Features(
+        return lines._replace(
             slopes=np.where(is_step, step_slopes, frequencies),
             shifts=np.where(is_step, step_shifts, phases),
-            sources=sources,
-            scale_indices=self.scale_of_input[sources],
             shapes=np.where(is_step, STEP, WAVE),
-            gains=configuration.curve_amplitude * gains[sources] * shrinkage,
+            gains=configuration.curve_amplitude * lines.gains * shrinkage,
         )
 
     def _steps(
@@ -223,18 +210,6 @@ def _scale_of_input(data: Data, inputs: int) -> np.ndarray:
     columns = columns_of_inputs(data.schema.encoding)
     _, first_inputs, column_of_input = np.unique(columns, return_index=True, return_inverse=True)
     return np.concatenate([first_inputs[column_of_input], np.arange(len(columns), inputs)])
-
-
-def _quantiles(column: np.ndarray) -> np.ndarray:
-    """A compromise between the quantiles of the rows and those of the distinct values.
-
-    By rows alone, a value that most rows share would attract most of the steps.
-    """
-    values, counts = np.unique(privacy.microaggregated(column), return_counts=True)
-    rank_among_rows = (np.cumsum(counts) - counts / 2) / len(column)
-    rank_among_values = np.linspace(0, 1, len(values))
-    ranks = rank_among_rows + rank_among_values
-    return np.interp(QUANTILE_LEVELS * np.ptp(ranks) + ranks[0], ranks, values)
 
 
 def _whitening_matrix(x: np.ndarray, columns: np.ndarray) -> np.ndarray:

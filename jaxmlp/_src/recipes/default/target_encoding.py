@@ -31,8 +31,6 @@ LARGEST_INNER_FOLD = 0.4  # as a fraction of the rows; a larger one leaves too f
 MOST_PAIRED_CATEGORIES = 8  # the pairs grow as the square of this
 MOST_PAIR_VALUES = 2**25  # that pairs may add to x; it bounds the memory
 MOST_CELLS = 2**31  # a cell's number is an int32
-# The columns of x come in multiples of this, so that similar tables share a compiled program.
-COLUMN_MULTIPLE = 32
 
 RIDGE_ITERATIONS = 10  # a rough fit serves, since the network learns the rest
 LOG_COUNT_DIVISOR = 3  # brings log counts near the scale of the other inputs
@@ -60,7 +58,6 @@ def with_target_encoding(
 
     shape = (len(groupings), len(splits), width)
     new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
-    padded_width = COLUMN_MULTIPLE * math.ceil((kept + new_columns.size) / COLUMN_MULTIPLE)
     # Where cells are many, their encodings cannot be packed.
     most_cells = len(data.x) / (INNER_FOLDS * packed.FEWEST_ROWS_PER_CODE)
     unpackable = sum(math.prod(map(level_counts.__getitem__, g)) > most_cells for g in groupings)
@@ -80,8 +77,8 @@ def with_target_encoding(
             lookups.append(lookup)
             yield packed.Part(columns.ravel(), values)
 
-    x = packed.extended(data.x, kept, encodings(), padded_width)
-    encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), padded_width))
+    x = packed.extended(data.x, kept, encodings(), kept + new_columns.size)
+    encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
     data = replace(data, schema=replace(data.schema, encoding=encoding), x=x)
     columns_of_split = [
         np.concatenate([np.arange(kept), new_columns[:, split].ravel()])

@@ -1,0 +1,136 @@
+"""The training problem of bags, whose checks read the validation rows alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.members import PerMember, first_value
+from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.core.problem import Problem, build_problem
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.models.feature_network import FeatureNetwork
+from jaxmlp._src.optimizers.soap import Soap
+from jaxmlp._src.recipes.default.configurations import Entry
+from jaxmlp._src.recipes.default.settings import SETTINGS
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.training.cases import padded_length, split_cases
+
+# Validation rows and per-member settings are padded, so that tables and stages share a program.
+FEWEST_CHECKED_ROWS = 256
+SETTINGS_MULTIPLE = 256
+FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
+
+
+class Clipped(Likelihood):
+    """The same loss, with its derivatives clipped. For a Gaussian they are those of Huber's."""
+
+    likelihood: Likelihood
+    steepest: Array
+
+    def loss(self, f: Array, y: Array) -> Array:
+        losses, backward = jax.vjp(lambda f: self.likelihood.loss(f, y), jax.lax.stop_gradient(f))
+        slopes = jnp.clip(backward(jnp.ones_like(losses))[0], -self.steepest, self.steepest)
+        return losses + jnp.sum(slopes * (f - jax.lax.stop_gradient(f))) / losses.size
+
+    def target_count(self, outputs: int) -> int:
+        return self.likelihood.target_count(outputs)
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class BagProblem(Problem):
+    """Nobody sees a member's score on its estimation rows, which would be most of a check."""
+
+    # The rows of each side, found once on the host. Rows of weight 0 fill up each list.
+    listed_estimation: Array
+    listed_validation: Array
+    steepest: Array  # the most that an output's derivative can be, for any one case
+
+    def objective(self) -> Objective:
+        return replace(super().objective(), likelihood=Clipped(self.likelihood, self.steepest))
+
+    @property
+    def last_step(self) -> Numeric:
+        """Each member has a schedule of its own length."""
+        return cast(Soap, self.optimizer).steps
+
+    @property
+    def gathered_cases(self) -> int:
+        return super().gathered_cases + len(first_value(self.listed_validation))
+
+    def estimation_rows(self) -> Array:
+        return self.listed_estimation
+
+    def checked(self) -> Problem:
+        cases, weights = trees.take((self.cases, self.validation), self.listed_validation)
+        return replace(self, cases=cases, estimation=weights, validation=weights, unpadded=None)
+
+    def baseline_loss(self, net: object) -> float:
+        """A validation loss may rise without limit, so only one that is not finite has diverged."""
+        return np.inf
+
+
+def bag_problem(
+    data: Data,
+    splits: Splits,
+    members: FeatureNetwork,
+    entries: Sequence[Entry],
+    usual_steps: float,
+    rng: np.random.Generator,
+) -> BagProblem:
+    """There is one entry for each member."""
+
+    def per_member(values: list[float]) -> Array:
+        size = SETTINGS_MULTIPLE * math.ceil(len(values) / SETTINGS_MULTIPLE)
+        padded = np.resize(values, size).astype(trees.float_type(members))
+        return cast(Array, PerMember(padded, np.arange(len(values))))
+
+    def setting(name: str) -> Array:
+        return per_member([getattr(entry.configuration, name) for entry in entries])
+
+    likelihood, batch_size = data.schema.likelihood, SETTINGS.batch_size(len(data.x))
+    length = max(padded_length(len(data.x), batch_size), SETTINGS.small_table_rows)
+    one_each = members[np.zeros(len(splits), int)] if len(members) < len(splits) else members
+    cases = split_cases(one_each, data.cases(), likelihood, data.weights, splits, length)
+    split_of = np.array([entry.split for entry in entries])
+    sides = cast(list[PerMember], [cases.estimation, cases.validation])
+    estimation, validation = (replace(side, index=split_of) for side in sides)
+
+    # A member can only end at a check.
+    interval = max(round(usual_steps / SETTINGS.checks), FEWEST_STEPS_PER_CHECK)
+    steps = [
+        interval * max(round(e.configuration.length * usual_steps / interval), 1) for e in entries
+    ]
+    optimizer_settings = map(setting, ("step_size", "weight_decay", "scale_decay", "damping"))
+    problem = build_problem(
+        members,
+        cases._replace(estimation=cast(Array, estimation), validation=cast(Array, validation)),
+        likelihood,
+        Soap(per_member(steps), *optimizer_settings),
+        steps=max(steps),
+        check_every=interval,
+        key=int(rng.integers(2**32, dtype=np.uint32)),
+    )
+    # Use minibatches even for a tiny table, and record the last step only.
+    problem = replace(problem, batch_size=batch_size, record_steps=np.int32([max(steps)]))
+    most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
+    checked_rows = max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS)
+    return BagProblem(
+        **vars(problem),
+        listed_estimation=_listed(estimation, length),
+        listed_validation=_listed(validation, checked_rows),
+        steepest=setting("steepest"),
+    )
+
+
+def _listed(weights: PerMember, length: int) -> Array:
+    rows = np.argsort(weights.values == 0, axis=1, kind="stable")[:, :length]
+    return cast(Array, replace(weights, values=rows.astype(np.int32)))
