@@ -1,15 +1,17 @@
 """Whether `effect`'s band covers, whether `compare` sees what is not there, and one row's time.
 
-python benchmarks/conclusions.py [--short | --row]
+python benchmarks/conclusions.py [--short | --row | --wide]
 """
 
 import argparse
 import time
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
 import pandas as pd
+from common import fastest, verdict
 
 import jaxmlp as jm
 
@@ -65,12 +67,33 @@ def one_row(name: str, x: pd.DataFrame, y: np.ndarray) -> None:
     )
 
 
+def wide_table(name: str, rows: int = 300, columns: int = 1000) -> None:
+    """Beside a whole prediction for each probe, whose time is scaled up from one."""
+    x = np.random.default_rng(0).normal(size=(rows, columns))
+    y = np.sin(x[:, 0]) + x[:, 1]
+    model = jm.fit(x, y, progress=False, **FITS[name])
+    x, y = x[::-1], y[::-1]  # so that these count as new rows
+    works = {
+        "importance": (partial(jm.importance, model, x, y), partial(jm.log_prob, model, x, y), 3),
+        "effect": (partial(jm.effect, model, x), partial(jm.predict, model, x[:100]), 7),
+    }
+    for work, (ours, predict, probes) in works.items():
+        mine, whole = fastest([partial(ours, progress=False), predict], 2)
+        ratio = verdict(whole * probes * columns / mine, least=10)
+        print(f"{work} of {columns:,} columns, {name}: {mine:.1f} s; speed-up {ratio}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="simulate without the default fit")
     parser.add_argument("--row", action="store_true", help="only time one row")
+    parser.add_argument("--wide", action="store_true", help="only time a table of 1,000 columns")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*still improving")
+    if arguments.wide:
+        for name in FITS:
+            wide_table(name)
+        raise SystemExit
     x, y = simulate(0)
     one_row("numbers", x.drop(columns="kind"), y)
     one_row("numbers and text", x, y)

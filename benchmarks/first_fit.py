@@ -1,12 +1,14 @@
-"""A default fit in a new process, compiling included, with RealMLP, CatBoost and scikit-learn."""
+"""A default fit in a new process, with and without a cache, beside RealMLP and other peers."""
 
+import os
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from common import header, in_new_process, parser, rmse, row, run, standard_splits, timed, verdict
 
-TARGETS = {"concrete": 0.6, "power-plant": 0.3}  # of RealMLP's time
+TARGETS = {"concrete": 0.5, "power-plant": 0.12}  # of RealMLP's time
 
 
 def jaxmlp():
@@ -48,51 +50,39 @@ def fit(package, path):
     return importing, timed(model.fit, x, y)[0], rmse(model.predict(x_test), y_test)
 
 
-def compiling():
-    """Seconds of tracing and compiling for each of two small tables of different shapes."""
-    import jax
+def other_table():
+    """It fills the cache, as any small table with a numeric target would."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(450, 13))
+    jaxmlp().set_params(effort=0.1).fit(x, np.sin(x[:, 0]) + 0.3 * rng.normal(size=len(x)))
 
-    import jaxmlp as jm
 
-    spent, rng = [], np.random.default_rng(0)
-
-    def note(event, seconds, **_):
-        spent[-1] += seconds * ("/compile/" in event)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    for shape in (900, 8), (450, 13):
-        spent.append(0.0)
-        x = rng.normal(size=shape)
-        y = np.sin(x[:, 0]) + 0.3 * rng.normal(size=len(x))
-        jm.predict(jm.fit(x, y, effort=0.25, progress=False), x)
-    return spent
+def timings(path, packages):
+    """jaxmlp's second row has a cache that only another table has filled."""
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as filled:
+        os.environ["JAXMLP_CACHE"] = empty
+        found = {package: in_new_process("fit", package, path) for package in packages}
+        os.environ["JAXMLP_CACHE"] = filled
+        in_new_process("other_table")
+        return found | {"jaxmlp, after another table": in_new_process("fit", "jaxmlp", path)}
 
 
 def main(arguments):
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     packages = [package for package in MAKERS if find_spec(package)]
     for path in arguments.tables:
-        runs = [
-            [in_new_process("fit", p, path) for p in packages] for _ in range(arguments.repeats)
-        ]
-        results = dict(zip(packages, np.min(runs, axis=0)))
+        runs = [timings(path, packages) for _ in range(arguments.repeats)]
         header(Path(path).stem, "Import, s", "Fit, s", "Test RMSE")
-        for package, result in results.items():
-            row(package, *result)
-        if "pytabkit" in results:
-            ours, theirs, most = (
-                results["jaxmlp"],
-                results["pytabkit"],
-                TARGETS.get(Path(path).stem, 1.0),
-            )
-            print("\nOur time over RealMLP's, fit alone:", verdict(ours[1] / theirs[1], most=most))
-            print("With imports:", verdict(ours[:2].sum() / theirs[:2].sum(), most=most))
-    first, second = in_new_process("compiling")
-    print(f"\nA first small table compiles for {first:.1f} s.")
-    print("A second of another shape, over that:", verdict(second / first, most=0.25))
+        for name in runs[0]:
+            row(name, *np.median([found[name] for found in runs], axis=0))
+        if "pytabkit" in packages:
+            ratio = np.median([found["jaxmlp"][1] / found["pytabkit"][1] for found in runs])
+            most = TARGETS.get(Path(path).stem, 1.0)
+            print("\nOur time over RealMLP's, with nothing cached:", verdict(ratio, most=most))
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("tables", nargs="+", help="NAME.csv, with NAME.test_rows.txt beside it")
     options.add_argument("--repeats", type=int, default=3)
-    run(options.parse_args(), main, fit=fit, compiling=compiling)
+    run(options.parse_args(), main, fit=fit, other_table=other_table)

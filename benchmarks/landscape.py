@@ -1,5 +1,6 @@
 """The census and the graph of minima, each beside a loop over NumPy and SciPy."""
 
+import os
 from pathlib import Path
 from unittest.mock import patch
 
@@ -157,6 +158,7 @@ def census(arguments):
 
 
 def main(arguments):
+    os.environ["JAXMLP_CACHE"] = "off"  # so that a first call compiles
     for part in (relu, graph, census):
         if arguments.only in (None, part.__name__):
             part(arguments)

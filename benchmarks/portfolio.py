@@ -1,9 +1,11 @@
 """Chooses the default fit's portfolio from the predictions that `portfolio_search.py` kept."""
 
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from common import header, parser, row, run
 from sklearn.metrics import roc_auc_score
 
 from jaxmlp._src.recipes.default.blend import blend_shares, finalists
@@ -11,8 +13,19 @@ from jaxmlp._src.recipes.default.configurations import Configuration
 from jaxmlp._src.recipes.default.settings import SETTINGS
 
 SHARES = np.float32([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1])  # that a new bag may get in a blend
-CLIP = np.log(1.25)  # of a ratio of errors, so that no table decides alone
+CLIP = 0.1  # a log ratio of errors levels off at this, so that no table decides alone
 TINY = 1e-7
+PORTFOLIO_SIZE = 24
+FIELD = 24  # about the total length of the entrants at effort 1
+PARTS = 4  # of the tables, each of which is left out in turn
+WITHOUT = {
+    "generated features": lambda one: not one.generated_gain,
+    "ranks": lambda one: not one.ranked,
+    "shallow members": lambda one: not one.bypass,
+    "Huber loss": lambda one: one.steepest == np.inf,
+    "last states": lambda one: one.stops_early,
+    "members longer than usual": lambda one: one.length <= 1,
+}
 
 
 class Table(NamedTuple):
@@ -61,7 +74,7 @@ def read_results(folder):
 
 
 def choose(candidates, tables, count):
-    """Greedily, by the fall in the mean test error for each step of training that is added.
+    """Greedily, by the fall in the mean test error, over the root of the length that is added.
 
     On each table, a new bag gets the share of the blend that does best out of fold.
     """
@@ -78,7 +91,11 @@ def choose(candidates, tables, count):
             shares.append(share)
             errors.append(CLIP * np.tanh((found - reference) / CLIP))
         errors = np.mean(errors, axis=0)
-        worth = (error - errors) / lengths if chosen else np.where(lengths <= 2, -errors, -np.inf)
+        worth = (
+            (error - errors) / np.sqrt(lengths)
+            if chosen
+            else np.where(lengths <= 2, -errors, -np.inf)
+        )
         worth[chosen] = -np.inf
         best = int(np.argmax(worth))
         blends = [
@@ -110,16 +127,69 @@ def blended(table, chosen, rows=slice(None)):
     return blend_shares(np.random.default_rng(0), terms, losses, np.ones(terms.shape[1], "f4"))
 
 
-def replay(table, candidates, entrants, heat=2, finished_share=None):
+def replay(table, lengths, entrants, heat):
     """The test error after the race of `recipes/default/race.py`, and the length that it trains."""
-    entrants = np.array(entrants)
-    lengths = np.array([candidates[i].length for i in entrants])
-    kept = np.arange(len(entrants))
-    if heat < SETTINGS.folds:
+    lengths, kept, folds = lengths[entrants], np.arange(len(entrants)), SETTINGS.folds
+    if heat < folds:
         standings = blended(table, entrants, table.fold < heat)[1:]
-        share = finished_share or SETTINGS.finished_share
-        kept = np.r_[0, 1 + np.array(finalists(standings, lengths[1:], share), int)]
-    trained = (
-        heat * lengths.sum() + (SETTINGS.folds - heat) * lengths[kept].sum()
-    ) / SETTINGS.folds
+        kept = np.r_[0, 1 + np.array(finalists(standings, lengths[1:], SETTINGS.finished_share))]
+    trained = (heat * lengths.sum() + (folds - heat) * lengths[kept].sum()) / folds
     return test_error(table, blended(table, entrants[kept]), entrants[kept]), trained
+
+
+def cross_validated(candidates, tables, allowed=lambda one: True, schedules=((FIELD, 2),)):
+    """(schedules, tables, 2), as from `replay`. No table has a say in its own portfolio.
+
+    A schedule is the total length of the entrants, and the folds of the heat.
+    """
+    rows = np.flatnonzero(list(map(allowed, candidates)))
+    candidates = [candidates[i] for i in rows]
+    tables = [t._replace(out_of_fold=t.out_of_fold[rows], test=t.test[rows]) for t in tables]
+    lengths = np.array([one.length for one in candidates])
+    found = np.zeros((len(schedules), len(tables), 2))
+    for part in range(PARTS):
+        others = [table for i, table in enumerate(tables) if i % PARTS != part]
+        chosen = np.array(choose(candidates, others, SETTINGS.entrants))
+        for s, (field, heat) in enumerate(schedules):
+            entrants = chosen[np.cumsum(lengths[chosen]) <= field]
+            found[s, part::PARTS] = [
+                replay(t, lengths, entrants, heat) for t in tables[part::PARTS]
+            ]
+    return found
+
+
+def ablations(candidates, tables):
+    schedules = {
+        "The recipe": (FIELD, 2),
+        "A heat of one fold": (FIELD, 1),
+        "No race, in about the same time": (FIELD / 2, SETTINGS.folds),
+        "No race, with all the entrants": (FIELD, SETTINGS.folds),
+    }
+    results = dict(
+        zip(schedules, cross_validated(candidates, tables, schedules=schedules.values()))
+    )
+    for name, allowed in WITHOUT.items():
+        (results[f"No {name}"],) = cross_validated(candidates, tables, allowed)
+    header("Change", "Error", "Standard error", "Length trained")
+    for name, found in results.items():
+        ratios = np.log(np.clip(found[:, 0] / results["The recipe"][:, 0], 0.8, 1.25))
+        row(name, np.exp(ratios.mean()), ratios.std() / len(ratios) ** 0.5, found[:, 1].mean())
+
+
+def main(arguments):
+    candidates, tables = read_results(arguments.results)
+    print(f"{len(candidates) // 2} configurations on {len(tables)} tables\n")
+    if arguments.ablations:
+        ablations(candidates, list(tables.values()))
+        return
+    for i in choose(candidates, tables.values(), PORTFOLIO_SIZE):
+        given = candidates[i]._asdict().items()
+        unusual = (f"{k}={v}" for k, v in given if v != Configuration._field_defaults.get(k))
+        print(f"Configuration({', '.join(unusual)}),")
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("results", type=Path)
+    options.add_argument("--ablations", action="store_true", help="in place of the portfolio")
+    run(options.parse_args(), main)

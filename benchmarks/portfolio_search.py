@@ -1,6 +1,6 @@
 """Trains configurations of the default fit on many tables, and keeps their predictions.
 
-    python benchmarks/portfolio_search.py DATA RESULTS --rounds 8
+    python benchmarks/portfolio_search.py DATA RESULTS --rounds 6
 
 The first round draws configurations at random. Each later one changes a few settings of those
 that the portfolio so far has chosen. A broken run resumes. `portfolio.py` reads the results.
@@ -46,7 +46,7 @@ SPACE = {
     "input_dropout": [0, 0, 0, 0, 0.05, 0.15],
     "bypass": [0, 0, 0.5, 1],
     "length": [0.25, 0.5, 0.5, 0.5, 1, 1, 1, 2, 2, 4],
-    "steepest": [0.1, 0.5, 1.5, 100, 100, 100],
+    "steepest": [0.1, 0.5, 1.5, np.inf, np.inf, np.inf],
     "curve_amplitude": [0, 0.2, 0.4, 0.6, 1, 1.5],
     "wave_frequency": [0.1, 0.2, 0.4, 1, 2.5, 6],
     "step_fraction": [0, 0.25, 0.5, 0.75, 1],
@@ -197,5 +197,5 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("data", type=Path)
     options.add_argument("results", type=Path, help="a folder outside the repository")
-    options.add_argument("--rounds", type=int, default=8)
+    options.add_argument("--rounds", type=int, default=6)
     run(options.parse_args(), main)

@@ -124,6 +124,7 @@ def nuts(data, name):
 
 def beside_nuts(arguments):
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    os.environ["JAXMLP_CACHE"] = "off"
     names = "Seconds", "NUTS", "Ratio", "Least size/s", "NUTS", "Ratio", "Median size/s", "NUTS"
     common.header("Example", *names)
     for name in list(EXAMPLES)[: 1 if arguments.short else None]:
@@ -133,7 +134,7 @@ def beside_nuts(arguments):
         common.row(
             name,
             *(cold, peer_cold, common.verdict(cold / peer_cold, most=1)),
-            *(rates[0], peer_rates[0], common.verdict(rates[0] / peer_rates[0], least=5)),
+            *(rates[0], peer_rates[0], common.verdict(rates[0] / peer_rates[0], least=8)),
             *(rates[1], peer_rates[1]),
         )
 

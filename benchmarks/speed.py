@@ -3,6 +3,7 @@
 XLA_FLAGS=--xla_cpu_max_isa=AVX2 imitates a processor without AVX-512.
 """
 
+import os
 import warnings
 from importlib.util import find_spec
 
@@ -142,6 +143,7 @@ def main(arguments):
     if arguments.short:
         return
 
+    os.environ["JAXMLP_CACHE"] = "off"
     runs = [[in_new_process("compile", which) for which in ("fit", "textbook")] for _ in range(3)]
     (first, second), (theirs, _) = np.min(runs, axis=0)
     print(f"\nCompiling: first fit {first:.2f} s, second {second:.2f} s, textbook {theirs:.2f} s")

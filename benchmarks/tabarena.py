@@ -84,8 +84,8 @@ def score(folder, name, effort):
 
 
 def kept_score(arguments, name):
-    """Each table gets a process of its own, so its time includes compiling."""
-    file = arguments.results / f"tabarena.{name}.{arguments.effort:g}.json"
+    """Each table gets a process of its own, so its time includes tracing, and any compiling."""
+    file = arguments.results / f"{arguments.folder.name}.{name}.{arguments.effort:g}.json"
     if not file.exists():
         result = in_new_process("score", str(arguments.folder), name, arguments.effort)
         partial = file.with_suffix(".partial")

@@ -14,7 +14,7 @@ import jaxmlp as jm
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
 from jaxmlp._src.optimizers.soap import BAND, WARM_UP, Soap
-from jaxmlp._src.recipes.default.blend import blend_shares, finalists
+from jaxmlp._src.recipes.default.blend import blend_shares
 from jaxmlp._src.recipes.default.problem import Clipped
 from jaxmlp._src.recipes.default.screening import inclusion_probabilities
 
@@ -84,11 +84,11 @@ def test_soap_first_steps_by_the_sign_of_the_gradient_in_its_eigenbasis():
     assert_close(new.biases[0], net.biases[0] - size * np.sign(slopes.biases[0]), 1e-3)
 
 
-def test_a_clipped_gaussian_has_the_slopes_of_hubers_loss_and_its_own_values():
+def test_a_clipped_gaussian_has_the_slopes_of_hubers_loss():
     f, y = np.linspace(-2, 2, 9), np.zeros(9)
-    value, slopes = jax.value_and_grad(lambda f: Clipped(jm.Gaussian(), 0.7).loss(f, y).sum())(f)
+    slope = jax.grad(lambda f, y: Clipped(jm.Gaussian(), 0.7).loss(f[None], y[None]).sum())
+    slopes = jax.vmap(slope)(f, y)
     assert_close(slopes, (special.huber(0.7, f + 1e-4) - special.huber(0.7, f - 1e-4)) / 2e-4)
-    assert_close(value, f @ f / 2)
 
 
 def test_a_stack_can_be_scaled():

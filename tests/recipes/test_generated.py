@@ -42,7 +42,9 @@ def test_a_feature_is_about_the_rank_of_its_formula_and_0_where_that_is_unknown(
 
     odd = np.array([[1, 0, np.nan, 1, 1e200, 1e200]])
     assert_close(generated_features(generated, odd), [[0, 0, 3**0.5]])
-    slopes = jax.grad(lambda x: generated_features(generated, x).sum())(X[:2] * [1, 0, 1, 1, 1, 1])
+    slopes = jax.grad(lambda x: generated_features(generated, x).sum())(
+        X[:2] * [1, 0, 1, 1, np.nan, 1]
+    )
     assert np.isfinite(slopes).all()
 
 
@@ -56,14 +58,14 @@ def test_a_feature_is_about_the_rank_of_its_formula_and_0_where_that_is_unknown(
     ],
 )
 def test_every_split_finds_the_formula_behind_the_target_first(y, formula):
-    assert [own[0].tolist() for own in chosen(y)] == [formula] * 8
+    assert [list(own[0]) for own in chosen(y)] == [formula] * 8
 
 
 def test_a_split_chooses_without_the_targets_that_it_holds_out():
     swapped = np.where(SPLITS.validation[0] > 0, 30 * X[:, 3] * X[:, 5], Y)
     before, after = chosen(Y), chosen(swapped)
-    assert before[0].tolist() == after[0].tolist()
-    assert after[1][0].tolist() == [PRODUCT, 3, 5]
+    assert before[0] == after[0]
+    assert after[1][0] == (PRODUCT, 3, 5)
 
 
 def test_pure_noise_gets_next_to_no_features_and_no_better_score():

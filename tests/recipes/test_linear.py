@@ -54,6 +54,18 @@ def test_least_squares_with_whole_weights_as_counts_and_others_as_precisions(lea
     assert_agrees(weighted, sm.WLS(Y, DESIGN, EXPOSURE).fit())
 
 
+def test_standard_errors_are_clustered_by_the_users_groups():
+    groups = np.arange(ROWS) // 16
+    y = Y + 2 * np.random.default_rng(1).normal(size=ROWS)[groups]
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    model = jm.fit(TABLE, y, hidden=(), groups=groups)
+    assert_agrees(model, sm.OLS(y, DESIGN).fit(**clustered))
+    assert "clustered by 25 groups" in repr(model)
+    logistic = sm.GLM(y > 0, DESIGN, sm.families.Binomial()).fit(**clustered)
+    assert_agrees(jm.fit(TABLE, y > 0, hidden=(), groups=groups), logistic)
+    assert_agrees(jm.fit(TABLE, y, hidden=(), groups=groups % 5), sm.OLS(y, DESIGN).fit())
+
+
 def test_logistic_regression_is_the_same_for_any_key_and_start():
     reference = sm.GLM(LABELS, DESIGN, sm.families.Binomial(), freq_weights=COUNTS).fit()
     for key in range(2):

@@ -25,7 +25,7 @@ def prepared(**options):
 
 
 def test_what_fewer_than_five_rows_share_is_not_learned():
-    data = prepared(hidden=(3,))
+    data = prepared()
     town, employer, *others, age = data.schema.encoding.columns
     assert town.levels.tolist() == ["Hamar", "Oslo"] and "under 5 rows" in town.note
     assert [column.kind for column in others] == ["dropped"] * 3
@@ -35,7 +35,7 @@ def test_what_fewer_than_five_rows_share_is_not_learned():
 
 
 def test_a_linear_model_keeps_every_level_and_column():
-    columns = prepared(hidden=()).schema.encoding.columns
+    columns = prepared(linear=True).schema.encoding.columns
     assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
     assert all(column.has_rare_values for column in columns)
 

@@ -10,7 +10,8 @@ from jaxmlp._src.analysis.probes import Probes, probed_pieces
 from jaxmlp._src.base import checks, privacy, trees
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import TableLike
+from jaxmlp._src.base.types import Array, TableLike
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
@@ -207,14 +208,17 @@ def _member_curves(
     report: Callable[[float], None],
 ) -> np.ndarray:
     """(places, members, points, outputs), on the model's scale. `grids` is (points, columns)."""
+
+    def by_member(mixture: Mixture) -> Array:
+        return member_predictions(query.schema, mixture).swapaxes(0, 1)
+
     shares, curves = weights / weights.sum(), [0.0] * len(places)
     pieces = probed_pieces(query.ensemble, len(weights), len(grids))
     for number, rows in enumerate(pieces):
         offset = trees.take(query.offset, rows)
         probes = Probes(query.ensemble, query.numbers[rows], offset, grids[:, None])
-        for i, place in enumerate(places):
-            found = member_predictions(query.schema, probes.mixture(place, means_only=True))
-            curves[i] += shares[rows] @ found.reshape(len(found), len(grids), -1, found.shape[-1])
+        for i, found in enumerate(probes.answers(places, by_member, means_only=True)):
+            curves[i] += np.einsum("r,prmo->mpo", shares[rows], found)
             report((number + (i + 1) / len(places)) / len(pieces))
     return np.array(curves)
 

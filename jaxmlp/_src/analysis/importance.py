@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.probes import Probes, held_out_parts, probed_pieces
+from jaxmlp._src.analysis.probes import NO_COLUMN, Probes, held_out_parts, probed_pieces
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, Query
@@ -113,7 +114,7 @@ def importance(
     results = [mean_and_error(lost, weights[scored], groups[scored]) for lost in losses[scored].T]
     values, errors = np.transpose(results)
     order = np.argsort(-values, kind="stable")
-    columns = tuple(ensemble.columns[i] for i in order)
+    columns = tuple(np.array(ensemble.columns, object)[order])
     return Importance(columns, values[order], errors[order], origin is not None)
 
 
@@ -121,13 +122,15 @@ def _losses(query: Query, y: np.ndarray, donors: np.ndarray) -> Iterator[np.ndar
     """For each column, the log probability that each row loses by taking its donors' values."""
     probes = Probes(query.ensemble, query.numbers, query.offset, donors)
 
-    def mean_log_prob(column: int | None) -> np.ndarray:
-        found = user_log_prob(query.schema, probes.mixture(column), np.tile(y, (len(donors), 1)))
-        return np.reshape(found, (len(donors), -1)).mean(axis=0)
+    def log_probs(mixture: Mixture) -> Array:
+        return user_log_prob(query.schema, mixture, np.resize(y, (mixture.f.shape[1], y.shape[1])))
 
-    baseline = mean_log_prob(None)
-    for i, column in enumerate(query.schema.encoding.columns):
-        yield baseline - (baseline if column.kind == "dropped" else mean_log_prob(i))
+    columns = query.schema.encoding.columns
+    used = [i for i, column in enumerate(columns) if column.kind != "dropped"]
+    answers = probes.answers([NO_COLUMN, *used], log_probs)
+    baseline = next(answers)
+    for column in columns:
+        yield np.mean(baseline - (baseline if column.kind == "dropped" else next(answers)), axis=0)
 
 
 def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:

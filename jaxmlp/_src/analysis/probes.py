@@ -1,5 +1,6 @@
 """Predictions for rows in which one column is given other values."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,9 @@ from jaxmlp._src.tables.lookups import learned_features
 
 FEWEST_WIDE_INPUTS = 64  # with fewer, encoding them all again is quicker than compiling more
 MOST_WIDE_ROWS = 1024  # at a time, since each keeps a number for every first unit of every member
+# Columns are probed together until they make so many cases, which outweigh the cost of a call.
+CASES_PER_CALL, MOST_TOGETHER = 4096, 8
+NO_COLUMN = -1
 
 
 def _is_wide(encoding: Encoding) -> bool:
@@ -64,7 +68,7 @@ class Probes:
         self, ensemble: Ensemble, numbers: np.ndarray, offset: Array | None, donors: np.ndarray
     ) -> None:
         self.ensemble, self.numbers, self.donors = ensemble, numbers, donors
-        self.offset = None if offset is None else np.tile(offset, (len(donors), 1))
+        self.offset = offset
         self.encoding = encoding = ensemble._schema.encoding
         if _is_wide(encoding):
             # Before the expansion, every input comes from one column.
@@ -73,32 +77,62 @@ class Probes:
             self.own_inputs = to_inputs(unexpanded, numbers)
             donated = to_inputs(unexpanded, donors.reshape(-1, numbers.shape[1]))
             self.donated_inputs = donated.reshape(*donors.shape[:2], -1)
-            self.base, self.memory = to_inputs(encoding, numbers), {}
+            self.base = to_inputs(encoding, numbers)
+            self.memory: dict[object, object] = {}
 
-    def mixture(self, column: int | None, *, means_only: bool = False) -> Mixture:
-        """For all the rows of one probe after another. With None, no column changes."""
-        x = self._varied(column) if _is_wide(self.encoding) else self._encoded(column)
-        return mixture_at(self.ensemble, x, self.offset, means_only=means_only)
+    def answers(
+        self,
+        columns: Sequence[int],
+        question: Callable[[Mixture], Array],
+        *,
+        means_only: bool = False,
+    ) -> Iterator[np.ndarray]:
+        """For each column, (probes, rows, ...). With `NO_COLUMN`, nothing changes.
 
-    def _encoded(self, column: int | None) -> Array:
+        `question` gets a mixture of many copies of the rows, and answers with cases first.
+        """
+        probes, rows = len(self.donors), len(self.numbers)
+        is_wide = _is_wide(self.encoding)
+        most = min(max(CASES_PER_CALL // (probes * rows), 1), MOST_TOGETHER) if is_wide else 1
+        size = min(most, len(columns))
+        for first in range(0, len(columns), size):
+            some = list(columns[first : first + size])
+            padded = some + [NO_COLUMN] * (size - len(some))  # so that all share one program
+            x = self._varied(padded) if is_wide else self._encoded(*padded)
+            offset = None if self.offset is None else np.tile(self.offset, (size * probes, 1))
+            found = np.asarray(
+                question(mixture_at(self.ensemble, x, offset, means_only=means_only))
+            )
+            yield from found.reshape(size, probes, rows, *found.shape[1:])[: len(some)]
+
+    def _encoded(self, column: int) -> Array:
         numbers = np.tile(self.numbers, (len(self.donors), 1, 1))
-        if column is not None:
+        if column != NO_COLUMN:
             numbers[..., column] = self.donors[..., column]
         return to_inputs(self.encoding, numbers.reshape(-1, numbers.shape[-1]))
 
-    def _varied(self, column: int | None) -> Varied:
+    def _varied(self, columns: list[int]) -> Varied:
+        changes = list(map(self._changes, columns))
+        changed = np.unique(np.concatenate([inputs for inputs, _ in changes]))
+        values = np.tile(self.base[:, changed], (len(columns), len(self.donors), 1, 1))
+        for own, (inputs, new) in zip(values, changes):
+            own[..., np.searchsorted(changed, inputs)] = new
+        return Varied(self.base, changed, np.concatenate(values), self.memory)
+
+    def _changes(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs that this column changes, and their values, (probes, rows, inputs)."""
         own = np.flatnonzero(self.column_of_input == column)
         changed = own[own < len(self.encoding.centre)]  # level numbers reach no member
         shape = (len(self.donors), len(self.numbers), len(changed))
         values = np.broadcast_to(self.donated_inputs[..., changed], shape)
         expansion = self.encoding.expansion
-        if expansion is not None and column is not None and column in self.encoding.learned_from:
-            learned = np.array([self._learned(column, own, i) for i in range(len(self.donors))])
-            before = self.base[:, expansion.kept :][:, : learned.shape[-1]]
-            differ = np.flatnonzero((learned != before).any(axis=(0, 1)))
-            changed = np.r_[changed, expansion.kept + differ]
-            values = np.concatenate([values, learned[..., differ]], axis=-1)
-        return Varied(self.base, changed, values, self.memory)
+        if expansion is None or column not in self.encoding.learned_from:
+            return changed, values
+        learned = np.array([self._learned(column, own, i) for i in range(len(self.donors))])
+        before = self.base[:, expansion.kept :][:, : learned.shape[-1]]
+        differ = np.flatnonzero((learned != before).any(axis=(0, 1)))
+        values = np.concatenate([values, learned[..., differ]], axis=-1)
+        return np.r_[changed, expansion.kept + differ], values
 
     def _learned(self, column: int, own: np.ndarray, probe: int) -> Array:
         """The features that depend on several columns."""

@@ -8,7 +8,7 @@ import platform
 import re
 import secrets
 import sys
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jaxlib
@@ -60,7 +60,7 @@ def _toolchain(device: jax.Device) -> tuple[object, ...]:
     return versions, hardware, os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
 
 
-def _known(options: Options) -> dict[str, Value]:
+def _known(options: Options) -> dict[str, Any]:
     return {name: value for name, value in options if _is_known(name, value)}
 
 

@@ -78,6 +78,10 @@ def activation_name(activation: object) -> str:
     return activation if isinstance(activation, str) else getattr(activation, "__name__", "own")
 
 
+def is_linear(hidden: Any) -> bool:
+    return hidden is not None and not layer_sizes("hidden", hidden)
+
+
 def layer_sizes(name: str, sizes: object) -> tuple[int, ...]:
     if not isinstance(sizes, tuple | list):
         raise ValueError(f"{name} must be a tuple of layer sizes, such as (20,), not {sizes!r}.")

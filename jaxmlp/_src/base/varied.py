@@ -47,4 +47,5 @@ def sum_over_inputs(
     counted = x.changed < inputs
     some = x.changed[counted]
     rest = whole - partial_sum(x.base[:, some], some)
-    return np.concatenate([rest + partial_sum(probe[:, counted], some) for probe in x.values])
+    changes = partial_sum(np.concatenate(x.values[..., counted]), some)
+    return (changes.reshape(len(x.values), *rest.shape) + rest).reshape(changes.shape)

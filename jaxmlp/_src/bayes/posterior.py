@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.settings import is_linear
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, Numeric, TableLike
@@ -115,7 +116,7 @@ def posterior(
             categorical,
             exposure,
             divide_counts=False,
-            hidden=hidden,
+            linear=is_linear(hidden),
         )
         data = replace(data, x=np.asarray(data.x))  # every step reads all rows
         if given is not None:

@@ -4,13 +4,13 @@ This is the one-sided form of SOAP (Vyas et al. 2024), with decoupled weight dec
 the correlations between a layer's inputs makes short schedules fit precisely. For a layer whose
 gradient G has shape (inputs, outputs), a step is:
 
-    L ← β₂ L + G Gᵀ                            the covariance
+    L ← β₂ L + G Gᵀ                            the covariance, from a sample of the steps
     Q ← the eigenvectors of L, in rows         now and then
     M ← β₁ M + (1 - β₁) Q G                    Adam's moments, of the rotated gradient
     V ← β₂ V + (1 - β₂) (Q G)²
     W ← (1 - η decay) W - η Qᵀ (M / √V)        η is the step size; M and V are bias-corrected
 
-Parameters that are not weights get the same steps without the rotation.
+The output layer, and all that is no weight, get the same steps without the rotation.
 """
 
 from dataclasses import dataclass
@@ -79,10 +79,8 @@ def _joined(bands: Array, others: Array, like: AnyModel) -> dict[int, Array]:
         inputs = len(leaves[i])
         found[i], rows = rows[:inputs], rows[inputs + -inputs % BAND :]
     for i in _other_leaves(like):
-        found[i], others = (
-            others[: leaves[i].size].reshape(leaves[i].shape),
-            others[leaves[i].size :],
-        )
+        size = leaves[i].size
+        found[i], others = others[:size].reshape(leaves[i].shape), others[size:]
     return found
 
 
@@ -121,6 +119,12 @@ def _update_bases(state: State, gradient: Array, count: Array) -> State:
     return State((mean, state.mean[1]), state.square, covariances, bases)
 
 
+def _update_moments(state: State, gradients: tuple[Array, Array]) -> State:
+    mean = jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, state.mean, gradients)
+    square = jax.tree.map(lambda v, g: BETA2 * v + (1 - BETA2) * g * g, state.square, gradients)
+    return state._replace(mean=mean, square=square)
+
+
 @trees.register
 @dataclass(frozen=True)
 class Soap(Optimizer[State]):
@@ -142,13 +146,7 @@ class Soap(Optimizer[State]):
         count = jnp.asarray(objective.step)
         bands, others = _split(objective.gradient(net))
         state = _update_bases(state, bands, count)
-        gradients = dot(state.bases, bands), others
-        state = state._replace(
-            mean=jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, state.mean, gradients),
-            square=jax.tree.map(
-                lambda v, g: BETA2 * v + (1 - BETA2) * g * g, state.square, gradients
-            ),
-        )
+        state = _update_moments(state, (dot(state.bases, bands), others))
 
         steps_taken = (count + 1).astype(trees.float_type(net))
         step_size = self._scheduled_step_size(steps_taken)
@@ -173,9 +171,7 @@ class Soap(Optimizer[State]):
         corrected = step_size * jnp.sqrt(1 - BETA2**steps_taken) / (1 - BETA1**steps_taken)
         updates = []
         for mean, square in zip(state.mean, state.square):
-            typical = (
-                square.mean(axis=(-2, -1), keepdims=True) if square.ndim > 1 else square.mean()
-            )
+            typical = square.mean(axis=(1, 2) if square.ndim > 1 else 0, keepdims=True)  # by band
             damped = (square + self.damping * typical) / (1 + self.damping)
             updates.append(corrected * mean * jax.lax.rsqrt(damped + ADAM_EPSILON))
         return updates

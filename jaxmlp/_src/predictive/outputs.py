@@ -22,7 +22,7 @@ ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
 MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a piece
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
-FEWEST_VARIED_ROWS, FEW_INPUTS = 128, 4
+FEWEST_VARIED_ROWS, FEW_INPUTS = 64, 8
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 

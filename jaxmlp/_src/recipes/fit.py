@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.settings import layer_sizes
+from jaxmlp._src.base.settings import is_linear
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
@@ -71,7 +71,7 @@ def fit(
 ) -> Ensemble:
     """Fit a calibrated ensemble to a table.
 
-    Without `hidden`, several kinds of network are trained on each fold, then chosen, blended and
+    Without `hidden`, a portfolio of networks races on the folds, and the best are blended and
     calibrated on their out-of-fold predictions. With `hidden` it is the lecture's method: folds ×
     starts early-stopped networks of that shape, in a plain average.
 
@@ -95,8 +95,9 @@ def fit(
         folds: how many; 8 by default, and 5 with `hidden`. Classes are stratified.
         splits: your own. Those that look forward, as `time_folds` do, only score the fit: the
             model that predicts trains on all rows, and continues their trend.
-        groups: (cases,) labels, or a column's name. Each group stays within one fold. Without
-            it, the copies that a join or oversampling made do.
+        groups: (cases,) labels, or a column's name. Each group stays within one fold, and
+            standard errors are clustered by it. Without it, the copies that a join or
+            oversampling made stay together.
         validation: (x, y), to stop and calibrate on in place of folds.
         sample_weight, offset: arrays as in `train`, or the names of columns. A column that is
             named for any purpose leaves the inputs. A table of counts is read as the rows counted.
@@ -136,7 +137,7 @@ def fit(
     if not default and effort is not None:
         raise ValueError("effort is for the default ensemble. With hidden, raise starts or steps.")
 
-    linear = hidden is not None and not layer_sizes("hidden", hidden)
+    linear = is_linear(hidden)
     precision = jax.enable_x64(True) if linear else contextlib.nullcontext()
     given["scale"] = starting_scale(scale, standardize)
     method = Method(hidden, model=model, **given)
@@ -152,7 +153,7 @@ def fit(
         timed = looks_forward(splits, table.cases)
         data = prepare(
             table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure,
-            hidden=hidden, timed=timed,
+            linear=linear, timed=timed,
         )  # fmt: skip
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, SETTINGS.folds if default else PLAIN_FOLDS)

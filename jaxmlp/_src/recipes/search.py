@@ -11,7 +11,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
+from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, is_linear, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
@@ -224,7 +224,7 @@ def search(
             groups,
             categorical,
             exposure,
-            hidden=hidden,
+            linear=is_linear(hidden),
         )
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, FOLDS[method])

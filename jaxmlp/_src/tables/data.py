@@ -19,7 +19,7 @@ from jaxmlp._src.likelihoods.family import Family, family_of
 from jaxmlp._src.tables import input_checks, leakage, spellings
 from jaxmlp._src.tables import target as targets
 from jaxmlp._src.tables.copies import find_copies
-from jaxmlp._src.tables.counts import as_pieces, holds_counts
+from jaxmlp._src.tables.counts import as_pieces, first_pieces, holds_counts
 from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.encoding import (
     Encoding,
@@ -88,7 +88,7 @@ class Data:
 
     def first_pieces(self) -> np.ndarray:
         """Booleans that pick one row of `x` for each usable row of the user's."""
-        return np.diff(self.user_rows(), prepend=-1) > 0
+        return first_pieces(self.user_rows())
 
     def user_weights(self) -> np.ndarray:
         return self.weights if self.given_weights is None else self.given_weights
@@ -233,14 +233,15 @@ def prepare(
     categorical: TableLike,
     exposure: TableLike = None,
     *,
-    hidden: object = None,
+    linear: bool = False,
     timed: bool = False,
     divide_counts: bool = True,
 ) -> Data:
     """Learn the schema of a training table, and read its usable rows by it.
 
-    `scaling` is as in `learn_encoding`, and `timed` as in `check_leakage`. `divide_counts` cuts
-    counted rows into pieces, so that folds can share them out. The rest are the arguments of `fit`.
+    `scaling` is as in `learn_encoding`, `linear` as in `describe_column`, and `timed` as in
+    `check_leakage`. `divide_counts` cuts counted rows into pieces, so that folds can share them
+    out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
     roles = {name for name in (y, sample_weight, offset, exposure, groups) if isinstance(name, str)}
@@ -264,7 +265,6 @@ def prepare(
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
-    linear = isinstance(hidden, tuple | list) and not hidden
     columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
     encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
     x = table_inputs(encoding, numbers)
@@ -284,7 +284,7 @@ def prepare(
         codes = None if counted else find_copies(numbers, raw, target.classes is not None)
     else:
         codes = _read_groups(groups, table, rows)
-    once = slice(None) if source is None else np.diff(source, prepend=-1) > 0
+    once = slice(None) if source is None else first_pieces(source)
     digest, copied = table_digest(numbers[once], scaled[once]), groups is None and codes is not None
     data = Data(
         schema, x, scaled, shift, weights, usable, digest, codes, raw, copied, source, given

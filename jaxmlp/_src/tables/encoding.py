@@ -67,8 +67,9 @@ class Encoding:
     @cached_property
     def learned_from(self) -> frozenset[int]:
         """The columns that the expansion reads."""
-        generated = None if self.expansion is None else self.expansion.generated
-        operands = [] if generated is None else generated.formulas[1:].astype(int).ravel()
+        if self.expansion is None or self.expansion.generated is None:
+            return frozenset(self.coded)
+        operands = self.expansion.generated.formulas[1:].ravel()
         return frozenset([*self.coded, *self.measurement_columns[operands].tolist()])
 
 

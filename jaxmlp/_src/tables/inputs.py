@@ -8,6 +8,7 @@ import numpy as np
 from jaxmlp._src.base import checks
 from jaxmlp._src.tables import gap_codes, leakage
 from jaxmlp._src.tables.columns import Column, column_numbers
+from jaxmlp._src.tables.counts import first_pieces
 from jaxmlp._src.tables.describe import (
     CONSTANT,
     ROW_NUMBERS,
@@ -37,7 +38,7 @@ def learn_columns(
     finder = leakage.TargetFinder(targets)
     numbers = np.zeros((len(targets[0].missing), len(inputs)), order="F")
     # A counted row comes many times, and its number with it.
-    once = rows[rows] if rows.dtype == bool else np.diff(rows, prepend=-1) > 0
+    once = rows[rows] if rows.dtype == bool else first_pieces(rows)
 
     def learn(i: int, may_exclude: bool) -> Column:
         """One column at a time, since text takes far more memory than its numbers."""

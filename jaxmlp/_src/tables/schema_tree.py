@@ -15,7 +15,6 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.generated import Generated
 
 # A centre that is more than so many of its scales from 0 loses too much in float32. Such a schema
 # has no leaves, so that it keeps its float64.
@@ -45,13 +44,11 @@ def _for_reading(schema: Any) -> Any:
 
 def _scaling(schema: Any) -> dict[str, Any]:
     encoding, expansion = schema.encoding, schema.encoding.expansion
-    generated = None if expansion is None else expansion.generated
     return {
         "centre": encoding.centre,
         "gain": encoding.gain,
         "tails": encoding.tails,
         "lookups": [] if expansion is None else [lookup.values for lookup in expansion.lookups],
-        "generated": None if generated is None else (generated.formulas, generated.knots),
         "target_centre": schema.target.centre,
         "target_scale": schema.target.scale,
         "noise": schema.family.given,
@@ -62,9 +59,7 @@ def _with_scaling(schema: Any, scaling: dict[str, Any]) -> Any:
     expansion = schema.encoding.expansion
     if expansion is not None:
         pairs = zip(expansion.lookups, scaling["lookups"])
-        lookups = tuple(replace(lookup, values=values) for lookup, values in pairs)
-        generated = None if expansion.generated is None else Generated(*scaling["generated"])
-        expansion = replace(expansion, lookups=lookups, generated=generated)
+        expansion = replace(expansion, lookups=tuple(replace(a, values=v) for a, v in pairs))
     inputs = {name: scaling[name] for name in ("centre", "gain", "tails")}
     return replace(
         schema,

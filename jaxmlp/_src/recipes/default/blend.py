@@ -36,7 +36,8 @@ def blend_shares(
 
 def finalists(shares: np.ndarray, lengths: np.ndarray, budget: float) -> list[int]:
     """Those with the largest `shares`, for as long as they fit in `budget` × all `lengths`."""
-    chosen, left = [], budget * lengths.sum()
+    chosen: list[int] = []
+    left = budget * lengths.sum()
     for i in np.argsort(-shares, kind="stable").tolist():
         if shares[i] > 0 and (lengths[i] <= left or not chosen):
             chosen.append(i)

@@ -20,7 +20,7 @@ NOISE_SETTINGS: dict[str, Any] = {
     "dropout": 0.2,
     "scale_decay": 0,
     "length": 1,
-    "steepest": 100,
+    "steepest": np.inf,
 }
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.

@@ -1,5 +1,6 @@
 """What can differ between the members of the default ensemble."""
 
+import math
 from typing import NamedTuple
 
 from jaxmlp._src.models.feature_network import Hyperparameters
@@ -22,7 +23,7 @@ class Configuration(NamedTuple):
 
     length: float = 1  # of its training, as a multiple of the table's usual steps
     stops_early: bool = True  # or else it keeps its last state
-    steepest: float = 100  # the most that one case's loss can pull on an output, as in Huber's
+    steepest: float = math.inf  # the most that one case's loss can pull on an output, as in Huber's
 
     curve_amplitude: float = 0
     wave_frequency: float = 0  # the sd of the frequencies, in cycles per sd of the input
@@ -38,7 +39,9 @@ class Configuration(NamedTuple):
         """For the summary."""
         if self.sharpness == 0:
             return "additive models" if self.curve_amplitude else "linear models"
-        return "networks"
+        return (
+            "networks of one hidden layer" if self.bypass == 1 else "networks of two hidden layers"
+        )
 
     @property
     def hyperparameters(self) -> Hyperparameters:

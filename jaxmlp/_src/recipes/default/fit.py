@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -43,9 +44,7 @@ def fit_default(
     data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
     steps = SETTINGS.usual_steps(len(data.x), effort)
     trainer = Trainer(splits, Starts(data, inputs), steps, key, supervisor)
-    count = SETTINGS.entrants(effort, len(splits))
-    entrants = [PORTFOLIO[i % len(PORTFOLIO)] for i in range(count)]
-    blend = race(data, trainer, entrants)
+    blend = race(data, trainer, list(islice(cycle(PORTFOLIO), SETTINGS.entrants_for(effort))))
 
     # Every member has the share of its bag. Those with none are dropped.
     kept = np.flatnonzero(blend.shares)

@@ -16,7 +16,7 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
 from jaxmlp._src.recipes.default.quantiles import spread_quantiles
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.generated import DIFFERENCE, PRODUCT, RATIO, Generated, combined
+from jaxmlp._src.tables.generated import DIFFERENCE, PRODUCT, RATIO, Formula, Generated, combined
 
 SWEEPS = 3  # over the columns, which by then explain about all that they can
 SHORTLIST = 64  # candidates that a split scores again after each choice
@@ -33,17 +33,17 @@ NARROWEST_GAP = 0.002  # between two, in interquartile ranges, so that rounding 
 
 def choose_formulas(
     rng: np.random.Generator, data: Data, splits: Splits, responses: np.ndarray, most: int
-) -> list[np.ndarray]:
-    """For each split, up to `most` rows of an operation and its two measurements, best first."""
-    encoding, chosen = data.schema.encoding, [np.zeros((0, 3), int)] * len(splits)
+) -> list[list[Formula]]:
+    """For each split, up to `most`, best first."""
+    encoding = data.schema.encoding
     if not most or encoding.measured < 2 or len(encoding.centre) > MOST_INPUTS:
-        return chosen
+        return [[]] * len(splits)
     rows = np.arange(len(data.x))[thinning(len(data.x), len(encoding.centre), MOST_INPUT_VALUES)]
     rows = rows[thinning(len(rows), 1, MOST_ROWS)]
     inputs = data.x[rows, : len(encoding.centre)]
     candidates = _candidates(rng, visible(data), MOST_VALUES // responses[rows].size)
     if not len(candidates):
-        return chosen
+        return [[]] * len(splits)
 
     numbers = np.ascontiguousarray(data.measurements[rows].T)
     pieces = np.array_split(candidates, len(candidates) // AT_A_TIME + 1)
@@ -57,10 +57,11 @@ def choose_formulas(
     shortlists = np.argsort(-booster.gains(bins), axis=0, kind="stable")[:SHORTLIST].T
     # A useless candidate's gain is about χ². One of them can be expected to exceed this.
     threshold = special.chdtri(len(EDGES) * responses.shape[1], 1 / (len(candidates) + 1))
-    return [
-        candidates[shortlist[_greedy(booster.of_split(split), bins[shortlist], threshold, most)]]
-        for split, shortlist in enumerate(shortlists)
-    ]
+    chosen = []
+    for split, shortlist in enumerate(shortlists):
+        best = shortlist[_greedy(booster.of_split(split), bins[shortlist], threshold, most)]
+        chosen.append([Formula(*fields) for fields in candidates[best].tolist()])
+    return chosen
 
 
 def _greedy(booster: Booster, bins: np.ndarray, threshold: float, most: int) -> list[int]:
@@ -81,12 +82,10 @@ def visible(data: Data) -> np.ndarray:
     return np.flatnonzero(np.ptp(inputs, axis=0))
 
 
-def as_generated(data: Data, formulas: np.ndarray) -> Generated:
-    """From (features, 3). The knots need no targets, so they come from the rows of all splits."""
-    sample = data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T
-    distinct, which = np.unique(formulas, axis=0, return_inverse=True)
-    knots = np.array([_knots(_values(formula[None], sample)[0]) for formula in distinct])
-    return Generated(formulas.T.astype(float), knots[which.ravel()].T)
+def as_generated(data: Data, formulas: list[Formula]) -> Generated:
+    """The knots need no targets, so they come from the rows of all splits."""
+    sample, fields = data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T, np.array(formulas)
+    return Generated(fields.T, np.transpose(list(map(_knots, _values(fields, sample)))))
 
 
 def _knots(values: np.ndarray) -> np.ndarray:

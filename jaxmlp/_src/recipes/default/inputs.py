@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,10 @@ from jaxmlp._src.recipes.default.screening import inclusion_by_split, responses_
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.generated import ALONE, generated_features
+from jaxmlp._src.tables.generated import ALONE, Formula, generated_features
+
+MOST_RANKED = 128  # measurements; ranking more would double the work of reading a wide table
+IN_CACHE = 2**15  # numbers
 
 
 class SplitInputs(NamedTuple):
@@ -32,41 +36,33 @@ def with_learned_inputs(
 ) -> tuple[Data, list[SplitInputs]]:
     """`data` with every split's columns. Once it is `too_late` to train, nothing is chosen."""
     responses, encoding = responses_of(data), data.schema.encoding
-    affordable = SETTINGS.most_learned_values // len(data.x)
-    slots = min(SETTINGS.generated_features, affordable // len(splits)) * (encoding.measured > 1)
-    chosen = choose_formulas(
-        generator(key, "pairs"), data, splits, responses, slots * (not too_late())
-    )
-    ranked = visible(data) if encoding.measured <= min(SETTINGS.most_ranked, affordable) else []
+    affordable = SETTINGS.most_generated_values // len(data.x)
+    most = 0 if too_late() else min(SETTINGS.generated_features, affordable // len(splits))
+    chosen = choose_formulas(generator(key, "pairs"), data, splits, responses, most)
+    ranked = visible(data).tolist() if encoding.measured <= min(MOST_RANKED, affordable) else []
+    alone = [Formula(ALONE, i, i) for i in ranked]
+
     data, columns = with_target_encoding(generator(key, "inner folds"), data, splits, responses)
     inclusion = inclusion_by_split(data, splits, columns, responses, too_late)
-
-    # Every split has as many slots, so that fits of one shape share programs. Nothing reads those
-    # that stay empty.
-    formulas = np.tile([ALONE, 0, 0], (len(splits) * slots + len(ranked), 1))
-    first, generated = data.x.shape[1], []
-    for split, own in enumerate(chosen):
-        places = split * slots + np.arange(len(own))
-        formulas[places] = own
-        generated.append(first + places)
-    places = np.arange(len(splits) * slots, len(formulas))
-    formulas[places, 1] = formulas[places, 2] = ranked
+    formulas = list(dict.fromkeys(chain(alone, *chosen)))
+    column_of = {formula: data.x.shape[1] + i for i, formula in enumerate(formulas)}
+    generated = [np.array([column_of[formula] for formula in own], int) for own in chosen]
     ranks = np.arange(encoding.measured)
-    ranks[encoding.measurement_inputs[ranked]] = first + places
+    ranks[encoding.measurement_inputs[ranked]] = [column_of[formula] for formula in alone]
     inputs = [SplitInputs(*parts, ranks) for parts in zip(columns, inclusion, generated)]
     return _with_generated(data, formulas), inputs
 
 
-def _with_generated(data: Data, formulas: np.ndarray) -> Data:
+def _with_generated(data: Data, formulas: list[Formula]) -> Data:
     """The features of these `formulas` follow those of x. Zeros then pad it to a common width."""
     encoding, first = data.schema.encoding, data.x.shape[1]
     width = SETTINGS.padded_width(len(data.x), first + len(formulas))
     generated, parts = None, []
-    if len(formulas):
+    if formulas:
         generated = as_generated(data, formulas)
-        pieces = packed.row_pieces(len(data.x), len(formulas), 2**15)
-        values = (generated_features(generated, data.measurements[rows]) for rows in pieces)
-        values = packed.joined((piece.astype(data.x.dtype) for piece in values), len(data.x))
+        values = np.empty((len(data.x), len(formulas)), data.x.dtype)
+        for rows in packed.row_pieces(*values.shape, IN_CACHE):
+            values[rows] = generated_features(generated, data.measurements[rows])
         parts = [packed.Part(first + np.arange(len(formulas)), values)]
     assert encoding.expansion is not None
     expansion = replace(encoding.expansion, generated=generated, width=width)

@@ -30,15 +30,15 @@ FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
 
 
 class Clipped(Likelihood):
-    """The same loss, with its derivatives clipped. For a Gaussian they are those of Huber's."""
+    """For gradients: no case's is above a limit. For a Gaussian, they are those of Huber's loss."""
 
     likelihood: Likelihood
     steepest: Array
 
     def loss(self, f: Array, y: Array) -> Array:
-        losses, backward = jax.vjp(lambda f: self.likelihood.loss(f, y), jax.lax.stop_gradient(f))
-        slopes = jnp.clip(backward(jnp.ones_like(losses))[0], -self.steepest, self.steepest)
-        return losses + jnp.sum(slopes * (f - jax.lax.stop_gradient(f))) / losses.size
+        slopes = jax.grad(lambda f: jnp.sum(self.likelihood.loss(f, y)))(jax.lax.stop_gradient(f))
+        factor = jnp.minimum(self.steepest / jnp.max(abs(slopes)), 1)
+        return factor * self.likelihood.loss(f, y)
 
     def target_count(self, outputs: int) -> int:
         return self.likelihood.target_count(outputs)
@@ -88,7 +88,7 @@ def bag_problem(
 ) -> BagProblem:
     """There is one entry for each member."""
 
-    def per_member(values: list[float]) -> Array:
+    def per_member(values: Sequence[float]) -> Array:
         size = SETTINGS_MULTIPLE * math.ceil(len(values) / SETTINGS_MULTIPLE)
         padded = np.resize(values, size).astype(trees.float_type(members))
         return cast(Array, PerMember(padded, np.arange(len(values))))
@@ -96,7 +96,7 @@ def bag_problem(
     def setting(name: str) -> Array:
         return per_member([getattr(entry.configuration, name) for entry in entries])
 
-    likelihood, batch_size = data.schema.likelihood, SETTINGS.batch_size(len(data.x))
+    likelihood, batch_size = data.schema.likelihood, SETTINGS.batch_size_for(len(data.x))
     length = max(padded_length(len(data.x), batch_size), SETTINGS.small_table_rows)
     one_each = members[np.zeros(len(splits), int)] if len(members) < len(splits) else members
     cases = split_cases(one_each, data.cases(), likelihood, data.weights, splits, length)
@@ -120,7 +120,7 @@ def bag_problem(
         key=int(rng.integers(2**32, dtype=np.uint32)),
     )
     # Use minibatches even for a tiny table, and record the last step only.
-    problem = replace(problem, batch_size=batch_size, record_steps=np.int32([max(steps)]))
+    problem = replace(problem, batch_size=batch_size, record_steps=np.array([max(steps)], np.int32))
     most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
     checked_rows = max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS)
     return BagProblem(

@@ -1,4 +1,7 @@
-"""How wide the members are, how many there are, and how long they train."""
+"""The budget of the default fit: how wide the members are, how many, and how long they train.
+
+The ablations that these comments refer to are in docs/benchmarks.md.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,40 +9,63 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    folds: int = 8
+    folds: int = 8  # with more, each member sees more rows, but a bag costs more
+
+    # The race. It has a lower error than training a shorter portfolio on every fold in that time.
+    entrants: int = 17  # at effort 1: the most that fit a small table in about two seconds
+    fewest_entrants: int = 3  # the third is the first that suits few rows and many columns
+    most_entrants: int = 64  # more would only slow predictions
+    heat_share: float = 1 / 4  # of the folds; half as many do about as well
+    finished_share: float = 0.4  # of the entrants' total length
+
+    # A configuration of length 1 takes steps_at_1000_rows × (rows / 1000) ** growth steps. The
+    # portfolio was chosen under this rule. Outside its range, time would not follow the need.
+    steps_at_1000_rows: int = 160
+    growth: float = 0.7
+    budgeted_rows: tuple[int, int] = 900, 100_000
+    checks: int = 12  # for length 1; they then take about a twentieth of the time
+
+    # Above `wide_rows`, the layers and the minibatches double, and the steps halve.
+    units: int = 64
+    batch_size: int = 128
+    wide_rows: int = 16_000
+
+    generated_features: int = 16  # at most, for each split; few tables have a use for more
+    most_generated_values: int = 2**25  # rows × features; it bounds the memory
+
+    # Small tables are padded to one shape, so that they share a compiled program.
     small_table_rows: int = 2048
     small_table_columns: int = 256
-    wide_rows: int = 16_000
-    generated_features: int = 16
-    most_learned_values: int = 2**25
-    most_ranked: int = 128
-    checks: int = 12
-    finished_share: float = 0.7
+    column_multiple: int = 32  # for larger ones
 
-    def padded_width(self, rows: int, columns: int) -> int:
-        multiple = self.small_table_columns if rows <= self.small_table_rows else 32
-        return multiple * math.ceil(columns / multiple)
-
-    def units(self, rows: int) -> int:
-        return 128 if rows > self.wide_rows else 64
-
-    def batch_size(self, rows: int) -> int:
-        return 2 * self.units(rows)
-
-    def heat_splits(self, splits: int) -> int:
-        return splits // 4 or splits
-
-    def entrants(self, effort: float, splits: int) -> int:
-        return min(max(round(7 * effort**0.5 * max(self.folds / splits, 1) ** 0.5), 3), 64)
+    def entrants_for(self, effort: float) -> int:
+        """Effort goes in equal parts to more configurations and to longer ones."""
+        return min(
+            max(round(self.entrants * effort**0.5), self.fewest_entrants), self.most_entrants
+        )
 
     def usual_steps(self, rows: int, effort: float = 1) -> float:
-        return (
-            effort**0.5
-            * 160
-            * (min(max(rows, 900), 100_000) / 1000) ** 0.7
-            * 128
-            / self.batch_size(rows)
-        )
+        fewest, most = self.budgeted_rows
+        growth = (min(max(rows, fewest), most) / 1000) ** self.growth
+        return self.steps_at_1000_rows * growth * effort**0.5 / self._widening(rows)
+
+    def heat_splits(self, splits: int) -> int:
+        """With too few to spare one, every entrant trains on all."""
+        return int(self.heat_share * splits) or splits
+
+    def units_for(self, rows: int) -> int:
+        return self.units * self._widening(rows)
+
+    def batch_size_for(self, rows: int) -> int:
+        return self.batch_size * self._widening(rows)
+
+    def padded_width(self, rows: int, columns: int) -> int:
+        is_small = rows <= self.small_table_rows
+        multiple = self.small_table_columns if is_small else self.column_multiple
+        return multiple * math.ceil(columns / multiple)
+
+    def _widening(self, rows: int) -> int:
+        return 2 if rows > self.wide_rows else 1
 
 
 SETTINGS = Settings()

@@ -1,7 +1,7 @@
 """The initial features and weights of the default ensemble's members.
 
 Each input gets one feature that is a line. Each measurement, which is an input from a number or a
-date, also gets a few curves: steps and waves.
+date, also gets a few curves: steps and waves. So does a generated feature.
 """
 
 import functools
@@ -58,7 +58,7 @@ class Starts:
 
     def __init__(self, data: Data, inputs: Sequence[SplitInputs]) -> None:
         self.inputs, self.measurements = inputs, data.schema.encoding.measured
-        columns, units = inputs[0].columns, SETTINGS.units(len(data.x))
+        columns, units = inputs[0].columns, SETTINGS.units_for(len(data.x))
         features = _feature_count(len(columns), self.measurements)
         self.sizes = (features, units, units, data.schema.outputs)
         self.output_bias = data.first_outputs()

@@ -1,28 +1,39 @@
 """The covariance of a linear model's parameters, and the standard errors of its coefficients."""
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.stats import median_abs_deviation
 
 from jaxmlp._src.predictive.coefficients import term_inputs
 from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, inverse_root, outputs_of
-from jaxmlp._src.tables.data import Schema
+from jaxmlp._src.tables.data import Data, Schema
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows
+FEWEST_CLUSTERS = 10  # with fewer, the sandwich is far too small, and very noisy
 ESTIMABLE = 1e-6  # the most that a term may lie along a direction in which columns are collinear
 
 
 def covariance_root(
-    objective: LinearObjective, basis: Basis, parameters: np.ndarray, smooth: bool, expected: bool
+    objective: LinearObjective,
+    basis: Basis,
+    parameters: np.ndarray,
+    smooth: bool,
+    expected: bool,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
     """(directions, inputs + 1, outputs): the sum of their outer products is the covariance.
 
     It is the inverse of the information, the `expected` or else the observed, with the penalty's.
+    With `groups`, it is the cluster-robust sandwich.
     """
     f, weights = outputs_of(objective.data, parameters), objective.weights[:, None, None]
     slopes, curvatures = objective.by_case(f, expected)
     information = basis.gram(weights * (curvatures if smooth else _smoothed(objective, f)))
     root, _ = inverse_root(information + objective.of_penalty(basis, parameters)[1])
+    if groups is not None:
+        scatter_root = _scatter_root(basis, objective.weights[:, None] * slopes, groups)
+        return basis.to_parameters(scatter_root @ root @ root.T)
     if not smooth:
         # Such a loss is seldom a true log likelihood, so this is Huber's sandwich.
         scatter = basis.gram(weights * slopes[:, :, None] * slopes[:, None])
@@ -33,6 +44,24 @@ def covariance_root(
         fitted = np.sum(root * (information @ root)) / f.shape[1]  # for each target
         spread = np.sqrt(_dispersion(objective, f, fitted))
     return basis.to_parameters(root.T) * spread
+
+
+def _scatter_root(basis: Basis, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """R, where RᵀR sums the outer products of the groups' gradients, with the usual correction."""
+    rows, count = len(groups), groups.max() + 1
+    by_output = (slopes @ basis.outputs).T
+    sums = [csr_array((values, (groups, np.arange(rows)))) @ basis.z for values in by_output]
+    gradients = np.stack(sums, axis=-1).reshape(count, -1)
+    correction = count / (count - 1) * (rows - 1) / max(rows - gradients.shape[1], 1)
+    return np.asarray(np.linalg.qr(gradients, mode="r")) * np.sqrt(correction)
+
+
+def clusters(data: Data) -> np.ndarray | None:
+    """The user's groups, numbered from 0, if there are enough to show how much they differ."""
+    if data.groups is None or data.copied:
+        return None
+    labels, groups = np.unique(data.groups, return_inverse=True)
+    return groups if len(labels) >= FEWEST_CLUSTERS else None
 
 
 def _smoothed(objective: LinearObjective, f: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from jaxmlp._src.predictive.coefficients import Leverage, term_inputs, term_name
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
 from jaxmlp._src.predictive.finish import assemble, extrapolation_of
 from jaxmlp._src.predictive.outputs import held_out_outputs
-from jaxmlp._src.recipes.linear.errors import covariance_root, standard_errors
+from jaxmlp._src.recipes.linear.errors import clusters, covariance_root, standard_errors
 from jaxmlp._src.recipes.linear.maximum import (
     Basis,
     LinearObjective,
@@ -198,10 +198,14 @@ def _with_noise_parameter(data: Data, solver: Solver, found: Solution, penalty: 
     return found
 
 
-def _root(solver: Solver, found: Solution, expected: bool) -> np.ndarray:
+def _root(
+    solver: Solver, found: Solution, expected: bool, groups: np.ndarray | None = None
+) -> np.ndarray:
     assert solver.basis is not None
     objective, maximum = found.objectives[found.final], found.maxima[found.final]
-    return covariance_root(objective, solver.basis, maximum.parameters, solver.smooth, expected)
+    return covariance_root(
+        objective, solver.basis, maximum.parameters, solver.smooth, expected, groups
+    )
 
 
 def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> Ensemble:
@@ -224,7 +228,12 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
         facts["standard errors"] = f"none, with over {DENSE_LIMIT:,} parameters"
     else:
         # As is usual, an estimated noise parameter goes with the observed information.
-        root = _root(solver, found, expected=not family.needs_pilot)
+        groups = clusters(data)
+        root = _root(solver, found, not family.needs_pilot, groups)
+        if groups is not None:
+            facts["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
+        elif data.groups is not None and not data.copied:
+            facts["standard errors"] = "as for independent rows, since the groups are too few"
         errors = standard_errors(schema, solver.basis, root)
         if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
             facts["not determined by the rows"] = listing(unknown)
