@@ -16,7 +16,7 @@ SHARES = np.float32([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1])  # that a new bag may get 
 CLIP = 0.1  # a log ratio of errors levels off at this, so that no table decides alone
 TINY = 1e-7
 PORTFOLIO_SIZE = 24
-FIELD = 24  # about the total length of the entrants at effort 1
+FIELD = 20  # about the total length of the entrants at effort 1
 PARTS = 4  # of the tables, each of which is left out in turn
 WITHOUT = {
     "generated features": lambda one: not one.generated_gain,
@@ -132,7 +132,9 @@ def replay(table, lengths, entrants, heat):
     lengths, kept, folds = lengths[entrants], np.arange(len(entrants)), SETTINGS.folds
     if heat < folds:
         standings = blended(table, entrants, table.fold < heat)[1:]
-        kept = np.r_[0, 1 + np.array(finalists(standings, lengths[1:], SETTINGS.finished_share))]
+        kept = np.r_[
+            0, 1 + np.array(finalists(standings, lengths[1:], SETTINGS.finished_share), int)
+        ]
     trained = (heat * lengths.sum() + (folds - heat) * lengths[kept].sum()) / folds
     return test_error(table, blended(table, entrants[kept]), entrants[kept]), trained
 

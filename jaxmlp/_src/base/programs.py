@@ -7,6 +7,7 @@ a worker thread would not see.
 
 import functools
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -28,12 +29,31 @@ def compiled(
     """`function`, compiled for arguments of these shapes, types and devices."""
     slot = _slot((function, options, donate, _signature(arguments)))
     if not slot:
-        # JAX's own caches hold a function weakly, so a fresh wrapper lets them forget it.
-        fresh = functools.wraps(function)(lambda *arguments: function(*arguments))
-        # With its unused arguments, the program's text says which of them it reads.
-        lowered = jax.jit(fresh, donate_argnums=donate, keep_unused=True).lower(*arguments)
-        slot.append(load_or_compile(lowered, options, _device_of(arguments)))
-    return slot[0]
+        slot.append(_compiler(function, arguments, options, donate)())
+    return slot[0].result() if isinstance(slot[0], Future) else slot[0]
+
+
+def compile_ahead(function: Callable[..., Result], *arguments: object) -> None:
+    """Begin to compile it in another thread, for a later `call`. Tracing leaves a core idle."""
+    slot = _slot((function, (), (), _signature(arguments)))
+    if not slot:
+        pool = ThreadPoolExecutor(1)
+        slot.append(pool.submit(_compiler(function, arguments, (), ())))
+        pool.shutdown(wait=False)
+
+
+def _compiler(
+    function: Callable[..., Result],
+    arguments: tuple[object, ...],
+    options: Options,
+    donate: tuple[int, ...],
+) -> Callable[[], jax.stages.Compiled]:
+    """Trace `function` now, under this thread's settings. What is left to do may be done in any."""
+    # JAX's own caches hold a function weakly, so a fresh wrapper lets them forget it.
+    fresh = functools.wraps(function)(lambda *arguments: function(*arguments))
+    # With its unused arguments, the program's text says which of them it reads.
+    lowered = jax.jit(fresh, donate_argnums=donate, keep_unused=True).lower(*arguments)
+    return functools.partial(load_or_compile, lowered, options, _device_of(arguments))
 
 
 def call(function: Callable[..., Result], *arguments: object, options: Options = ()) -> Result:

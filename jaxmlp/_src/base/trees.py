@@ -130,6 +130,11 @@ def select(condition: Numeric, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
+def branch(condition: Numeric, yes: Tree, no: Tree) -> Tree:
+    """The same as `select`. Outside `vmap` it compiles sooner, with no kernel for each leaf."""
+    return jax.lax.cond(condition, lambda: yes, lambda: no)
+
+
 def with_leaves_of(source: Tree, positions: tuple[int, ...], tree: Tree) -> Tree:
     """`tree`, with the leaves of `source` at these positions."""
     leaves, structure = jax.tree.flatten(tree)

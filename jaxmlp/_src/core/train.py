@@ -26,7 +26,7 @@ from jaxmlp._src.base.state import (
     first_that_applies,
 )
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.trees import select, take, with_leaves_of
+from jaxmlp._src.base.trees import branch, select, take, with_leaves_of
 from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
@@ -108,7 +108,7 @@ def advance(
     """
     optimizer, seed = problem.optimizer, scramble(problem.seed, member)
     next_objective, evaluate = problem.batches(seed), evaluator(problem.checked())
-    baseline = problem.baseline_loss(state.best)
+    baseline, either = problem.baseline_loss(state.best), select if axis else branch
 
     def take_step(step: Array, old: Iterate) -> Iterate:
         objective, cursor = next_objective(step, old.cursor)
@@ -134,8 +134,8 @@ def advance(
         # A pause that is only for the record must not change the result.
         checked = running & ((end % interval == 0) | (end == problem.limits.steps) | ~finite)
         return end, State(
-            select(kept, iterate, old.iterate),
-            select(checked & (progress.best_step == end), net, old.best),
+            either(kept, iterate, old.iterate),
+            either(checked & (progress.best_step == end), net, old.best),
             select(checked, progress, old.progress),
             record(old.scores, found.scores, problem.record_steps, begin, kept),
             record(old.path, net, problem.record_steps, begin, kept),

@@ -88,7 +88,8 @@ def _is_dense(step: JaxprEqn, operands: list[Value]) -> bool:
     are_matrices = all(jnp.ndim(value.stored) == 2 for value in operands)
     has_weights = any(value.depth < 0 for value in operands)
     is_plain = len(contracted) == 1 and not batched and types in ({"float32"}, {"float64"})
-    return are_matrices and has_weights and is_plain
+    is_precise = step.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2  # as `xla.dot` is
+    return are_matrices and has_weights and is_plain and is_precise
 
 
 def _dense(step: JaxprEqn, operands: list[Value]) -> Value:

@@ -114,7 +114,8 @@ class Model(AnyModel):
         if key is not None and self.stochastic:
             key = jax_key(cast(Key, key))
         # Accelerators would round the factors of products, and then disagree with a CPU.
-        with jax.default_matmul_precision("highest"):
+        chosen = jax.config.values["jax_default_matmul_precision"]
+        with jax.default_matmul_precision(chosen or "highest"):
             f = self.apply(params, x, key) if self.stochastic else self.apply(params, x)
         if not isinstance(f, jax.Array | np.ndarray):
             raise TypeError(f"apply must return one array, not a {type(f).__name__}.")

@@ -52,15 +52,27 @@ def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> 
     return f if offset is None else f + offset
 
 
+def compile_outputs_ahead(members: AnyModel, x: Inputs) -> None:
+    """For `member_outputs` of such a stack, on a few hundred rows like those of `x`."""
+    piece, block = _piece_and_block(members, (FEW_ROWS, *x.shape[1:]))
+    padded = np.ones((piece, *x.shape[1:]), members.input_type(x))
+    programs.compile_ahead(stack_outputs, members[np.zeros(block, int)], padded)
+
+
+def _piece_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The rows and the members of one call, for inputs of this shape."""
+    count, (cases, *of_case) = len(members), shape
+    if cases <= ONE_CALL and trees.size(members) < MOST_IN_ONE_CALL:
+        return 1 if cases == 1 else ONE_CALL, count
+    is_wide = math.prod(of_case) > MOST_INPUTS_FOR_MANY_ROWS
+    piece = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
+    # On a CPU one member at a time stays in cache, and its program serves any number.
+    return piece, 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
+
+
 def _in_pieces(members: AnyModel, x: Inputs) -> Array:
     count, cases = len(members), len(x)
-    if cases <= ONE_CALL and trees.size(members) < MOST_IN_ONE_CALL:
-        piece, block = 1 if cases == 1 else ONE_CALL, count
-    else:
-        is_wide = math.prod(x.shape[1:]) > MOST_INPUTS_FOR_MANY_ROWS
-        piece = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
-        # On a CPU one member at a time stays in cache, and its program serves any number.
-        block = 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
+    piece, block = _piece_and_block(members, x.shape)
     firsts = range(0, count, block)
     blocks = [
         members if block == count else members[np.arange(i, i + block) % count] for i in firsts

@@ -57,7 +57,7 @@ class Encoding:
 
     @cached_property
     def measurement_columns(self) -> np.ndarray:
-        return np.flatnonzero([column.is_measurement for column in self.columns])
+        return np.flatnonzero([column.is_measurement for column in self.columns]).astype(np.int32)
 
     @property
     def measurement_inputs(self) -> np.ndarray:

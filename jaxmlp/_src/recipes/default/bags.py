@@ -17,7 +17,7 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.adjustments import fit_temperature
 from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs
+from jaxmlp._src.predictive.outputs import HeldOut, compile_outputs_ahead, held_out_outputs
 from jaxmlp._src.recipes.default.configurations import Configuration, Entry
 from jaxmlp._src.recipes.default.problem import bag_problem
 from jaxmlp._src.recipes.default.starts import Starts
@@ -69,6 +69,7 @@ class Trainer:
         """The name of the stage seeds the minibatches, and the starts if none are given."""
         rng = generator(self.key, stage)
         members = starts or self.starts.draw(rng, entries)
+        compile_outputs_ahead(members[:1], data.x)
         problem = bag_problem(data, self.splits, members, entries, self.usual_steps, rng)
         state = fresh_state(problem, members)
         if self.supervisor.will_not_train():

@@ -1,7 +1,7 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -15,13 +15,7 @@ from jaxmlp._src.recipes.default.race import Blend
 from jaxmlp._src.tables.data import Data
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
-NOISE_SETTINGS: dict[str, Any] = {
-    "step_size": 0.005,
-    "dropout": 0.2,
-    "scale_decay": 0,
-    "length": 1,
-    "steepest": np.inf,
-}
+NOISE_STEP_SIZE = 0.005
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
@@ -61,13 +55,12 @@ def _residuals(data: Data, mixture: Mixture) -> np.ndarray:
 def _train_noise_networks(trainer: Trainer, blend: Blend, residuals: np.ndarray) -> FeatureNetwork:
     """One network for each split, which predicts the log size of the residuals.
 
-    They start from the bag with the largest share, whose features already suit the table.
+    They start from the first bag, whose features already suit the table, and which reads every
+    input.
     """
-    data, bag = blend.data, blend.bags[np.argmax(blend.shares)]
-    gentle = bag.configuration._replace(**NOISE_SETTINGS)
-    hyperparameters = np.full_like(bag.members.hyperparameters, gentle.hyperparameters)
-    starts = replace(bag.members, hyperparameters=hyperparameters)
-    starts = starts.with_scaled_outputs(np.zeros(len(starts)))
+    data, bag = blend.data, blend.bags[0]
+    gentle = bag.configuration._replace(step_size=NOISE_STEP_SIZE)
+    starts = bag.members.with_scaled_outputs(np.zeros(len(bag.members)))
 
     # A row without a residual gets the mean, 0. A missing target stays missing.
     y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(_centred_log_sizes(residuals)))

@@ -84,7 +84,10 @@ def visible(data: Data) -> np.ndarray:
 
 def as_generated(data: Data, formulas: list[Formula]) -> Generated:
     """The knots need no targets, so they come from the rows of all splits."""
-    sample, fields = data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T, np.array(formulas)
+    sample, fields = (
+        data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T,
+        np.array(formulas, np.int32),
+    )
     return Generated(fields.T, np.transpose(list(map(_knots, _values(fields, sample)))))
 
 

@@ -12,7 +12,7 @@ class Settings:
     folds: int = 8  # with more, each member sees more rows, but a bag costs more
 
     # The race. It has a lower error than training a shorter portfolio on every fold in that time.
-    entrants: int = 17  # at effort 1: the most that fit a small table in about two seconds
+    entrants: int = 16  # at effort 1: the most that fit a small table in about two seconds
     fewest_entrants: int = 3  # the third is the first that suits few rows and many columns
     most_entrants: int = 64  # more would only slow predictions
     heat_share: float = 1 / 4  # of the folds; half as many do about as well
