@@ -198,7 +198,7 @@ class EnsembleRegressor(RegressorMixin, _Adapter):
         y = self._check_y(X, y, float)
         X = self._check_X(X, reset=True)
         return self._fit(
-            X, y, "gaussian", sample_weight=sample_weight, groups=groups, exposure=exposure
+            X, y, "measurement", sample_weight=sample_weight, groups=groups, exposure=exposure
         )
 
     def predict(self, X: Any, exposure: Any = None) -> np.ndarray:

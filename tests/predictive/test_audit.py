@@ -8,8 +8,8 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.likelihoods.adjustments import fit_temperature
-from jaxmlp._src.likelihoods.family import Validation
-from jaxmlp._src.likelihoods.noise import fit_noise
+from jaxmlp._src.likelihoods.family import Validation, family_of
+from jaxmlp._src.likelihoods.learned_noise import fit_noise
 
 RNG = np.random.default_rng(0)
 RATE = np.exp(2.5 + 0.6 * X[:, 0])
@@ -112,7 +112,10 @@ def test_the_units_of_weights_leave_intervals_alone():
 def test_the_units_of_weights_leave_calibration_alone(unit):
     f, alone, weights = X[None, :, :1], np.ones((1, 300)), np.exp(X[:, 1])
     y = X[:, :1] + (np.exp(X[:, 0]) * NOISE)[:, None]
-    noises = [fit_noise(Validation(f, alone, y, weights * u), None, None, False) for u in (1, unit)]
+    family = family_of(jm.Gaussian())
+    noises = [
+        fit_noise(family, Validation(f, alone, y, weights * u), None, None) for u in (1, unit)
+    ]
     assert_close(*noises, 1e-3)
     found = [
         fit_temperature(jm.Bernoulli(), Validation(f, alone, y > 0, weights * u)) for u in (1, unit)

@@ -37,6 +37,14 @@ def test_few_integers_are_refused():
         read(X, CODES)
 
 
+def test_counts_and_marks_are_measurements():
+    for y in (RNG.poisson(3, 600), RNG.geometric(0.4, 600), RNG.integers(40, 101, 600)):
+        assert isinstance(read(X, y).schema.likelihood, jm.Gaussian)
+    with pytest.warns(UserWarning, match="whole numbers 10, 20, 30"):
+        read(X, 10 * CODES)
+    assert read(X, CODES, "measurement").schema.target.classes is None
+
+
 def test_few_whole_floats_get_a_warning():
     y = np.r_[np.nan, CODES[1:]]
     with pytest.warns(UserWarning, match=r'whole numbers 1, 2, 3.*likelihood="categorical"'):

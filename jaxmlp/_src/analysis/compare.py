@@ -1,15 +1,19 @@
 """Whether one fit predicts better than another."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.ensemble import fold_ensemble
+from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS, OutOfFold
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
 from jaxmlp._src.tables.sample import Sample
+
+# A density, times the step between values, sums to 1 over those values if it stays below this.
+MOST_IN_A_STEP = 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +54,8 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
 
     They may differ in columns, model, likelihood and folds, but not in y or its weights. Rows
     that both held out are compared. A density and a probability, such as a Gaussian's and a
-    Poisson's, are comparable only where y takes whole numbers over a wide range.
+    Poisson's, are comparable only where y is whole and its noise spans several values. Otherwise
+    such a pair is refused.
 
     >>> x, y = jm.noisy_sine(0)
     >>> found = jm.compare(jm.fit(x, y, hidden=(3,)), jm.fit(x, y, hidden=()))
@@ -72,7 +77,7 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
     weights = [sample.shares()[both].astype(float) for sample in (one, other)]
     if not np.allclose(*(each / each.mean() for each in weights)):
         raise ValueError("These fits weigh their rows differently. Give both one sample_weight.")
-    differences = np.asarray(first.log_prob - second.log_prob)[both]
+    differences = np.asarray(first.log_prob - second.log_prob)[both] - _head_start(a, b, both)
     sizes = len(groups), len(set(groups))
 
     counts = [each for each, fit in zip(weights, (a, b)) if ensemble_of(fit)._schema.counted]
@@ -90,6 +95,32 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
         by_fold = [mean_and_error(differences, shares, fold)[1] ** 2 for fold in folds]
         variance += sum(max(each - variance, 0) for each in by_fold)
     return Comparison(mean, float(np.sqrt(variance)), *sizes)
+
+
+def _head_start(a: Fitted, b: Fitted, rows: np.ndarray) -> float:
+    """What a's log probability has over b's, just by being a probability and not a density."""
+    fits = [ensemble_of(a), ensemble_of(b)]
+    masses = [_share_with_mass(fit) for fit in fits]
+    if masses[0] == masses[1]:
+        return 0.0
+    whole, other = fits if masses[0] > masses[1] else fits[::-1]
+    if sorted(masses) == [0, 1]:
+        schema, scales = whole._schema, whole._schema.target.scale
+        supports = whole._calibration.adjustment.supports_of(schema.family, len(scales))
+        log_step = np.sum(np.log([support.step for support in supports] * scales))
+        log_densities = cast(OutOfFold, other.out_of_fold).log_prob[rows]
+        if np.quantile(log_densities + log_step, 0.9) < len(scales) * np.log(MOST_IN_A_STEP):
+            return float(log_step if whole is fits[0] else -log_step)
+    raise ValueError(
+        f"These scores cannot be compared: {masses[0]:.0%} of the first fit's and {masses[1]:.0%} "
+        "of the second's are probabilities, and the rest are densities. Name the same likelihood "
+        "in both, or compare their out_of_fold.error."
+    )
+
+
+def _share_with_mass(fit: Ensemble) -> float:
+    share = _scored("", fit)[1].with_mass
+    return float(fit._schema.family.is_discrete) if share is None else share
 
 
 def _folds(model: Fitted) -> np.ndarray | None:

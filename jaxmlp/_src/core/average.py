@@ -1,6 +1,7 @@
 """The ensemble's prediction: a mixture, with one component for each member."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -54,15 +55,17 @@ class Mixture:
     def cdf(self, y: Array) -> Array:
         return self.average(self.likelihood.cdf(self.f, y[None]))
 
-    def quantile(self, probability: float) -> np.ndarray:
-        def cdf(rows: np.ndarray | slice, y: np.ndarray) -> Array:
-            parts = self.likelihood, self.f, self.weights[..., None]
-            likelihood, f, weights = take_components(parts, self.f.shape[:2], (slice(None), rows))
-            return Mixture(likelihood, f, weights[..., 0]).cdf(y)
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """The mixture of these cases."""
+        parts = self.likelihood, self.f, self.weights[..., None]
+        likelihood, f, weights = take_components(parts, self.f.shape[:2], (slice(None), rows))
+        return replace(self, likelihood=likelihood, f=f, weights=weights[..., 0])
 
+    def quantile(self, probability: float | np.ndarray) -> np.ndarray:
         _, cases, outputs = self.f.shape
         levels = np.full((cases, self.likelihood.target_count(outputs)), probability)
-        return invert_cdf(cdf, levels, np.asarray(self.mean()), self.likelihood.resolution)
+        start, resolution = np.asarray(self.mean()), self.likelihood.resolution
+        return invert_cdf(lambda rows, y: self.take(rows).cdf(y), levels, start, resolution)
 
     def draw(self, rng: np.random.Generator, draws: int) -> np.ndarray:
         """(draws, cases, targets): first a member, by weights that all cases share, and then y."""

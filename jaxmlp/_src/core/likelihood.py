@@ -141,11 +141,16 @@ class Bernoulli(Likelihood, built_in="bernoulli"):
     0.5
     """
 
+    resolution = 1
+
     def loss(self, f: Array, y: Array) -> Array:
         return softplus((1 - 2 * y) * f)
 
     def mean(self, f: Array) -> Array:
         return special_for(f).expit(f)
+
+    def cdf(self, f: Array, y: Array) -> Array:
+        return numpy_for(f, y).where(y >= 1, 1, (y >= 0) * (1 - self.mean(f)))
 
     def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
         return rng.binomial(1, self.mean(f))

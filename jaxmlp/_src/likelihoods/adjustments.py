@@ -31,6 +31,9 @@ class Temperature(Adjustment):
     def outputs(self, f: Array) -> Array:
         return f / self.value
 
+    def refitted(self, family: Family, held: Validation) -> Adjustment:
+        return fit_temperature(family.likelihood, held)
+
 
 def fit_temperature(likelihood: Likelihood, held: Validation) -> Temperature:
     case_weights = in_effective_rows(held.case_weights)  # the prior is in units of cases

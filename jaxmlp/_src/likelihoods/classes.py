@@ -1,6 +1,6 @@
 """The families in which y is a label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -19,6 +19,7 @@ from jaxmlp._src.likelihoods.family import (
     family_of,
     weighted_mean,
 )
+from jaxmlp._src.likelihoods.support import Support
 
 NEARLY_ZERO = 1e-15  # the least probability that a logit is taken of
 PSEUDO_CASES = 0.5  # added to each class, so that its starting logit is finite
@@ -40,7 +41,7 @@ class Classes(BuiltIn):
         return found
 
     def calibrate(
-        self, held: Validation, learn_noise: NoiseLearner | None = None, always_vary: bool = False
+        self, held: Validation, learn_noise: NoiseLearner, supports: Sequence[Support] | None
     ) -> Adjustment:
         return fit_temperature(self.likelihood, held)
 
@@ -68,6 +69,10 @@ class Classes(BuiltIn):
 
     @property
     def has_intervals(self) -> bool:
+        return True
+
+    @property
+    def is_discrete(self) -> bool:
         return True
 
     def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray:

@@ -5,7 +5,7 @@ Code outside this folder calls these methods, and never asks which likelihood it
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -16,8 +16,9 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.support import Support
 
-JUST_BELOW = 1e-12  # a relative step that rounding in float64 does not undo
+JUST_BELOW = 1e-10  # a relative step that rounding in float64 does not undo
 TINY = 1e-300  # keeps a logarithm or a quotient finite
 IMPROBABLE = 10.0  # nats below the median case, from which a large error is taken for an outlier
 FIRST_SIMPLEX = 0.1  # of the size of the outputs
@@ -51,6 +52,10 @@ class Adjustment:
         """With only the `networks` that trained on these."""
         return self
 
+    def out_of_fold(self) -> "Adjustment":
+        """For a mixture that has, for each case, only the members that held it out."""
+        return self
+
     def outputs(self, f: Array) -> Array:
         """The outputs, changed in any way that moves the mean."""
         return f
@@ -59,6 +64,14 @@ class Adjustment:
         self, family: "Family", f: Array, weights: Array, log_size: Array | None = None
     ) -> Mixture:
         return Mixture(family.likelihood, self.outputs(f), weights)
+
+    def refitted(self, family: "Family", held: Validation) -> "Adjustment":
+        """One of the same kind, for another model."""
+        return family.estimate(held)
+
+    def supports_of(self, family: "Family", targets: int) -> tuple[Support, ...]:
+        """Which values have a probability of their own, and not just a density."""
+        return (Support(step=1.0 if family.is_discrete else None),) * targets
 
     def parameter(self) -> np.ndarray | None:
         """(targets,): the likelihood's noise parameter, if that is what was estimated."""
@@ -182,9 +195,9 @@ class Family:
         return Adjustment()
 
     def calibrate(
-        self, held: Validation, learn_noise: NoiseLearner | None = None, always_vary: bool = False
+        self, held: Validation, learn_noise: NoiseLearner, supports: Sequence[Support] | None
     ) -> Adjustment:
-        """For the default fit, which may change the shape of the distribution too."""
+        """For the default fit. With `supports`, it learns the shape of the noise too."""
         return self.estimate(held)
 
     def with_disagreement(
@@ -257,11 +270,18 @@ class Family:
     def has_intervals(self) -> bool:
         return type(self.likelihood).cdf is not Likelihood.cdf
 
+    @property
+    def is_discrete(self) -> bool:
+        return self.likelihood.resolution > 0
+
     def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray:
         """(cases, targets): whether y is in its central interval."""
         # Counts put probability on the ends of an interval, which belong to it.
-        tail, just_below = (1 - coverage) / 2, y - JUST_BELOW * (abs(y) + JUST_BELOW)
-        return np.asarray((mixture.cdf(y) >= tail) & (mixture.cdf(just_below) < 1 - tail))
+        (below, up_to), tail = levels_of(mixture, y), (1 - coverage) / 2
+        return (up_to >= tail) & (below < 1 - tail)
+
+    def advice_to_reshape(self) -> str:
+        return "Try another likelihood."
 
     def advice_to_widen(self) -> str:
         if self.given is not None:
@@ -287,6 +307,17 @@ class BuiltIn(Family):
 def family_of(likelihood: Likelihood) -> Family:
     """A subclass of a likelihood is in its parent's family."""
     return Family(likelihood)
+
+
+def levels_of(mixture: Mixture, y: np.ndarray) -> np.ndarray:
+    """(2, cases, targets): the probability of a value below y, and of one up to y."""
+    return np.array([mixture.cdf(y - JUST_BELOW * (abs(y) + 1)), mixture.cdf(y)])
+
+
+def shares_below(levels: np.ndarray, probability: float) -> np.ndarray:
+    """Whether each y is below that quantile. A y with mass of its own may be so in part."""
+    below, up_to = levels
+    return np.clip((probability - below) / np.maximum(up_to - below, JUST_BELOW), 0, 1)
 
 
 def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """The families in which y is a mean plus noise, in y's own units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
@@ -18,9 +19,12 @@ from jaxmlp._src.likelihoods.family import (
     family_of,
 )
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE, Noise, constant_noise, fit_noise
+from jaxmlp._src.likelihoods.learned_noise import NETWORKS_TERM, fit_noise
+from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE, ConstantNoise
+from jaxmlp._src.likelihoods.pooled import Pooled
 from jaxmlp._src.likelihoods.rescaled import Rescaled
 from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._src.likelihoods.support import Support
 
 MOST_DISAGREEMENT = 0.75  # of the residuals' variance, so that some noise is always left
 EM_STEPS, EM_START = 50, 1e6  # for the squared scale of a t: from above, where no case is ignored
@@ -55,9 +59,9 @@ class Measurements(BuiltIn):
         """The size of the noise, if the noise parameter is 1."""
         return 1.0
 
-    def fixed_df(self, targets: int) -> np.ndarray | None:
-        """The degrees of freedom that calibration must keep, if any."""
-        return None
+    def unit_noise(self, target: int) -> Likelihood:
+        """The shape of one target's noise, around 0 and with a parameter of 1."""
+        return Gaussian()
 
     def squared_scale(self, squares: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Its maximum likelihood estimate, from the squared residuals of each target."""
@@ -71,7 +75,7 @@ class Measurements(BuiltIn):
         # The residuals contain the members' disagreement, which the mixture will add again.
         shared = np.minimum(disagreement, MOST_DISAGREEMENT * variance)
         spread = np.sqrt((shared + TINY) / (disagreement + TINY))
-        return constant_noise(np.sqrt(variance - shared), spread)
+        return ConstantNoise(np.sqrt(variance - shared), spread)
 
     def _squared_residuals(self, held: Validation) -> tuple[np.ndarray, np.ndarray]:
         """(cases, targets), and their weights: 0 for the missing and those not held out."""
@@ -80,19 +84,19 @@ class Measurements(BuiltIn):
         return np.nan_to_num(residuals) ** 2, weights
 
     def calibrate(
-        self, held: Validation, learn_noise: NoiseLearner | None = None, always_vary: bool = False
+        self, held: Validation, learn_noise: NoiseLearner, supports: Sequence[Support] | None
     ) -> Adjustment:
         if self.given is not None:
             return Adjustment()
-        networks, log_size = (None, None) if learn_noise is None else learn_noise()
-        means = held._replace(f=self.likelihood.mean(held.f))
-        noise = fit_noise(means, self.fixed_df(held.y.shape[1]), log_size, always_vary)
-        return replace(noise, size_networks=networks if noise.slopes[-1].any() else None)
+        networks, log_size = learn_noise()
+        noise = fit_noise(self, held, log_size, supports)
+        are_used = noise.coefficients[..., NETWORKS_TERM].any()
+        return replace(noise, size_networks=networks if are_used else None)
 
     def with_disagreement(
         self, held_out: Mixture, adjustment: Adjustment, disagreement: np.ndarray
     ) -> Mixture:
-        if not isinstance(adjustment, Noise):
+        if not isinstance(adjustment, ConstantNoise):
             return held_out
         within = held_out.disagreement()[held_out.weights.any(axis=0)].mean(axis=0)
         return self.widen(held_out, np.maximum(adjustment.spread**2 * disagreement - within, 0))
@@ -101,23 +105,30 @@ class Measurements(BuiltIn):
         return self.likelihood.mean
 
     def widen(self, mixture: Mixture, variance: Array) -> Mixture:
+        if isinstance(mixture, Pooled):
+            return mixture.widened(variance)
         noise = self.rescaled(mixture)
         return replace(mixture, likelihood=replace(noise, added_variance=variance[None]))
 
     def rescaled(self, mixture: Mixture) -> Rescaled:
-        """The mixture's likelihood, in the form that `Noise` gives it."""
+        """The mixture's likelihood, in the form that `ConstantNoise` gives it."""
         if isinstance(mixture.likelihood, Rescaled):
             return mixture.likelihood
         scale = or_one(type(self)(mixture.likelihood).given) * self.unit_scale(mixture.f)
         return Rescaled(mixture.likelihood, 0.0, 1.0, scale, 0.0)  # type: ignore[arg-type]
 
     def uncertainty(self, mixture: Mixture) -> tuple[Array, Array]:
+        if isinstance(mixture, Pooled):
+            return mixture.uncertainty()
         xp, noise = numpy_for(mixture.f), self.rescaled(mixture)
         variances = noise.base.variance(mixture.f)
         # What was added is a squared scale, and heavy tails have more variance than that.
         tails = xp.where(xp.isfinite(variances), variances / noise.base_scale**2, 1)
         added = mixture.average(noise.added_variance * tails)
         return mixture.average(variances * noise.scale**2), mixture.disagreement() + added
+
+    def advice_to_reshape(self) -> str:
+        return "To have the shape of the noise learned, leave out likelihood and hidden."
 
     def may_be_outliers(self, log_prob: np.ndarray) -> np.ndarray:
         return np.ones(len(log_prob), bool)  # the estimate of the noise swells to fit them
@@ -141,8 +152,9 @@ class RobustMeasurements(Measurements):
         noise = StudentT(self.likelihood.df, self.given)
         return np.einsum("bct,c->b", noise.loss(np.zeros(1), blends), case_weights)
 
-    def fixed_df(self, targets: int) -> np.ndarray:
-        return np.full(targets, self.likelihood.df, float)
+    def unit_noise(self, target: int) -> Likelihood:
+        df = self.likelihood.df
+        return trees.with_field(StudentT(), "df", df[target % len(df)] if np.ndim(df) else df)
 
     def squared_scale(self, squares: np.ndarray, weights: np.ndarray) -> np.ndarray:
         df, estimate = self.likelihood.df, np.full(squares.shape[1], EM_START)
@@ -172,7 +184,7 @@ class VaryingMeasurements(Measurements):
         squares, weights = self._squared_residuals(held)
         expected = np.maximum(mixture.noise() + mixture.disagreement(), TINY)
         factor = np.sqrt(self.squared_scale(squares / expected, weights))
-        return constant_noise(factor, np.ones_like(factor))
+        return ConstantNoise(factor, np.ones_like(factor))
 
     def with_disagreement(
         self, held_out: Mixture, adjustment: Adjustment, disagreement: np.ndarray

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from jaxmlp._src.analysis.importance import Importance
 from jaxmlp._src.base.types import TableLike
+from jaxmlp._src.likelihoods.family import levels_of, shares_below
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive import predict
 from jaxmlp._src.predictive.ensemble import Ensemble
@@ -14,7 +15,9 @@ from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.tables.data import read_y
 
-BINS = 10  # of a calibration plot
+BINS = 10  # of a calibration plot for classes
+LEVELS = np.arange(1, 20) / 20  # of one for numbers
+BAR_SDS = 1.645  # on each side, for 90%
 GREYS_MAX = 2.4  # the top of the colour scale; far above 1, so that cases show on the darkest shade
 
 
@@ -32,11 +35,9 @@ def _numeric_inputs(ensemble: Ensemble, x: TableLike, count: int) -> np.ndarray:
     return ensemble.encode(x)
 
 
-def _targets(
-    model: Fitted, x: TableLike, y: TableLike, offset: TableLike = None, exposure: TableLike = None
-) -> np.ndarray:
+def _targets(model: Fitted, x: TableLike, y: TableLike) -> np.ndarray:
     """(cases, targets): numbers in the user's units, or class codes."""
-    query = Query(model, x, offset, exposure)
+    query = Query(model, x, None)
     return read_y(query.schema, y, query.table) * query.target.scale + query.target.centre
 
 
@@ -115,37 +116,45 @@ def calibration(
     exposure: TableLike = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Promised against observed frequencies, with standard errors. Use rows that it has not seen.
+    """Promised against observed frequencies, with 90% bars. Use rows that it has not seen.
 
-    For numbers it shows the coverage of intervals, which for small counts can only exceed the
-    promise. For classes it shows the predicted probabilities, in ten bins.
+    For numbers it shows the share of targets below each quantile, so errors that lean to one side
+    bend the line away from the diagonal. For classes it shows the predicted probabilities, in ten
+    bins of equal count.
 
     >>> ax = jm.plot.calibration(jm.fit(*jm.noisy_sine(0), hidden=(3,)), *jm.noisy_sine(1))
     """
-    ensemble = ensemble_of(model)
-    y = _targets(model, x, y, offset, exposure)
-    if ensemble.classes is None:
-        quantity = "coverage"
-        promised = np.array([*np.arange(1, BINS) / BINS, 0.95])
-        levels = np.r_[1 - promised, 1 + promised] / 2
-        ends = predict.quantile(ensemble, x, levels, offset=offset, exposure=exposure)
-        lower, upper = ends.reshape(2, len(promised), *y.shape)
-        inside = ((lower <= y) & (y <= upper))[:, ~np.isnan(y)]
-        observed = inside.mean(axis=1)
-        counts = inside.shape[1]
+    query = Query(model, x, offset, exposure).on_host("plot.calibration")
+    y = read_y(query.schema, y, query.table)
+    if query.ensemble.classes is None:
+        labels, promised = ("level of the quantile", "share of targets below it"), LEVELS
+        values = np.nan_to_num(y)
+        levels = query.map(lambda mixture, rows: levels_of(mixture, values[rows]), axis=1)
+        levels = np.asarray(levels)[:, ~np.isnan(y)]
+        observed = np.array([shares_below(levels, level).mean() for level in LEVELS])
+        counts = np.full(len(LEVELS), levels.shape[1])
     else:
-        quantity = "probability"
-        proba = predict.predict_proba(ensemble, x, offset=offset, exposure=exposure)
-        promised, observed, counts = _reliability(proba, y, len(ensemble.classes))
+        labels = "promised probability", "observed frequency"
+        proba = np.asarray(query.predictions())
+        promised, observed, counts = _reliability(proba, y, len(query.ensemble.classes))
+    lower, upper = _wilson_interval(observed, counts)
+    top = min(max(upper.max(), promised.max()) * 1.1, 1)  # a rare class stays far below 1
     ax = style.axes(ax)
-    ax.plot([0, 1], [0, 1], "--", color="0.5", label="perfect")
-    errors = np.sqrt(promised * (1 - promised) / counts)
-    ax.errorbar(promised, observed, errors, fmt="o-", color=style.BLUE, markersize=4, label="model")
-    return style.label_axes(ax, f"promised {quantity}", "observed frequency")
+    ax.plot([0, top], [0, top], "--", color="0.5", label="perfect")
+    bars = abs(np.array([lower, upper]) - observed)
+    ax.errorbar(promised, observed, bars, fmt="o-", color=style.BLUE, markersize=4, label="model")
+    return style.label_axes(ax, *labels)
+
+
+def _wilson_interval(shares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Its two ends. Unlike so many standard errors, they never leave 0 to 1."""
+    pull = BAR_SDS**2 / counts
+    half = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
+    return np.clip((shares + pull / 2 + [[-1], [1]] * half) / (1 + pull), 0, 1)
 
 
 def _reliability(proba: np.ndarray, y: np.ndarray, classes: int) -> tuple[Any, ...]:
-    """For each bin that is not empty: the mean probability, the observed frequency, the count."""
+    """For each bin: the mean probability, the observed frequency, and the count."""
     happened = y
     if y.shape[1] == 1:  # class codes, and not one column for each label
         happened = np.where(np.isnan(y), np.nan, y == np.arange(proba.shape[1]))
@@ -153,7 +162,8 @@ def _reliability(proba: np.ndarray, y: np.ndarray, classes: int) -> tuple[Any, .
             proba, happened = proba[:, 1], happened[:, 1]
     known = ~np.isnan(happened)
     proba, happened = proba[known], happened[known]
-    bins = np.minimum(proba * BINS, BINS - 1).astype(int)
+    # Equal probabilities share a bin, or the order of the rows would decide between two.
+    bins = np.searchsorted(np.quantile(proba, np.arange(1, BINS) / BINS), proba)
     _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
     return np.bincount(bins, proba) / counts, np.bincount(bins, happened) / counts, counts
 

@@ -1,6 +1,5 @@
 """What the out-of-fold predictions show to be wrong with a fit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +7,16 @@ import numpy as np
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
+from jaxmlp._src.predictive.balance import STANDARD_ERRORS, check_balance
 from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
 from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold
 from jaxmlp._src.predictive.pieces import AllRows, for_all_rows, in_pieces, pieces_for
 from jaxmlp._src.predictive.shifts import shift_of_y
 from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.sample import sample_of
 
 NOMINAL = 0.9  # the coverage of the intervals that are checked
-# They cover too little if they are below this share, and so many standard errors below nominal.
-TOO_LITTLE, STANDARD_ERRORS = 0.85, 3
+TOO_LITTLE = 0.85  # for those intervals, if it is also more than chance
 
 MOST_OUTLIERS = 0.05  # of the rows; any more are simply the shape of the noise
 FEWEST_ROWS = 8  # among which to look for an outlier
@@ -31,19 +31,21 @@ LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
 def audit(
     data: Data,
     mixture: AllRows,
+    adjustment: Adjustment,
     choices: float,
-    calibrate: Callable[[Validation], Adjustment],
+    folds: np.ndarray | None,
     cut_short: bool = False,
     constants: np.ndarray | None = None,
 ) -> OutOfFold:
     """Score the out-of-fold `mixture`, set a constant beside it, and say what is amiss.
 
-    `choices` is how many numbers were in effect fitted to the held-out rows. The constant is
-    calibrated as the model was, by `calibrate`. `cut_short` is whether training was. Where rows
-    differ in the constant that could have been known, as in forecasts, `constants` has its outputs.
+    The constant gets an `adjustment` of the same kind as the model's. `choices` is how many numbers
+    were in effect fitted to the held-out rows, and `folds` which split held out each. `cut_short`
+    is whether training was. Where rows differ in the constant that could have been known, as in
+    forecasts, `constants` has its outputs.
     """
     scores = score_out_of_fold(data, mixture)
-    constant_model = _constant_model(data, mixture, calibrate, constants)
+    constant_model = _constant_model(data, mixture, adjustment, constants)
     constant, whole = score_out_of_fold(data, constant_model, keep=False), data
     held_out = mixture.weights.any(axis=0)
     data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
@@ -52,21 +54,28 @@ def audit(
     no_better = _no_better(data, scores.score, constant.score, choices)
     no_better = [finding + _cause(whole, cut_short) for finding in no_better]
     outliers = _outliers(data, mixture, scores.log_prob[data.user_rows()])
+    balance = check_balance(data, mixture, folds)
     return replace(
         scores,
+        _sample=replace(sample_of(whole), with_mass=_share_with_mass(whole, adjustment)),
         coverage=coverage,
+        below=balance.below,
+        total=balance.total,
         constant_score=constant.score,
         constant_error=constant.error,
         # An outlier causes the other faults too, so it is reported alone.
-        warnings=tuple(outliers or too_little + no_better),
+        warnings=tuple(outliers or (too_little or balance.warnings) + no_better),
     )
 
 
+def _share_with_mass(data: Data, adjustment: Adjustment) -> float:
+    supports = adjustment.supports_of(data.schema.family, data.y.shape[1])
+    found = [support.has_mass(y[~np.isnan(y)]) for support, y in zip(supports, data.y.T)]
+    return float(np.mean(np.concatenate(found)))
+
+
 def _constant_model(
-    data: Data,
-    mixture: AllRows,
-    calibrate: Callable[[Validation], Adjustment],
-    constants: np.ndarray | None,
+    data: Data, mixture: AllRows, like: Adjustment, constants: np.ndarray | None
 ) -> AllRows:
     """The predictions of a model that sees the offset, but no input."""
     family, weights = data.schema.family, 1.0 * mixture.weights.any(axis=0)[None]
@@ -91,7 +100,7 @@ def _constant_model(
         return np.median(averages[rows] - offset[0, rows], axis=0)
 
     outputs = family.best_constant(loss, first, typical)
-    adjustment = calibrate(held(outputs))
+    adjustment = like.refitted(family, held(outputs))
 
     def at(rows: slice) -> Mixture:
         return adjustment.mixture(family, outputs + offset[:, rows], weights[:, rows])

@@ -250,7 +250,7 @@ def held_out_mixture(
     networks = adjustment.networks
     log_size = None if networks is None else held_out_mean(networks, held_out, x)
     weights = outputs.weights(ensemble.weights)
-    return adjustment.mixture(ensemble._schema.family, outputs.f, weights, log_size)
+    return adjustment.out_of_fold().mixture(ensemble._schema.family, outputs.f, weights, log_size)
 
 
 def held_out_pieces(origin: Origin, outputs: int) -> list[slice]:

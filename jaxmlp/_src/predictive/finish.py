@@ -10,10 +10,11 @@ from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import Adjustment
-from jaxmlp._src.likelihoods.noise import Noise
+from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
 from jaxmlp._src.predictive import new_cases
 from jaxmlp._src.predictive.audit import audit
 from jaxmlp._src.predictive.calibration import Calibration
+from jaxmlp._src.predictive.copula import fit_copula
 from jaxmlp._src.predictive.ensemble import (
     Ensemble,
     Origin,
@@ -22,13 +23,14 @@ from jaxmlp._src.predictive.ensemble import (
     held_out_pieces,
 )
 from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
+from jaxmlp._src.predictive.out_of_fold import less_optimism
 from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
 from jaxmlp._src.predictive.pieces import in_pieces
 from jaxmlp._src.predictive.summary import scoring_facts, table_facts
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.encoding import regenerated
 
-FLATTERING = 0.05  # the optimism from which the summary mentions it
+FLATTERING = 0.3  # the luck from which the summary mentions it
 
 
 def assemble(
@@ -56,8 +58,8 @@ def finish(
     data = data.for_scoring()
     family, adjustment = data.schema.family, ensemble._calibration.adjustment
     held_out = ensemble._origin.held_out
-    choices = new_cases.fitted_numbers(held_out, blended is not None)
-    optimism = new_cases.optimism(data, held_out.any(axis=0), choices)
+    choices = new_cases.choices(held_out, blended is not None)
+    luck = new_cases.luck(data, held_out.any(axis=0), choices)
 
     between_members = None
     if blended is None and len(held_out) > 1:
@@ -73,16 +75,22 @@ def finish(
 
     pieces = held_out_pieces(ensemble._origin, data.schema.outputs)
     mixture = in_pieces(mixture_of, pieces, held_out.any(axis=0))
-    calibrate = family.estimate if blended is None else family.calibrate
-    scores = audit(data, mixture, choices, calibrate, "unfinished" in dict(ensemble._facts))
-    scores = replace(scores, flatters=bool(optimism.max() > FLATTERING))
+    cut_short = "unfinished" in dict(ensemble._facts)
+    scores = audit(data, mixture, adjustment, choices, held_out.argmax(axis=0), cut_short)
+    scores = replace(scores, flatters=bool(luck.max() > FLATTERING))
     for warning in scores.warnings if data.warns else ():
         checks.warn(warning)
 
-    factor = 1 + optimism
-    if blended is not None and isinstance(adjustment, Noise):
-        factor -= new_cases.gain_from_averaging(ensemble, data, blended)
-    calibration = Calibration(adjustment.widened(factor), extrapolation_of(ensemble, data))
+    factor = 1 + new_cases.HIDDEN_SIZE * luck
+    if blended is not None:  # a plain average gains about as much as its few choices flatter
+        scores = less_optimism(scores, new_cases.optimism(data, luck))
+        if isinstance(adjustment, LearnedNoise):
+            factor /= new_cases.gain_from_averaging(ensemble, data, blended)
+    calibration = Calibration(
+        adjustment.widened(factor),
+        extrapolation_of(ensemble, data),
+        copula=fit_copula(data, mixture),
+    )
     # One piece of a counted row stands for it, since the origin describes the user's rows.
     origin = replace(ensemble._origin, held_out=held_out[:, data.first_pieces()])
     facts = (*ensemble._facts, *scoring_facts(data).items())

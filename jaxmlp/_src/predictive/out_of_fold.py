@@ -1,6 +1,6 @@
 """The scores of a fit on the rows that its members held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, user_log_prob
 from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.sample import Sample, sample_of
+from jaxmlp._src.tables.sample import Sample
 
 WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
 
@@ -27,11 +27,15 @@ class OutOfFold:
         predictions: shaped like `predict`; for classes, like `predict_proba`.
         log_prob: (cases,). A file has these two only if it was saved with `rows=True`.
         score: the weighted mean of `log_prob`.
+        optimism: the nats that were taken off each `log_prob` of a small table, so that the score
+            is what to expect of new rows.
         error: the root mean squared error; for classes, the share misclassified.
         constant_score, constant_error: the same two for a model that sees no input.
         coverage: the share of targets in their 90% interval; for classes, among the likeliest
             labels that together have 90%. None for a likelihood without intervals.
-        flatters: whether the rows are so few that new ones will score clearly worse.
+        below: the shares of targets below their 5%, 50% and 95% quantiles. None for classes.
+        total: the sum of the predictions over that of y, if no y is negative; otherwise None.
+        flatters: whether the rows are so few that new ones will have a clearly larger `error`.
         warnings: what the fit warned of, on the evidence of these predictions.
 
     >>> x, y = jm.noisy_sine(0)
@@ -49,6 +53,9 @@ class OutOfFold:
     flatters: bool = False
     warnings: tuple[str, ...] = ()
     _sample: Sample | None = None
+    optimism: float = 0.0
+    below: tuple[float, ...] | None = None
+    total: float | None = None
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
@@ -58,6 +65,11 @@ class OutOfFold:
 
     def __repr__(self) -> str:
         return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
+
+
+def less_optimism(scores: OutOfFold, optimism: float) -> OutOfFold:
+    lowered = {"log_prob": scores.log_prob - optimism, "score": scores.score - optimism}
+    return replace(scores, optimism=optimism, **lowered)  # type: ignore[arg-type]
 
 
 def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfFold:
@@ -101,5 +113,4 @@ def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfF
         all_rows(log_prob),
         float(np.average(log_prob[held], weights=data.weights[held])),
         float(np.sqrt(error) if schema.target.classes is None else error),
-        _sample=sample_of(data),
     )

@@ -4,6 +4,7 @@ All but quantiles and draws work under `jit`, `grad` and `vmap`, with an array o
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
 from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.copula import draw_jointly
 from jaxmlp._src.predictive.query import AT_A_TIME, Fitted, Query, ensemble_of
 from jaxmlp._src.predictive.units import in_user_units, likeliest, member_predictions
 
 BYTES_PER_ANSWER = 24  # a float64, in its piece, in the whole, and in the user's units
+COPIES_PER_DRAW = 4  # of the outputs, while it is made
 
 
 class Uncertainty(NamedTuple):
@@ -91,6 +94,9 @@ def log_prob(
 ) -> Array:
     """The log predictive probability, or density in y's units: (cases,). NaN where y is missing.
 
+    It is a probability for classes and counts. Where `fit` learned the shape of the noise, it is
+    one for whole numbers too, and for a y on a bound, such as no rain. Beyond a bound it is -20.
+
     >>> x, y = jm.noisy_sine(0)
     >>> bool(jm.log_prob(jm.fit(x, y, hidden=(3,)), *jm.noisy_sine(1)).mean() > 0.5)
     True
@@ -118,7 +124,7 @@ def quantile(
         raise ValueError("Classes have no quantiles or intervals. Use predict_proba.")
     query = Query(model, x, offset, exposure).on_host("quantile and interval")
     found = query.map(lambda mixture, _: np.stack([mixture.quantile(p) for p in levels]), axis=1)
-    return query.target.in_units(found if np.ndim(probability) else found[0])
+    return query.target.exact_in_units(found if np.ndim(probability) else found[0])
 
 
 def interval(
@@ -152,6 +158,8 @@ def sample(
 ) -> Array:
     """Draws of y from the predictive distribution, independent between cases: (draws, cases, ...).
 
+    The targets of one case go together as their out-of-fold errors did.
+
     >>> x, y = jm.noisy_sine(0)
     >>> jm.sample(jm.fit(x, y, hidden=(3,)), x, 7).shape
     (7, 100)
@@ -162,13 +170,16 @@ def sample(
     checks.fits_in_memory(size, f"{draws:,} draws", "Ask for fewer, or pass fewer rows at a time.")
 
     def draw(mixture: Mixture, rows: slice) -> Array:
-        # Each draw takes a copy of its member's outputs, so only so many are made at a time.
-        batches = row_pieces(draws, mixture.f[0].size, AT_A_TIME)
-        return joined((mixture.draw(rng, len(range(draws)[batch])) for batch in batches), draws)
+        # Each draw takes a copy of its members' outputs, so only so many are made at a time.
+        make, copied = mixture.draw, mixture.f[0].size
+        if (copula := query.ensemble._calibration.copula) is not None:
+            make, copied = partial(draw_jointly, mixture, copula), mixture.f.size
+        batches = row_pieces(draws, copied * COPIES_PER_DRAW, AT_A_TIME)
+        return joined((make(rng, len(range(draws)[batch])) for batch in batches), draws)
 
     drawn = query.map(draw, axis=1)
     if target.classes is None:
-        return target.in_units(drawn)
+        return target.exact_in_units(drawn)
     return target.shaped(target.classes[drawn.astype(int)])
 
 

@@ -71,8 +71,13 @@ def score_facts(scores: OutOfFold, classes: bool) -> dict[str, str]:
     }
     if scores.coverage is not None and not classes:
         facts["out-of-fold coverage"] = f"{scores.coverage:.1%}, by 90% intervals"
+    if scores.below is not None:
+        shares = ", ".join(f"{share:.1%}" for share in scores.below)
+        facts["out-of-fold quantiles"] = f"{shares} lie below the 5%, 50%, 95%"
+    if scores.total is not None:
+        facts["out-of-fold total"] = f"{scores.total:.1%} of the true one"
     if scores.flatters:
-        facts["caution"] = "these scores flatter, since the same few rows chose the members"
+        facts["caution"] = f"the {error} flatters, since the same few rows chose the members"
     for number, warning in enumerate(scores.warnings, 1):
         facts["warning" if number == 1 else f"warning {number}"] = warning
     return facts

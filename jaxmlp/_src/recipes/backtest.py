@@ -10,6 +10,7 @@ from jaxmlp._src.likelihoods.family import Family
 from jaxmlp._src.predictive import new_cases
 from jaxmlp._src.predictive.audit import audit
 from jaxmlp._src.predictive.ensemble import Ensemble, held_out_mixture, widened
+from jaxmlp._src.predictive.out_of_fold import less_optimism
 from jaxmlp._src.predictive.trend import Trend
 from jaxmlp._src.recipes.trend import TrendModel
 from jaxmlp._src.tables.data import Data
@@ -53,11 +54,12 @@ def scored_with_forecasts(
     mixture = held_out_mixture(replace(folds, _origin=origin), x, offset)
     with np.errstate(invalid="ignore", divide="ignore"):  # the first rows have no members
         factor, mixture = _best_widening(family, mixture, variance[:, : schema.outputs], data)
-        choices = new_cases.fitted_numbers(held_out, blended=folds.run is None)
+        choices = new_cases.choices(held_out, blended=folds.run is None)
         undated = replace(data.for_scoring(), schema=schema, offset=given)
-        scores = audit(
-            undated, mixture, choices, family.estimate, constants=constants[:, : schema.outputs]
-        )
+        adjustment, constants = folds._calibration.adjustment, constants[:, : schema.outputs]
+        split_of_row = held_out.argmax(axis=0)
+        scores = audit(undated, mixture, adjustment, choices, split_of_row, constants=constants)
+    scores = less_optimism(scores, folds.out_of_fold.optimism)
     scores = replace(scores, flatters=folds.out_of_fold.flatters)
     return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
 

@@ -33,6 +33,7 @@ from jaxmlp._src.recipes.time_order import (
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.table import read_table
+from jaxmlp._src.tables.target import MEASUREMENT
 from jaxmlp._src.training.train import warn_if_improving
 
 PLAIN_FOLDS = 5  # so a fifth of the cases validate, as the lecture suggests
@@ -80,8 +81,9 @@ def fit(
             text, booleans, dates and gaps.
         y: (cases,), (cases, targets), or the name of a column of x.
         likelihood: a `Likelihood` or its lower-case name. Left out, text, booleans, categoricals
-            and any y with two values are classes, and other floats are Gaussian. A noise level
-            that you give is in y's units, and is kept.
+            and any y with two values are classes. Other numbers are a "measurement", whose noise
+            has a learned shape; or with `hidden`, is Gaussian. A likelihood that you name keeps
+            its shape. A noise level that you give is in y's units, and is kept.
         effort: without `hidden`, trades time for accuracy: 4 takes about four times the default 1.
         hidden: units per hidden layer. () is linear or logistic regression: the maximum likelihood
             fit on all rows, with standard errors. Folds only score it, and nothing stops it early.
@@ -144,7 +146,9 @@ def fit(
 
     def recipe(data: Data, splits: Splits) -> Ensemble:
         if default:
-            return fit_default(data, splits, 1.0 if effort is None else effort, key, supervisor)
+            named = likelihood is not None and likelihood != MEASUREMENT
+            work = 1.0 if effort is None else effort
+            return fit_default(data, splits, work, key, supervisor, named)
         return fit_plain(data, method, splits, key, supervisor)
 
     with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:

@@ -1,6 +1,6 @@
-"""How formats 1 and 2 knew the user's code again: by fewer values, of which some were hashed."""
+"""What only formats 1 and 2 have: their noise, and how they knew the user's code again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -8,13 +8,53 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.rescaled import Rescaled
+from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.runtime.digests import objective_parts
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.training.resume import ResumeState
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class StudentNoise(Adjustment):
+    """log scale = slopes · (1, mean, mean², the noise networks' output), for each target."""
+
+    slopes: np.ndarray  # (4, targets)
+    bounds: np.ndarray  # (2, 4, targets), of those terms
+    df: np.ndarray | None  # (targets,) of a Student's t; None for the likelihood's own shape
+    spread: np.ndarray  # (targets,): 1 leaves the members where they are
+    size_networks: Any = None  # one per split
+
+    @property
+    def networks(self) -> Any:
+        return self.size_networks
+
+    def of_splits(self, splits: np.ndarray) -> Adjustment:
+        return replace(self, size_networks=trees.take(self.size_networks, splits))
+
+    def mixture(
+        self, family: Any, f: Array, weights: Array, log_size: Array | None = None
+    ) -> Mixture:
+        xp, unit = numpy_for(f), Mixture(family.with_parameter(None), f, weights)
+        means, mean = unit.member_means(), unit.mean()
+        log_size = xp.zeros_like(mean) if log_size is None else log_size
+        terms = xp.stack([xp.ones_like(mean), mean, mean**2, log_size])
+        terms = xp.clip(terms, *self.bounds[:, :, None])
+        scale = xp.exp((self.slopes[:, None] * terms).sum(axis=0))[None]
+        shift, base_scale = (self.spread - 1) * (means - mean), family.unit_scale(f)
+        if self.df is None:
+            return Mixture(Rescaled(unit.likelihood, shift, scale, base_scale, 0.0), f, weights)  # type: ignore[arg-type]
+        noise = Rescaled(StudentT(self.df), shift, scale * base_scale, 1.0, 0.0)  # type: ignore[arg-type]
+        return Mixture(noise, means, weights)
 
 
 @trees.register

@@ -49,7 +49,7 @@ ZERO_EIGENVALUE = 1e-9  # a smaller magnitude is taken to be rounding error
 
 # What the fields that format 3 added are in a record of format 2.
 ADDED_IN_3: dict[str, Fields] = {
-    "Calibration": {"leverage": None, "trend": None},
+    "Calibration": {"leverage": None, "trend": None, "copula": None},
     "Ensemble": {"folds": None, "errors": ()},
     "Column": {"day_first": None, "has_rare_values": False},
     "Effect": {"has_rare_values": False},
@@ -57,6 +57,8 @@ ADDED_IN_3: dict[str, Fields] = {
     "Expansion": {"generated": None},
     "Lookup": {"by_split": None},
     "Origin": {"sizes": None},
+    "OutOfFold": {"optimism": 0.0, "below": None, "total": None},
+    "Sample": {"with_mass": None},
     "Schema": {"sample_weight": False, "counted": False},
     "Splits": {"type": None},
 }

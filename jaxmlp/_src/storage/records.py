@@ -30,10 +30,12 @@ from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
 from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.noise import Noise
+from jaxmlp._src.likelihoods.noise import ConstantNoise
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._src.likelihoods.support import Support
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.models.model import Frozen, Layout, Model
 from jaxmlp._src.optimizers.adam import Adam
@@ -50,7 +52,7 @@ from jaxmlp._src.predictive.trend import Trend
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.format_1 import PositionalResumeState, WaveNetwork
-from jaxmlp._src.storage.format_2 import HashedResumeState
+from jaxmlp._src.storage.format_2 import HashedResumeState, StudentNoise
 from jaxmlp._src.storage.record_type import Fields, RecordType
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
@@ -136,19 +138,26 @@ IN_FILES = {
     "Generated": RecordType(Generated, "formulas knots"),
     "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
     "Target": RecordType(Target, "classes names flat centre scale"),
-    "Calibration": RecordType(Calibration, "adjustment extrapolation leverage trend"),
+    "Calibration": RecordType(Calibration, "adjustment extrapolation leverage trend copula"),
     "Leverage": RecordType(Leverage, "roots"),
     "Trend": RecordType(Trend, "clocks knots values sds"),
     "Adjustment": RecordType(Adjustment),
     "Temperature": RecordType(Temperature, "value"),
     "NoiseParameter": RecordType(NoiseParameter, "values"),
-    "Noise": RecordType(Noise, "slopes bounds df spread networks", {"networks": "size_networks"}),
+    "ConstantNoise": RecordType(ConstantNoise, "scale spread"),
+    "LearnedNoise": RecordType(
+        LearnedNoise, "coefficients ranges supports networks splits", {"networks": "size_networks"}
+    ),
+    "Support": RecordType(Support, "low high step origin margin"),
+    "Noise": RecordType(
+        StudentNoise, "slopes bounds df spread networks", {"networks": "size_networks"}
+    ),
     "Extrapolation": RecordType(Extrapolation, "boxes slopes allowance"),
     "Origin": RecordType(Origin, "digest rows held_out split_of sizes"),
     "OutOfFold": RecordType(
         OutOfFold,
         "predictions log_prob score error constant_score constant_error coverage flatters "
-        "warnings sample",
+        "warnings sample optimism below total",
         {"sample": "_sample"},
     ),
     "Laplace": RecordType(
@@ -156,7 +165,7 @@ IN_FILES = {
         "networks log_evidence copies share root softmax",
         {"root": "_root", "softmax": "_softmax"},
     ),
-    "Sample": RecordType(Sample, "digest cases weights groups"),
+    "Sample": RecordType(Sample, "digest cases weights groups with_mass"),
     "Effect": RecordType(
         Effect,
         "column grid mean lower upper coverage labels rug has_rare_values",

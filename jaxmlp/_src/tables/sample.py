@@ -14,6 +14,9 @@ class Sample:
     cases: int
     weights: np.ndarray | None  # (cases,), unless they are equal; with a mean of 1, unless counts
     groups: np.ndarray | None  # (cases,) codes
+    # The share of the targets whose score is a probability, and not a density. If it is None, the
+    # likelihood says whether that is all or none.
+    with_mass: float | None = None
 
     def shares(self) -> np.ndarray:
         return np.ones(self.cases) if self.weights is None else self.weights

@@ -1,5 +1,6 @@
 """From the user's labels and units to a network's targets, and back."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -26,10 +27,15 @@ MAX_CLASS_CODES = 30
 # A constant target gets so small a scale, relative to its size, that whatever the network says
 # is that constant.
 CONSTANT_SCALE = 1e-8
+EXACT_DIGITS = 13  # of float64's 16, that scaling a target and back leaves as they were
+MEASUREMENT = "measurement"  # as a likelihood, it only says what y is, and leaves the shape open
 WHICH = (
-    'classes, measurements or counts. Say which, with likelihood="categorical", "gaussian" or '
-    '"poisson".'
+    'classes, measurements or counts. Say which, with likelihood="categorical", "ordinal", '
+    '"measurement" or "poisson".'
 )
+# Counts tail off: after the commonest, at least so many values follow, that get rarer with this
+# correlation, down to this share of the commonest.
+TAIL_VALUES, TAIL_CORRELATION, TAIL_SHARE = 4, -0.8, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,14 @@ class Target:
         rank = (1,) * (values.ndim - 1)
         return self.shaped(values * self.scale.reshape(*rank, -1) + self.centre.reshape(*rank, -1))
 
+    def exact_in_units(self, values: np.ndarray) -> np.ndarray:
+        """Without the rounding errors of scaling, so that 0 is 0 and whole numbers are whole."""
+        values = values * self.scale + self.centre
+        for t in np.flatnonzero((self.centre != 0) | (self.scale != 1)).tolist():
+            size = abs(self.centre[t]) + self.scale[t]
+            values[..., t] = np.round(values[..., t], EXACT_DIGITS - math.ceil(math.log10(size)))
+        return np.asarray(self.shaped(values + 0.0))  # which turns -0 into 0
+
     def shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat and values.shape[-1] == 1 else values
 
@@ -57,22 +71,31 @@ def _labels(columns: list[Values]) -> np.ndarray:
 def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> Likelihood:
     """The likelihood that the user named, or else the one that y's values call for."""
     if given is not None:
-        return as_likelihood(given)
+        return Gaussian() if given == MEASUREMENT else as_likelihood(given)
     distinct = len(set().union(*(values.distinct()[0].tolist() for values in columns)))
     kinds = {values.present.dtype.kind for values in columns}
     if distinct == 2 or kinds == {"b"}:
+        _check_one_hot(columns)
         return Bernoulli()
     too_varied = distinct > max(len(columns[0].present) / 2, FEW_CLASSES)
     if any(values.is_text or values.categorical for values in columns):
         _check_classes(columns, distinct, too_varied)
         return Categorical()
-    if kinds & {"f", "M"}:
-        if len(columns) == 1 and kinds == {"f"}:
-            _check_measurements(columns[0].present)
-        return Gaussian()
-    if too_varied or distinct >= MANY_VALUES:
-        return Gaussian()
-    raise ValueError(f"y holds integers, which could be {WHICH}")
+    are_integers = not kinds & {"f", "M"}
+    if not too_varied and "M" not in kinds and (are_integers or len(columns) == 1):
+        _check_measurements(np.concatenate([values.present for values in columns]), are_integers)
+    return Gaussian()
+
+
+def _check_one_hot(columns: list[Values]) -> None:
+    if len(columns) < 2 or any(one.is_text or one.missing.any() for one in columns):
+        return
+    if np.all(np.sum([one.present == 1 for one in columns], axis=0) == 1):
+        raise ValueError(
+            "Each row of y has a 1 in exactly one column, so these may be classes. If so, pass one "
+            "column of labels, such as y.idxmax(axis=1) or y.argmax(axis=1). If each column is a "
+            'question of its own, pass likelihood="bernoulli".'
+        )
 
 
 def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> None:
@@ -90,15 +113,28 @@ def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> No
     input_checks.check_case("y", texts, 'or pass likelihood="categorical"')
 
 
-def _check_measurements(y: np.ndarray) -> None:
-    """Warn of floats that may be class codes: one gap makes pandas store integers as floats."""
-    distinct = np.unique(y)
-    if 2 < len(distinct) <= min(MAX_CLASS_CODES, len(y) / 2) and are_whole(distinct):
+def _check_measurements(y: np.ndarray, are_integers: bool) -> None:
+    """Whole numbers may be class codes, even as floats: one gap makes pandas store them so."""
+    distinct, counts = np.unique(y, return_counts=True)
+    if not are_whole(distinct.astype(float)) or _tails_off(counts):
+        return
+    are_numbered = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
+    if are_integers and are_numbered and len(distinct) < MANY_VALUES:
+        raise ValueError(f"y holds integers, which could be {WHICH}")
+    if 2 < len(distinct) <= min(MAX_CLASS_CODES, len(y) if are_integers else len(y) / 2):
         shown = listing([f"{value:.0f}" for value in distinct])
         checks.warn(
             f"y is taken for measurements, but holds only the whole numbers {shown}, which could "
             f"be {WHICH}"
         )
+
+
+def _tails_off(counts: np.ndarray) -> bool:
+    """Whether ever larger values get ever rarer. The order of class codes means nothing."""
+    tail = counts[counts.argmax() :]
+    if len(tail) <= TAIL_VALUES or tail[-1] > TAIL_SHARE * tail[0]:
+        return False
+    return bool(np.corrcoef(np.arange(len(tail)), np.log(tail))[0, 1] < TAIL_CORRELATION)
 
 
 def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -> Target:

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import Adjustment, Validation
+from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
+from jaxmlp._src.likelihoods.support import Support, find_support
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.outputs import held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
@@ -27,7 +29,7 @@ def fit_calibration(
     blend: Blend,
     members: FeatureNetwork,
     weights: np.ndarray,
-    always_vary: bool,
+    learns_shape: bool,
 ) -> Adjustment:
     """`members` and `weights` are the blend's."""
     rows = blend.rows
@@ -43,7 +45,19 @@ def fit_calibration(
 
     scored = trainer.held_out(members, data, rows)
     held = Validation(scored.f, scored.weights(weights), data.y[rows], data.weights[rows])
-    return data.schema.family.calibrate(held, learn_noise, always_vary)
+    supports = _supports(data) if learns_shape else None
+    adjustment = data.schema.family.calibrate(held, learn_noise, supports)
+    if isinstance(adjustment, LearnedNoise):
+        return replace(adjustment, splits=len(trainer.splits))
+    return adjustment
+
+
+def _supports(data: Data) -> list[Support]:
+    """With an offset, such as a trend, new rows may pass all earlier ones."""
+    assert data.unscaled is not None
+    target, may_drift = data.schema.target, data.offset is not None
+    columns = zip(data.unscaled.T, target.centre, target.scale)
+    return [find_support(y, centre, scale, may_drift) for y, centre, scale in columns]
 
 
 def _residuals(data: Data, mixture: Mixture) -> np.ndarray:

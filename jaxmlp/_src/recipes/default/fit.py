@@ -11,7 +11,6 @@ from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import Adjustment
-from jaxmlp._src.likelihoods.noise import Noise
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.finish import assemble, finish
@@ -30,16 +29,16 @@ NAMED_FEATURES = 3  # generated ones, in the summary
 
 
 def fit_default(
-    data: Data, splits: Splits, effort: float, key: Key, supervisor: Supervisor
+    data: Data, splits: Splits, effort: float, key: Key, supervisor: Supervisor, named: bool
 ) -> Ensemble:
+    """A likelihood that the user `named` keeps its shape."""
     checks.positive("effort", effort)
     data = data.for_scoring()  # in minibatches, too, one row must not drown the rest
     # There is no penalty to weigh the cases against, so only the ratios of their weights matter.
     data = replace(data, weights=data.weights / data.weights.mean())
     # A variance output trained from the first step costs accuracy, so the noise comes last.
-    outputs_asked_for = data.schema.outputs
     data = _for_means(data)
-    heteroscedastic = data.schema.outputs < outputs_asked_for
+    learns_shape = not named and data.schema.target.classes is None
 
     data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
     steps = SETTINGS.usual_steps(len(data.x), effort)
@@ -50,11 +49,13 @@ def fit_default(
     kept = np.flatnonzero(blend.shares)
     members = trees.concatenate([blend.bags[i].members for i in kept])
     weights = np.repeat(blend.shares[kept], len(splits))
-    adjustment = fit_calibration(data, trainer, blend, members, weights, heteroscedastic)
+    adjustment = fit_calibration(data, trainer, blend, members, weights, learns_shape)
 
     split_of = np.arange(len(members)) % len(splits)
     origin = Origin(data.digest, data.rows, splits.validation > 0, split_of)
-    facts = _summary_facts(blend, adjustment, supervisor) | _generated_facts(data, members)
+    facts = _summary_facts(blend, supervisor) | _generated_facts(data, members)
+    if learns_shape:
+        facts["likelihood"] = _shape_fact(data, adjustment)
     ensemble = assemble(data, members, weights, origin, adjustment, facts)
     return finish(ensemble, data, None, splits)
 
@@ -65,16 +66,21 @@ def _for_means(data: Data) -> Data:
     return replace(data, offset=offset)
 
 
-def _summary_facts(blend: Blend, adjustment: Adjustment, supervisor: Supervisor) -> dict[str, str]:
+def _summary_facts(blend: Blend, supervisor: Supervisor) -> dict[str, str]:
     share_of: Counter[str] = Counter()
     for bag, share in zip(blend.bags, blend.shares):
         share_of[bag.configuration.description] += share
     facts = {"blend": ", ".join(f"{s:.0%} {name}" for name, s in share_of.most_common() if s)}
-    if isinstance(adjustment, Noise):
-        facts["noise"] = "varies with the input" if adjustment.varies else "constant"
     if not supervisor.seconds_left():
         facts["unfinished"] = "training was cut short"
     return facts
+
+
+def _shape_fact(data: Data, adjustment: Adjustment) -> str:
+    target = data.schema.target
+    support, *others = adjustment.supports_of(data.schema.family, len(target.names))
+    limits = [] if others else support.in_words(target.centre[0], target.scale[0])
+    return ", ".join(["a learned shape", *limits])
 
 
 def _generated_facts(data: Data, members: FeatureNetwork) -> dict[str, str]:

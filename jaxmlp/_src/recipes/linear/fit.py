@@ -18,6 +18,7 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_derivatives
 from jaxmlp._src.optimizers.directions import lbfgs
+from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.coefficients import Leverage, term_inputs, term_names
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
 from jaxmlp._src.predictive.finish import assemble, extrapolation_of
@@ -252,9 +253,8 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
         held = Validation(outputs.f, outputs.weights(folds.weights), data.y, data.weights)
         adjustment = family.estimate(held, shared)
     ensemble = assemble(data, final, np.ones(1), None, adjustment, facts)
-    calibration = replace(
-        ensemble._calibration, extrapolation=extrapolation_of(ensemble, data), leverage=leverage
-    )
+    extrapolation, copula = extrapolation_of(ensemble, data), folds._calibration.copula
+    calibration = Calibration(adjustment, extrapolation, leverage, copula=copula)
     rows_of_errors = tuple(map(tuple, errors.tolist()))
     ensemble = replace(ensemble, _calibration=calibration, run=run, _errors=rows_of_errors)
     if folds.out_of_fold is not None:  # these rows chose nothing

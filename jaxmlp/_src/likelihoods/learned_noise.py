@@ -1,0 +1,190 @@
+"""The noise of the default fit: its size and shape, and how they change from case to case.
+
+Each target's noise has a few parameters. The first is its log size, and the rest are its shape.
+Each is linear in a few terms of the case, with coefficients that are fitted out of fold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jaxmlp._src.base import privacy, trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.weights import in_effective_rows
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
+from jaxmlp._src.likelihoods.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
+from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE
+from jaxmlp._src.likelihoods.pooled import Pooled, Stretched
+from jaxmlp._src.likelihoods.scoring import Regression
+from jaxmlp._src.likelihoods.support import Support
+
+TERMS, NETWORKS_TERM = 6, 4  # how many there are, and which is the noise networks' output
+# The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of
+# the others. The shape changes only on far more evidence than the size does.
+SIZE_PRIOR, SHAPE_PRIOR = (0.01, 4), (2, 30)
+MARGIN = 0.2  # of the median residual: see `Support`
+MOST_CASES = 4000  # plenty for a few dozen coefficients
+FITTED_RANGE = 0.2, 99.8  # percentiles, outside which a term is not extrapolated
+RANGE_STEPS = 16  # its ends are rounded to about one part in so many, to hide the extreme rows
+SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
+LARGEST_LOG_SIZE = 20  # and the smallest is minus that, so that its square fits in float32
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class LearnedNoise(Adjustment):
+    """With one parameter it has the likelihood's own shape, and else that of `three_logistics`."""
+
+    coefficients: np.ndarray  # (targets, parameters, TERMS)
+    ranges: np.ndarray  # (targets, 2, TERMS)
+    supports: tuple[Support, ...]
+    size_networks: Any = None  # one for each split
+    splits: int = field(default=1, metadata=trees.STATIC)  # member i trained on split i % this
+
+    @property
+    def networks(self) -> Any:
+        return self.size_networks
+
+    @property
+    def has_shape(self) -> bool:
+        return self.coefficients.shape[1] > 1
+
+    def of_splits(self, splits: np.ndarray) -> Adjustment:
+        networks = trees.take(self.size_networks, splits)
+        return replace(self, size_networks=networks, splits=len(splits))
+
+    def out_of_fold(self) -> Adjustment:
+        return replace(self, splits=1)
+
+    def outputs(self, f: Array) -> Array:
+        return _inside(self.supports, f)
+
+    def mixture(
+        self, family: Any, f: Array, weights: Array, log_size: Array | None = None
+    ) -> Mixture:
+        xp, members = numpy_for(f), Mixture(family.likelihood, self.outputs(f), weights)
+        parts, found = [], _means_and_terms(members, self.splits, log_size, self.supports)
+        for t, (mean, terms) in enumerate(found):
+            terms = xp.clip(terms, *self.ranges[t][..., None])
+            parameters = (self.coefficients[t][..., None] * terms[None]).sum(axis=1)
+            parts.append(_distribution(parameters, mean, self.supports[t], family.unit_noise(t)))
+        return Pooled(members.likelihood, members.f, weights, tuple(parts))
+
+    def refitted(self, family: Any, held: Validation) -> Adjustment:
+        return fit_noise(family, held, None, self.supports if self.has_shape else None)
+
+    def widened(self, factor: np.ndarray) -> Adjustment:
+        coefficients = self.coefficients.copy()
+        coefficients[:, 0, 0] += np.log(factor)
+        return replace(self, coefficients=coefficients)
+
+    def supports_of(self, family: Any, targets: int) -> tuple[Support, ...]:
+        return self.supports
+
+    def facts(self, family: Any, scale: np.ndarray) -> dict[str, str]:
+        varies = self.coefficients[..., 1:].any()
+        return {"noise": "varies with the input" if varies else "constant"}
+
+
+def _inside(supports: Sequence[Support], f: Array) -> Array:
+    if not any(support.sides() for support in supports):
+        return f
+    return numpy_for(f).stack([one.inside(f[..., t]) for t, one in enumerate(supports)], axis=-1)
+
+
+def _means_and_terms(
+    members: Mixture, splits: int, log_size: Array | None, supports: Sequence[Support]
+) -> list[tuple[Array, Array]]:
+    """For each target, (cases,) and (TERMS, cases)."""
+    xp, means = numpy_for(members.f), members.mean()
+    log_size = xp.zeros_like(means) if log_size is None else log_size
+    # Out of fold, a case sees the members of one split. So only their disagreement was fitted.
+    disagreement = 0 * means
+    for split in range(splits):
+        f, weights = members.f[split::splits], members.weights[split::splits] * splits
+        disagreement += Mixture(members.likelihood, f, weights).disagreement() / splits
+
+    found = []
+    for t, (mean, support) in enumerate(zip(means.T, supports)):
+        rooms = (xp.log(abs(mean - end) + support.margin) for _, end in support.sides())
+        log_disagreement = xp.log(disagreement[:, t] + support.margin**2)
+        terms = mean, mean**2, sum(rooms, 0 * mean), log_size[:, t], log_disagreement
+        found.append((mean, xp.stack([xp.ones_like(mean), *terms])))
+    return found
+
+
+def _distribution(
+    parameters: Array, mean: Array, support: Support, unit: Likelihood
+) -> Logistics | Stretched:
+    xp = numpy_for(parameters)
+    size = xp.exp(xp.clip(parameters[0], -LARGEST_LOG_SIZE, LARGEST_LOG_SIZE))
+    if len(parameters) == 1:
+        return Stretched(unit, mean, size)
+    return three_logistics(mean, size, parameters[1:], support)
+
+
+def fit_noise(
+    family: Any, held: Validation, log_size: np.ndarray | None, supports: Sequence[Support] | None
+) -> LearnedNoise:
+    """Maximise the held-out log probability. Without `supports`, only the size is fitted."""
+    members = Mixture(family.likelihood, held.f, held.weights)
+    sizes, parameters = abs(held.y - members.mean()).T, 1 + SHAPE_PARAMETERS * bool(supports)
+    supports = tuple(map(_with_margin, supports or [Support()] * len(sizes), sizes))
+    members = replace(members, f=_inside(supports, held.f))
+    coefficients = np.zeros((len(supports), parameters, TERMS))
+    ranges = np.zeros((len(supports), 2, TERMS))
+    for t, (mean, terms) in enumerate(_means_and_terms(members, 1, log_size, supports)):
+        rows = np.flatnonzero(~np.isnan(held.y[:, t]))
+        if not len(rows):
+            continue
+        rows = rows[:: -(-len(rows) // MOST_CASES)]
+        ends = np.percentile(terms[:, rows], FITTED_RANGE, axis=1)
+        ranges[t] = privacy.rounded_outward(ends, RANGE_STEPS)
+        terms = np.clip(terms[:, rows], *ranges[t][..., None])
+        weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
+        target = _Target(held.y[rows, t], mean[rows], supports[t], family.unit_noise(t))
+        coefficients[t] = target.fit(terms, weights, parameters)
+    return LearnedNoise(coefficients, ranges, supports)
+
+
+def _with_margin(support: Support, sizes: np.ndarray) -> Support:
+    """It is rounded, since a median is one row's residual."""
+    median = np.median(sizes[~np.isnan(sizes)]) if not np.isnan(sizes).all() else 1
+    return replace(support, margin=2.0 ** round(np.log2(max(MARGIN * median, SMALLEST_NOISE))))
+
+
+@dataclass(frozen=True)
+class _Target:
+    y: np.ndarray
+    mean: np.ndarray
+    support: Support
+    unit: Likelihood
+
+    def fit(self, terms: np.ndarray, weights: np.ndarray, parameters: int) -> np.ndarray:
+        """(parameters, TERMS): first one size, then one shape, and then how each of them varies."""
+        centre, sd = terms.mean(axis=1), terms.std(axis=1) + SMALLEST_TERM_SD
+        centre[0], sd[0] = 0, 1
+        is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
+        is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
+        priors = (np.where(is_constant, *prior) for prior in (SIZE_PRIOR, SHAPE_PRIOR))
+        typical = np.log(max(self._typical_size(weights), SMALLEST_NOISE)) * is_size[:, :1]
+
+        def log_probs(found: np.ndarray) -> np.ndarray:
+            noise = _distribution(typical + found, self.mean, self.support, self.unit)
+            return np.asarray(noise.log_prob(self.y))
+
+        standardised = (terms - centre[:, None]) / sd[:, None]
+        regression = Regression(log_probs, standardised, weights, np.where(is_size, *priors))
+        stages = is_size & is_constant, is_constant, is_size, np.ones_like(is_size)
+        coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
+        coefficients[:, 0] += typical[:, 0] - coefficients @ centre
+        return coefficients
+
+    def _typical_size(self, weights: np.ndarray) -> float:
+        """Where the search begins: the root mean square of the residuals."""
+        return float(np.sqrt(weights @ (self.y - self.mean) ** 2 / (weights.sum() + TINY)))

@@ -1,0 +1,107 @@
+"""The values that a measurement can take: its bounds, and whether it is a whole number."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmlp._src.base import privacy, trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array, Numeric
+
+# A new row passes all of n earlier ones with a chance of 1 / (n + 1). With fewer rows than these,
+# that is too likely to rule out, and so are whole numbers by coincidence.
+FEWEST_ROWS = 20
+# An end is a bound if it has so many times the rows of the next value. Whole numbers need only fail
+# to thin out; other values must pile up, or they may just be rounded.
+WHOLE_PILE, PILE = 0.5, 2
+NEAR_ZERO = 2  # sds of the target; a bound that is further from every value would change nothing
+LARGEST_WHOLE = 1e5  # steps; with more of them, float32 cannot tell one from the next
+ON_BOUND = 1e-6  # a value so near a bound, relative to its size, differs only by float32's rounding
+# Where no target is 0, the bound is this share of the least ones, so that no draw is 0 either.
+ABOVE_ZERO = 1e-3
+LEAST_ROOM = 0.1  # of `Support.margin`, that a mean keeps from a bound
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Of one target, on the network's scale. A field that is None sets no limit."""
+
+    low: Numeric | None = None
+    high: Numeric | None = None
+    step: Numeric | None = None  # between possible values
+    origin: Numeric = 0.0  # one of those values
+    margin: Numeric = 1.0  # the distance from a bound at which a mean begins to bend away
+
+    def sides(self) -> list[tuple[int, Numeric]]:
+        """Each bound, after the direction in which the possible values lie from it."""
+        return [(s, end) for s, end in ((1, self.low), (-1, self.high)) if end is not None]
+
+    def in_words(self, centre: float, scale: float) -> list[str]:
+        """For the summary, in the user's units."""
+        words = []
+        if self.step is not None:
+            step = round(float(self.step) * scale)
+            words.append("whole numbers" if step == 1 else f"in steps of {step:,}")
+        for sign, end in self.sides():
+            value = float(end) * scale + centre
+            value = 0 if abs(value) < ABOVE_ZERO * NEAR_ZERO * scale else value
+            words.append(f"{'from' if sign > 0 else 'up to'} {value:.6g}")
+        return words
+
+    def has_mass(self, y: np.ndarray) -> np.ndarray:
+        """Whether each of these possible values has a probability, and not just a density."""
+        on_bounds = (abs(beyond_rounding(y, end)) < 1 for _, end in self.sides())
+        return np.any([np.full(len(y), self.step is not None), *on_bounds], axis=0)
+
+    def clipped(self, y: Array) -> Array:
+        for sign, end in self.sides():
+            y = sign * numpy_for(y, end).maximum(sign * y, sign * end)
+        return y
+
+    def rounded(self, y: Array, to_whole: Callable[[Array], Array]) -> Array:
+        if self.step is None:
+            return y
+        return self.origin + self.step * to_whole((y - self.origin) / self.step)
+
+    def inside(self, mean: Array) -> Array:
+        """A smooth clip, since only a certain outcome has its mean on a bound."""
+        xp, bent = numpy_for(mean, self.margin), mean
+        for sign, end in self.sides():
+            beyond = LEAST_ROOM - sign * (mean - end) / self.margin
+            bent = bent + sign * self.margin * xp.logaddexp(0, beyond)
+        for sign, end in self.sides():  # far outside, rounding leaves that sum anywhere
+            bent = sign * xp.maximum(sign * bent, sign * end + LEAST_ROOM * self.margin / 2)
+        return bent
+
+
+def beyond_rounding(y: Array, end: Numeric) -> Array:
+    """y less a bound, in units such that -1 to 1 is on it."""
+    return (y - end) / (ON_BOUND * (1 + abs(end)))
+
+
+def find_support(y: np.ndarray, centre: float, scale: float, may_drift: bool) -> Support:
+    """From a target's values in the user's units. With `may_drift`, it may yet turn negative."""
+    values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
+    if len(values) < 2 or counts.sum() < FEWEST_ROWS:
+        return Support()
+    whole = not (values % 1).any() and abs(values).max() < 2**53 and np.ptp(values) < LARGEST_WHOLE
+    # Marks may go in twos, and prices in fives.
+    step = int(np.gcd.reduce(values.astype(np.int64))) if whole else None
+
+    def piled(end: int, neighbour: int) -> float | None:
+        fewest = max(privacy.MIN_COUNT, (WHOLE_PILE if whole else PILE) * counts[neighbour])
+        return values[end] if counts[end] >= fewest else None
+
+    def scaled(value: float | None) -> float | None:
+        return None if value is None else (value - centre) / scale
+
+    low, high = piled(0, 1), piled(-1, -2)
+    if low is None and not may_drift and 0 <= values[0] < NEAR_ZERO * np.nanstd(y):
+        least = np.mean(np.repeat(values, counts)[: privacy.MIN_COUNT])
+        low = 0 if whole or values[0] < ABOVE_ZERO * least else ABOVE_ZERO * least
+    if step is None:
+        return Support(scaled(low), scaled(high))
+    origin = (step * round(centre / step) - centre) / scale
+    return Support(scaled(low), scaled(high), step / scale, origin)

@@ -1,0 +1,62 @@
+"""Whether the out-of-fold distributions lean to one side: each tail, the median and the total."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmlp._src.base.weights import mean_and_error
+from jaxmlp._src.likelihoods.family import levels_of, shares_below
+from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
+from jaxmlp._src.tables.data import Data
+
+# The levels that are checked, each with the range in which the share of rows below it is harmless.
+HARMLESS = {0.05: (0, 0.1), 0.5: (0.4, 0.6), 0.95: (0.9, 1)}
+HARMLESS_BIAS = 0.05  # of the mean; in sds of the target
+STANDARD_ERRORS = 3  # by which a figure must miss, to be more than chance
+
+
+class Balance(NamedTuple):
+    below: tuple[float, ...] | None  # for each level, over all targets
+    total: float | None  # predicted over observed, for amounts
+    warnings: list[str]
+
+
+def check_balance(data: Data, mixture: AllRows, folds: np.ndarray | None) -> Balance:
+    """`data.y` is NaN where it was not held out, and `folds` says which split held out each row."""
+    family, target = data.schema.family, data.schema.target
+    if target.classes is not None or not family.has_intervals:
+        return Balance(None, None, [])
+    y, weights = np.nan_to_num(data.y), data.weights[:, None] * ~np.isnan(data.y)
+    levels = for_all_rows(mixture, lambda part, rows: levels_of(part, y[rows]).swapaxes(0, 1))
+    below = {level: shares_below(levels.swapaxes(0, 1), level) for level in HARMLESS}
+    errors = np.nan_to_num(mixture.mean() - y)
+
+    def clear_mean(values: np.ndarray, t: int, expected: float) -> float:
+        """Their mean; or `expected`, if it may be that. A group or a fold can miss as one."""
+        seen = weights[:, t] > 0
+        clusters = [None, *(codes[seen] for codes in (data.groups, folds) if codes is not None)]
+        clusters = [codes for codes in clusters if codes is None or np.ptp(codes)]
+        means, sds = zip(*(mean_and_error(values[seen, t], weights[seen, t], c) for c in clusters))
+        return means[0] if abs(means[0] - expected) > STANDARD_ERRORS * max(sds) else expected
+
+    findings = []
+    for t in np.flatnonzero(np.nanmax(y, axis=0) > np.nanmin(y, axis=0)).tolist():
+        if not weights[:, t].any():
+            continue
+        of = f" of target {target.names[t]!r}" if len(target.names) > 1 else ""
+        for level, (least, most) in HARMLESS.items():
+            if not least <= (share := clear_mean(below[level], t, level)) <= most:
+                findings.append(f"{share:.0%} of the rows{of} lie below their {level:.0%} quantile")
+        if abs(bias := clear_mean(errors, t, 0)) > HARMLESS_BIAS * np.nanstd(data.y[:, t]):
+            side = "high" if bias > 0 else "low"
+            findings.append(f"the predictions{of} are {abs(bias) * target.scale[t]:.3g} too {side}")
+
+    observed, total = y * target.scale + target.centre, None
+    if (
+        np.nanmin(data.y if data.unscaled is None else data.unscaled) >= 0
+        and (weights * observed).any()
+    ):
+        total = 1 + float(np.sum(weights * errors * target.scale) / np.sum(weights * observed))
+    shares = tuple(float(np.average(one, weights=weights)) for one in below.values())
+    warning = f"The errors are lopsided: out of fold, {', and '.join(findings[:2])}. "
+    return Balance(shares, total, [warning + family.advice_to_reshape()] if findings else [])
