@@ -4,7 +4,7 @@ from jaxmlp._src.plots.effects import effect
 from jaxmlp._src.plots.landscapes import barrier, disconnectivity, optima, plane
 from jaxmlp._src.plots.models import calibration, fit, importance, probabilities, search
 from jaxmlp._src.plots.networks import activations, basis_functions, network
-from jaxmlp._src.plots.runs import curves, fits_at_steps, parameter_paths
+from jaxmlp._src.plots.runs import curves, fits_at_steps, parameter_paths, traces
 
 __all__ = [
     "activations",
@@ -23,4 +23,5 @@ __all__ = [
     "plane",
     "probabilities",
     "search",
+    "traces",
 ]

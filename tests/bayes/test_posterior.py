@@ -3,6 +3,7 @@
 import signal
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.bayes import chains
+from jaxmlp._src.bayes.leave_one_out import smoothed_weights
 from jaxmlp._src.bayes.prior import columns_of_parameters
 
 RNG = np.random.default_rng(0)
@@ -23,6 +25,7 @@ short = pytest.mark.filterwarnings("ignore:Do not rely")
 
 def linear(**options):
     given = {"likelihood": jm.Gaussian(0.5), "prior": FIXED, "draws": 8000, "steps": 20_000}
+    given["replicas"] = 1
     return jm.posterior(X, Y, hidden=(), standardize=False, **given | options)
 
 
@@ -42,6 +45,58 @@ def test_a_linear_model_equals_the_closed_form():
     assert post.diagnostics.r_hat < 1.01
     assert post.diagnostics.effective_size > 3000
     assert post.relevance is None
+    assert list(post.diagnostics.traces) == ["log_prob", "slowest_prediction"]
+    assert post.diagnostics.traces["log_prob"].shape == (8, 1000)
+    log_probs = stats.norm.logpdf(Y, draws @ design.T, 0.5)[:, weights > 0].mean(axis=1)
+    assert_close(post.diagnostics.traces["log_prob"].T.ravel(), log_probs, 1e-4)
+
+
+@short
+def test_leave_one_out_scores_equal_the_closed_form():
+    post, design = linear(steps=500_000), np.c_[X, np.ones(12)]
+    covariance = design * [0.7**2, 0.7**2, 2.0**2] @ design.T + 0.25 * np.eye(12)
+    precision = np.linalg.inv(covariance)
+    means, sds = Y - precision @ Y / np.diag(precision), np.diag(precision) ** -0.5
+    assert_close(post.out_of_fold.log_prob, stats.norm.logpdf(Y, means, sds), 0.1)
+    assert_close(post.out_of_fold.predictions, means, 0.06)
+    assert post.out_of_fold.score < jm.log_prob(post, X, Y).mean() - 0.1
+    assert jm.compare(post, linear(likelihood=jm.Gaussian(3.0))).difference > 0.5
+
+
+def test_smoothed_weights_find_the_shape_of_a_tail():
+    shapes = np.array([[0.2], [0.5], [1.0]])
+    ratios = stats.genpareto.rvs(shapes, size=(3, 100_000), random_state=0)
+    weights, found = smoothed_weights(np.log(ratios))
+    assert_close((found, weights.sum(axis=1)), (shapes[:, 0], np.ones(3)), 0.1)
+    assert_close(smoothed_weights(np.zeros((1, 100)))[0], np.full((1, 100), 0.01))
+
+
+def square(key, inputs, outputs):
+    return jm.Model(apply_square, {"w": jax.random.normal(key, (1,))})
+
+
+def apply_square(params, x):
+    return x * params["w"] ** 2
+
+
+def tilted(model):
+    """A Gaussian whose density at 1 is 7 / 3 of that at -1."""
+    return jnp.sum((model.params["w"] - np.log(7 / 3) / 2) ** 2) / 2
+
+
+def two_peaks(model):
+    peaks = -(((model.params["w"] - np.array([1, -1])) / 0.05) ** 2) / 2
+    return -jax.nn.logsumexp(peaks + np.log([0.7, 0.3]))
+
+
+@pytest.mark.parametrize(("prior", "sd"), [(tilted, 0.1), (two_peaks, 1.0)])
+def test_separate_modes_get_their_shares(prior, sd):
+    """Hundreds of nats lie between w = 1 and w = -1: the likelihood's, or the prior's."""
+    x = np.linspace(-2, 2, 12)
+    options = {"likelihood": jm.Gaussian(sd), "standardize": False}
+    for key in range(2):
+        post = jm.posterior(x, x, model=square, prior=prior, key=key, **options)
+        assert np.mean(post.networks.params["w"] > 0) == pytest.approx(0.7, abs=0.05)
 
 
 def test_amounts_with_an_exposure_agree_with_weighted_draws_from_the_prior():
@@ -49,6 +104,7 @@ def test_amounts_with_an_exposure_agree_with_weighted_draws_from_the_prior():
     y = rng.gamma(3, years * np.exp(X @ [0.4, -0.2]) / 3)
     prior = jm.Prior(weights=0.3, biases=0.3, shape=np.inf, noise=0.7, noise_shape=6.0)
     options = {"likelihood": "gamma", "prior": prior, "draws": 8000, "steps": 100_000}
+    options["replicas"] = 3
     post = jm.posterior(X, y, hidden=(), exposure=years, standardize=False, **options)
     (weights,), (biases,) = post.networks.weights, post.networks.biases
     draws = np.c_[weights[..., 0], biases, np.log(post._calibration.adjustment.values)]
@@ -66,7 +122,7 @@ def test_chains_do_not_mistake_a_wiggly_target_for_noise():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1.5, 1.5, 40)
     y = np.sin(6 * x) + rng.normal(0, 0.1, 40)
-    post = jm.posterior(x, y, steps=200_000)
+    post = jm.posterior(x, y, steps=50_000)
     assert np.mean(np.std(jm.predict_members(post, x) - y, axis=1) < 0.2) > 0.7
 
 
@@ -105,6 +161,7 @@ def test_the_truth_ranks_uniformly_among_the_draws():
     rng, ranks = np.random.default_rng(1), []
     prior = jm.Prior(weights=1.0, biases=0.5, shape=4.0, noise=0.3, noise_shape=4.0)
     options = {"relevance": True, "standardize": False, "chains": 1, "draws": 9, "steps": 2500}
+    options["replicas"] = 2
     for key in range(150):
         *scales, noise = [1, 1, 1, 0.5, 0.5, 0.3] / np.sqrt(rng.gamma(2, 1 / 2, 6))
         w0, w1, v, b, c = rng.normal(0, np.c_[scales], (5, 2))
@@ -140,7 +197,9 @@ def test_a_table_of_counts_with_an_own_model(tmp_path):
     mean = table.years * np.exp(0.5 * table.age + 1.5 * (table.zone == "b"))
     table["claims"] = rng.negative_binomial(4, 4 / (4 + mean))
     options = {"likelihood": "negative_binomial", "exposure": "years", "relevance": True}
-    post = jm.posterior(table, "claims", model=transposed, chains=4, steps=6000, **options)
+    post = jm.posterior(
+        table, "claims", model=transposed, chains=4, steps=60_000, replicas=1, **options
+    )
 
     assert list(post.relevance) == ["zone", "age", "idle", "same"]
     truth = stats.nbinom.logpmf(table.claims, 4, 4 / (4 + mean)).sum()
@@ -149,6 +208,8 @@ def test_a_table_of_counts_with_an_own_model(tmp_path):
     jm.save(post, tmp_path / "post.npz")
     loaded = jm.load(tmp_path / "post.npz", like=transposed)
     assert (loaded.diagnostics, loaded.relevance) == (post.diagnostics, post.relevance)
+    assert "slowest_prediction" not in loaded.diagnostics.traces
+    assert_close(loaded.diagnostics.traces["dispersion"], post.diagnostics.traces["dispersion"], 0)
     assert_close(jm.log_prob(loaded, table, "claims"), jm.log_prob(post, table, "claims"), 0)
 
 
@@ -167,6 +228,7 @@ def test_relevance_finds_each_columns_weights():
         ({"starts": jm.init(0, (3, 2, 1))}, r"shape \(cases, 3\)"),
         ({"starts": jm.init(0, (2, 2, 2))}, "starts need 1 output"),
         ({"chains": 0}, "chains must be"),
+        ({"replicas": 0}, "replicas must be"),
         ({"acceptance": 1}, "acceptance must"),
     ],
 )

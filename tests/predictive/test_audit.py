@@ -29,7 +29,12 @@ def test_a_clean_table_gives_no_warning_and_true_figures(method):
     assert scores.coverage == pytest.approx(0.9, abs=0.04)
     assert scores.constant_error == pytest.approx(Y.std())
     constant = stats.norm.logpdf(Y, Y.mean(), Y.std()).mean()
-    assert scores.constant_score == pytest.approx(constant, abs=0.01)
+    if (
+        method == "default"
+    ):  # whose constant has a learned shape too, which nothing can beat by much
+        assert constant < scores.constant_score < 0.05 - stats.differential_entropy(Y)
+    else:
+        assert scores.constant_score == pytest.approx(constant, abs=0.01)
 
 
 def test_counts_that_vary_too_much_for_poisson():

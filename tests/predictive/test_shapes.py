@@ -54,9 +54,10 @@ def test_every_quantile_is_right_and_all_questions_describe_one_distribution(nam
 
 
 def test_skew_follows_the_input():
-    low, middle, high = jm.quantile(fitted("turning"), [[0, -1.2], [0, 1.2]], [0.05, 0.5, 0.95])
+    x, y = table("turning", 2000, 0)
+    low, middle, high = jm.quantile(fit(y, x, "default"), [[0, -1.2], [0, 1.2]], [0.05, 0.5, 0.95])
     left, right = (high - middle) / (middle - low)
-    assert left < 0.6 and right > 1.7
+    assert left < 0.5 and right > 2
 
 
 def test_values_stay_possible_and_masses_are_probabilities():
@@ -121,16 +122,18 @@ def test_a_learned_shape_is_saved(tmp_path):
         ("numbers", {"hidden": ()}),
         ("counts", {"hidden": (), "likelihood": "poisson"}),
         ("labels", {"hidden": ()}),
+        ("rare labels", {"hidden": ()}),
     ],
 )
 def test_several_targets_are_drawn_jointly(kind, options):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(900, 2))
+    x = rng.normal(size=(4000 if "hidden" in options else 900, 2))
 
     def targets(x):
         z = rng.multivariate_normal([0, 0], [[1, -0.7], [-0.7, 1]], len(x))
         counts = stats.poisson.ppf(special.ndtr(z), np.exp(1 + x / 2))
-        return {"numbers": x + z, "counts": counts, "labels": 1.0 * (x + z > 0)}[kind]
+        labels = {"labels": 1.0 * (x + z > 0), "rare labels": 1.0 * (x / 4 + z * [1, -1] > 1.2)}
+        return (labels | {"numbers": x + z, "counts": counts})[kind]
 
     draws = jm.sample(jm.fit(x, targets(x), **options), np.zeros((1, 2)), 5000)[:, 0]
     true = targets(np.zeros((5000, 2)))
@@ -140,7 +143,7 @@ def test_several_targets_are_drawn_jointly(kind, options):
 
 def test_one_hot_classes_get_a_message():
     x, y = table("visits", 300, 0)
-    with pytest.raises(ValueError, match="exactly one column.*argmax"):
+    with pytest.raises(ValueError, match=r"exactly one column.*argmax"):
         jm.fit(x, np.eye(3)[y % 3])
 
 

@@ -103,6 +103,7 @@ def test_strided_float64_arrays_survive(tmp_path):
     assert_close(jm.load(tmp_path / "net"), net, 0)
 
 
+@pytest.mark.filterwarnings("ignore:The errors are lopsided")
 def test_no_training_inputs_are_saved(tmp_path):
     x = np.random.default_rng(0).normal(size=(100_000, 30))
     jm.save(jm.fit(x, x[:, 0] ** 2, hidden=(3,), steps=10, folds=2), tmp_path / "model")

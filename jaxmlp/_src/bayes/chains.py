@@ -13,8 +13,9 @@ from jaxmlp._src.base.run import Status
 from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.bayes.draw import Draw, UserPriorEnergy
-from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, ChainState, Hamiltonian
+from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy
+from jaxmlp._src.bayes.tempering import Ladder, Tempering
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import build_problem
@@ -23,15 +24,18 @@ from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import padded_length, split_cases
 
-# The leapfrog steps of a chain, by default. More mix better, and take longer in proportion.
-MIN_DEFAULT_STEPS = 200_000
-MAX_DEFAULT_STEPS = 600_000
+# The leapfrog steps of all a chain's replicas, by default. More mix better, and take longer.
+MIN_DEFAULT_STEPS = 320_000
+MAX_DEFAULT_STEPS = 1_000_000
 CHEAP_WORK = 3e9  # steps × cases × parameters that take a few seconds, as compiling does
 WARM_UP_SHARE = 0.25  # of a chain: spent on reaching the posterior and on tuning, and then dropped
 MIN_KEPT_STATES = 8  # of each chain, so that it can be diagnosed
-# Longer trajectories travel further, but the hyperparameters move only between them. So their
+# R-hat is too noisy to hold to 1.01 with fewer states than these, so they are recorded even if
+# fewer are kept; but only while they have at most so many parameters in all.
+DIAGNOSED_STATES, DIAGNOSED_PARAMETERS = 4000, 2**22
+# Longer trajectories travel further, but hyperparameters and swaps come only between them. So their
 # segments are limited, and a short chain has shorter ones in order to have enough of them.
-MAX_SEGMENTS = 12
+MAX_SEGMENTS = 4
 MIN_TRAJECTORIES = 400
 # Below this many cases × parameters, checking after every segment would be much of the work.
 CHEAP_STEP = 2**18
@@ -66,17 +70,17 @@ class ChainLengths:
         return trajectories * self.segments + 1
 
 
-def default_steps(data: Data, nets: AnyModel) -> int:
+def default_steps(data: Data, nets: AnyModel, replicas: int) -> int:
     """A small problem gets more, for as long as they take less time than compiling does."""
     cheap_steps = CHEAP_WORK / _work_per_step(data, nets)
-    return int(np.clip(cheap_steps, MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS))
+    return int(np.clip(cheap_steps, MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS)) // replicas
 
 
 def _work_per_step(data: Data, nets: AnyModel) -> int:
     return len(data.x) * nets.parameter_count
 
 
-def chain_lengths(steps: int, draws: int, chains: int) -> ChainLengths:
+def chain_lengths(steps: int, draws: int, chains: int, parameters: int) -> ChainLengths:
     """About `steps` leapfrog steps; or more, if that is too few for a trajectory per state."""
     kept = max(math.ceil(draws / chains), MIN_KEPT_STATES)
     dropped = math.ceil(kept * WARM_UP_SHARE / (1 - WARM_UP_SHARE))
@@ -85,7 +89,9 @@ def chain_lengths(steps: int, draws: int, chains: int) -> ChainLengths:
     longest_trajectory = np.clip(total_segments / MIN_TRAJECTORIES, 1, MAX_SEGMENTS)
     thinning = math.ceil(segments_per_state / longest_trajectory)
     segments = max(round(segments_per_state / thinning), 1)
-    return ChainLengths(kept, dropped, thinning, segments)
+    more = max(min(DIAGNOSED_STATES, DIAGNOSED_PARAMETERS // parameters) // (kept * chains), 1)
+    finer = math.ceil(thinning / more)
+    return ChainLengths(kept * thinning // finer, dropped * thinning // finer, finer, segments)
 
 
 class Chains(NamedTuple):
@@ -132,6 +138,7 @@ def run_chains(
     prior: Hierarchy,
     prior_energy: PenaltyLike,
     lengths: ChainLengths,
+    replicas: int,
     acceptance: float,
     key: Key,
     supervisor: Supervisor,
@@ -146,11 +153,12 @@ def run_chains(
     starts = replace(_initial_draws(data, nets, prior), fixed=fixed)
     record_steps = lengths.record_steps
     steps = int(record_steps[-1])
+    sampler = Hamiltonian(prior, lengths.segments, lengths.warm_up, acceptance)
     problem = build_problem(
         starts,
         cases,
         likelihood,
-        Hamiltonian(prior, lengths.segments, lengths.warm_up, acceptance),
+        Tempering(sampler, replicas, tempers_prior=own_prior is not None),
         steps=steps,
         penalty=prior_energy,
         check_every=MAX_SEGMENTS if _work_per_step(data, nets) < CHEAP_STEP else 1,
@@ -176,7 +184,7 @@ def run_chains(
     return Chains(
         cast(Draw, states),
         finished=steps_taken / steps,
-        divergences=int(cast(ChainState, state.iterate.optimizer).divergences.sum()),
+        divergences=int(cast(Ladder, state.iterate.optimizer).chains.divergences[:, 0].sum()),
         trajectories=len(nets) * max(tested_trajectories - lengths.warm_up, 0),
     )
 

@@ -7,7 +7,7 @@ Each has a standard normal momentum p, and the total energy is H = U(q) + |p|² 
 1. `leapfrog`: simulate a trajectory, along which H would be constant if the steps were exact.
 2. `metropolis_test`: accept its end, the proposal, with probability min(1, exp(-the error in H)).
 3. `update_hyperparameters`: draw new scales for the prior, and a new noise level.
-4. `adapt_log_factor`: during the warm-up, tune the step sizes.
+4. `adaptation_gain`: during the warm-up, tune the step sizes.
 5. `refresh_momentum`: replace part of the momentum with noise (Horowitz 1991).
 
 A step of the training loop is a segment of a trajectory, not a whole one, so that a chain on a
@@ -28,8 +28,7 @@ from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.hyperparameters import update_hyperparameters
 from jaxmlp._src.bayes.potential import likelihood_of, potential_change
 from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.bayes.step_sizes import INITIAL_LOG_FACTOR, adapt_log_factor, jittered_step_sizes
-from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.bayes.step_sizes import INITIAL_LOG_FACTOR, adaptation_gain, jittered_step_sizes
 from jaxmlp._src.core.objective import Objective
 
 # Leapfrog steps in a segment. More would spread the loop's overhead further, but delay a stop.
@@ -126,62 +125,58 @@ def refresh_momentum(key: Array, momentum: Array, persistence: Array) -> Array:
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Hamiltonian(Optimizer[ChainState]):
+class Hamiltonian:
+    """What happens between trajectories. `progress` is through the warm-up, and above 1 after it."""
+
     prior: Hierarchy
     segments: Numeric  # in one trajectory
     warm_up: Numeric  # trajectories
     target_acceptance: Numeric
 
-    name = "hamiltonian"
-    descends = False
-
-    def init(self, key: Array, net: Draw) -> ChainState:  # type: ignore[override]
+    def init(self, key: Array, draw: Draw) -> ChainState:
         # The first step begins by ending this trajectory, which has gone nowhere.
-        step_sizes = jnp.zeros_like(net.flat)
-        momentum = normals(key, "momentum", net.flat)
+        step_sizes = jnp.zeros_like(draw.flat)
+        momentum = normals(key, "momentum", draw.flat)
         return ChainState(
-            Trajectory(net.flat, momentum, step_sizes, initial_momentum=momentum),
+            Trajectory(draw.flat, momentum, step_sizes, initial_momentum=momentum),
             log_factor=jnp.full((), INITIAL_LOG_FACTOR, step_sizes.dtype),
-            reference=net,
+            reference=draw,
             divergences=jnp.zeros((), jnp.int32),
         )
 
-    def step(  # type: ignore[override]
-        self, key: Array, net: Draw, state: ChainState, objective: Objective
-    ) -> tuple[Draw, ChainState]:
-        iteration, segment = jnp.divmod(objective.step, jnp.int32(self.segments))
-        draw, chain = lax.cond(
-            segment == 0,
-            lambda: self._between_trajectories(key, net, state, objective, iteration),
-            lambda: (net, state),
-        )
-        return draw, chain._replace(trajectory=leapfrog(chain.trajectory, draw, objective))
-
-    def _between_trajectories(
-        self, key: Array, draw: Draw, chain: ChainState, objective: Objective, iteration: Array
-    ) -> tuple[Draw, ChainState]:
-        """Steps 2 to 5 of an iteration, and the start of the next trajectory."""
+    def end(
+        self, key: Array, draw: Draw, chain: ChainState, objective: Objective, progress: Array
+    ) -> tuple[Draw, Array, ChainState]:
+        """Steps 2 to 4 of an iteration. They give the next draw, and its momentum."""
         proposal = end_trajectory(chain.trajectory, draw)
         error = energy_error(chain.trajectory, draw, proposal, objective)
-        test_uniform, jitter_uniform = uniforms(key, "trajectory", jnp.stack([error, error]))
-        draw, momentum = metropolis_test(test_uniform, error, chain.trajectory, draw, proposal)
-        position = draw.flat
+        uniform = uniforms(key, "test", error)
+        draw, momentum = metropolis_test(uniform, error, chain.trajectory, draw, proposal)
 
-        progress = iteration.astype(position.dtype) / self.warm_up  # above 1 after the warm-up
-        settling = progress < SETTLING_SHARE
-        draw = trees.select(
-            settling, draw, update_hyperparameters(key, draw, self.prior, objective)
-        )
+        updated = update_hyperparameters(key, draw, self.prior, objective)
+        draw = trees.select(progress < SETTLING_SHARE, draw, updated)
 
-        log_factor = adapt_log_factor(
-            chain.log_factor, error, self.target_acceptance, progress, self.warm_up
-        )
-        reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)
-        step_sizes = jittered_step_sizes(log_factor, jitter_uniform, reference, draw, objective)
-
-        momentum = refresh_momentum(key, momentum, jnp.where(settling, 0, MOMENTUM_PERSISTENCE))
-        trajectory = start_trajectory(position, momentum, step_sizes)
-
+        acceptance = jnp.exp(-jnp.maximum(error, 0))
+        change = adaptation_gain(progress, self.warm_up) * (acceptance - self.target_acceptance)
         diverged = (progress > 1) & (error > DIVERGENCE_THRESHOLD)
         divergences = chain.divergences + diverged.astype(jnp.int32)
-        return draw, ChainState(trajectory, log_factor, reference, divergences)
+        chain = chain._replace(log_factor=chain.log_factor + change, divergences=divergences)
+        return draw, momentum, chain
+
+    def begin(
+        self,
+        key: Array,
+        draw: Draw,
+        momentum: Array,
+        chain: ChainState,
+        objective: Objective,
+        progress: Array,
+    ) -> ChainState:
+        """Step 5, and the start of the next trajectory."""
+        reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)
+        jitter = uniforms(key, "jitter", chain.log_factor)
+        step_sizes = jittered_step_sizes(chain.log_factor, jitter, reference, draw, objective)
+        persistence = jnp.where(progress < SETTLING_SHARE, 0, MOMENTUM_PERSISTENCE)
+        momentum = refresh_momentum(key, momentum, persistence)
+        trajectory = start_trajectory(draw.flat, momentum, step_sizes)
+        return chain._replace(trajectory=trajectory, reference=reference)

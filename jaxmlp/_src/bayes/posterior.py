@@ -18,6 +18,7 @@ from jaxmlp._src.bayes.draw import UserPriorEnergy, gaussian_prior_energy
 from jaxmlp._src.bayes.prior import Prior, columns_of_parameters, hierarchy_of
 from jaxmlp._src.bayes.report import ensemble_of_draws
 from jaxmlp._src.bayes.starts import Stack, drawn_starts, networks_of, user_starts
+from jaxmlp._src.bayes.tempering import default_replicas
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import Activation
 from jaxmlp._src.models.model import Maker, draw_models
@@ -30,6 +31,9 @@ from jaxmlp._src.training.model_checks import check_model
 
 DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
 DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row
+# Standardised data seldom need a larger scale. Without a limit, tiny hidden weights can be paired
+# with huge output weights, and chains wander along that ridge for a very long time.
+STANDARDISED_REACH = 3.0
 
 
 @entry_point
@@ -45,6 +49,7 @@ def posterior(
     starts: Stack | None = None,
     prior: Prior | Callable[[Any], Numeric] | None = None,
     chains: int | None = None,
+    replicas: int | None = None,
     draws: int = 1000,
     steps: int | None = None,
     acceptance: float = 0.9,
@@ -60,8 +65,9 @@ def posterior(
 ) -> Ensemble:
     """Draw networks from their posterior, by Hamiltonian Monte Carlo (Neal 1996).
 
-    The result is an `Ensemble` of the draws, with `diagnostics`; it warns if those are poor. The
-    scales of the weights and any noise level that the likelihood leaves open are drawn too.
+    The result is an `Ensemble` of the draws, with `diagnostics`; it warns if those are poor. Its
+    `out_of_fold` has leave-one-out scores. The scales of the weights and any noise level that the
+    likelihood leaves open are drawn too.
 
     Args:
         hidden, activation: (8,) and "tanh" by default. () is linear or logistic regression.
@@ -70,9 +76,11 @@ def posterior(
         starts: in place of all three, `Optima` or a stack, whose members the chains take in turn.
         prior: a `Prior`; or a function of one model that gives minus its log density.
         chains: 8 by default, or one for each of more `starts`.
+        replicas: the temperatures in each chain, whose swaps carry it between modes. By default
+            2 to 8, the more the smaller the model. A posterior with one mode needs only 1.
         draws: the members of the result, in all. Memory follows this, and not `steps`.
-        steps: about how many leapfrog steps each chain takes, a quarter of them to warm up. By
-            default 200,000, and up to three times that where they are cheap.
+        steps: about how many leapfrog steps each replica takes, a quarter of them to warm up. By
+            default a chain's replicas share 320,000, and up to a million where they are cheap.
         acceptance: the share of trajectories that the step sizes are tuned to have accepted.
         standardize: as in `fit`. By default True; but False with `starts`, as in `train`.
         sample_weight: how many rows each one counts as.
@@ -84,24 +92,27 @@ def posterior(
 
     >>> x, y = jm.noisy_sine(0)
     >>> post = jm.posterior(x, y, hidden=(3,))
-    >>> len(post), post.diagnostics.r_hat < 1.1
+    >>> len(post), post.diagnostics.r_hat < 1.01
     (1000, True)
     """
     if starts is not None and (hidden, activation, model) != (None, None, None):
         raise ValueError("Your own starts fix hidden, activation and model. Leave those out.")
     if model is not None and (hidden, activation) != (None, None):
         raise ValueError("Your own model fixes hidden and activation. Leave those out.")
-    scale_prior, prior_energy = _read_prior(prior, relevance)
     given = None if starts is None else as_stack(networks_of(starts))
     if chains is None:
         chains = DEFAULT_CHAINS if given is None else max(DEFAULT_CHAINS, len(given))
     chains = checks.count("chains", chains)
     draws = checks.count("draws", draws)
+    replicas = None if replicas is None else checks.count("replicas", replicas)
     steps = None if steps is None else checks.count("steps", steps)
     acceptance = checks.fraction("acceptance", acceptance)
     if standardize is None:
         standardize = starts is None
     scaling = "standard" if standardize else "none"
+    if prior is None:
+        prior = Prior(reach=STANDARDISED_REACH) if standardize else Prior()
+    scale_prior, prior_energy = _read_prior(prior, relevance)
 
     with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
         table = read_table("x", x)
@@ -134,9 +145,11 @@ def posterior(
         if relevance:
             column_of = columns_of_parameters(nets[0], columns_of_inputs(data.schema.encoding))
         hierarchy = hierarchy_of(scale_prior, nets[0], column_of)
-        lengths = chain_lengths(steps or default_steps(data, nets), draws, chains)
+        replicas = replicas or default_replicas(nets.parameter_count)
+        steps = steps or default_steps(data, nets, replicas)
+        lengths = chain_lengths(steps, draws, chains, nets.parameter_count)
         sampled = run_chains(
-            data, nets, hierarchy, prior_energy, lengths, acceptance, key, supervisor
+            data, nets, hierarchy, prior_energy, lengths, replicas, acceptance, key, supervisor
         )
         ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
@@ -145,10 +158,9 @@ def posterior(
 
 
 def _read_prior(
-    prior: Prior | Callable[[Any], Numeric] | None, relevance: bool
+    prior: Prior | Callable[[Any], Numeric], relevance: bool
 ) -> tuple[Prior, Callable[[Any], Numeric]]:
     """The prior of the scales, and minus the log prior density of a draw's parameters."""
-    prior = Prior() if prior is None else prior
     if not (isinstance(prior, Prior) or callable(prior)):
         raise TypeError(f"prior must be a Prior(...) or a function of the model, not {prior!r}.")
     if relevance and (callable(prior) or prior.shape == math.inf):

@@ -21,7 +21,13 @@ def likelihood_of(draw: Draw, objective: Objective) -> Likelihood:
 
 
 def potential_change(objective: Objective, old: Draw, new: Draw) -> Array:
-    """The potential energy of `new` minus that of `old`, without the hyperparameters' priors.
+    """The potential energy of `new` minus that of `old`, without the hyperparameters' priors."""
+    prior_change = objective.penalty(new) - objective.penalty(old)
+    return likelihood_change(objective, old, new) + prior_change
+
+
+def likelihood_change(objective: Objective, old: Draw, new: Draw) -> Array:
+    """The part of that which is minus the log likelihood.
 
     The difference is taken case by case, since that of two totals would be lost in rounding.
     """
@@ -34,9 +40,8 @@ def potential_change(objective: Objective, old: Draw, new: Draw) -> Array:
             return losses
         return losses + case_constants(likelihood, batch.cases)
 
-    def likelihood_change(batch: Batch) -> Array:
+    def mean_change(batch: Batch) -> Array:
         changes = negative_log_likelihoods(new, batch) - negative_log_likelihoods(old, batch)
         return jnp.sum(batch.weights * changes)
 
-    prior_change = objective.penalty_share * (objective.penalty(new) - objective.penalty(old))
-    return (summed(likelihood_change, objective.batch) + prior_change) / objective.penalty_share
+    return summed(mean_change, objective.batch) / objective.penalty_share

@@ -32,6 +32,8 @@ class Prior:
         shape: the larger, the nearer each σ stays to its width. Infinity fixes it there.
         noise, noise_shape: the same for a noise level, or the root of a dispersion, that the
             likelihood leaves open.
+        reach: the density of each σ is also multiplied by exp(-σ² / 2 reach²), which thins its
+            long tail. Given no prior, `posterior` takes `Prior(reach=3)` if it standardises.
 
     >>> standard_normal = jm.Prior(weights=1.0, biases=1.0, shape=np.inf)
     """
@@ -41,10 +43,11 @@ class Prior:
     shape: float = 0.5
     noise: float = 0.05
     noise_shape: float = 0.5
+    reach: float = math.inf
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not (name == "shape" and value == math.inf):
+            if not (name in ("shape", "reach") and value == math.inf):
                 checks.positive(name, np.asarray(value, float))
 
 
@@ -56,6 +59,7 @@ class Hierarchy(NamedTuple):
     shape: Numeric | None  # None where the scales are fixed
     noise: Numeric
     noise_shape: Numeric
+    reach: Numeric
 
     def group_sums(self, values: Array) -> Array:
         """(groups,) from (parameters,)."""
@@ -65,7 +69,8 @@ class Hierarchy(NamedTuple):
         """New scales, (parameters,), from their distribution given the parameters `flat`.
 
         For a group of k parameters w, the precision 1/σ² is Gamma, with the shape
-        (`shape` + k) / 2 and the rate (`shape` × width² + Σ w²) / 2.
+        (`shape` + k) / 2 and the rate (`shape` × width² + Σ w²) / 2. A Metropolis test of
+        each draw then allows for `reach`.
         """
         if self.shape is None:
             return scales
@@ -74,7 +79,9 @@ class Hierarchy(NamedTuple):
         twice_rate = self.shape * self.widths**2 + self.group_sums(flat**2)
         new_scales = jnp.sqrt(twice_rate / (2 * gammas))
         group = self.group.astype(jnp.int32)
-        return jnp.where(succeeded[group], new_scales[group], scales)
+        log_chances = (scales**2 - new_scales[group] ** 2) / (2 * self.reach**2)
+        accepted = jnp.log(uniforms(key, "reach", gammas))[group] < log_chances
+        return jnp.where(succeeded[group] & accepted, new_scales[group], scales)
 
     def noise_energy(self, log_scale: Array) -> Array:
         """Minus the log prior density of the log of the noise's scale, up to a constant."""
@@ -114,7 +121,7 @@ def hierarchy_of(prior: Prior, net: AnyModel, column_of: np.ndarray | None) -> H
     _, first_of_group, group = np.unique(labels, return_index=True, return_inverse=True)
     widths = array_widths[array_of[first_of_group]]
     shape = None if prior.shape == math.inf else prior.shape
-    return Hierarchy(group, widths, shape, prior.noise, prior.noise_shape)
+    return Hierarchy(group, widths, shape, prior.noise, prior.noise_shape, prior.reach)
 
 
 def columns_of_parameters(net: AnyModel, column_of_input: np.ndarray) -> np.ndarray:

@@ -6,28 +6,33 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.summary import listing
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.chains import Chains
 from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.bayes.leave_one_out import leave_one_out
 from jaxmlp._src.likelihoods.adjustments import NoiseParameter
 from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.diagnostics import Diagnostics, effective_size, r_hat
+from jaxmlp._src.predictive.diagnostics import (
+    SLOWEST_PREDICTION,
+    Diagnostics,
+    effective_size,
+    r_hat,
+    tail_effective_size,
+)
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
 from jaxmlp._src.predictive.summary import table_facts
 from jaxmlp._src.tables.data import Data
 
-# The traditional bound. A stricter one would often be crossed by the worst of many predictions.
-MAX_R_HAT = 1.1
-# With this effective size, a mean's Monte Carlo error is a tenth of the posterior's sd.
-MIN_EFFECTIVE_SIZE = 100
+MAX_R_HAT, MIN_EFFECTIVE_SIZE = 1.01, 400  # as Vehtari and others (2021) advise
 # Few states cannot reach that size however well they mix. Then this share of them is enough.
 MIN_EFFECTIVE_SHARE = 0.25
 # Of the trajectories. A few divergences only waste time, but many mean a region is being missed.
 MAX_DIVERGENT_SHARE = 0.05
 # Predictions that are diagnosed, at evenly spaced training rows. The limit only saves time.
-DIAGNOSED_PREDICTIONS = 256
+DIAGNOSED_PREDICTIONS = 128
 # R-hat splits each chain in two, and each half needs two states to have a variance.
 MIN_DIAGNOSED_STATES = 4
 
@@ -35,7 +40,7 @@ MIN_DIAGNOSED_STATES = 4
 def ensemble_of_draws(
     data: Data, chains: Chains, draws: int, column_of: np.ndarray | None
 ) -> Ensemble:
-    """The latest `draws` states, diagnosed. Member i is from chain i % the number of chains."""
+    """`draws` evenly spaced states, diagnosed. Member i is from chain i % the number of chains."""
     chain_count, length = chains.states.stack_shape
     states = jax.tree.map(_interleave, chains.states)
     diagnostics = _diagnose(data, states, chains)
@@ -54,10 +59,16 @@ def ensemble_of_draws(
     if advice:
         facts["advice"] = advice
         checks.warn(f"Do not rely on this posterior yet. {advice}")
-    surplus_per_chain = max(length - math.ceil(draws / chain_count), 0)
-    first = surplus_per_chain * chain_count
+    times = np.linspace(length - 1, 0, min(math.ceil(draws / chain_count), length))[::-1]
+    kept = times.round().astype(int)[:, None] * chain_count + np.arange(chain_count)
+    ensemble = _as_ensemble(data, states[kept.ravel()[:draws]])
+    scores, unreliable = leave_one_out(ensemble, data)
+    facts["folds"] = "each row left out in turn, by weighting the draws"
+    if unreliable:
+        facts["folds"] += f"; this flatters {unreliable:,} row(s) that sway the posterior"
     return replace(
-        _as_ensemble(data, states[first : first + draws]),
+        ensemble,
+        out_of_fold=scores,
         _facts=tuple(facts.items()),
         diagnostics=diagnostics,
         _relevance=relevance,
@@ -83,12 +94,35 @@ def _diagnose(data: Data, states: Draw, chains: Chains) -> Diagnostics:
     if length < MIN_DIAGNOSED_STATES:
         return Diagnostics(math.nan, math.nan, chains.divergences, chains.trajectories)
     stride = math.ceil(len(data.x) * data.schema.outputs / DIAGNOSED_PREDICTIONS)
-    offset = None if data.offset is None else data.offset[::stride]
-    means = mixture_at(_as_ensemble(data, states), data.x[::stride], offset).member_means()
-    by_chain = np.reshape(means, (length, chain_count, -1)).swapaxes(0, 1)
-    worst_r_hat = float(r_hat(by_chain).max())
-    worst_size = float(effective_size(by_chain).min())
-    return Diagnostics(worst_r_hat, worst_size, chains.divergences, chains.trajectories)
+    x, y, offset = trees.take((data.x, data.y, data.offset), slice(None, None, stride))
+    mixture, target = mixture_at(_as_ensemble(data, states), x, offset), data.schema.target
+
+    def by_chain(values: Array) -> np.ndarray:
+        return np.reshape(values, (length, chain_count, -1)).swapaxes(0, 1)
+
+    means = by_chain(mixture.member_means() * target.scale + target.centre)
+    sizes = np.minimum(effective_size(means), tail_effective_size(means))
+    log_probs = mixture.member_log_probs(y) - ~np.isnan(y) @ np.log(target.scale)
+    traces = {"log_prob": log_probs.mean(axis=1), **_hyperparameters(data, states)}
+    traces = {name: by_chain(values)[..., 0] for name, values in traces.items()}
+    traces[SLOWEST_PREDICTION] = means[..., sizes.argmin()].copy()
+    counts = chains.divergences, chains.trajectories
+    return Diagnostics(float(r_hat(means).max()), float(sizes.min()), *counts, traces)
+
+
+def _hyperparameters(data: Data, states: Draw) -> dict[str, Array]:
+    """Those that vary, each as (states,). Scales are averaged over a layer's weights, or biases."""
+    found = {}
+    if states.learned is not None:
+        name, in_units = data.schema.family.parameter, states.learned * data.schema.target.scale
+        for target, values in zip(data.schema.target.names, in_units.T):
+            found[f"{name}_{target}" if in_units.shape[1] > 1 else str(name)] = values
+    net = states.net[0]
+    names = [f"{group.role}_scale_{group.layer + 1}" for group in net.groups()]
+    of_parameter = np.repeat(names, [leaf.size for leaf in jax.tree.leaves(net)])
+    for name in sorted(set(of_parameter.tolist())):
+        found[name] = states.scales[:, of_parameter == name].mean(axis=1)
+    return {name: values for name, values in found.items() if np.ptp(values)}
 
 
 def _relevance(data: Data, states: Draw, column_of: np.ndarray) -> tuple[tuple[str, float], ...]:
@@ -116,10 +150,9 @@ def _advice(diagnostics: Diagnostics, finished: float, state_count: int) -> str:
     needed_size = min(MIN_EFFECTIVE_SIZE, MIN_EFFECTIVE_SHARE * state_count)
     if worst_r_hat > MAX_R_HAT or size < needed_size:
         advice.append(
-            f"The chains have not mixed: R-hat is {worst_r_hat:.2f}, and the effective size "
+            f"The chains have not mixed: R-hat is {worst_r_hat:.3f}, and the effective size "
             f"{size:.0f}. Pass several times as many steps. If that does not help, they sit in "
-            "different modes: pass more chains, and score their average on new rows, like any "
-            "ensemble."
+            "different modes: pass more replicas."
         )
     if diagnostics.divergences > MAX_DIVERGENT_SHARE * diagnostics.trajectories:
         advice.append(

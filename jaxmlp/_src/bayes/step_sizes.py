@@ -29,19 +29,14 @@ GAIN_DELAY = 4
 CURVATURE_CASES = 32
 
 
-def adapt_log_factor(
-    log_factor: Array, energy_error: Array, target: Numeric, progress: Array, warm_up: Numeric
-) -> Array:
-    """A Robbins-Monro update, towards the `target` probability of accepting a trajectory.
+def adaptation_gain(progress: Array, warm_up: Numeric) -> Array:
+    """For a Robbins-Monro update, which adds this gain times (a rate - its target) to a setting.
 
-    `progress` is the share of the `warm_up` trajectories that are done. After them the factor
-    stays as it is, so that the chain has the right stationary distribution.
+    `progress` is the share of the `warm_up` trajectories that are done. After them nothing is
+    tuned, so that the chain has the right stationary distribution.
     """
-    warming_up = progress < 1
     gain = math.sqrt(GAIN_DELAY) / jnp.sqrt(GAIN_DELAY + progress * warm_up)
-    gain = jnp.where(warming_up, gain, 0)
-    acceptance_probability = jnp.exp(-jnp.maximum(energy_error, 0))
-    return log_factor + gain * (acceptance_probability - target)
+    return jnp.where(progress < 1, gain, 0)
 
 
 def jittered_step_sizes(

@@ -58,9 +58,7 @@ class NoiseParameter(Adjustment):
 
     values: np.ndarray  # (1, targets); or for draws from a posterior, (members, targets)
 
-    def mixture(
-        self, family: Family, f: Array, weights: Array, log_size: Array | None = None
-    ) -> Mixture:
+    def mixture(self, family: Family, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
         return Mixture(family.with_parameter(self.values[:, None]), f, weights)
 
     def parameter(self) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
@@ -34,8 +35,9 @@ class Validation(NamedTuple):
     case_weights: np.ndarray
 
 
-# Trains networks on the size of the residuals. It returns them, or None, and their outputs.
-NoiseLearner: TypeAlias = Callable[[], tuple[Any, np.ndarray | None]]
+# Trains networks on the "size" or the "skew" of the residuals. It returns them and their outputs
+# out of fold; or None for both.
+NoiseLearner: TypeAlias = Callable[[str], tuple[Any, np.ndarray | None]]
 
 
 @trees.register
@@ -44,9 +46,9 @@ class Adjustment:
     """What turns outputs into a calibrated mixture. This one changes nothing."""
 
     @property
-    def networks(self) -> Any:
-        """Those whose mean output `mixture` needs as `log_size`, if any."""
-        return None
+    def networks(self) -> tuple[Any, ...]:
+        """Stacks, or None for an absent one. `mixture` takes their mean outputs as `guesses`."""
+        return ()
 
     def of_splits(self, splits: np.ndarray) -> "Adjustment":
         """With only the `networks` that trained on these."""
@@ -61,7 +63,7 @@ class Adjustment:
         return f
 
     def mixture(
-        self, family: "Family", f: Array, weights: Array, log_size: Array | None = None
+        self, family: "Family", f: Array, weights: Array, *guesses: Array | None
     ) -> Mixture:
         return Mixture(family.likelihood, self.outputs(f), weights)
 
@@ -279,6 +281,10 @@ class Family:
         # Counts put probability on the ends of an interval, which belong to it.
         (below, up_to), tail = levels_of(mixture, y), (1 - coverage) / 2
         return (up_to >= tail) & (below < 1 - tail)
+
+    def has_density(self, mixture: Mixture, y: Array) -> Array:
+        """(cases, targets): where `log_prob` is a density, and so changes with y's units."""
+        return numpy_for(y).full(y.shape, not self.is_discrete)
 
     def advice_to_reshape(self) -> str:
         return "Try another likelihood."

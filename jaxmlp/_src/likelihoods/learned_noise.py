@@ -23,7 +23,7 @@ from jaxmlp._src.likelihoods.pooled import Pooled, Stretched
 from jaxmlp._src.likelihoods.scoring import Regression
 from jaxmlp._src.likelihoods.support import Support
 
-TERMS, NETWORKS_TERM = 6, 4  # how many there are, and which is the noise networks' output
+TERMS, NETWORK_TERMS = 7, (5, 6)  # how many there are, and which are the noise networks' outputs
 # The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of
 # the others. The shape changes only on far more evidence than the size does.
 SIZE_PRIOR, SHAPE_PRIOR = (0.01, 4), (2, 30)
@@ -43,20 +43,21 @@ class LearnedNoise(Adjustment):
     coefficients: np.ndarray  # (targets, parameters, TERMS)
     ranges: np.ndarray  # (targets, 2, TERMS)
     supports: tuple[Support, ...]
-    size_networks: Any = None  # one for each split
+    size_networks: Any = None  # one for each split, which guess the log size of a residual
+    skew_networks: Any = None  # likewise for its skew
     splits: int = field(default=1, metadata=trees.STATIC)  # member i trained on split i % this
 
     @property
-    def networks(self) -> Any:
-        return self.size_networks
+    def networks(self) -> tuple[Any, ...]:
+        return self.size_networks, self.skew_networks
 
     @property
     def has_shape(self) -> bool:
         return self.coefficients.shape[1] > 1
 
     def of_splits(self, splits: np.ndarray) -> Adjustment:
-        networks = trees.take(self.size_networks, splits)
-        return replace(self, size_networks=networks, splits=len(splits))
+        sizes, skews = trees.take(self.networks, splits)
+        return replace(self, size_networks=sizes, skew_networks=skews, splits=len(splits))
 
     def out_of_fold(self) -> Adjustment:
         return replace(self, splits=1)
@@ -64,11 +65,9 @@ class LearnedNoise(Adjustment):
     def outputs(self, f: Array) -> Array:
         return _inside(self.supports, f)
 
-    def mixture(
-        self, family: Any, f: Array, weights: Array, log_size: Array | None = None
-    ) -> Mixture:
+    def mixture(self, family: Any, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
         xp, members = numpy_for(f), Mixture(family.likelihood, self.outputs(f), weights)
-        parts, found = [], _means_and_terms(members, self.splits, log_size, self.supports)
+        parts, found = [], _means_and_terms(members, self.splits, guesses, self.supports)
         for t, (mean, terms) in enumerate(found):
             terms = xp.clip(terms, *self.ranges[t][..., None])
             parameters = (self.coefficients[t][..., None] * terms[None]).sum(axis=1)
@@ -76,7 +75,7 @@ class LearnedNoise(Adjustment):
         return Pooled(members.likelihood, members.f, weights, tuple(parts))
 
     def refitted(self, family: Any, held: Validation) -> Adjustment:
-        return fit_noise(family, held, None, self.supports if self.has_shape else None)
+        return fit_noise(family, held, (), self.supports if self.has_shape else None)
 
     def widened(self, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
@@ -98,11 +97,11 @@ def _inside(supports: Sequence[Support], f: Array) -> Array:
 
 
 def _means_and_terms(
-    members: Mixture, splits: int, log_size: Array | None, supports: Sequence[Support]
+    members: Mixture, splits: int, guesses: Sequence[Array | None], supports: Sequence[Support]
 ) -> list[tuple[Array, Array]]:
     """For each target, (cases,) and (TERMS, cases)."""
     xp, means = numpy_for(members.f), members.mean()
-    log_size = xp.zeros_like(means) if log_size is None else log_size
+    log_size, skew = (0 * means if one is None else one for one in guesses or (None, None))
     # Out of fold, a case sees the members of one split. So only their disagreement was fitted.
     disagreement = 0 * means
     for split in range(splits):
@@ -113,7 +112,7 @@ def _means_and_terms(
     for t, (mean, support) in enumerate(zip(means.T, supports)):
         rooms = (xp.log(abs(mean - end) + support.margin) for _, end in support.sides())
         log_disagreement = xp.log(disagreement[:, t] + support.margin**2)
-        terms = mean, mean**2, sum(rooms, 0 * mean), log_size[:, t], log_disagreement
+        terms = mean, mean**2, sum(rooms, 0 * mean), log_disagreement, log_size[:, t], skew[:, t]
         found.append((mean, xp.stack([xp.ones_like(mean), *terms])))
     return found
 
@@ -129,7 +128,10 @@ def _distribution(
 
 
 def fit_noise(
-    family: Any, held: Validation, log_size: np.ndarray | None, supports: Sequence[Support] | None
+    family: Any,
+    held: Validation,
+    guesses: Sequence[Array | None],
+    supports: Sequence[Support] | None,
 ) -> LearnedNoise:
     """Maximise the held-out log probability. Without `supports`, only the size is fitted."""
     members = Mixture(family.likelihood, held.f, held.weights)
@@ -138,7 +140,7 @@ def fit_noise(
     members = replace(members, f=_inside(supports, held.f))
     coefficients = np.zeros((len(supports), parameters, TERMS))
     ranges = np.zeros((len(supports), 2, TERMS))
-    for t, (mean, terms) in enumerate(_means_and_terms(members, 1, log_size, supports)):
+    for t, (mean, terms) in enumerate(_means_and_terms(members, 1, guesses, supports)):
         rows = np.flatnonzero(~np.isnan(held.y[:, t]))
         if not len(rows):
             continue

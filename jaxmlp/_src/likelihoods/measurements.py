@@ -19,7 +19,7 @@ from jaxmlp._src.likelihoods.family import (
     family_of,
 )
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.learned_noise import NETWORKS_TERM, fit_noise
+from jaxmlp._src.likelihoods.learned_noise import NETWORK_TERMS, fit_noise
 from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE, ConstantNoise
 from jaxmlp._src.likelihoods.pooled import Pooled
 from jaxmlp._src.likelihoods.rescaled import Rescaled
@@ -28,6 +28,7 @@ from jaxmlp._src.likelihoods.support import Support
 
 MOST_DISAGREEMENT = 0.75  # of the residuals' variance, so that some noise is always left
 EM_STEPS, EM_START = 50, 1e6  # for the squared scale of a t: from above, where no case is ignored
+FEWEST_FOR_SKEW = 500  # cases, to show that it changes with the input
 BULK, BULK_WIDTHS = (0.15, 0.85), 4  # values further from these quantiles are trimmed
 
 
@@ -88,10 +89,14 @@ class Measurements(BuiltIn):
     ) -> Adjustment:
         if self.given is not None:
             return Adjustment()
-        networks, log_size = learn_noise()
-        noise = fit_noise(self, held, log_size, supports)
-        are_used = noise.coefficients[..., NETWORKS_TERM].any()
-        return replace(noise, size_networks=networks if are_used else None)
+        has_skew = supports is not None and len(held.y) >= FEWEST_FOR_SKEW
+        networks, guesses = zip(
+            learn_noise("size"), learn_noise("skew") if has_skew else (None, None)
+        )
+        noise = fit_noise(self, held, guesses, supports)
+        are_used = noise.coefficients[..., NETWORK_TERMS].any(axis=(0, 1))
+        sizes, skews = (stack if is_used else None for stack, is_used in zip(networks, are_used))
+        return replace(noise, size_networks=sizes, skew_networks=skews)
 
     def with_disagreement(
         self, held_out: Mixture, adjustment: Adjustment, disagreement: np.ndarray
@@ -126,6 +131,11 @@ class Measurements(BuiltIn):
         tails = xp.where(xp.isfinite(variances), variances / noise.base_scale**2, 1)
         added = mixture.average(noise.added_variance * tails)
         return mixture.average(variances * noise.scale**2), mixture.disagreement() + added
+
+    def has_density(self, mixture: Mixture, y: Array) -> Array:
+        if isinstance(mixture, Pooled):
+            return mixture.has_density(y)
+        return super().has_density(mixture, y)
 
     def advice_to_reshape(self) -> str:
         return "To have the shape of the noise learned, leave out likelihood and hidden."

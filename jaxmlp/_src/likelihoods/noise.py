@@ -22,9 +22,7 @@ class ConstantNoise(Adjustment):
     scale: np.ndarray  # (targets,)
     spread: np.ndarray  # (targets,): 1 leaves the members where they are
 
-    def mixture(
-        self, family: Any, f: Array, weights: Array, log_size: Array | None = None
-    ) -> Mixture:
+    def mixture(self, family: Any, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
         unit = Mixture(family.with_parameter(None), f, weights)
         shift = (self.spread[None, None] - 1) * (unit.member_means() - unit.mean()[None])
         scale, base_scale = self.scale[None, None], family.unit_scale(f)

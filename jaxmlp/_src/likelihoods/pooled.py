@@ -12,6 +12,7 @@ from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.likelihoods.logistics import Logistics
+from jaxmlp._src.likelihoods.support import Support
 
 
 class Stretched(NamedTuple):
@@ -20,6 +21,10 @@ class Stretched(NamedTuple):
     unit: Likelihood
     mean: Array
     scale: Array
+
+    @property
+    def support(self) -> Support:
+        return Support()
 
     def take(self, rows: np.ndarray | slice) -> "Stretched":
         return self._replace(mean=self.mean[rows], scale=self.scale[rows])
@@ -75,6 +80,9 @@ class Pooled(Mixture):
         missing = xp.isnan(y)
         y = xp.where(missing, 0, y)
         return xp.where(missing, 0, self._each(lambda part, t: part.log_prob(y[:, t]))).sum(axis=1)
+
+    def has_density(self, y: Array) -> Array:
+        return self._each(lambda part, t: ~part.support.has_mass(y[:, t]))
 
     def cdf(self, y: Array) -> Array:
         return self._each(lambda part, t: part.cdf(y[:, t]))

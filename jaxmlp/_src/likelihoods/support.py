@@ -50,10 +50,12 @@ class Support:
             words.append(f"{'from' if sign > 0 else 'up to'} {value:.6g}")
         return words
 
-    def has_mass(self, y: np.ndarray) -> np.ndarray:
-        """Whether each of these possible values has a probability, and not just a density."""
-        on_bounds = (abs(beyond_rounding(y, end)) < 1 for _, end in self.sides())
-        return np.any([np.full(len(y), self.step is not None), *on_bounds], axis=0)
+    def has_mass(self, y: Array) -> Array:
+        """Whether each value has a probability, if only of 0, and not a density."""
+        found = numpy_for(y).full(y.shape, self.step is not None)
+        for sign, end in self.sides():
+            found = found | (sign * beyond_rounding(y, end) < 1)
+        return found
 
     def clipped(self, y: Array) -> Array:
         for sign, end in self.sides():

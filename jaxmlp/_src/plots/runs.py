@@ -1,4 +1,4 @@
-"""Pictures of training."""
+"""Pictures of training, and of sampling."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,14 @@ import jax
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from jaxmlp._src.base.run import Run, Status
+from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.network import AnyModel, apply
 from jaxmlp._src.plots import style
+from jaxmlp._src.predictive.ensemble import Ensemble
 
 MAX_FITS = 6  # as many as there are dash patterns
 FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small
@@ -141,3 +144,26 @@ def fits_at_steps(
         dash = style.DASHES[(len(chosen) - 1 - i) % len(style.DASHES)]
         ax.plot(grid, f, color=colour, linestyle=dash, label=f"step {step:,.0f}")
     return style.label_axes(ax, "x", "y")
+
+
+def traces(posterior: Ensemble, quantity: str = "log_prob", *, ax: Axes | None = None) -> Axes:
+    """One of `diagnostics.traces` along each chain. Chains that have mixed cannot be told apart.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> ax = jm.plot.traces(jm.posterior(x, y, hidden=(3,)), "sd")
+    """
+    diagnostics = getattr(posterior, "diagnostics", None)
+    if diagnostics is None or not diagnostics.traces:
+        raise ValueError("This has no traces. Pass a result of posterior that had time to sample.")
+    if quantity not in diagnostics.traces:
+        names = listing([repr(name) for name in diagnostics.traces], len(diagnostics.traces))
+        raise ValueError(f"quantity must be one of {names}, not {quantity!r}.")
+    ax, chains = style.axes(ax), diagnostics.traces[quantity]
+    # End to end, each chain can be seen whole, and one that is out of line stands out.
+    for number, chain in enumerate(chains):
+        times = number + np.linspace(-0.5, 0.5, len(chain))
+        ax.plot(times, chain, color=style.COLOURS[number % 2], linewidth=0.4)
+        ax.plot(times[[0, -1]], [np.median(chain)] * 2, color="black", linewidth=1.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    label = "chain, from its warm-up to its end, with its median"
+    return style.label_axes(ax, label, style.escape(quantity), legend=False)

@@ -63,8 +63,8 @@ def audit(
         total=balance.total,
         constant_score=constant.score,
         constant_error=constant.error,
-        # An outlier causes the other faults too, so it is reported alone.
-        warnings=tuple(outliers or (too_little or balance.warnings) + no_better),
+        # Each fault causes those that follow it, so only the first is reported.
+        warnings=tuple(outliers or too_little + no_better or balance.warnings),
     )
 
 

@@ -9,42 +9,48 @@ from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.tables.data import Data
 
 MOST_TARGETS = 1000  # the correlations take the square of this; more are drawn independently
+MOST_ROWS = 5000  # which give a correlation to about 0.01
 EXTREME = 1e-4  # levels are kept so far from 0 and 1, so that no outlier sets a correlation
-NARROW = 1e-6  # of the levels that a value spans; below it, they count as one
+NARROW = 1e-3  # of the levels that a value spans; below it, they count as one
+SWEEPS, SWEEPS_WORK = (2, 100), 2e9  # as many as take so many multiplications
 
 
 def fit_copula(data: Data, mixture: AllRows) -> np.ndarray | None:
-    """(targets, targets): a square root of the correlations of the out-of-fold normal scores."""
-    if not (1 < data.y.shape[1] <= MOST_TARGETS and data.schema.family.has_intervals):
+    """(targets, targets): a square root of the correlations of the out-of-fold normal scores.
+
+    A count or a label only puts its score between two ends, and a missing target not even that.
+    Such scores are drawn given the others, in turn with estimating the correlations (Hoff 2007).
+    """
+    targets = data.y.shape[1]
+    if not (1 < targets <= MOST_TARGETS and data.schema.family.has_intervals):
         return None
-    y = np.nan_to_num(data.y)
-    scores = for_all_rows(mixture, lambda part, rows: _normal_scores(levels_of(part, y[rows])))
-    seen = ~np.isnan(data.y) & mixture.weights.any(axis=0)[:, None]
-    scores = np.where(seen, scores, 0) * np.sqrt(data.weights)[:, None]
-    squares = (scores**2).T @ seen  # of each target, over the rows that also have the other
-    correlations = scores.T @ scores / (np.sqrt(squares * squares.T) + TINY)
+    y, rows = np.nan_to_num(data.y), np.flatnonzero(mixture.weights.any(axis=0))
+    rows = rows[:: -(-len(rows) // MOST_ROWS)]
+    levels = for_all_rows(mixture, lambda part, some: levels_of(part, y[some]).swapaxes(0, 1))
+    levels = np.where(np.isnan(data.y[rows, None]), [[0], [1]], levels[rows]).transpose(1, 2, 0)
+    levels = EXTREME + (1 - 2 * EXTREME) * levels  # (2, targets, rows)
+    ends, scores = ndtri(levels), ndtri(levels.mean(axis=0))
+    unknown = np.flatnonzero((levels[1] - levels[0] > NARROW).any(axis=1))
 
-    # A count or a label tells only part of its normal score, which weakens its correlations.
-    told = np.minimum(np.diag(squares) / (data.weights @ seen + TINY), 1)
-    told = np.where(data.schema.family.is_discrete | _have_ties(data.y), told + TINY**0.5, 1)
-    correlations = np.clip(correlations / np.sqrt(np.outer(told, told)), -1, 1)
-    np.fill_diagonal(correlations, 1)
+    shares, rng = data.weights[rows] / data.weights[rows].sum(), np.random.default_rng(0)
+    sweeps = int(np.clip(SWEEPS_WORK / (scores.size * targets), *SWEEPS)) if len(unknown) else 1
+    products = np.zeros((targets, targets))
+    for sweep in range(sweeps):
+        # The ridge keeps the inverse finite where targets outnumber rows.
+        precision = np.linalg.inv(
+            scores * shares @ scores.T + np.eye(targets) * targets / len(rows)
+        )
+        for t in unknown:
+            mean, sd = scores[t] - precision[t] @ scores / precision[t, t], precision[t, t] ** -0.5
+            low, high = ndtr((ends[:, t] - mean) / sd)
+            drawn = mean + sd * ndtri(low + (high - low) * rng.uniform(size=len(rows)))
+            scores[t] = np.clip(drawn, *ends[:, t])
+        if sweep >= sweeps // 2:
+            products += scores * shares @ scores.T
 
-    variances, directions = np.linalg.eigh(correlations)
-    root = directions * np.sqrt(np.maximum(variances, 0))
+    variances, directions = np.linalg.eigh(products)
+    root = directions * np.sqrt(np.maximum(variances, TINY**0.5))
     return root / np.linalg.norm(root, axis=1, keepdims=True)
-
-
-def _have_ties(y: np.ndarray) -> np.ndarray:
-    return np.array([len(np.unique(column)) < np.sum(~np.isnan(column)) for column in y.T])
-
-
-def _normal_scores(levels: np.ndarray) -> np.ndarray:
-    """The mean of a standard Gaussian between its quantiles at these two levels."""
-    low, high = levels = EXTREME + (1 - 2 * EXTREME) * levels
-    first, second = np.exp(-(ndtri(levels) ** 2) / 2) / np.sqrt(2 * np.pi)
-    between = (first - second) / np.maximum(high - low, NARROW)
-    return np.where(high - low > NARROW, between, ndtri(high))
 
 
 def draw_jointly(

@@ -58,9 +58,9 @@ class Ensemble(Summarized):
 
     Attributes:
         weights: (members,), each one's share of the average.
-        out_of_fold: an `OutOfFold`; None if no case was held out.
+        out_of_fold: an `OutOfFold`; None if no case was held out. A posterior's is leave-one-out.
         run: for an ensemble of one shape, the `Run` that trained it; otherwise None.
-        diagnostics: from `posterior`, its `r_hat`, `effective_size` and `divergences`.
+        diagnostics: from `posterior`, its `r_hat`, `effective_size`, `divergences` and `traces`.
 
     >>> x, y = jm.noisy_sine(0)
     >>> ensemble = jm.fit(x, y, hidden=(3,))
@@ -199,9 +199,8 @@ def mixture_at(
         f = family.moderated(f, trend.variance(dated))
     if means_only:
         return Mixture(family.likelihood, adjustment.outputs(f), weights)
-    networks = adjustment.networks
-    log_size = None if networks is None else member_outputs(networks, x).mean(axis=0)
-    mixture = adjustment.mixture(family, f, weights, log_size)
+    guesses = (stack and member_outputs(stack, x).mean(axis=0) for stack in adjustment.networks)
+    mixture = adjustment.mixture(family, f, weights, *guesses)
     if extrapolation is None:
         return mixture
     variance = extrapolation.variance(x)
@@ -247,10 +246,9 @@ def held_out_mixture(
     held_out = origin.held_out[:, rows]
     if outputs is None:
         outputs = held_out_outputs(ensemble._members, origin.split_of, held_out, x, offset)
-    networks = adjustment.networks
-    log_size = None if networks is None else held_out_mean(networks, held_out, x)
+    guesses = (stack and held_out_mean(stack, held_out, x) for stack in adjustment.networks)
     weights = outputs.weights(ensemble.weights)
-    return adjustment.out_of_fold().mixture(ensemble._schema.family, outputs.f, weights, log_size)
+    return adjustment.out_of_fold().mixture(ensemble._schema.family, outputs.f, weights, *guesses)
 
 
 def held_out_pieces(origin: Origin, outputs: int) -> list[slice]:

@@ -9,9 +9,10 @@ from jaxmlp._src.tables.data import Schema
 
 
 def user_log_prob(schema: Schema, mixture: Mixture, y: Array) -> Array:
-    """(cases,), as a density in the user's units; NaN where there is no target or no member."""
+    """(cases,), with any density in the user's units; NaN where there is no target or no member."""
     xp, scale = numpy_for(mixture.f), schema.target.scale
-    log_scales = xp.where(xp.isnan(y), 0, numpy_for(scale).log(scale)[None]).sum(axis=1)
+    has_units = schema.family.has_density(mixture, y) & ~xp.isnan(y)
+    log_scales = xp.where(has_units, numpy_for(scale).log(scale)[None], 0).sum(axis=1)
     unknown = xp.isnan(y).all(axis=1) | ~mixture.weights.any(axis=0)
     return xp.where(unknown, np.nan, mixture.log_prob(y) - log_scales)
 

@@ -35,18 +35,16 @@ class StudentNoise(Adjustment):
     size_networks: Any = None  # one per split
 
     @property
-    def networks(self) -> Any:
-        return self.size_networks
+    def networks(self) -> tuple[Any, ...]:
+        return (self.size_networks,)
 
     def of_splits(self, splits: np.ndarray) -> Adjustment:
         return replace(self, size_networks=trees.take(self.size_networks, splits))
 
-    def mixture(
-        self, family: Any, f: Array, weights: Array, log_size: Array | None = None
-    ) -> Mixture:
+    def mixture(self, family: Any, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
         xp, unit = numpy_for(f), Mixture(family.with_parameter(None), f, weights)
         means, mean = unit.member_means(), unit.mean()
-        log_size = xp.zeros_like(mean) if log_size is None else log_size
+        log_size = xp.zeros_like(mean) if guesses[0] is None else guesses[0]
         terms = xp.stack([xp.ones_like(mean), mean, mean**2, log_size])
         terms = xp.clip(terms, *self.bounds[:, :, None])
         scale = xp.exp((self.slopes[:, None] * terms).sum(axis=0))[None]

@@ -121,7 +121,7 @@ IN_FILES = {
             "errors": "_errors",
         },
     ),
-    "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories"),
+    "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories traces"),
     "Schema": RecordType(
         Schema, "encoding target likelihood offset exposure sample_weight counted"
     ),
@@ -146,7 +146,7 @@ IN_FILES = {
     "NoiseParameter": RecordType(NoiseParameter, "values"),
     "ConstantNoise": RecordType(ConstantNoise, "scale spread"),
     "LearnedNoise": RecordType(
-        LearnedNoise, "coefficients ranges supports networks splits", {"networks": "size_networks"}
+        LearnedNoise, "coefficients ranges supports size_networks skew_networks splits"
     ),
     "Support": RecordType(Support, "low high step origin margin"),
     "Noise": RecordType(
@@ -203,7 +203,7 @@ ONLY_IN_PICKLES = {
     "Status": RecordType(Status, "value"),
     "Interrupted": RecordType(Interrupted, "run ensemble"),
     "PerMember": RecordType(PerMember, "values index"),
-    "Prior": RecordType(Prior, "weights biases shape noise noise_shape"),
+    "Prior": RecordType(Prior, "weights biases shape noise noise_shape reach"),
     "GradientDescent": RecordType(GradientDescent, "step_size"),
     "Adam": RecordType(Adam, "step_size"),
     "ConjugateGradient": RecordType(ConjugateGradient, "tolerance"),

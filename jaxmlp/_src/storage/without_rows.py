@@ -13,6 +13,7 @@ from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.predictive.audit import DOMINATED
+from jaxmlp._src.predictive.diagnostics import SLOWEST_PREDICTION, Diagnostics
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.recipes.search import Search
@@ -51,6 +52,7 @@ def _ensemble(ensemble: Ensemble) -> Ensemble:
         out_of_fold=None if scores is None else _scores(scores),
         run=None if ensemble.run is None else _run(ensemble.run),
         _facts=facts,
+        diagnostics=None if ensemble.diagnostics is None else _diagnostics(ensemble.diagnostics),
         _folds=None if ensemble._folds is None else _ensemble(ensemble._folds),
     )
 
@@ -115,6 +117,11 @@ def _scores(scores: OutOfFold) -> OutOfFold:
         for warning in scores.warnings
     )
     return replace(scores, predictions=None, log_prob=None, _sample=None, warnings=warnings)  # type: ignore[arg-type]
+
+
+def _diagnostics(diagnostics: Diagnostics) -> Diagnostics:
+    traces = {name: one for name, one in diagnostics.traces.items() if name != SLOWEST_PREDICTION}
+    return replace(diagnostics, traces=traces)
 
 
 def _run(run: Run) -> Run | None:

@@ -1,5 +1,6 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
+import functools
 from dataclasses import replace
 from typing import cast
 
@@ -21,6 +22,7 @@ NOISE_STEP_SIZE = 0.005
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
+SKEW_FREQUENCY = 1.5  # in radians for each mean size of a residual
 
 
 def fit_calibration(
@@ -34,12 +36,18 @@ def fit_calibration(
     """`members` and `weights` are the blend's."""
     rows = blend.rows
 
-    def learn_noise() -> tuple[FeatureNetwork | None, np.ndarray | None]:
+    @functools.cache
+    def residuals() -> np.ndarray:
+        outputs = trainer.held_out(members, data)
+        return _residuals(
+            data, Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
+        )
+
+    def learn_noise(aspect: str) -> tuple[FeatureNetwork | None, np.ndarray | None]:
         if not trainer.supervisor.seconds_left():
             return None, None
-        outputs = trainer.held_out(members, data)
-        mixture = Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
-        networks = _train_noise_networks(trainer, blend, _residuals(data, mixture))
+        targets = {"size": _log_sizes, "skew": _skews}[aspect](residuals())
+        networks = _train_noise_networks(trainer, blend, targets, f"learning the noise's {aspect}")
         held_out = trainer.splits.validation[:, rows] > 0
         return networks, held_out_mean(networks, held_out, data.x[rows])
 
@@ -66,8 +74,10 @@ def _residuals(data: Data, mixture: Mixture) -> np.ndarray:
     return np.where(is_held_out[:, None], data.y - mixture.mean(), np.nan)
 
 
-def _train_noise_networks(trainer: Trainer, blend: Blend, residuals: np.ndarray) -> FeatureNetwork:
-    """One network for each split, which predicts the log size of the residuals.
+def _train_noise_networks(
+    trainer: Trainer, blend: Blend, targets: np.ndarray, stage: str
+) -> FeatureNetwork:
+    """One network for each split, which predicts `targets` less their mean.
 
     They start from the first bag, whose features already suit the table, and which reads every
     input.
@@ -77,15 +87,21 @@ def _train_noise_networks(trainer: Trainer, blend: Blend, residuals: np.ndarray)
     starts = bag.members.with_scaled_outputs(np.zeros(len(bag.members)))
 
     # A row without a residual gets the mean, 0. A missing target stays missing.
-    y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(_centred_log_sizes(residuals)))
+    centred = targets - np.ma.masked_invalid(targets).mean(axis=0).filled(0)
+    y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(centred))
     offset = None if data.offset is None else np.zeros_like(data.offset)
     entries = [Entry(gentle, split) for split in range(len(starts))]
-    state = trainer.train(replace(data, y=y, offset=offset), entries, "learning the noise", starts)
+    state = trainer.train(replace(data, y=y, offset=offset), entries, stage, starts)
     return cast(FeatureNetwork, state.best)
 
 
-def _centred_log_sizes(residuals: np.ndarray) -> np.ndarray:
+def _log_sizes(residuals: np.ndarray) -> np.ndarray:
     sizes = np.abs(residuals)
     median = np.median(sizes[np.isfinite(sizes)])
-    logs = np.log(sizes + RESIDUAL_FLOOR * median + 1e-12)
-    return logs - np.ma.masked_invalid(logs).mean(axis=0).filled(0)
+    return np.log(sizes + RESIDUAL_FLOOR * median + 1e-12)
+
+
+def _skews(residuals: np.ndarray) -> np.ndarray:
+    """Like a cube, a sine has a mean of 0 unless the noise is skewed. But no outlier sways it."""
+    sizes = np.ma.masked_invalid(abs(residuals)).mean(axis=0).filled(0) + 1e-12
+    return np.sin(SKEW_FREQUENCY * residuals / sizes)

@@ -1,0 +1,93 @@
+"""Leave-one-out scores from the draws of one posterior (Vehtari, Gelman and Gabry 2017).
+
+The posterior without case i is the whole one divided by p(y_i | parameters). So weighting each
+draw by the inverse of that probability leaves the case out, with no further sampling. The largest
+weights are noisy, and are replaced by the quantiles of a Pareto distribution fitted to them.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.packed import row_pieces
+from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.likelihoods.family import TINY
+from jaxmlp._src.predictive.audit import audit
+from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp._src.predictive.pieces import AT_A_TIME, in_pieces
+from jaxmlp._src.tables.data import Data
+
+MAX_PARETO_SHAPE = 0.7  # above it, a few draws carry a case's weight, and its score flatters
+FEWEST_IN_TAIL = 5  # weights, to fit a distribution to
+GRID_POINTS = 30  # and the root of the tail's length more: of Zhang and Stephens's (2009) estimate
+PRIOR_SHAPE, PRIOR_WEIGHT = 0.5, 10  # toward which the shape is drawn, as if by so many weights
+
+
+def leave_one_out(ensemble: Ensemble, data: Data) -> tuple[OutOfFold, int]:
+    """The scores, and how many rows have unreliable ones. A row goes out with its group."""
+    pieces = row_pieces(len(data.y), len(ensemble) * data.schema.outputs, AT_A_TIME)
+
+    def mixture_of(rows: slice) -> Mixture:
+        return mixture_at(ensemble, *trees.take((data.x, data.offset), rows))
+
+    # A counted row loses one of its occurrences. Any other row loses all its weight.
+    powers = np.ones(len(data.y)) if data.schema.counted else data.weights
+    units = np.arange(len(data.y))
+    if data.groups is not None:
+        units = np.unique(data.groups, return_inverse=True)[1]
+    log_ratios = np.zeros((units.max() + 1, len(ensemble)), np.float32)
+    for rows in pieces:
+        log_probs = mixture_of(rows).member_log_probs(data.y[rows])
+        np.subtract.at(log_ratios, units[rows], (log_probs * powers[rows]).T)
+
+    weights, shapes = log_ratios, np.zeros(len(log_ratios))  # in place, since it may be large
+    for some in row_pieces(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
+        weights[some], shapes[some] = smoothed_weights(log_ratios[some].astype(float))
+
+    def left_out(rows: slice) -> Mixture:
+        return replace(mixture_of(rows), weights=weights[units[rows]].T.astype(float))
+
+    mixture = in_pieces(left_out, pieces, np.ones(len(data.y), bool))
+    adjustment = ensemble._calibration.adjustment
+    scores = audit(data.for_scoring(), mixture, adjustment, choices=0, folds=None)
+    return scores, int(np.sum(shapes[units] > MAX_PARETO_SHAPE))
+
+
+def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (cases, draws): weights that sum to 1 for each case, and the shape of their tail."""
+    cases, draws = log_ratios.shape
+    ratios = np.exp(log_ratios - log_ratios.max(axis=1, keepdims=True))
+    length = math.ceil(min(draws / 5, 3 * math.sqrt(draws)))
+    shapes = np.full(cases, np.inf)
+    if length >= FEWEST_IN_TAIL:
+        largest = np.argsort(ratios, axis=1)[:, -length - 1 :]
+        cutoff, tail = np.split(np.take_along_axis(ratios, largest, axis=1), [1], axis=1)
+        shapes, scales = _fit_pareto(tail - cutoff + math.sqrt(TINY))
+        above = 1 - (np.arange(length) + 0.5) / length
+        with np.errstate(over="ignore"):  # no weight passes the largest raw one anyway
+            excess = (scales / shapes)[:, None] * (above ** -shapes[:, None] - 1)
+        np.put_along_axis(ratios, largest[:, 1:], np.minimum(cutoff + excess, 1), axis=1)
+    return ratios / ratios.sum(axis=1, keepdims=True), shapes
+
+
+def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shape and scale of a generalised Pareto distribution, for each row of sorted values.
+
+    Given θ = -shape / scale, the likeliest shape is the mean of log(1 - θ x). The estimate of θ is
+    the mean of a grid of them, weighted by the likelihood.
+    """
+    length = excess.shape[1]
+    points = GRID_POINTS + math.isqrt(length)
+    quartile = excess[:, [round(length / 4) - 1]]
+    spacing = 1 - np.sqrt(points / (np.arange(points) + 0.5))
+    grid = 1 / excess[:, -1:] + spacing / (3 * quartile)
+    shapes = np.log1p(-grid[..., None] * excess[:, None]).mean(axis=-1)
+    with np.errstate(invalid="ignore"):  # θ = 0 gives 0 / 0, and its neighbours stand in for it
+        log_likelihoods = np.nan_to_num(length * (np.log(-grid / shapes) - shapes - 1), nan=-np.inf)
+    theta = np.sum(grid * softmax(log_likelihoods, axis=1), axis=1)
+    shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
+    return (length * shape + PRIOR_WEIGHT * PRIOR_SHAPE) / (length + PRIOR_WEIGHT), -shape / theta
