@@ -9,7 +9,9 @@ from types import ModuleType as _ModuleType
 
 from jaxmlp._src.analysis.compare import Comparison, compare
 from jaxmlp._src.analysis.effect import Effect, effect
+from jaxmlp._src.analysis.explain import Explanation, explain
 from jaxmlp._src.analysis.importance import Importance, importance
+from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base.run import History, Run, Status
 from jaxmlp._src.base.sine import noisy_sine
 from jaxmlp._src.bayes.laplace import Laplace, laplace
@@ -18,11 +20,12 @@ from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import backprop
 from jaxmlp._src.core.descent import gradient_descent
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood
-from jaxmlp._src.core.network import Network, apply, features, init
+from jaxmlp._src.core.network import Network, apply, features
 from jaxmlp._src.core.objective import l2_penalty, nll, objective
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits, folds, holdout
-from jaxmlp._src.core.train import train_one
+from jaxmlp._src.core.start import init
+from jaxmlp._src.core.train_one import train_one
 from jaxmlp._src.landscape.align import align
 from jaxmlp._src.landscape.connect import CurvedPath, connect
 from jaxmlp._src.landscape.geometry import barrier, hessian, plane, spectrum, straight_path
@@ -36,11 +39,14 @@ from jaxmlp._src.landscape.symmetry import (
     count_symmetries,
     random_symmetry,
 )
+from jaxmlp._src.likelihoods.binomial import Binomial
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._src.likelihoods.weibull import Weibull
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import bfgs, conjugate_gradient, lbfgs
@@ -76,16 +82,19 @@ _accept_old_pickles(public=globals())
 
 __all__ = [
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "Comparison",
     "CurvedPath",
     "Effect",
     "Ensemble",
+    "Explanation",
     "Gamma",
     "Gaussian",
     "Heteroscedastic",
     "History",
     "Importance",
+    "Interaction",
     "Interrupted",
     "Laplace",
     "Likelihood",
@@ -93,6 +102,7 @@ __all__ = [
     "NegativeBinomial",
     "Network",
     "Optima",
+    "Ordinal",
     "OutOfFold",
     "Poisson",
     "Prior",
@@ -104,6 +114,7 @@ __all__ = [
     "StudentT",
     "Symmetry",
     "Transitions",
+    "Weibull",
     "adam",
     "align",
     "apply",
@@ -120,6 +131,7 @@ __all__ = [
     "connect",
     "count_symmetries",
     "effect",
+    "explain",
     "features",
     "find_optima",
     "fit",

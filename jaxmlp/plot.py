@@ -1,6 +1,7 @@
 """Plots, with matplotlib. Each function takes an optional `ax`, and returns it."""
 
 from jaxmlp._src.plots.effects import effect
+from jaxmlp._src.plots.explanations import explanation
 from jaxmlp._src.plots.landscapes import barrier, disconnectivity, optima, plane
 from jaxmlp._src.plots.models import calibration, fit, importance, probabilities, search
 from jaxmlp._src.plots.networks import activations, basis_functions, network
@@ -14,6 +15,7 @@ __all__ = [
     "curves",
     "disconnectivity",
     "effect",
+    "explanation",
     "fit",
     "fits_at_steps",
     "importance",

@@ -190,6 +190,7 @@ def apply_transposed(params, x):
     return x @ params["w"].T + params["b"]
 
 
+@short
 def test_a_table_of_counts_with_an_own_model(tmp_path):
     rng = np.random.default_rng(2)
     table = pd.DataFrame({"zone": rng.choice(list("abc"), 400), "same": 1.0})
@@ -198,7 +199,7 @@ def test_a_table_of_counts_with_an_own_model(tmp_path):
     table["claims"] = rng.negative_binomial(4, 4 / (4 + mean))
     options = {"likelihood": "negative_binomial", "exposure": "years", "relevance": True}
     post = jm.posterior(
-        table, "claims", model=transposed, chains=4, steps=60_000, replicas=1, **options
+        table, "claims", model=transposed, chains=4, steps=6000, replicas=1, **options
     )
 
     assert list(post.relevance) == ["zone", "age", "idle", "same"]

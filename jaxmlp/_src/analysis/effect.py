@@ -1,28 +1,30 @@
-"""What one input does to the average prediction."""
+"""What one input, or a pair of them, does to the average prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from jaxmlp._src.analysis.probes import Probes, probed_pieces
-from jaxmlp._src.base import checks, privacy, trees
-from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary, listing
+from jaxmlp._src.analysis.curves import (
+    curve,
+    grid_points,
+    mean_and_band,
+    member_curves,
+    output_labels,
+    place_of,
+)
+from jaxmlp._src.analysis.interaction import Interaction, interaction
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
+from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.predictive.query import Fitted, Query
-from jaxmlp._src.predictive.units import in_user_units, member_predictions
 from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.columns import Column, column_numbers, column_values
+from jaxmlp._src.tables.columns import column_values
 from jaxmlp._src.tables.data import read_weights_again
-from jaxmlp._src.tables.distribution_shift import check_like_training
-from jaxmlp._src.tables.table import read_table
 
 POINTS = 25  # enough for a smooth curve
-TAIL = 0.025  # of the values at each end, which the grid leaves out
+PAIR_POINTS = 12  # for each of two columns, whose every combination takes a pass over the rows
 FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns
 
 
@@ -77,13 +79,14 @@ def effect(
     x: TableLike,
     column: str | int | Sequence[str | int] | None = None,
     *,
-    grid: TableLike = POINTS,
+    pair: tuple[str | int, str | int] | None = None,
+    grid: TableLike = None,
     coverage: float = 0.9,
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
     progress: bool | None = None,
-) -> Effect | list[Effect]:
+) -> Effect | list[Effect] | Interaction:
     """The average prediction over the rows of `x`, as one column is set to each value of a grid.
 
     This is partial dependence. Where columns are correlated, it asks about rows that never occur.
@@ -93,7 +96,9 @@ def effect(
     Args:
         column: a name, or an array's column number. A list of them gives a list of effects; and
             so does None, for the four columns that move the prediction most.
-        grid: the values to try; or how many, over the middle 95% of `x` or its commonest levels.
+        pair: in place of `column`, two that are set together. This gives an `Interaction`.
+        grid: the values to try; or how many, over the middle 95% of `x` or its commonest levels:
+            25 by default. For a pair it is a number, 12 by default, or two lists of values.
         sample_weight: of the rows in the average; by default, the column that `fit` was given.
         offset, exposure: as in `predict`. `exposure=1` gives rates.
         progress: as in `train`.
@@ -107,27 +112,23 @@ def effect(
     if not query.on_host("effect").table.cases:
         raise ValueError("x has no rows to average over.")
     weights = read_weights_again(query.schema, query.table, sample_weight)
+    if grid is None:
+        grid = POINTS if pair is None else PAIR_POINTS
     if query.table.cases == 1 and np.isscalar(grid):
         raise ValueError(
             "x has one row, too few to make a grid from. Pass more, or values as grid=."
         )
+    if pair is not None:
+        if column is not None:
+            raise ValueError("Pass either column or pair.")
+        return interaction(query, pair, grid, coverage, weights, progress)
     if isinstance(column, str | int | np.integer):
-        return _effect(query, _place(query, column), grid, coverage, weights, progress)
+        return _effect(query, place_of(query, column), grid, coverage, weights, progress)
     if not np.isscalar(grid):
         raise ValueError("A grid of values is for one column. For several, pass their number.")
     names = _most_moving(query, weights, progress) if column is None else column
-    places = [_place(query, name) for name in names]
+    places = [place_of(query, name) for name in names]
     return [_effect(query, place, grid, coverage, weights, progress) for place in places]
-
-
-def _place(query: Query, name: object) -> int:
-    names = query.ensemble.columns
-    if str(name) not in names:
-        raise ValueError(f"The model has no input {name!r}. Its inputs are {listing(names, 12)}.")
-    place = names.index(str(name))
-    if (column := query.schema.encoding.columns[place]).kind == "dropped":
-        raise ValueError(f"Column {name!r} has no effect, since it was dropped: {column.note}.")
-    return place
 
 
 def _effect(
@@ -139,98 +140,19 @@ def _effect(
     progress: bool | None,
 ) -> Effect:
     column, values = query.schema.encoding.columns[place], np.asarray(query.numbers[:, place])
-    if np.isscalar(grid):
-        points = _grid(column, values, checks.count("grid", grid, 2))
-    else:
-        table = read_table("grid", grid)
-        if not table.flat or not table.cases:
-            raise ValueError("grid must be a list of the column's values, or their number.")
-        table = table._replace(columns={column.name: table.columns["0"]})
-        points = column_numbers(column, table.column(column.name))
-        if column.kind == "category" and not np.isin(points, column.codes).all():
-            levels = listing(column.levels.tolist())
-            raise ValueError(f"grid must hold levels of {column.name!r}, which are {levels}.")
-        check_like_training([column], table, points[:, None])
-    curves = _curves_of(query, place, points, weights, progress)
-    mean = np.tensordot(query.ensemble.weights / np.sum(query.ensemble.weights), curves, 1)
-    if query.ensemble._origin is None and query.ensemble._folds is not None:
-        query = query.of(fold_ensemble(query.ensemble))  # whose members differ in their rows
-        curves = _curves_of(query, place, points, weights, progress)
-    lower, upper = _band(query.ensemble, curves, mean, coverage)
-    mean, lower, upper = (np.asarray(in_user_units(query.schema, v)) for v in (mean, lower, upper))
+    points = grid_points(query, place, grid)
+    with progress_bar(progress, f"varying {column.name}") as report:
+        mean, lower, upper = mean_and_band(
+            query, lambda query: curve(query, place, points, weights, report), coverage
+        )
     rug, seen = None, values[~np.isnan(values)]
     if column.kind != "category":
         percentiles = np.percentile(seen, range(101), method="nearest") if len(seen) else seen
         rug = column_values(column, percentiles)
-    grid = column_values(column, points)
-    labels = _labels(query)
+    grid, labels = column_values(column, points), output_labels(query)
     return Effect(
         column.name, grid, mean, lower, upper, coverage, labels, rug, column.has_rare_values
     )
-
-
-def _labels(query: Query) -> tuple[str, ...]:
-    target = query.target
-    names = ("y",) if target.names == ("0",) else target.names
-    if target.classes is None:
-        return names
-    return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
-
-
-def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
-    values = values[~np.isnan(values)]
-    if column.kind == "category":
-        known = np.searchsorted(column.codes, values[np.isin(values, column.codes)])
-        counts = np.bincount(known, minlength=len(column.codes))
-        return column.codes[np.sort(np.argsort(-counts, kind="stable")[:count])]
-    if not len(values):
-        raise ValueError(f"Column {column.name!r} of x has no values to make a grid of. Pass one.")
-    # The grid is saved, so it is made of values that several rows share, or else evenly spaced.
-    distinct, counts = np.unique(values, return_counts=True)
-    is_shared = counts >= privacy.MIN_COUNT
-    if 1 < is_shared.sum() <= count and counts[~is_shared].sum() <= 2 * TAIL * len(values):
-        return distinct[is_shared]
-    low, high = np.quantile(privacy.microaggregated(values), [TAIL, 1 - TAIL])
-    if low == high:
-        low, high = privacy.rounded_outward(distinct[[0, -1]], count)
-    points = np.linspace(low, high, count)
-    if column.kind == "date":  # days stay days, and weeks weeks
-        step = max(np.gcd.reduce(np.diff(distinct).astype(np.int64)), 1)
-        points = distinct[0] + step * np.round((points - distinct[0]) / step)
-    return np.unique(points)
-
-
-def _member_curves(
-    query: Query,
-    places: Sequence[int],
-    grids: np.ndarray,
-    weights: np.ndarray,
-    report: Callable[[float], None],
-) -> np.ndarray:
-    """(places, members, points, outputs), on the model's scale. `grids` is (points, columns)."""
-
-    def by_member(mixture: Mixture) -> Array:
-        return member_predictions(query.schema, mixture).swapaxes(0, 1)
-
-    shares, curves = weights / weights.sum(), [0.0] * len(places)
-    pieces = probed_pieces(query.ensemble, len(weights), len(grids))
-    for number, rows in enumerate(pieces):
-        offset = trees.take(query.offset, rows)
-        probes = Probes(query.ensemble, query.numbers[rows], offset, grids[:, None])
-        for i, found in enumerate(probes.answers(places, by_member, means_only=True)):
-            curves[i] += np.einsum("r,prmo->mpo", shares[rows], found)
-            report((number + (i + 1) / len(places)) / len(pieces))
-    return np.array(curves)
-
-
-def _curves_of(
-    query: Query, place: int, points: np.ndarray, weights: np.ndarray, progress: bool | None
-) -> np.ndarray:
-    """(members, points, outputs), for one column."""
-    grids = np.tile(query.numbers[0], (len(points), 1))
-    grids[:, place] = points
-    with progress_bar(progress, f"varying {query.ensemble.columns[place]}") as report:
-        return _member_curves(query, [place], grids, weights, report)[0]
 
 
 def _most_moving(query: Query, weights: np.ndarray, progress: bool | None) -> list[str]:
@@ -245,30 +167,7 @@ def _most_moving(query: Query, weights: np.ndarray, progress: bool | None) -> li
     few = query.take(evenly_by_weight(np.arange(len(weights)), FEW_ROWS))
     grids = [values[evenly_by_weight(np.argsort(values), FEW_POINTS)] for values in query.numbers.T]
     with progress_bar(progress, "ranking the columns") as report:
-        curves = _member_curves(few, places, np.transpose(grids), np.ones(FEW_ROWS), report)
+        curves = member_curves(few, places, np.transpose(grids), np.ones(FEW_ROWS), report)
     sizes = [np.tensordot(query.ensemble.weights, one, 1).var(axis=0).sum() for one in curves]
     ranked = np.argsort(np.negative(sizes), kind="stable")[:FEW_COLUMNS]
     return [columns[places[i]].name for i in ranked]
-
-
-def _band(
-    ensemble: Ensemble, curves: np.ndarray, mean: np.ndarray, coverage: float
-) -> Sequence[np.ndarray]:
-    origin, weights = ensemble._origin, np.asarray(ensemble.weights, float)
-    tail = (1 - coverage) / 2
-    if origin is None or len(splits := np.unique(origin.split_of)) < 2:
-        if origin is not None or ensemble.run is not None:
-            checks.warn(
-                "All members of this model trained on the same rows, so the band shows only how "
-                "they differ, and is too narrow. For one that covers, use fit with folds."
-            )
-        ends = np.quantile(curves, [tail, 1 - tail], axis=0, weights=weights, method="inverted_cdf")
-        return list(ends)
-    # On the scale of the link, a symmetric band holds only possible values.
-    link, inverse = ensemble._schema.family.link, ensemble._schema.family.inverse_link
-    shares = weights * (origin.split_of == splits[:, None])
-    by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
-    # Folds share most of their rows, so they differ less than new samples would, by this factor.
-    factor = 1 / origin.held_out_shares[splits].mean() - 1
-    half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
-    return [inverse(link(mean) - half), inverse(link(mean) + half)]

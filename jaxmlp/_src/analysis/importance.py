@@ -67,6 +67,8 @@ def importance(
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
     key: Key = 0,
     progress: bool | None = None,
 ) -> Importance:
@@ -83,7 +85,10 @@ def importance(
     """
     query = Query(model, x, offset, exposure).on_host("importance")
     repeats = checks.count("repeats", repeats)
-    ensemble, y = fold_ensemble(query.ensemble), read_y(query.schema, y, query.table)
+    ensemble, y = (
+        fold_ensemble(query.ensemble),
+        read_y(query.schema, y, query.table, trials, censored),
+    )
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
     query, y = query.take(rows), y[rows]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.packed import row_pieces
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.varied import Varied
@@ -50,7 +51,7 @@ def held_out_parts(ensemble: Ensemble, held_out: np.ndarray) -> list[tuple[Ensem
         part = replace(
             ensemble,
             _schema=schema,
-            _members=ensemble._members[own],
+            _members=trees.take(ensemble._members, own),
             weights=ensemble.weights[own] / ensemble.weights[own].sum(),
             _calibration=replace(ensemble._calibration, adjustment=adjustment, extrapolation=None),
         )

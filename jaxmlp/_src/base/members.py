@@ -70,3 +70,7 @@ def each_value(function: Callable[[np.ndarray], np.ndarray], data: Given) -> Giv
 
 def first_value(data: object) -> np.ndarray:
     return cast(np.ndarray, data.values[0] if is_per_member(data) else data)
+
+
+def member_values(node: PerMember) -> np.ndarray:
+    return node.values[node.index]

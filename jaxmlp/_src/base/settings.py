@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.members import check_members, is_per_member, varying
+from jaxmlp._src.base.members import check_members, is_per_member, member_values, varying
 from jaxmlp._src.base.stacks import Stackable
 from jaxmlp._src.base.types import Array, ArrayLike, Tree
 
@@ -101,19 +101,37 @@ def check_stack_fits(sizes: Sequence[int], members: int) -> None:
 
 
 def checked_start(
-    sizes: object, members: int | None, scale: object, output_bias: ArrayLike | None
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """From the arguments of `init`: the sizes, and the shape of the stack."""
-    sizes = layer_sizes("sizes", sizes)
-    if len(sizes) < 2:
-        raise ValueError(f"sizes must be (inputs, *hidden, outputs), not {sizes}.")
-    stack = () if members is None else (checks.count("members", members, most=math.inf),)
+    sizes: Any, members: int | None, scale: object, output_bias: ArrayLike | None
+) -> tuple[np.ndarray, tuple[int, ...]]:
+    """From the arguments of `init`: the sizes, (members or 1, layers), and the stack's shape."""
+    if members is not None:
+        members = checks.count("members", members, most=math.inf)
+    if differing := varying((sizes, scale)):
+        members = members or len(differing[0].index)
+        check_members(differing, members)
+        if any(node.values.ndim != 1 for node in differing):
+            raise ValueError("A per_member size or scale takes one number per member.")
+    all_sizes = _sizes_of_members(sizes)
+    sizes, stack = tuple(all_sizes.max(axis=0).tolist()), () if members is None else (members,)
     check_stack_fits(sizes, math.prod(stack))
     if not (isinstance(scale, str) and scale == "fan_in"):
-        checks.positive('scale, unless it is "fan_in",', scale, or_zero=True)
+        limits = scale.values if is_per_member(scale) else scale
+        checks.positive('scale, unless it is "fan_in",', limits, or_zero=True)
     if output_bias is not None and np.shape(output_bias) not in ((), sizes[-1:]):  # type: ignore[arg-type]
         raise ValueError(f"output_bias must be a number or have shape {sizes[-1:]}.")
-    return sizes, stack
+    return all_sizes, stack
+
+
+def _sizes_of_members(sizes: Any) -> np.ndarray:
+    columns = []
+    for size in sizes if isinstance(sizes, tuple | list) else layer_sizes("sizes", sizes):
+        values = member_values(size).tolist() if is_per_member(size) else [size]
+        columns.append(layer_sizes("sizes", values))
+    if len(columns) < 2:
+        raise ValueError(f"sizes must be (inputs, *hidden, outputs), not {sizes}.")
+    if varying((sizes[0], sizes[-1])):
+        raise ValueError("Only hidden sizes can be per_member, since all members share x and y.")
+    return np.stack(np.broadcast_arrays(*columns), axis=1)
 
 
 def checked_layers(weights: Sequence[Any], biases: Sequence[Any]) -> dict[str, tuple[Array, ...]]:

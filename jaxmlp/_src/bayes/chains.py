@@ -203,4 +203,4 @@ def _initial_draws(data: Data, nets: AnyModel, prior: Hierarchy) -> Draw:
         return draw
     spread = data.schema.family.largest_parameter(data.y)
     noise = np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise)
-    return replace(draw, learned=for_each_chain(noise))
+    return replace(draw, learned=for_each_chain(data.schema.family.parameter_for(noise)))

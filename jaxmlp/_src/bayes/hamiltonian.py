@@ -126,7 +126,7 @@ def refresh_momentum(key: Array, momentum: Array, persistence: Array) -> Array:
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Hamiltonian:
-    """What happens between trajectories. `progress` is through the warm-up, and above 1 after it."""
+    """What happens between trajectories. `progress` is of the warm-up, and above 1 after it."""
 
     prior: Hierarchy
     segments: Numeric  # in one trajectory

@@ -17,7 +17,7 @@ from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
 from jaxmlp._src.bayes.starts import Stack, networks_of
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.network import AnyModel, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_jacobian
@@ -164,6 +164,7 @@ def laplace(
     checks.positive("bias_range", bias_range)
     given = networks_of(net)
     likelihood = as_likelihood(likelihood)
+    needs_one_width("laplace", given)
     nets = as_stack(given, dtype=np.float64)
     with jax.enable_x64(True):
         objective = _checked_objective(nets, x, y, likelihood, penalty, sample_weight, offset)

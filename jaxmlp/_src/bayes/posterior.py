@@ -57,6 +57,8 @@ def posterior(
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
     categorical: TableLike = None,
     key: Key = 0,
     time_limit: float | None = None,
@@ -128,6 +130,8 @@ def posterior(
             exposure,
             divide_counts=False,
             linear=is_linear(hidden),
+            trials=trials,
+            censored=censored,
         )
         data = replace(data, x=np.asarray(data.x))  # every step reads all rows
         if given is not None:

@@ -24,6 +24,7 @@ from jaxmlp._src.predictive.diagnostics import (
 )
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
 from jaxmlp._src.predictive.summary import table_facts
+from jaxmlp._src.predictive.units import log_units
 from jaxmlp._src.tables.data import Data
 
 MAX_R_HAT, MIN_EFFECTIVE_SIZE = 1.01, 400  # as Vehtari and others (2021) advise
@@ -102,7 +103,7 @@ def _diagnose(data: Data, states: Draw, chains: Chains) -> Diagnostics:
 
     means = by_chain(mixture.member_means() * target.scale + target.centre)
     sizes = np.minimum(effective_size(means), tail_effective_size(means))
-    log_probs = mixture.member_log_probs(y) - ~np.isnan(y) @ np.log(target.scale)
+    log_probs = mixture.member_log_probs(y) - log_units(data.schema, mixture, y)
     traces = {"log_prob": log_probs.mean(axis=1), **_hyperparameters(data, states)}
     traces = {name: by_chain(values)[..., 0] for name, values in traces.items()}
     traces[SLOWEST_PREDICTION] = means[..., sizes.argmin()].copy()
@@ -114,7 +115,7 @@ def _hyperparameters(data: Data, states: Draw) -> dict[str, Array]:
     """Those that vary, each as (states,). Scales are averaged over a layer's weights, or biases."""
     found = {}
     if states.learned is not None:
-        name, in_units = data.schema.family.parameter, states.learned * data.schema.target.scale
+        name, in_units = data.schema.family.parameter, states.learned * data.schema.output_scale
         for target, values in zip(data.schema.target.names, in_units.T):
             found[f"{name}_{target}" if in_units.shape[1] > 1 else str(name)] = values
     net = states.net[0]

@@ -9,7 +9,8 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key
-from jaxmlp._src.core.network import Activation, AnyModel, init
+from jaxmlp._src.core.network import Activation, AnyModel, needs_one_width
+from jaxmlp._src.core.start import init
 from jaxmlp._src.tables.data import Data
 
 
@@ -37,6 +38,7 @@ def drawn_starts(
 
 def user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
     """The user's stack, checked, and repeated or cut to one member for each chain."""
+    needs_one_width("posterior", nets)
     # The float64 of `find_optima` would only slow the chains.
     nets = as_stack(nets, dtype=trees.default_float())
     for leaf in jax.tree.leaves(nets):

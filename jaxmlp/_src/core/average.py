@@ -62,9 +62,8 @@ class Mixture:
         return replace(self, likelihood=likelihood, f=f, weights=weights[..., 0])
 
     def quantile(self, probability: float | np.ndarray) -> np.ndarray:
-        _, cases, outputs = self.f.shape
-        levels = np.full((cases, self.likelihood.target_count(outputs)), probability)
-        start, resolution = np.asarray(self.mean()), self.likelihood.resolution
+        start = np.asarray(self.mean())[:, : self.likelihood.target_count(self.f.shape[-1])]
+        levels, resolution = np.full(start.shape, probability), self.likelihood.resolution
         return invert_cdf(lambda rows, y: self.take(rows).cdf(y), levels, start, resolution)
 
     def draw(self, rng: np.random.Generator, draws: int) -> np.ndarray:

@@ -31,6 +31,10 @@ class Optimizer(Generic[State]):
         """This optimiser, checked against what it will train."""
         return self
 
+    def searches_lines(self, net: AnyModel) -> bool:
+        """Whether it tries steps out. A derivative cannot then follow them."""
+        return self.converges
+
     def init(self, key: Array, net: AnyModel) -> State:
         raise NotImplementedError
 

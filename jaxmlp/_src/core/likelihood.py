@@ -156,7 +156,7 @@ class Bernoulli(Likelihood, built_in="bernoulli"):
         return rng.binomial(1, self.mean(f))
 
     def check(self, y: np.ndarray, outputs: int) -> None:
-        rule = "Bernoulli takes 0 and 1; for more classes use Categorical"
+        rule = "Bernoulli takes 0 and 1; for more classes use Categorical, and for counts Binomial"
         check_targets(y, (y != 0) & (y != 1), rule)
 
 

@@ -1,12 +1,10 @@
-"""The multilayer perceptron: its parameters, where they start, and what they compute.
+"""The multilayer perceptron: its parameters, and what they compute.
 
 Inside, cases lie on the last axis, since that is the long one, which the processor vectorises.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax
@@ -15,13 +13,9 @@ from jax.scipy.stats import norm
 
 from jaxmlp._src.base import settings, trees
 from jaxmlp._src.base.cases import as_inputs
-from jaxmlp._src.base.keys import uniforms
-from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.stacks import Stackable, over_members
-from jaxmlp._src.base.types import Array, ArrayLike, Arrays, Key
+from jaxmlp._src.base.types import Array, ArrayLike, Arrays
 from jaxmlp._src.core import xla
-
-SMALL_SCALE = 0.1  # of the starting parameters, as in the lecture
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -135,41 +129,6 @@ class Network(AnyModel):
         return f"Network(sizes={self.sizes}, {settings.activation_name(self.activation)}{members})"
 
 
-def init(
-    key: Key,
-    sizes: Sequence[int],
-    *,
-    members: int | None = None,
-    activation: Activation = "tanh",
-    scale: float | str = SMALL_SCALE,
-    output_bias: ArrayLike | None = None,
-) -> Network:
-    """Draw a network, or a stack of them, in JAX's default float type.
-
-    Args:
-        key: a JAX key or an int. Member i is the same whatever `members` is.
-        sizes: units per layer, (inputs, *hidden, outputs).
-        members: the length of the stack; None for one network.
-        activation: see `Network`.
-        scale: parameters are uniform on ±scale. "fan_in" takes ±√(3 / fan_in) in each layer.
-        output_bias: where the output biases start, such as the mean of y.
-
-    >>> jm.init(0, (1, 3, 1), members=8)
-    Network(sizes=(1, 3, 1), tanh, members=8)
-    """
-    sizes, stack = settings.checked_start(sizes, members, scale, output_bias)
-    dtype, weights, biases = trees.default_float(), [], []
-    for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
-        limit = math.sqrt(3 / fan_in) if isinstance(scale, str) else scale
-        shape = jax.ShapeDtypeStruct((*stack, 1 + fan_in, fan_out), dtype)
-        drawn = (limit * (2 * uniforms(key, f"layer {layer}", shape) - 1)).astype(dtype)
-        biases.append(drawn[..., 0, :])
-        weights.append(drawn[..., 1:, :])
-    if output_bias is not None:
-        biases[-1] = numpy_for(biases[-1], output_bias).full(biases[-1].shape, output_bias, dtype)
-    return jax.device_put(Network(tuple(weights), tuple(biases), activation))
-
-
 @over_members
 def apply(net: AnyModel, x: ArrayLike) -> jax.Array:
     """The outputs, (cases, outputs), from inputs with cases first. A stack adds a member axis.
@@ -191,7 +150,13 @@ def features(net: Network, x: ArrayLike) -> Array:
     return net.last_hidden(net.shaped_inputs(jnp.asarray(x)).T).T
 
 
+def needs_one_width(what: str, *nets: object) -> None:
+    if any(hasattr(type(net), "widths") for net in nets):
+        raise TypeError(f"{what} needs networks of one width. Index the stack, as in nets[2].")
+
+
 def needs_network(what: str, *nets: object) -> None:
+    needs_one_width(what, *nets)
     for net in nets:
         if not isinstance(net, Network):
             raise TypeError(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +50,13 @@ class Stopping:
             checks.positive("margin", self.margin)
         if self.patience is not None:
             checks.count("patience", self.patience, 0)
+
+
+class Turns(NamedTuple):
+    """Bounds on the two loops of training."""
+
+    checks: int
+    steps: int  # from one check to the next
 
 
 @trees.register
@@ -114,6 +122,13 @@ class Problem:
         every = self.limits.check_every
         late = self.thins_checks and step >= EARLY_CHECKS * every
         return every * (1 + (THINNING - 1) * late)
+
+    def most_turns(self) -> Turns:
+        steps = int(self.limits.steps)
+        interval = max(min(int(self.check_interval(steps)), steps), 1)
+        pauses = np.count_nonzero((self.record_steps < steps) & (self.record_steps % interval > 0))
+        early = EARLY_CHECKS if self.thins_checks else 0
+        return Turns(1 + math.ceil(steps / interval) + int(pauses) + early, interval)
 
 
 def build_problem(

@@ -6,84 +6,33 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxmlp._src.base.cases import Batch, one_split, summed
+from jaxmlp._src.base import loops
+from jaxmlp._src.base.cases import Batch, summed
 from jaxmlp._src.base.divergence import watch_divergence
 from jaxmlp._src.base.keys import scramble, step_key
-from jaxmlp._src.base.members import one_member, varying
+from jaxmlp._src.base.members import one_member
 from jaxmlp._src.base.recording import next_recorded_step, record
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import is_stack
+from jaxmlp._src.base.run import Status
 from jaxmlp._src.base.state import (
     BEFORE_START,
     Iterate,
     Progress,
     State,
-    as_run,
     first_state,
     first_that_applies,
 )
-from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.trees import branch, select, take, with_leaves_of
-from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
+from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import PenaltyLike, case_constants, case_losses, outputs_with_offset
-from jaxmlp._src.core.problem import Problem, Stopping, build_problem
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.objective import case_constants, case_losses, outputs_with_offset
+from jaxmlp._src.core.problem import Problem, Turns
 
 # Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
 # steps often cost eight such cases five or six, which later steps win back.
 DEFINITELY_WORSE = 10
-
-
-@entry_point
-def train_one(
-    net: AnyModel,
-    x: ArrayLike,
-    y: ArrayLike,
-    likelihood: Likelihood | str,
-    optimizer: object,
-    *,
-    steps: int = 10_000,
-    penalty: PenaltyLike = 0.0,
-    splits: Splits | None = None,
-    stopping: Stopping | None = Stopping(),
-    check_every: int | None = None,
-    batch_size: int | None = None,
-    sample_weight: ArrayLike | None = None,
-    offset: ArrayLike | None = None,
-    key: Key = 0,
-    record: ArrayLike | None = None,
-) -> Run:
-    """`train` for one network and one split. Pure: `jit` and `vmap` it as you like.
-
-    The network, data, split, step size, penalty and key may be traced, so only their shapes are
-    checked. The loop has no fixed length, so reverse-mode `grad` cannot pass through it.
-
-    >>> x, y = jm.noisy_sine(0)
-    >>> def fitted(net, penalty):
-    ...     return jm.train_one(net, x, y, "gaussian", jm.adam(), steps=100, penalty=penalty).last
-    >>> jax.vmap(fitted, (None, 0))(jm.init(0, (1, 3, 1)), jnp.array([0.0, 0.1]))
-    Network(sizes=(1, 3, 1), tanh, members=2)
-    """
-    if is_stack(net) or varying((x, y, offset, penalty, optimizer)):
-        raise ValueError("train_one takes one member. For several, vmap it or use train.")
-    net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(likelihood)
-    data = one_split(net, x, y, likelihood, sample_weight, offset, splits)
-    problem = build_problem(
-        net, data, likelihood, optimizer, steps=steps, penalty=penalty, stopping=stopping,
-        batch_size=batch_size, check_every=check_every, record=record, key=key,
-    )  # fmt: skip
-    return as_run(_from_start_to_end(problem, net), np.asarray(problem.record_steps), data.splits)
-
-
-@jax.jit
-def _from_start_to_end(problem: Problem, net: AnyModel) -> State:
-    return advance(problem, start(problem, net, 0), 0, BEFORE_START, problem.limits.steps)
 
 
 def start(problem: Problem, net: AnyModel, member: Numeric) -> State:
@@ -100,14 +49,17 @@ def advance(
     first: Numeric,
     last: Array,
     axis: str | None = None,
+    most: Turns | None = None,
 ) -> State:
     """Train one member from step `first`, which has been checked, to the check at step `last`.
 
     Under a `vmap` named `axis` all members share one step counter. So steps need no masks: a
-    finished member steps on with the rest, and each check puts its state back.
+    finished member steps on with the rest, and each check puts its state back. Given the `most`
+    turns of its two loops, it can be differentiated in reverse.
     """
     optimizer, seed = problem.optimizer, scramble(problem.seed, member)
     next_objective, evaluate = problem.batches(seed), evaluator(problem.checked())
+    most_checks, most_steps = most or (None, None)
     baseline, either = problem.baseline_loss(state.best), select if axis else branch
 
     def take_step(step: Array, old: Iterate) -> Iterate:
@@ -121,7 +73,7 @@ def advance(
         interval = problem.check_interval(begin)
         to_record = next_recorded_step(problem.record_steps, begin, last) - begin
         end = begin + jnp.minimum(interval - begin % interval, to_record)
-        iterate = lax.fori_loop(jnp.maximum(begin, 0), end, take_step, old.iterate)
+        iterate = loops.fori_loop(jnp.maximum(begin, 0), end, take_step, old.iterate, most_steps)
 
         net = optimizer.report(iterate.params, iterate.optimizer)
         net = with_leaves_of(iterate.params, problem.penalty.fixed, net)
@@ -147,7 +99,7 @@ def advance(
         running = (state.progress.status == Status.UNFINISHED.value).astype(jnp.int32)
         return (step < last) & ((running if axis is None else lax.pmax(running, axis)) > 0)
 
-    return lax.while_loop(goes_on, steps_then_check, (jnp.int32(first), state))[1]
+    return loops.while_loop(goes_on, steps_then_check, (jnp.int32(first), state), most_checks)[1]
 
 
 class Evaluation(NamedTuple):

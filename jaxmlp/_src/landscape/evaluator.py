@@ -21,7 +21,7 @@ from jaxmlp._src.base.stacks import VectorLayout, in_arrays, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.network import AnyModel, Network, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike
 from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.landscape.symmetry import with_output_layer
@@ -117,6 +117,7 @@ class Landscape:
     ) -> None:
         if varying((x, y, offset, penalty)):
             raise ValueError("A landscape is that of one objective, so it takes no per_member.")
+        needs_one_width("A landscape", nets)
         if nets.is_random:
             raise ValueError("A landscape needs a fixed objective. Leave out stochastic=True.")
         if nets.parameter_count > DENSE_LIMIT:

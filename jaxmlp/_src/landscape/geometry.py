@@ -15,7 +15,7 @@ from jaxmlp._src.base.cases import as_batch
 from jaxmlp._src.base.stacks import Result, is_stack, over_members
 from jaxmlp._src.base.types import Array, ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.network import AnyModel, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.landscape.align import nearest_copy, over_pairs, with_same_parameters
 from jaxmlp._src.optimizers.curvature import hessian_matrix
@@ -145,6 +145,7 @@ def _bind(
     offset: ArrayLike | None,
 ) -> Objective:
     """The objective that the arguments of a public function describe. They may be traced."""
+    needs_one_width("A landscape", net)
     likelihood = as_likelihood(likelihood)
     batch = as_batch(net, x, y, likelihood, sample_weight, offset)
     return Objective(likelihood, as_penalty(penalty, net), batch)

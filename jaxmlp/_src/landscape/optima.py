@@ -14,8 +14,9 @@ from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import Activation, AnyModel, Network, init
+from jaxmlp._src.core.network import Activation, AnyModel, Network
 from jaxmlp._src.core.objective import PenaltyLike
+from jaxmlp._src.core.start import init
 from jaxmlp._src.landscape import census
 from jaxmlp._src.landscape.census import UNBOUNDED, UNCONVERGED
 from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance

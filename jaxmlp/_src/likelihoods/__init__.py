@@ -2,8 +2,15 @@
 
 A likelihood is a set of formulas. Its `Family` (start at family.py) knows what a whole fit needs
 besides: how to read and scale the target, and how to estimate the noise. The families are
-measurements, classes and amounts. An `Adjustment` is what they estimate on held-out cases.
+measurements, classes, amounts and successes. An `Adjustment` is what they estimate on held-out cases.
 """
 
 # Each of these modules registers its families on import.
-from jaxmlp._src.likelihoods import amounts, classes, measurements  # noqa: F401
+from jaxmlp._src.likelihoods import (  # noqa: F401
+    amounts,
+    binomial,
+    classes,
+    marked_families,
+    measurements,
+    ordinal,
+)

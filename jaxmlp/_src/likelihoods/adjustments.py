@@ -18,7 +18,7 @@ LOG_TEMPERATURES = -1, 2  # the range that is searched
 # The precision of a Gaussian prior on the log temperature. Without it, classes that happen to
 # separate would be called certain.
 TEMPERATURE_PRIOR = 8
-DISPERSIONS = 1e-6, 1e3  # the range that is searched
+NOISE_PARAMETERS = 1e-6, 1e3  # the range that is searched
 
 
 @trees.register
@@ -54,26 +54,29 @@ def fit_temperature(likelihood: Likelihood, held: Validation) -> Temperature:
 @trees.register
 @dataclass(frozen=True, eq=False)
 class NoiseParameter(Adjustment):
-    """Fills in the sd, scale or dispersion that the likelihood left open."""
+    """Fills in the sd, scale, shape or dispersion that the likelihood left open."""
 
     values: np.ndarray  # (1, targets); or for draws from a posterior, (members, targets)
 
     def mixture(self, family: Family, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
-        return Mixture(family.with_parameter(self.values[:, None]), f, weights)
+        return Mixture(self.for_means(family), f, weights)
+
+    def for_means(self, family: Family) -> Likelihood:
+        return family.with_parameter(self.values[:, None])
 
     def parameter(self) -> np.ndarray:
         return np.mean(self.values, axis=0)
 
-    def widened(self, factor: np.ndarray) -> Adjustment:
-        return replace(self, values=self.values * factor**2)  # a dispersion is like a variance
+    def widened(self, family: Family, factor: np.ndarray) -> Adjustment:
+        return replace(self, values=self.values * factor**family.parameter_power)
 
     def facts(self, family: Family, scale: np.ndarray) -> dict[str, str]:
         return {str(family.parameter): listing([f"{v:.4g}" for v in self.parameter() * scale])}
 
 
-def fit_dispersion(family: Family, held: Validation) -> NoiseParameter:
+def fit_noise_parameter(family: Family, held: Validation) -> NoiseParameter:
     """The values under which the members' mixture gives each target most probability."""
-    scored, targets = held.weights.sum(axis=0) > 0, np.arange(held.y.shape[1])
+    scored, targets = held.weights.sum(axis=0) > 0, np.arange(len(family.largest_parameter(held.y)))
 
     def best(target: int) -> float:
         alone = np.where(targets == target, held.y, np.nan)
@@ -82,6 +85,6 @@ def fit_dispersion(family: Family, held: Validation) -> NoiseParameter:
             mixture = Mixture(family.with_parameter(np.exp(log_value)), held.f, held.weights)
             return -np.sum(held.case_weights * np.where(scored, mixture.log_prob(alone), 0))
 
-        return minimize_scalar(loss, bounds=np.log(DISPERSIONS), options={"xatol": 1e-3}).x
+        return minimize_scalar(loss, bounds=np.log(NOISE_PARAMETERS), options={"xatol": 1e-6}).x
 
     return NoiseParameter(np.exp([[best(target) for target in targets.tolist()]]))

@@ -1,4 +1,4 @@
-"""The families of counts and amounts, whose mean is exp(f)."""
+"""The families of counts, amounts and times, whose mean is exp(f) or a multiple of it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.namespace import numpy_for, special_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustments import fit_dispersion
+from jaxmlp._src.likelihoods.adjustments import fit_noise_parameter
 from jaxmlp._src.likelihoods.family import (
     Adjustment,
     BuiltIn,
@@ -22,6 +22,7 @@ from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.log_link import LARGEST_LOG
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
 from jaxmlp._src.likelihoods.poisson import Poisson
+from jaxmlp._src.likelihoods.weibull import Weibull
 
 PSEUDO_COUNT = 0.5  # added to the total, so that the log of a mean of 0 is finite
 ADDED_VARIANCES = 1e-30, 4.0  # of the log mean: the least keeps the gradient of its root finite
@@ -57,7 +58,7 @@ class Amounts(BuiltIn):
         return np.log(mean / weighted_mean(np.exp(offset), weights))
 
     def estimate(self, held: Validation, disagreement: np.ndarray | float = 0.0) -> Adjustment:
-        return fit_dispersion(self, held) if self.is_open else Adjustment()
+        return fit_noise_parameter(self, held) if self.is_open else Adjustment()
 
     def widening_scale(self) -> Callable[[Array], Array]:
         return np.asarray  # the outputs, which are the logs of the means
@@ -100,3 +101,15 @@ class PositiveAmounts(Amounts):
 
     def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
         return np.log(weighted_mean(y * np.exp(-offset), weights))
+
+
+@family_of.register(Weibull)
+class Times(PositiveAmounts):
+    parameter = "shape"
+    parameter_power = -1
+    parameter_moves_outputs = True
+    link_name = "log scale"
+    has_log_scale = True
+
+    def parameter_for(self, noise: np.ndarray) -> np.ndarray:
+        return np.ones_like(noise)  # a constant hazard, under which no time has a huge loss

@@ -98,7 +98,8 @@ class TwoClasses(Classes):
         if len(found) > 2:
             raise ValueError(
                 f"y holds {listing(found.tolist())}, but Bernoulli takes two labels. "
-                'For more, pass likelihood="categorical".'
+                'For more, pass likelihood="categorical"; for counts or shares of successes, '
+                'likelihood="binomial" and trials=.'
             )
         return found
 

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -62,6 +62,10 @@ class Adjustment:
         """The outputs, changed in any way that moves the mean."""
         return f
 
+    def for_means(self, family: "Family") -> Likelihood:
+        """A likelihood that has the means of `mixture`."""
+        return family.likelihood
+
     def mixture(
         self, family: "Family", f: Array, weights: Array, *guesses: Array | None
     ) -> Mixture:
@@ -79,7 +83,7 @@ class Adjustment:
         """(targets,): the likelihood's noise parameter, if that is what was estimated."""
         return None
 
-    def widened(self, factor: np.ndarray) -> "Adjustment":
+    def widened(self, family: "Family", factor: np.ndarray) -> "Adjustment":
         """With the sd of each target's noise, if that was estimated, times its `factor`."""
         return self
 
@@ -95,11 +99,24 @@ class Family:
     likelihood: Any
 
     parameter: ClassVar[str | None] = None  # the likelihood's field for the size of its noise
-    parameter_power: ClassVar[int] = 1  # 1 if that is like an sd, and 2 if like a variance
+    parameter_power: ClassVar[int] = 1  # that is like the noise's sd to this power
     link_name: ClassVar[str] = ""  # what an output is, if not the mean
     takes_logits: ClassVar[bool] = False
     outlier_advice: ClassVar[str] = ""
     widens_by_members: ClassVar[bool] = False  # whether `widen` moves them apart
+    parameter_moves_outputs: ClassVar[bool] = False  # whether the best of each depend on the other
+    has_log_scale: ClassVar[bool] = False  # whether y's unit only adds its log to the outputs
+    is_ordered: ClassVar[bool] = False  # for classes
+    has_one_slope: ClassVar[bool] = False  # whether a linear model varies its first output alone
+
+    @property
+    def plain(self) -> "Family":
+        """That of the targets without their marks: see marked.py."""
+        return self
+
+    @property
+    def name(self) -> str:
+        return type(self.likelihood).__name__
 
     # Reading the target
 
@@ -164,7 +181,15 @@ class Family:
     @property
     def needs_pilot(self) -> bool:
         """Whether the best outputs depend on that estimate, so that a first fit must make it."""
-        return False
+        return self.is_open and self.parameter_moves_outputs
+
+    def parameter_for(self, noise: np.ndarray) -> np.ndarray:
+        """A noise parameter to begin with, given a guess at the size of the noise."""
+        return noise
+
+    def parameter_after_pilot(self, held: Validation) -> np.ndarray:
+        """(targets,), from members that were trained with a guess at it."""
+        return cast(np.ndarray, self.estimate(held).parameter())
 
     def with_parameter(self, value: Numeric | None) -> Likelihood:
         """The likelihood with that noise parameter, which may be traced."""
@@ -226,6 +251,14 @@ class Family:
         """The likelihood's means, in the columns that users get."""
         return means
 
+    def with_marks(self, mixture: Mixture, marks: Array) -> Mixture:
+        """For cases with these (cases, 1) marks, if those change what is predicted."""
+        return mixture
+
+    def linear_facts(self, biases: np.ndarray) -> dict[str, str]:
+        """For the summary of a linear model: what its coefficients leave out."""
+        return {}
+
     def uncertainty(self, mixture: Mixture) -> tuple[Array, Array]:
         """The noise within members, and the disagreement between them."""
         return mixture.noise(), mixture.disagreement()
@@ -276,10 +309,18 @@ class Family:
     def is_discrete(self) -> bool:
         return self.likelihood.resolution > 0
 
+    def errors(self, mixture: Mixture, y: np.ndarray) -> np.ndarray:
+        """(cases, targets), for numbers: the prediction less the truth."""
+        return np.asarray(mixture.mean() - y)
+
+    def levels(self, mixture: Mixture, y: np.ndarray) -> np.ndarray:
+        """(2, cases, targets): the cdf's range over the values that y may stand for."""
+        return levels_of(mixture, y)
+
     def covered(self, mixture: Mixture, y: np.ndarray, coverage: float) -> np.ndarray:
         """(cases, targets): whether y is in its central interval."""
         # Counts put probability on the ends of an interval, which belong to it.
-        (below, up_to), tail = levels_of(mixture, y), (1 - coverage) / 2
+        (below, up_to), tail = self.levels(mixture, y), (1 - coverage) / 2
         return (up_to >= tail) & (below < 1 - tail)
 
     def has_density(self, mixture: Mixture, y: Array) -> Array:

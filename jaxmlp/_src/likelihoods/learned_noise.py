@@ -77,7 +77,7 @@ class LearnedNoise(Adjustment):
     def refitted(self, family: Any, held: Validation) -> Adjustment:
         return fit_noise(family, held, (), self.supports if self.has_shape else None)
 
-    def widened(self, factor: np.ndarray) -> Adjustment:
+    def widened(self, family: Any, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
         coefficients[:, 0, 0] += np.log(factor)
         return replace(self, coefficients=coefficients)

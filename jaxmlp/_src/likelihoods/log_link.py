@@ -10,6 +10,7 @@ import math
 import jax
 import numpy as np
 
+from jaxmlp._src.base.loops import with_derivative_of
 from jaxmlp._src.base.namespace import numpy_for, special_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.likelihood import Likelihood
@@ -68,12 +69,8 @@ def stirling_remainder(x: Numeric) -> Array:
 def with_derivatives_of(plain: Array, precise: Array) -> Array:
     """The `precise` value, differentiated by a `plain` formula for the same, which is quicker."""
     if isinstance(precise, jax.Array):
-        return _with_derivatives_of(plain, jax.lax.stop_gradient(precise))
+        return with_derivative_of(plain, jax.lax.stop_gradient(precise))
     return precise
-
-
-_with_derivatives_of = jax.custom_jvp(lambda plain, precise: precise)
-_with_derivatives_of.defjvps(lambda tangent, *_: tangent, None)
 
 
 def poisson_draws(rng: np.random.Generator, means: np.ndarray) -> np.ndarray:

@@ -31,5 +31,5 @@ class ConstantNoise(Adjustment):
     def parameter(self) -> np.ndarray:
         return self.scale
 
-    def widened(self, factor: np.ndarray) -> Adjustment:
+    def widened(self, family: Any, factor: np.ndarray) -> Adjustment:
         return ConstantNoise(self.scale * factor, self.spread * factor)

@@ -11,6 +11,9 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import GradientDescent, Optimizer
 from jaxmlp._src.core.network import AnyModel
 
+# The tiny term under the root changes no step, but keeps its derivative finite at a gradient of 0.
+MOMENTS = optax.scale_by_adam(eps_root=1e-30)
+
 
 @trees.register
 @dataclass(frozen=True)
@@ -20,10 +23,10 @@ class Adam(GradientDescent):
 
     def init(self, key: Array, net: AnyModel) -> tuple[Array, Any]:
         taken, _ = super().init(key, net)
-        return taken, optax.scale_by_adam().init(cast(optax.Params, net))
+        return taken, MOMENTS.init(cast(optax.Params, net))
 
     def direction(self, gradient: Any, memory: Any) -> tuple[Any, Any]:
-        return optax.scale_by_adam().update(gradient, memory)
+        return MOMENTS.update(gradient, memory)
 
 
 def adam(step_size: PerLayer = 0.01) -> Optimizer:

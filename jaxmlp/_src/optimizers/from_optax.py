@@ -15,6 +15,7 @@ from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Objective
 
 OptimizerLike: TypeAlias = Optimizer | optax.GradientTransformation | optax.MultiSteps
+LINE_SEARCHES = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
 
 
 def _is_key(leaf: Array) -> bool:
@@ -41,6 +42,10 @@ class Optax(Optimizer[optax.OptState]):
                 "optimizer, or optax.contrib.schedule_free, which averages too."
             )
         return jax.tree.map(jnp.asarray, state)
+
+    def searches_lines(self, net: AnyModel) -> bool:
+        state = jax.eval_shape(self._initial_state, net)
+        return any(_nodes(state, kind) for kind in LINE_SEARCHES)
 
     def init(self, key: Array, net: AnyModel) -> optax.OptState:
         def own(leaf: Array) -> Array:

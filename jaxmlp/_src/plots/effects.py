@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.dates
 import matplotlib.pyplot as plt
@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.plots import style
 
 Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
@@ -18,20 +19,24 @@ MAX_COLUMNS = 4  # of panels
 # About so many characters fit the width of one panel.
 LEGEND_CHARACTERS = 30
 TICK_CHARACTERS = 24
+MOST_CURVES = 5  # of an interaction
 FEW_POINTS = 12  # a curve with fewer shows them as dots
 
 
 def effect(
-    result: Effect | Sequence[Effect], *, ax: Axes | Sequence[Axes] | None = None
+    result: Effect | Interaction | Sequence[Effect], *, ax: Axes | Sequence[Axes] | None = None
 ) -> Axes | list[Axes]:
     """What `jaxmlp.effect` found, with its band and a rug of the column's percentiles.
 
     A list of effects gets a panel each, on one scale; `ax` and the result are then lists too. Of
-    two classes, the second is drawn.
+    two classes, the second is drawn. An `Interaction` gets a curve over its first column for each
+    of a few values of its second: they are parallel if the two do not interact.
 
     >>> x, y = jm.noisy_sine(0)
     >>> ax = jm.plot.effect(jm.effect(jm.fit(x, y, hidden=(3,)), x, 0))
     """
+    if isinstance(result, Interaction):
+        return _draw_pair(result, style.axes(cast(Axes | None, ax)))
     results: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     if not results or not all(isinstance(one, Effect) for one in results):
         raise TypeError("plot.effect draws what jm.effect(model, x) returns.")
@@ -85,9 +90,28 @@ def _draw(result: Effect, ax: Axes, labelled: bool) -> None:
     quantity = "probability" if are_probabilities else "prediction"
     if len(curves) == 1:
         quantity = curves[0][0]
-    xlabel = f"x[:, {result.column}]" if result.column.isdigit() else style.escape(result.column)
     ylabel = f"mean {quantity} ({100 * result.coverage:g}% band)" if labelled else ""
-    style.label_axes(ax, xlabel, ylabel, legend=labelled and len(curves) > 1)
+    style.label_axes(ax, _name(result.column), ylabel, legend=labelled and len(curves) > 1)
+
+
+def _name(column: str) -> str:
+    return f"x[:, {column}]" if column.isdigit() else style.escape(column)
+
+
+def _draw_pair(result: Interaction, ax: Axes) -> Axes:
+    """Of several classes or targets, the last is drawn."""
+    first, second = result.grids
+    shown = np.unique(np.linspace(0, len(second) - 1, MOST_CURVES).round().astype(int))
+    mean, lower, upper = (
+        np.atleast_3d(a)[..., -1].T for a in (result.mean, result.lower, result.upper)
+    )
+    is_number = second.dtype.kind == "f"
+    texts = [f"{value:.4g}" if is_number else str(value)[:TICK_CHARACTERS] for value in second]
+    curves = [(style.escape(texts[i]), mean[i], lower[i], upper[i]) for i in shown]
+    (_draw_categories if result.are_categories[0] else _draw_bands)(ax, first, curves)
+    ax.legend(title=_name(result.columns[1]), fontsize="small", framealpha=0.85)
+    ylabel = f"mean {style.escape(result.labels[-1])} ({100 * result.coverage:g}% band)"
+    return style.label_axes(ax, _name(result.columns[0]), ylabel, legend=False)
 
 
 def _draw_categories(ax: Axes, categories: np.ndarray, curves: list[Curve]) -> None:

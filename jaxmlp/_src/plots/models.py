@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 
 from jaxmlp._src.analysis.importance import Importance
 from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.likelihoods.family import levels_of, shares_below
+from jaxmlp._src.likelihoods.family import shares_below
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive import predict
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
-from jaxmlp._src.recipes.search import Search
+from jaxmlp._src.recipes.search import Search, setting_text
 from jaxmlp._src.tables.data import read_y
 
 BINS = 10  # of a calibration plot for classes
@@ -28,9 +28,11 @@ def _numeric_inputs(ensemble: Ensemble, x: TableLike, count: int) -> np.ndarray:
         or len(ensemble._schema.target.names) > 1
         or ensemble._schema.offset
         or ensemble._schema.exposure
+        or ensemble._schema.marks
     ):
         raise ValueError(
-            f"This plot needs a model of one target from {count} numeric input(s), with no offset."
+            f"This plot needs a model of one target from {count} numeric input(s), with no offset, "
+            "trials or censoring. Use effect."
         )
     return ensemble.encode(x)
 
@@ -114,6 +116,8 @@ def calibration(
     *,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Promised against observed frequencies, with 90% bars. Use rows that it has not seen.
@@ -125,12 +129,14 @@ def calibration(
     >>> ax = jm.plot.calibration(jm.fit(*jm.noisy_sine(0), hidden=(3,)), *jm.noisy_sine(1))
     """
     query = Query(model, x, offset, exposure).on_host("plot.calibration")
-    y = read_y(query.schema, y, query.table)
+    y = read_y(query.schema, y, query.table, trials, censored)
     if query.ensemble.classes is None:
         labels, promised = ("level of the quantile", "share of targets below it"), LEVELS
         values = np.nan_to_num(y)
-        levels = query.map(lambda mixture, rows: levels_of(mixture, values[rows]), axis=1)
-        levels = np.asarray(levels)[:, ~np.isnan(y)]
+        levels = query.map(
+            lambda part, rows: query.schema.family.levels(part, values[rows]), axis=1
+        )
+        levels = np.asarray(levels)[:, ~np.isnan(y[:, : len(query.target.names)])]
         observed = np.array([shares_below(levels, level).mean() for level in LEVELS])
         counts = np.full(len(LEVELS), levels.shape[1])
     else:
@@ -194,10 +200,10 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
     """
     # If fewer than two settings vary, a constant one with no name stands in.
     table = result.table | {"": np.zeros_like(result.table["score"])}
-    varying = [name for name in result.best if np.ptp(table[name]) > 0]
+    varying = [name for name in result.best if len(set(table[name])) > 1]
     names = [*varying, "", ""][:2]
-    across, column = np.unique(table[names[0]], return_inverse=True)
-    up, row = np.unique(table[names[1]], return_inverse=True)
+    across, up = (sorted(set(table[name])) for name in names)
+    column, row = ([axis.index(v) for v in table[name]] for name, axis in zip(names, (across, up)))
     scores = np.full((len(up), len(across)), -np.inf)
     np.maximum.at(scores, (row, column), table["score"])
     ax = style.axes(ax)
@@ -206,11 +212,10 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
         np.ma.masked_invalid(scores), origin="lower", aspect="auto", cmap="viridis", vmin=floor
     )
     ax.figure.colorbar(image, ax=ax, label="validation log probability", extend="min")
-    chosen = [
-        np.searchsorted(values, result.best.get(name, 0))
-        for name, values in zip(names, (across, up))
-    ]
+    chosen = [axis.index(result.best.get(name, 0)) for name, axis in zip(names, (across, up))]
     ax.scatter(chosen[0], chosen[1], 180, "white", marker="*", edgecolors="black")
     for axis, name, values in zip((ax.xaxis, ax.yaxis), names, (across, up)):
-        axis.set_ticks(range(len(values)), [f"{value:.3g}" if name else "" for value in values])
+        axis.set_ticks(
+            range(len(values)), [setting_text(value) if name else "" for value in values]
+        )
     return style.label_axes(ax, names[0], names[1], legend=False)

@@ -49,7 +49,7 @@ def audit(
     constant, whole = score_out_of_fold(data, constant_model, keep=False), data
     held_out = mixture.weights.any(axis=0)
     data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
-    weights = data.weights[:, None] * ~np.isnan(data.y)
+    weights = data.weights[:, None] * ~np.isnan(data.targets)
     coverage, too_little = _coverage(data, mixture, weights)
     no_better = _no_better(data, scores.score, constant.score, choices)
     no_better = [finding + _cause(whole, cut_short) for finding in no_better]
@@ -69,7 +69,7 @@ def audit(
 
 
 def _share_with_mass(data: Data, adjustment: Adjustment) -> float:
-    supports = adjustment.supports_of(data.schema.family, data.y.shape[1])
+    supports = adjustment.supports_of(data.schema.family, data.targets.shape[1])
     found = [support.has_mass(y[~np.isnan(y)]) for support, y in zip(supports, data.y.T)]
     return float(np.mean(np.concatenate(found)))
 
@@ -117,7 +117,7 @@ def _coverage(data: Data, mixture: AllRows, weights: np.ndarray) -> tuple[float 
     covered = for_all_rows(mixture, lambda part, rows: family.covered(part, y[rows], NOMINAL))
     coverage = float(np.average(covered, weights=weights))
     shares = weights / np.maximum(weights.sum(axis=0), TINY)
-    of_target = 1 - np.sum(shares * ~covered, axis=0)
+    of_target = 1 - np.sum(shares * (1.0 - covered), axis=0)
     error = np.sqrt(NOMINAL * (1 - NOMINAL) * np.sum(shares**2, axis=0))
     if data.groups is not None:  # the rows of a group tend to miss together
         codes = np.unique(data.groups, return_inverse=True)[1]

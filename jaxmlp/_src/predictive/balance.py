@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base.weights import mean_and_error
-from jaxmlp._src.likelihoods.family import levels_of, shares_below
+from jaxmlp._src.likelihoods.family import shares_below
 from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.tables.data import Data
 
@@ -26,10 +26,12 @@ def check_balance(data: Data, mixture: AllRows, folds: np.ndarray | None) -> Bal
     family, target = data.schema.family, data.schema.target
     if target.classes is not None or not family.has_intervals:
         return Balance(None, None, [])
-    y, weights = np.nan_to_num(data.y), data.weights[:, None] * ~np.isnan(data.y)
-    levels = for_all_rows(mixture, lambda part, rows: levels_of(part, y[rows]).swapaxes(0, 1))
+    marked, y = np.nan_to_num(data.y), np.nan_to_num(data.targets)
+    weights = data.weights[:, None] * ~np.isnan(data.targets)
+    levels = for_all_rows(mixture, lambda part, at: family.levels(part, marked[at]).swapaxes(0, 1))
     below = {level: shares_below(levels.swapaxes(0, 1), level) for level in HARMLESS}
-    errors = np.nan_to_num(mixture.mean() - y)
+    errors = for_all_rows(mixture, lambda part, rows: family.errors(part, marked[rows]))
+    errors, are_known = np.nan_to_num(errors), not np.isnan(errors).all()
 
     def clear_mean(values: np.ndarray, t: int, expected: float) -> float:
         """Their mean; or `expected`, if it may be that. A group or a fold can miss as one."""
@@ -53,7 +55,8 @@ def check_balance(data: Data, mixture: AllRows, folds: np.ndarray | None) -> Bal
 
     observed, total = y * target.scale + target.centre, None
     if (
-        np.nanmin(data.y if data.unscaled is None else data.unscaled) >= 0
+        are_known
+        and np.nanmin(data.y if data.unscaled is None else data.unscaled) >= 0
         and (weights * observed).any()
     ):
         total = 1 + float(np.sum(weights * errors * target.scale) / np.sum(weights * observed))

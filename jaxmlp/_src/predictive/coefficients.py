@@ -20,7 +20,7 @@ DAYS = 146_097  # 400 years: whole weeks too, so that a date's cycles cancel, an
 def output_names(schema: Schema) -> list[str]:
     """What the coefficients add up to, for each output that is shown."""
     target = schema.target
-    if target.classes is not None and len(target.names) == 1:
+    if target.classes is not None and len(target.names) == 1 and not schema.family.is_ordered:
         return [f"coefficient (log odds of {label})" for label in target.classes[1:]]
     scale = schema.family.link_name
     if len(target.names) == 1:
@@ -70,8 +70,8 @@ def coefficients(schema: Schema, nets: Network, weights: Array) -> dict[str, Arr
     slopes, bias = (
         np.tensordot(weights, np.asarray(p[0], float), 1) for p in (nets.weights, nets.biases)
     )
-    f = schema.family.contrasts(inputs @ np.vstack([slopes, bias])) * schema.target.scale
-    f[0] += schema.target.centre
+    f = schema.family.contrasts(inputs @ np.vstack([slopes, bias])) * schema.output_scale
+    f[0] += schema.output_centre
     return by_term(term_names(schema), f)
 
 

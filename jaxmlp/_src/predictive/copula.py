@@ -21,7 +21,7 @@ def fit_copula(data: Data, mixture: AllRows) -> np.ndarray | None:
     A count or a label only puts its score between two ends, and a missing target not even that.
     Such scores are drawn given the others, in turn with estimating the correlations (Hoff 2007).
     """
-    targets = data.y.shape[1]
+    targets = data.targets.shape[1]
     if not (1 < targets <= MOST_TARGETS and data.schema.family.has_intervals):
         return None
     y, rows = np.nan_to_num(data.y), np.flatnonzero(mixture.weights.any(axis=0))

@@ -15,6 +15,7 @@ from jaxmlp._src.base.types import Array, Arrays, TableLike
 from jaxmlp._src.base.varied import Varied
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.widths import PaddedNetwork
 from jaxmlp._src.likelihoods.family import Family
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.calibration import Calibration
@@ -104,9 +105,9 @@ class Ensemble(Summarized):
         return tuple(column.name for column in self._schema.encoding.columns)
 
     @property
-    def networks(self) -> Network | Model:
+    def networks(self) -> Network | PaddedNetwork | Model:
         """The members of an ensemble of one shape. They see scaled inputs and targets."""
-        if not isinstance(self._members, Network | Model):
+        if not isinstance(self._members, Network | PaddedNetwork | Model):
             raise AttributeError(
                 "The default ensemble's members are private. Pass hidden= or model=."
             )
@@ -155,7 +156,7 @@ class Ensemble(Summarized):
         schema, own = self._schema, dict(self._facts)
         facts = {name: fact for name, fact in own.items() if name in ("rows", "weights")}
         facts |= schema_facts(schema) | own
-        facts |= self._calibration.adjustment.facts(schema.family, schema.target.scale)
+        facts |= self._calibration.adjustment.facts(schema.family, schema.output_scale)
         if self.out_of_fold is not None:
             facts |= score_facts(self.out_of_fold, self.classes is not None)
         title = f"Ensemble of {len(self):,} {'network' if len(self) == 1 else 'networks'}"
@@ -198,7 +199,7 @@ def mixture_at(
     if trend is not None:
         f = family.moderated(f, trend.variance(dated))
     if means_only:
-        return Mixture(family.likelihood, adjustment.outputs(f), weights)
+        return Mixture(adjustment.for_means(family), adjustment.outputs(f), weights)
     guesses = (stack and member_outputs(stack, x).mean(axis=0) for stack in adjustment.networks)
     mixture = adjustment.mixture(family, f, weights, *guesses)
     if extrapolation is None:

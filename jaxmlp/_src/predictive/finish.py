@@ -87,7 +87,7 @@ def finish(
         if isinstance(adjustment, LearnedNoise):
             factor /= new_cases.gain_from_averaging(ensemble, data, blended)
     calibration = Calibration(
-        adjustment.widened(factor),
+        adjustment.widened(family, factor),
         extrapolation_of(ensemble, data),
         copula=fit_copula(data, mixture),
     )

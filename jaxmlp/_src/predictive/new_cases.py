@@ -29,7 +29,7 @@ def choices(held_out: np.ndarray, blended: bool) -> float:
 
 def luck(data: Data, held_out: np.ndarray, choices: float) -> np.ndarray:
     """(targets,). The best of several scores on n `held_out` rows is too good by about 1 / √n."""
-    effective = [data.effective_rows(held_out & ~np.isnan(y)) for y in data.y.T]
+    effective = [data.effective_rows(held_out & ~np.isnan(y)) for y in data.targets.T]
     return choices * (np.clip(effective, FEW_CASES, MANY_CASES) ** -0.5 - MANY_CASES**-0.5)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.decisions import ranking_scores
 from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, user_log_prob
 from jaxmlp._src.tables.data import Data
@@ -29,7 +30,10 @@ class OutOfFold:
         score: the weighted mean of `log_prob`.
         optimism: the nats that were taken off each `log_prob` of a small table, so that the score
             is what to expect of new rows.
-        error: the root mean squared error; for classes, the share misclassified.
+        error: the root mean squared error; for classes, the share misclassified. NaN if any target
+            is censored.
+        auc, average_precision: for two classes, how well the probabilities of the second rank the
+            rows: the areas under the ROC and the precision-recall curve. Otherwise None.
         constant_score, constant_error: the same two for a model that sees no input.
         coverage: the share of targets in their 90% interval; for classes, among the likeliest
             labels that together have 90%. None for a likelihood without intervals.
@@ -56,6 +60,8 @@ class OutOfFold:
     optimism: float = 0.0
     below: tuple[float, ...] | None = None
     total: float | None = None
+    auc: float | None = None
+    average_precision: float | None = None
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
@@ -77,10 +83,13 @@ def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfF
     schema = data.schema
 
     def errors_of(part: Mixture, rows: slice) -> Array:
-        mean, y = predictions(schema, part), data.y[rows]
+        y = data.y[rows]
         if schema.target.classes is None:
-            return ((mean - y) * schema.target.scale) ** 2
-        return np.where(np.isnan(y), np.nan, likeliest(schema, mean) != y)
+            return (schema.family.errors(part, y) * schema.target.scale) ** 2
+        return np.where(np.isnan(y), np.nan, likeliest(schema, predictions(schema, part)) != y)
+
+    def predictions_of(part: Mixture, rows: slice) -> Array:
+        return predictions(schema, schema.family.with_marks(part, data.y[rows, 1:]))
 
     def scores_of(part: Mixture, rows: slice) -> Array:
         return np.c_[user_log_prob(schema, part, data.y[rows]), errors_of(part, rows)]
@@ -88,10 +97,12 @@ def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfF
     scores = for_all_rows(mixture, scores_of)
     log_prob, errors = scores[:, 0].copy(), scores[:, 1:]
     held = ~np.isnan(log_prob)
-    error = np.average(np.nanmean(errors[held], axis=1), weights=data.weights[held])
-    mean = np.zeros((len(held), 0))
-    if keep:
-        mean = for_all_rows(mixture, lambda part, _: predictions(schema, part))
+    by_row = np.ma.masked_where(np.isnan(errors), errors)[held].mean(axis=1).filled(np.nan)
+    error = np.average(by_row, weights=data.weights[held])
+    mean = for_all_rows(mixture, predictions_of) if keep else np.zeros((len(held), 0))
+    auc, average_precision = None, None
+    if schema.target.classes is not None and (len(schema.target.names), mean.shape[1]) == (1, 2):
+        auc, average_precision = ranking_scores(mean[held, 1], data.y[held, 0], data.weights[held])
 
     def all_rows(values: np.ndarray) -> np.ndarray:
         """A counted row gets the mean over its pieces."""
@@ -113,4 +124,6 @@ def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfF
         all_rows(log_prob),
         float(np.average(log_prob[held], weights=data.weights[held])),
         float(np.sqrt(error) if schema.target.classes is None else error),
+        auc=auc,
+        average_precision=average_precision,
     )

@@ -75,7 +75,8 @@ def _in_pieces(members: AnyModel, x: Inputs) -> Array:
     piece, block = _piece_and_block(members, x.shape)
     firsts = range(0, count, block)
     blocks = [
-        members if block == count else members[np.arange(i, i + block) % count] for i in firsts
+        members if block == count else trees.take(members, np.arange(i, i + block) % count)
+        for i in firsts
     ]
     f = np.empty((count, cases, members.output_count(x)))
     for row in range(0, cases, piece):

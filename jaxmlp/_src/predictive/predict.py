@@ -16,6 +16,7 @@ from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.predictive.copula import draw_jointly
+from jaxmlp._src.predictive.decisions import cheapest, read_costs
 from jaxmlp._src.predictive.query import AT_A_TIME, Fitted, Query, ensemble_of
 from jaxmlp._src.predictive.units import in_user_units, likeliest, member_predictions
 
@@ -29,24 +30,38 @@ class Uncertainty(NamedTuple):
 
 
 def predict(
-    model: Fitted, x: TableLike, *, offset: TableLike = None, exposure: TableLike = None
+    model: Fitted,
+    x: TableLike,
+    *,
+    offset: TableLike = None,
+    exposure: TableLike = None,
+    trials: TableLike = None,
+    costs: TableLike = None,
 ) -> Array:
     """The predictive mean, or the likeliest label: (cases,) or (cases, targets), as y was.
 
     A dataframe's columns are matched by name, and extra ones ignored; so are those of a dict or a
     series that holds one row. Gaps are filled, and unseen categories count as unknown. A model
     fitted with an array for `offset` or `exposure` needs one here too: `exposure=1` gives rates.
+    So it is with `trials`, where 1 gives the chance of success.
+
+    Given `costs[true class][predicted class]`, in the order of `classes`, it predicts the label
+    with the least expected cost.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.predict(jm.fit(x, y, hidden=(3,)), x).shape
     (100,)
     """
-    query = Query(model, x, offset, exposure)
+    query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
+    choose: Callable[[Array], Array] = partial(likeliest, query.schema)
+    if costs is not None:
+        matrix = read_costs(costs, query.target.classes)
+        choose = partial(cheapest, matrix, targets=len(query.target.names))
     if query.target.classes is None:
         return query.target.in_units(query.predictions())
     if query.traced and query.target.classes.dtype.kind not in "biuf":
         raise TypeError("JAX cannot hold labels that are text. Under jit, use predict_proba.")
-    codes = query.predictions(lambda probabilities: likeliest(query.schema, probabilities))
+    codes = query.predictions(choose)
     return query.target.shaped(numpy_for(codes).asarray(query.target.classes)[codes])
 
 
@@ -65,7 +80,12 @@ def predict_proba(
 
 
 def predict_members(
-    model: Fitted, x: TableLike, *, offset: TableLike = None, exposure: TableLike = None
+    model: Fitted,
+    x: TableLike,
+    *,
+    offset: TableLike = None,
+    exposure: TableLike = None,
+    trials: TableLike = None,
 ) -> Array:
     """Each member's `predict`, or for classes its `predict_proba`: (members, cases, ...).
 
@@ -75,7 +95,7 @@ def predict_members(
     >>> jm.predict_members(jm.fit(x, y, hidden=(3,)), x).shape
     (5, 100)
     """
-    query = Query(model, x, offset, exposure)
+    query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
     schema = query.schema
     if not query.traced:
         size = BYTES_PER_ANSWER * len(query.ensemble) * query.table.cases * schema.outputs
@@ -91,18 +111,21 @@ def log_prob(
     *,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
 ) -> Array:
     """The log predictive probability, or density in y's units: (cases,). NaN where y is missing.
 
     It is a probability for classes and counts. Where `fit` learned the shape of the noise, it is
     one for whole numbers too, and for a y on a bound, such as no rain. Beyond a bound it is -20.
+    For a `censored` row it is the probability of at least y.
 
     >>> x, y = jm.noisy_sine(0)
     >>> bool(jm.log_prob(jm.fit(x, y, hidden=(3,)), *jm.noisy_sine(1)).mean() > 0.5)
     True
     """
-    query = Query(model, x, offset, exposure, traced=trees.is_traced(y))
-    return query.log_prob(query.targets(y))
+    query = Query(model, x, offset, exposure, traced=trees.is_traced(y, trials, censored))
+    return query.log_prob(query.targets(y, trials, censored))
 
 
 def quantile(
@@ -112,6 +135,7 @@ def quantile(
     *,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
 ) -> Array:
     """Predictive quantiles, shaped like `predict`. A list of probabilities adds a leading axis.
 
@@ -122,7 +146,7 @@ def quantile(
     levels = [checks.fraction("probability", p) for p in np.ravel(probability).tolist()]
     if ensemble_of(model).classes is not None:
         raise ValueError("Classes have no quantiles or intervals. Use predict_proba.")
-    query = Query(model, x, offset, exposure).on_host("quantile and interval")
+    query = Query(model, x, offset, exposure).with_trials(trials).on_host("quantile and interval")
     found = query.map(lambda mixture, _: np.stack([mixture.quantile(p) for p in levels]), axis=1)
     return query.target.exact_in_units(found if np.ndim(probability) else found[0])
 
@@ -134,6 +158,7 @@ def interval(
     *,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
 ) -> tuple[Array, Array]:
     """The central interval for a new y: its lower and upper ends, each shaped like `predict`.
 
@@ -143,7 +168,8 @@ def interval(
     True
     """
     tail = (1 - checks.fraction("coverage", coverage)) / 2
-    lower, upper = quantile(model, x, [tail, 1 - tail], offset=offset, exposure=exposure)
+    of_rows = {"offset": offset, "exposure": exposure, "trials": trials}
+    lower, upper = quantile(model, x, [tail, 1 - tail], **of_rows)
     return lower, upper
 
 
@@ -155,6 +181,7 @@ def sample(
     key: Key = 0,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
 ) -> Array:
     """Draws of y from the predictive distribution, independent between cases: (draws, cases, ...).
 
@@ -164,7 +191,7 @@ def sample(
     >>> jm.sample(jm.fit(x, y, hidden=(3,)), x, 7).shape
     (7, 100)
     """
-    query = Query(model, x, offset, exposure).on_host("sample")
+    query = Query(model, x, offset, exposure).with_trials(trials).on_host("sample")
     draws, rng, target = checks.count("draws", draws), generator(key, "sample"), query.target
     size = BYTES_PER_ANSWER * draws * query.table.cases * len(target.names)
     checks.fits_in_memory(size, f"{draws:,} draws", "Ask for fewer, or pass fewer rows at a time.")
@@ -184,7 +211,12 @@ def sample(
 
 
 def uncertainty(
-    model: Fitted, x: TableLike, *, offset: TableLike = None, exposure: TableLike = None
+    model: Fitted,
+    x: TableLike,
+    *,
+    offset: TableLike = None,
+    exposure: TableLike = None,
+    trials: TableLike = None,
 ) -> Uncertainty:
     """Predictive uncertainty as the sum of `noise` and the members' `disagreement`.
 
@@ -195,7 +227,7 @@ def uncertainty(
     >>> round(float(np.sqrt(noise.mean())), 1)
     0.1
     """
-    query = Query(model, x, offset, exposure)
+    query = Query(model, x, offset, exposure).with_trials(trials)
 
     def both(mixture: Mixture, rows: slice) -> Array:
         return numpy_for(mixture.f).stack(query.schema.family.uncertainty(mixture))
@@ -209,7 +241,8 @@ def as_function(model: Fitted) -> Callable[..., Array]:
 
     It takes (cases, columns) numbers in your own units, and is differentiable in them. For a
     table with text or dates, `ensemble.encode(table)` gives those numbers. It computes in JAX's
-    default float type, which may be too coarse for an input with a huge mean.
+    default float type, which may be too coarse for an input with a huge mean. A model with
+    `trials` gives the chance of success.
 
     >>> x, y = jm.noisy_sine(0)
     >>> f = jm.as_function(jm.fit(x, y, hidden=(3,)))

@@ -14,12 +14,15 @@ from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array, Arrays, TableLike
 from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.likelihoods.binomial import BinomialShare
+from jaxmlp._src.likelihoods.marked import check_trials
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
 from jaxmlp._src.predictive.one_row import predict_one_row
 from jaxmlp._src.predictive.units import predictions, user_log_prob
 from jaxmlp._src.tables.data import read_inputs, read_offset, read_y
 from jaxmlp._src.tables.distribution_shift import check_precision
 from jaxmlp._src.tables.encoding import flattened, to_inputs
+from jaxmlp._src.tables.marks import read_marks
 from jaxmlp._src.tables.table import Table
 
 AT_A_TIME = 2**22  # members × cases × outputs
@@ -75,6 +78,21 @@ class Query:
         else:
             self.table, self.numbers = read_inputs(self.schema, x)
         self.offset = read_offset(self.schema, self.table, offset, exposure)
+        self.trials: Array | None = None
+
+    def with_trials(self, trials: TableLike, *, means_only: bool = False) -> Self:
+        """Without this, a binomial model speaks of one trial. That is the mean of a share too."""
+        if (
+            means_only
+            and trials is None
+            and isinstance(self.schema.family.plain.likelihood, BinomialShare)
+        ):
+            return self
+        self.trials = read_marks(self.schema, self.table, trials=trials)
+        self.traced = self.traced or trees.is_traced(trials)
+        if isinstance(self.trials, np.ndarray):
+            check_trials(self.trials)
+        return self
 
     def _encoded(self, x: Array) -> Array:
         # NumPy's float64 lasts until the inputs are centred.
@@ -95,14 +113,16 @@ class Query:
             )
         return self
 
-    def targets(self, y: TableLike) -> Array:
-        """(cases, targets) on the model's scale, with NaN for the missing."""
+    def targets(self, y: TableLike, trials: TableLike = None, censored: TableLike = None) -> Array:
+        """(cases, targets) on the model's scale, and then any marks; with NaN for the missing."""
         target = self.target
-        if not trees.is_traced(y):
-            return read_y(self.schema, y, self.table)
+        if not trees.is_traced(y, trials, censored):
+            return read_y(self.schema, y, self.table, trials, censored)
+        marks = read_marks(self.schema, self.table, trials=trials, censored=censored)
         values = as_targets(jnp.asarray(y), self.table.cases, len(target.names))
         if target.classes is None:
-            return (values - target.centre[None]) / target.scale[None]
+            values = (values - target.centre[None]) / target.scale[None]
+            return values if marks is None else jnp.c_[values, marks + 0 * values]
         if target.classes.dtype.kind not in "biuf":
             raise TypeError("This model's labels are text, which JAX cannot trace. Close over y.")
         matches = values[..., None] == target.classes[None, None]
@@ -111,7 +131,8 @@ class Query:
     def take(self, rows: np.ndarray) -> Self:
         """A query of these rows, with its own copy of their numbers."""
         other = copy.copy(self)
-        other.numbers, other.offset = trees.take((self.numbers, self.offset), rows)
+        own = self.numbers, self.offset, self.trials
+        other.numbers, other.offset, other.trials = trees.take(own, rows)
         other.table = Table({}, len(other.numbers), named=False, flat=False)
         return other
 
@@ -132,7 +153,10 @@ class Query:
             inputs = to_inputs(self.schema.encoding, self.numbers[rows])
             inputs = jnp.asarray(inputs) if self.traced else inputs
             offset = None if self.offset is None else self.offset[rows]
-            yield function(mixture_at(self.ensemble, inputs, offset, means_only=means_only), rows)
+            mixture = mixture_at(self.ensemble, inputs, offset, means_only=means_only)
+            if self.trials is not None:
+                mixture = self.schema.family.with_marks(mixture, self.trials[rows])
+            yield function(mixture, rows)
 
     def map(self, function: Question, axis: int = 0, *, means_only: bool = False) -> Array:
         """Join the `answers` along their axis of cases."""
@@ -147,7 +171,7 @@ class Query:
 
         `then` is applied to each piece, so that what it reduces is never held for all rows.
         """
-        if not self.traced and len(self.numbers) == 1:
+        if not self.traced and len(self.numbers) == 1 and self.trials is None:
             found = predict_one_row(self.ensemble, self.numbers, self.offset)
             if found is not None:
                 return then(found)

@@ -1,12 +1,13 @@
 """The lines that an ensemble prints."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import capped, effective_rows
+from jaxmlp._src.likelihoods.marked import Marked
 from jaxmlp._src.predictive.coefficients import output_names
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.tables.data import Data, Schema
@@ -46,9 +47,14 @@ def schema_facts(schema: Schema) -> dict[str, str]:
     target, columns, facts = schema.target, schema.encoding.columns, {}
     if target.names != tuple(map(str, range(len(target.names)))):
         facts["target"] = listing(target.names)
-    facts["likelihood"] = type(schema.likelihood).__name__
+    facts["likelihood"] = schema.family.name
     if target.classes is not None:
-        facts["classes"] = listing(target.classes.tolist())
+        labels = list(map(str, target.classes.tolist()))
+        facts["classes"] = " < ".join(labels) if schema.family.is_ordered else listing(labels)
+    if schema.marks:
+        facts[cast(Marked, schema.likelihood).argument] = (
+            "given" if schema.marks is True else schema.marks
+        )
     for role in ("offset", "exposure"):
         if source := getattr(schema, role):
             facts[role] = "an array" if source is True else source
@@ -65,10 +71,12 @@ def score_facts(scores: OutOfFold, classes: bool) -> dict[str, str]:
         return f"{value:.4g}" + ("" if constant is None else f" (a constant: {constant:.4g})")
 
     error = "error rate" if classes else "RMSE"
-    facts = {
-        "out-of-fold log probability": beside(scores.score, scores.constant_score),
-        f"out-of-fold {error}": beside(scores.error, scores.constant_error),
-    }
+    facts = {"out-of-fold log probability": beside(scores.score, scores.constant_score)}
+    if not np.isnan(scores.error):
+        facts[f"out-of-fold {error}"] = beside(scores.error, scores.constant_error)
+    if scores.auc is not None:
+        facts["out-of-fold AUC"] = f"{scores.auc:.4f}"
+        facts["out-of-fold average precision"] = f"{scores.average_precision:.4f}"
     if scores.coverage is not None and not classes:
         facts["out-of-fold coverage"] = f"{scores.coverage:.1%}, by 90% intervals"
     if scores.below is not None:
@@ -76,7 +84,7 @@ def score_facts(scores: OutOfFold, classes: bool) -> dict[str, str]:
         facts["out-of-fold quantiles"] = f"{shares} lie below the 5%, 50%, 95%"
     if scores.total is not None:
         facts["out-of-fold total"] = f"{scores.total:.1%} of the true one"
-    if scores.flatters:
+    if scores.flatters and not np.isnan(scores.error):
         facts["caution"] = f"the {error} flatters, since the same few rows chose the members"
     for number, warning in enumerate(scores.warnings, 1):
         facts["warning" if number == 1 else f"warning {number}"] = warning

@@ -10,11 +10,16 @@ from jaxmlp._src.tables.data import Schema
 
 def user_log_prob(schema: Schema, mixture: Mixture, y: Array) -> Array:
     """(cases,), with any density in the user's units; NaN where there is no target or no member."""
+    xp = numpy_for(mixture.f)
+    unknown = xp.isnan(y).all(axis=1) | ~mixture.weights.any(axis=0)
+    return xp.where(unknown, np.nan, mixture.log_prob(y) - log_units(schema, mixture, y))
+
+
+def log_units(schema: Schema, mixture: Mixture, y: Array) -> Array:
+    """(cases,): what the scaling of y added to its log probability."""
     xp, scale = numpy_for(mixture.f), schema.target.scale
     has_units = schema.family.has_density(mixture, y) & ~xp.isnan(y)
-    log_scales = xp.where(has_units, numpy_for(scale).log(scale)[None], 0).sum(axis=1)
-    unknown = xp.isnan(y).all(axis=1) | ~mixture.weights.any(axis=0)
-    return xp.where(unknown, np.nan, mixture.log_prob(y) - log_scales)
+    return xp.where(has_units, numpy_for(scale).log(scale)[None], 0).sum(axis=1)
 
 
 def predictions(schema: Schema, mixture: Mixture) -> Array:

@@ -64,6 +64,8 @@ def fit(
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
     categorical: TableLike = None,
     key: Key = 0,
     time_limit: float | None = None,
@@ -81,7 +83,8 @@ def fit(
             text, booleans, dates and gaps.
         y: (cases,), (cases, targets), or the name of a column of x.
         likelihood: a `Likelihood` or its lower-case name. Left out, text, booleans, categoricals
-            and any y with two values are classes. Other numbers are a "measurement", whose noise
+            and any y with two values are classes; "ordinal" ones for an ordered categorical.
+            Other numbers are a "measurement", whose noise
             has a learned shape; or with `hidden`, is Gaussian. A likelihood that you name keeps
             its shape. A noise level that you give is in y's units, and is kept.
         effort: without `hidden`, trades time for accuracy: 4 takes about four times the default 1.
@@ -105,6 +108,10 @@ def fit(
             named for any purpose leaves the inputs. A table of counts is read as the rows counted.
         exposure: what the mean is proportional to, such as years insured, or its column's name.
             It is for counts and amounts, and is an offset of its logarithm.
+        trials: for counts or shares of successes, how many trials each row had: a number, an array
+            or a column's name. The likelihood is then "binomial".
+        censored: booleans or a column's name, true where y is only known to be at least so large.
+            Any likelihood with a cdf serves; left out, it is "weibull" unless a y is negative.
         categorical: the names of columns (or an array's column numbers) that hold codes.
         time_limit: seconds, after which training ends, and what there is gets calibrated.
         key, progress, checkpoint: as in `train`.
@@ -146,7 +153,9 @@ def fit(
 
     def recipe(data: Data, splits: Splits) -> Ensemble:
         if default:
-            named = likelihood is not None and likelihood != MEASUREMENT
+            named = (likelihood is not None and likelihood != MEASUREMENT) or bool(
+                data.schema.marks
+            )
             work = 1.0 if effort is None else effort
             return fit_default(data, splits, work, key, supervisor, named)
         return fit_plain(data, method, splits, key, supervisor)
@@ -157,7 +166,7 @@ def fit(
         timed = looks_forward(splits, table.cases)
         data = prepare(
             table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure,
-            linear=linear, timed=timed,
+            linear=linear, timed=timed, trials=trials, censored=censored,
         )  # fmt: skip
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, SETTINGS.folds if default else PLAIN_FOLDS)

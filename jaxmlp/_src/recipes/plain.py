@@ -1,28 +1,30 @@
 """The lecture's ensemble: networks of one shape, early-stopped, in a plain average."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.network import SMALL_SCALE, Activation, AnyModel, init
+from jaxmlp._src.core.network import Activation, AnyModel
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import Stopping, build_problem
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.start import SMALL_SCALE, init
 from jaxmlp._src.models.model import Maker, draw_models
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.plain_average import (
     average_of_run,
-    estimate_noise,
     origin_of,
     undiverged_members,
+    validation_of,
 )
 from jaxmlp._src.recipes.splitting import for_stopping
 from jaxmlp._src.runtime.supervisor import Supervisor
@@ -39,7 +41,7 @@ MINIBATCH_ABOVE, MINIBATCH = 4096, 256
 class Method:
     """The options of `fit` that need `hidden` or `model`, with their defaults."""
 
-    hidden: tuple[int, ...] | None
+    hidden: tuple[int | PerMember, ...] | None
     starts: int = 1
     activation: Activation = "tanh"
     scale: float | str = SMALL_SCALE
@@ -80,7 +82,7 @@ def starting_networks(data: Data, method: Method, splits: int, key: Key) -> AnyM
         return draw_models(method.model, key, members, data.x, outputs)
     nets = init(
         key,
-        (data.x.shape[1], *layer_sizes("hidden", method.hidden), outputs),
+        (data.x.shape[1], *cast(tuple, method.hidden), outputs),
         members=members,
         activation=method.activation,
         scale=method.scale,
@@ -125,13 +127,13 @@ def _train_after_pilot(
     nets: AnyModel, data: Data, method: Method, splits: Splits, key: Key, supervisor: Supervisor
 ) -> Run:
     """The best outputs depend on the scale or the dispersion, so a first fit estimates that."""
-    guessed = data.with_noise_parameter(np.ones(data.y.shape[1]))
+    guessed = data.with_noise_parameter(np.ones(data.targets.shape[1]))
     pilot = train_networks(nets, guessed, method, splits, key, supervisor, "finding the scale")
     if not supervisor.seconds_left():
         return pilot
     members = undiverged_members(pilot)
-    _, adjustment = estimate_noise(data, pilot.best[members], origin_of(data, splits, members))
-    estimated = data.with_noise_parameter(adjustment.parameter())
+    _, held = validation_of(data, pilot.best[members], origin_of(data, splits, members))
+    estimated = data.with_noise_parameter(data.schema.family.parameter_after_pilot(held))
     # Go on from the pilot: at small weights, a narrow scale would make outliers of most rows.
     run = train_networks(pilot.best, estimated, method, splits, key, supervisor)
     return pilot if np.any(run.status == Status.UNFINISHED) else run

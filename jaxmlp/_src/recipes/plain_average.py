@@ -78,15 +78,20 @@ def plain_average(
 def estimate_noise(
     data: Data, members: AnyModel, origin: Origin | None
 ) -> tuple[HeldOut | None, Adjustment]:
-    """Without an `origin` no row was held out, and the training rows have to serve.
-
-    Classes have no noise, so their outputs, which may be many, are not computed.
-    """
+    """Classes have no noise, so their outputs, which may be many, are not computed."""
     if data.schema.target.classes is not None:
         return None, Adjustment()
-    weights = np.ones(len(members))
+    outputs, held = validation_of(data, members, origin)
+    between_members = disagreement(members, np.ones(len(members)), data)
+    return outputs, data.schema.family.estimate(held, between_members)
+
+
+def validation_of(
+    data: Data, members: AnyModel, origin: Origin | None
+) -> tuple[HeldOut, Validation]:
+    """Without an `origin` no row was held out, and the training rows have to serve."""
     split_of = np.zeros(len(members), int) if origin is None else origin.split_of
     held_out = np.ones((1, len(data.x)), bool) if origin is None else origin.held_out
     outputs = held_out_outputs(members, split_of, held_out, data.x, data.offset)
-    held = Validation(outputs.f, outputs.weights(weights), data.y, data.for_scoring().weights)
-    return outputs, data.schema.family.estimate(held, disagreement(members, weights, data))
+    weights = outputs.weights(np.ones(len(members)))
+    return outputs, Validation(outputs.f, weights, data.y, data.for_scoring().weights)

@@ -1,20 +1,20 @@
-"""A grid of penalties and step sizes, trained as members of one run."""
+"""A grid of widths, penalties and step sizes, trained as members of one run."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.members import PerMember
+from jaxmlp._src.base.members import PerMember, member_values
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, is_linear, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, Key, TableLike
+from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.base.weights import mean_and_error
 from jaxmlp._src.core.descent import Optimizer, gradient_descent
 from jaxmlp._src.core.likelihood import Likelihood
@@ -34,7 +34,7 @@ from jaxmlp._src.recipes.splitting import SplitChoice, split
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.members import sweep
+from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.model_checks import check_model
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}
@@ -61,14 +61,34 @@ class Search(Summarized):
     """
 
     model: Ensemble
-    table: dict[str, Array]
-    best: dict[str, float]
+    table: dict[str, Any]
+    best: dict[str, Any]
 
     def _summary(self) -> Summary:
         order = np.argsort(-self.table["score"], kind="stable")
-        facts = {"chosen": ", ".join(f"{name} = {value:.4g}" for name, value in self.best.items())}
-        columns = {name: column[order] for name, column in self.table.items()}
+        facts = {
+            "chosen": ", ".join(
+                f"{name} = {setting_text(value)}" for name, value in self.best.items()
+            )
+        }
+        columns = {name: [column[i] for i in order] for name, column in self.table.items()}
         return Summary(f"Search of {len(order):,} settings, best first", facts, columns)
+
+
+def setting_text(value: Any) -> str:
+    return str(value) if isinstance(value, tuple) else f"{value:.4g}"
+
+
+def _shapes(hidden: Any) -> list[tuple[int, ...]]:
+    """The hidden sizes to try."""
+    are_several = isinstance(hidden, list | tuple) and any(np.ndim(one) for one in hidden)
+    shapes = [layer_sizes("hidden", one) for one in (hidden if are_several else [hidden])]
+    if len(set(map(len, shapes))) > 1:
+        raise ValueError(
+            "The tuples in hidden must have one length, since they train as one stack. Search each "
+            "depth apart, and pass the results to compare."
+        )
+    return shapes
 
 
 def _axes(name: str, grid: object, layers: int) -> dict[str, np.ndarray]:
@@ -138,7 +158,7 @@ def search(
     x: TableLike,
     y: TableLike,
     *,
-    hidden: tuple[int, ...] = (20,),
+    hidden: tuple[int, ...] | list[tuple[int, ...]] = (20,),
     penalty: object = None,
     step_size: object = None,
     method: str = "cross_validation",
@@ -158,15 +178,18 @@ def search(
     sample_weight: TableLike = None,
     offset: TableLike = None,
     exposure: TableLike = None,
+    trials: TableLike = None,
+    censored: TableLike = None,
     categorical: TableLike = None,
     key: Key = 0,
     time_limit: float | None = None,
     progress: bool | None = None,
     checkpoint: FilePath | None = None,
 ) -> Search:
-    """Choose penalties and step sizes: every setting × start × fold is a member of one run.
+    """Choose widths, penalties and step sizes: every setting × start × fold is in one run.
 
     Args:
+        hidden: units per hidden layer; or a list of such tuples to try, all of one length.
         penalty, step_size: a list of values that all layers share; or a tuple of one list per
             layer, whose every combination is tried. With neither, `penalty` is 0.001 to 100 by
             powers of ten for each layer (shared, with several hidden layers).
@@ -180,7 +203,7 @@ def search(
         steps: 1,000 by default; with `step_size`, 10,000.
         stopping: for "early_stopping" only.
 
-    The other arguments are those of `fit`. Every setting begins from the same starts.
+    The other arguments are those of `fit`. Settings of one width begin from the same starts.
 
     >>> x, y = jm.noisy_sine(0)
     >>> found = jm.search(x, y, hidden=(3,), penalty=[0.01, 100.0])
@@ -194,11 +217,14 @@ def search(
         raise ValueError('stopping is for method="early_stopping". The others train to the end.')
     if not refit and (folds is not None or (isinstance(splits, Splits) and len(splits) > 1)):
         raise ValueError(f"{method} uses one split. Leave out folds, or pass splits=holdout(...).")
-    layers = len(layer_sizes("hidden", hidden)) + 1
+    shapes = _shapes(hidden)
+    layers = len(shapes[0]) + 1
     if penalty is None and step_size is None:
         decades = DEFAULT_PENALTIES
         penalty = (decades, decades) if layers == 2 else decades
     axes = _axes("penalty", penalty, layers) | _axes("step_size", step_size, layers)
+    if list(shapes[0]) != list(hidden):
+        axes = {"hidden": np.array(shapes, int).reshape(len(shapes), -1)} | axes
     if optimizer is None:
         optimizer = lbfgs() if step_size is None else adam
     if (step_size is not None) != (optimizer in (adam, gradient_descent)):
@@ -209,7 +235,9 @@ def search(
     steps = (LBFGS_STEPS if step_size is None else Method.steps) if steps is None else steps
     stopping = stopping if stop_early else None
     scale = starting_scale(scale, standardize)
-    plain = Method(hidden, starts, activation, scale, optimizer, steps, 0.0, stopping, batch_size)
+    plain = Method(
+        shapes[0], starts, activation, scale, optimizer, steps, 0.0, stopping, batch_size
+    )
 
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         table = read_table("x", x)
@@ -224,7 +252,9 @@ def search(
             groups,
             categorical,
             exposure,
-            linear=is_linear(hidden),
+            linear=is_linear(shapes[0]),
+            trials=trials,
+            censored=censored,
         )
         choice = SplitChoice(folds, splits, groups, validation, sample_weight)
         data, splits = split(data, table, key, choice, FOLDS[method])
@@ -245,12 +275,7 @@ def _run_grid(
 ) -> tuple[Run, Search]:
     settings = dict(zip(axes, sweep(*axes.values(), starts=plain.starts, folds=len(splits))))
     count = math.prod(map(len, axes.values()))
-    starts = starting_networks(data, plain, len(splits), key)
-    check_model(starts, data.x, data.schema.likelihood)
-    checks.fits_in_memory(
-        BYTES_PER_PARAMETER * count * trees.size(starts), "This grid", "Use fewer values or units."
-    )
-    repeated = starts[np.tile(np.arange(len(starts)), count)]
+    repeated = _starts_of_grid(data, plain, axes.get("hidden"), count, len(splits), key)
     grid = _with_settings(plain, settings)
     run = train_networks(repeated, data, grid, splits, key, supervisor, "searching")
     undiverged_members(run)  # which raises if there are none
@@ -258,7 +283,11 @@ def _run_grid(
     members = np.arange(len(nets)).reshape(count, -1)
 
     rows, own = map(np.array, zip(*(_score(data, run, nets, mine) for mine in members)))
-    table = {name: node.values[node.index[members[:, 0]]] for name, node in settings.items()}
+    table: dict[str, Any] = {
+        name: member_values(node)[members[:, 0]] for name, node in settings.items()
+    }
+    if "hidden" in table:
+        table["hidden"] = list(map(tuple, table["hidden"].astype(int).tolist()))
     table |= dict(
         zip(("score", "standard_error", "spread"), rows.T), diverged=rows[:, 3].astype(int)
     )
@@ -278,11 +307,31 @@ def _run_grid(
             for name, node in settings.items()
         }
         everything = Splits(np.ones_like(splits.estimation), np.zeros_like(splits.validation))
-        setting = _with_settings(plain, chosen)
+        setting, starts = _with_settings(plain, chosen), trees.take(repeated, members[best])
         final = train_networks(starts, data, setting, everything, key, supervisor, "refitting")
         if not np.any(final.status == Status.UNFINISHED):
             kept = undiverged_members(final)
             weights = np.full(len(kept), 1 / len(kept))
             refitted = replace(model, _members=final.last[kept], weights=weights, run=final)
             model = scored_by(replace(refitted, _origin=None), model)
-    return run, Search(model, table, {name: float(table[name][best]) for name in axes})
+    winner = {name: table[name][best] for name in axes}
+    return run, Search(
+        model, table, {n: v if n == "hidden" else float(v) for n, v in winner.items()}
+    )
+
+
+def _starts_of_grid(
+    data: Data, plain: Method, shapes: np.ndarray | None, settings: int, splits: int, key: Key
+) -> AnyModel:
+    """The starts of every setting in turn. The `shapes` of the hidden layers vary slowest."""
+    kinds = 1 if shapes is None else len(shapes)
+    each = checks.count("starts", plain.starts) * splits
+    if shapes is not None:
+        hidden = tuple(per_member(np.repeat(units, each)) for units in shapes.T)
+        plain = replace(plain, hidden=hidden, starts=plain.starts * kinds)
+    starts = starting_networks(data, plain, splits, key)
+    check_model(starts, data.x, data.schema.likelihood)
+    size = BYTES_PER_PARAMETER * settings // kinds * trees.size(starts)
+    checks.fits_in_memory(size, "This grid", "Use fewer values or units.")
+    of_kind = np.arange(len(starts)).reshape(kinds, each)
+    return trees.take(starts, np.repeat(of_kind, settings // kinds, axis=0).ravel())

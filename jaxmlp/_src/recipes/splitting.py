@@ -24,8 +24,9 @@ def with_validation(
     """`data` followed by the user's validation set, and the one split that tells them apart."""
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair, (x, y).")
-    for argument in ("offset", "exposure"):
-        if getattr(data.schema, argument) is True:
+    marks = getattr(data.schema.likelihood, "argument", "")
+    for argument, field in (("offset", "offset"), ("exposure", "exposure"), (marks, "marks")):
+        if getattr(data.schema, field) is True:
             raise ValueError(
                 f"With validation, {argument} must name a column of both tables. Or use splits."
             )
@@ -33,7 +34,7 @@ def with_validation(
     target = data.schema.target
     unscaled = replace(target, centre=0 * target.centre, scale=np.ones_like(target.scale))
     raw = read_y(replace(data.schema, target=unscaled), validation[1], table)
-    y = (raw - target.centre) / target.scale
+    y = target.scaled(raw)
     if isinstance(sample_weight, str):
         weights = read_weights("The validation set's weight", sample_weight, table)
     else:

@@ -155,13 +155,14 @@ def _with_trend(
     if not (rescales and data.schema.likelihood.scale_target):
         return data, trend, model
 
-    schema, targets = data.schema, data.y.shape[1]
+    schema, targets = data.schema, data.targets.shape[1]
     shift = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
-    left = schema.family.trimmed(data.y - shift[:, :targets])
+    left = schema.family.trimmed(data.targets - shift[:, :targets])
     factor = learn_scale(schema.target, left, data.weights).scale
     target = replace(schema.target, scale=schema.target.scale * factor)
     schema = replace(schema, target=target, likelihood=schema.family.for_scaled_target(factor))
-    y = (data.unscaled - target.centre) / target.scale
+    assert data.unscaled is not None
+    y = target.scaled(data.unscaled)
     scale = np.r_[factor, np.ones(schema.outputs - targets)]
     offset = None if data.offset is None else data.offset / scale
     digest = table_digest(numbers[data.first_pieces()], y[data.first_pieces()])

@@ -120,14 +120,16 @@ def _working_responses(
     data: Data, rows: np.ndarray, design: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Responses and their precisions, (rows, outputs), by iteratively reweighted least squares."""
-    likelihood, y = data.schema.likelihood, data.y[rows]
+    likelihood, y = data.schema.likelihood, data.targets[rows]
     weights = (data.weights[rows] / data.weights[rows].mean())[:, None]
     f = np.tile(data.first_outputs(), (len(rows), 1)).astype(float)
     offset = np.zeros_like(f) if data.offset is None else data.offset[rows]
 
     def linearised() -> tuple[np.ndarray, np.ndarray]:
         if not likelihood.scale_target:
-            slopes, curvatures = output_derivatives(likelihood, f + offset, y, expected=True)
+            slopes, curvatures = output_derivatives(
+                likelihood, f + offset, data.y[rows], expected=True
+            )
             curvatures = np.maximum(np.diagonal(curvatures, axis1=1, axis2=2), 0)
             if curvatures.any():
                 return f - slopes / np.maximum(curvatures, TINY), weights * curvatures

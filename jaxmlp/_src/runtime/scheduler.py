@@ -43,7 +43,9 @@ def fresh_state(problem: Problem, nets: AnyModel, status: np.ndarray | None = No
             bare, optimizer=problem.optimizer, record_steps=problem.record_steps, seed=problem.seed
         )
         shared, indices = separate(bare, members)
-        shapes = programs.result_shapes(start_members, shared, nets[:1], indices[:1])
+        shapes = programs.result_shapes(
+            start_members, shared, trees.take(nets, slice(1)), indices[:1]
+        )
         member = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), shapes)
         blocks.plan(problem, member, members, store_and_devices()[1])
 
@@ -52,7 +54,10 @@ def fresh_state(problem: Problem, nets: AnyModel, status: np.ndarray | None = No
         for first in range(0, members, size):
             rows = np.arange(first, first + size) % members
             part = programs.call(
-                start_members, shared, nets[rows], indices[rows], options=programs.UNOPTIMISED
+                start_members,
+                shared,
+                *trees.take((nets, indices), rows),
+                options=programs.UNOPTIMISED,
             )
             for leaf, values in zip(jax.tree.leaves(state), jax.tree.leaves(part)):
                 leaf[first : first + size] = values[: members - first]

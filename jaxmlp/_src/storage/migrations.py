@@ -58,10 +58,10 @@ ADDED_IN_3: dict[str, Fields] = {
     "Expansion": {"generated": None},
     "Lookup": {"by_split": None},
     "Origin": {"sizes": None},
-    "OutOfFold": {"optimism": 0.0, "below": None, "total": None},
+    "OutOfFold": {"optimism": 0.0} | dict.fromkeys(["below", "total", "auc", "average_precision"]),
     "Prior": {"reach": inf},
     "Sample": {"with_mass": None},
-    "Schema": {"sample_weight": False, "counted": False},
+    "Schema": {"sample_weight": False, "counted": False, "marks": False},
     "Splits": {"type": None},
 }
 GAUSSIAN_DF = 1e6  # format 2 gave Gaussian noise so many degrees of freedom

@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxmlp._src.analysis.compare import Comparison
 from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.analysis.explain import Explanation
 from jaxmlp._src.analysis.importance import Importance
+from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.minibatches import Cursor
 from jaxmlp._src.base.run import History, Run, Status
@@ -21,21 +23,26 @@ from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
 from jaxmlp._src.core.network import Group, Network
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.widths import PaddedNetwork
 from jaxmlp._src.landscape.connect import CurvedPath
 from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.landscape.symmetry import Symmetry
 from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
+from jaxmlp._src.likelihoods.binomial import Binomial, BinomialShare
 from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
+from jaxmlp._src.likelihoods.marked import Censored, WithTrials
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
 from jaxmlp._src.likelihoods.noise import ConstantNoise
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.likelihoods.support import Support
+from jaxmlp._src.likelihoods.weibull import Weibull
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.models.model import Frozen, Layout, Model
 from jaxmlp._src.optimizers.adam import Adam
@@ -88,6 +95,7 @@ IN_FILES = {
     "FeatureNetwork": RecordType(
         FeatureNetwork, "weights biases scales lines layout traits", {"traits": "hyperparameters"}
     ),
+    "PaddedNetwork": RecordType(PaddedNetwork, "weights biases present activation"),
     "WaveNetwork": RecordType(WaveNetwork, "weights biases scales frequencies phases traits"),
     "Run": RecordType(
         Run,
@@ -123,7 +131,7 @@ IN_FILES = {
     ),
     "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories traces"),
     "Schema": RecordType(
-        Schema, "encoding target likelihood offset exposure sample_weight counted"
+        Schema, "encoding target likelihood offset exposure sample_weight counted marks"
     ),
     "Encoding": RecordType(
         Encoding,
@@ -157,7 +165,7 @@ IN_FILES = {
     "OutOfFold": RecordType(
         OutOfFold,
         "predictions log_prob score error constant_score constant_error coverage flatters "
-        "warnings sample optimism below total",
+        "warnings sample optimism below total auc average_precision",
         {"sample": "_sample"},
     ),
     "Laplace": RecordType(
@@ -191,6 +199,12 @@ IN_FILES = {
     "Categorical": RecordType(Categorical),
     "Heteroscedastic": RecordType(Heteroscedastic),
     "Poisson": RecordType(Poisson),
+    "Weibull": RecordType(Weibull, "shape"),
+    "Ordinal": RecordType(Ordinal),
+    "Binomial": RecordType(Binomial, "trials"),
+    "BinomialShare": RecordType(BinomialShare, "trials"),
+    "Censored": RecordType(Censored, "plain"),
+    "WithTrials": RecordType(WithTrials, "plain"),
 }
 
 # `save` takes none of these but a `Model`, whose code it leaves out: see own.py.
@@ -212,6 +226,10 @@ ONLY_IN_PICKLES = {
     "Newton": RecordType(Newton, "tolerance"),
     "LevenbergMarquardt": RecordType(LevenbergMarquardt, "tolerance"),
     "Importance": RecordType(Importance, "columns values standard_error out_of_fold"),
+    "Explanation": RecordType(Explanation, "columns values standard_error base labels cells"),
+    "Interaction": RecordType(
+        Interaction, "columns grids mean lower upper coverage labels are_categories"
+    ),
     "Uncertainty": RecordType(Uncertainty, "noise disagreement"),
     "Backprop": RecordType(Backprop, "a z f dE_df dE_dz dE_da gradient"),
     "Symmetry": RecordType(Symmetry, "orders factors shift"),

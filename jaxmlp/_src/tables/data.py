@@ -29,6 +29,7 @@ from jaxmlp._src.tables.encoding import (
     to_numbers,
 )
 from jaxmlp._src.tables.inputs import learn_columns
+from jaxmlp._src.tables.marks import marked_likelihood, read_marks
 from jaxmlp._src.tables.offsets import check_exposure, is_named_as_log, per_case
 from jaxmlp._src.tables.packing import table_inputs
 from jaxmlp._src.tables.schema_tree import register_schema
@@ -49,6 +50,7 @@ class Schema:
     exposure: str | bool = False  # likewise
     sample_weight: str | bool = False  # likewise
     counted: bool = False  # whether those weights said how often each row was observed
+    marks: str | bool = False  # the column of trials or censoring; or whether there were any
 
     @property
     def family(self) -> Family:
@@ -57,6 +59,15 @@ class Schema:
     @property
     def outputs(self) -> int:
         return self.family.output_count(len(self.target.names), self.target.classes)
+
+    @property
+    def output_scale(self) -> np.ndarray:
+        """(targets,): from outputs on the network's scale to the user's, before `output_centre`."""
+        return self.target.scale**0 if self.family.has_log_scale else self.target.scale
+
+    @property
+    def output_centre(self) -> np.ndarray:
+        return np.log(self.target.scale) if self.family.has_log_scale else self.target.centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +79,7 @@ class Data:
 
     schema: Schema
     x: Inputs
-    y: np.ndarray
+    y: np.ndarray  # the targets, and then a column of any marks
     offset: np.ndarray | None
     weights: np.ndarray
     rows: np.ndarray  # booleans: which of the user's rows these are
@@ -80,6 +91,11 @@ class Data:
     given_weights: np.ndarray | None = None  # of the usable rows, as the user gave them
     measurements: Any = None  # for the default fit: the numbers and dates, unscaled
     warns: bool = True  # False for a part of a fit, whose scores are not those that users get
+
+    @property
+    def targets(self) -> np.ndarray:
+        """y without its marks."""
+        return self.y[:, : len(self.schema.target.names)]
 
     def user_rows(self) -> np.ndarray:
         """For each row of `x`, its number in the user's table."""
@@ -154,7 +170,7 @@ def read_offset(
     """
     if offset is None and exposure is None and not (schema.offset or schema.exposure):
         return None
-    scale = schema.target.scale
+    scale, plain = schema.output_scale, schema.family.plain.likelihood
     scale = numpy_for(scale).pad(scale, (0, schema.outputs - len(scale)), constant_values=1)[None]
     parts = []
     for argument, given, neutral in (("offset", offset, 0), ("exposure", exposure, 1)):
@@ -177,9 +193,7 @@ def read_offset(
             values = _logged(schema.family, values, table.cases, rows)
         # Under jax.export the number of rows is a symbol, to which NumPy cannot broadcast.
         cases = table.cases if values.ndim or isinstance(table.cases, int) else 1
-        parts.append(
-            as_offset(cast(np.ndarray, values), cases, schema.outputs, schema.likelihood)[rows]
-        )
+        parts.append(as_offset(cast(np.ndarray, values), cases, schema.outputs, plain)[rows])
         if not traced:
             checks.finite(argument, parts[-1])
     return sum(parts) / scale
@@ -213,9 +227,12 @@ def read_inputs(schema: Schema, x: TableLike) -> tuple[Table, np.ndarray]:
     return table, numbers
 
 
-def read_y(schema: Schema, y: TableLike, table: Table) -> np.ndarray:
+def read_y(
+    schema: Schema, y: TableLike, table: Table, trials: TableLike = None, censored: TableLike = None
+) -> np.ndarray:
     columns = targets.target_columns(schema.target, table.beside("y", y))
-    return targets.to_targets(schema.target, columns, schema.likelihood)
+    marks = read_marks(schema, table, trials=trials, censored=censored)
+    return targets.to_targets(schema.target, columns, schema.likelihood, marks)
 
 
 def table_digest(numbers: np.ndarray, y: np.ndarray) -> str:
@@ -235,6 +252,8 @@ def prepare(
     *,
     linear: bool = False,
     timed: bool = False,
+    trials: TableLike = None,
+    censored: TableLike = None,
     divide_counts: bool = True,
 ) -> Data:
     """Learn the schema of a training table, and read its usable rows by it.
@@ -244,12 +263,21 @@ def prepare(
     out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
-    roles = {name for name in (y, sample_weight, offset, exposure, groups) if isinstance(name, str)}
+    marks = censored if trials is None else trials
+    others = y, sample_weight, offset, exposure, groups, marks
+    roles = {name for name in others if isinstance(name, str)}
     inputs = [name for name in table.columns if name not in roles]
     y_table = table.beside("y", y)
     input_checks.check_table(table, inputs)
     if table.source is None:
-        check_order(y=y, sample_weight=sample_weight, offset=offset, exposure=exposure)
+        check_order(
+            y=y,
+            sample_weight=sample_weight,
+            offset=offset,
+            exposure=exposure,
+            trials=trials,
+            censored=censored,
+        )
 
     weights = read_weights("sample_weight", sample_weight, table)
     usable, y_columns = _usable_rows(y_table, weights)
@@ -261,7 +289,10 @@ def prepare(
         rows, y_columns = np.flatnonzero(usable)[source], [one.at(source) for one in y_columns]
     for_scales = weights if counted else capped(weights)
 
-    likelihood = targets.choose_likelihood(y_columns, likelihood)
+    if marks is None:
+        likelihood = targets.choose_likelihood(y_columns, likelihood)
+    else:
+        likelihood = marked_likelihood(y_columns, likelihood, trials, censored)
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
@@ -272,16 +303,21 @@ def prepare(
     if np.isscalar(offset) and offset == 0:
         offset = None
     sources = _source(offset), _source(exposure), _source(sample_weight)
-    schema = Schema(encoding, target, likelihood, *sources, counted)
-    raw = targets.to_targets(target, y_columns, likelihood)
-    leakage.check_leakage(columns, numbers, raw, target.classes is not None, table.named, timed)
+    schema = Schema(encoding, target, likelihood, *sources, counted, _source(marks))
+    marks = trees.take(read_marks(schema, table, trials=trials, censored=censored), rows)
+    raw, are_classes = (
+        targets.to_targets(target, y_columns, likelihood, marks),
+        target.classes is not None,
+    )
+    plain = raw[:, : len(target.names)]
+    leakage.check_leakage(columns, numbers, plain, are_classes, table.named, timed)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and exposure is None and not is_named_as_log(offset):
         schema.family.check_offset(shift[:, 0], raw[:, 0])
 
     schema, scaled, shift = _scale_target(schema, raw, shift, for_scales, scaling)
     if groups is None:
-        codes = None if counted else find_copies(numbers, raw, target.classes is not None)
+        codes = None if counted else find_copies(numbers, raw, are_classes)
     else:
         codes = _read_groups(groups, table, rows)
     once = slice(None) if source is None else first_pieces(source)
@@ -312,14 +348,16 @@ def _scale_target(
     schema: Schema, raw: np.ndarray, shift: np.ndarray | None, weights: np.ndarray, scaling: str
 ) -> tuple[Schema, np.ndarray, np.ndarray | None]:
     """The schema, y and the offset on the network's scale, from those in the user's units."""
-    target, family = schema.target, schema.family
-    if schema.likelihood.scale_target and scaling != "none":
-        unshifted = raw if shift is None else raw - shift[:, : raw.shape[1]]
+    target, family, y = schema.target, schema.family, raw[:, : len(schema.target.names)]
+    if family.has_log_scale and scaling != "none":
+        target = targets.learn_unit(target, y, weights)
+    elif schema.likelihood.scale_target and scaling != "none":
+        unshifted = y if shift is None else y - shift[:, : y.shape[1]]
         target = targets.learn_scale(target, family.trimmed(unshifted), weights)
         if shift is not None:
-            shift[:, : raw.shape[1]] /= target.scale
+            shift[:, : y.shape[1]] /= target.scale
     schema = replace(schema, target=target, likelihood=family.for_scaled_target(target.scale))
-    return schema, (raw - target.centre) / target.scale, shift
+    return schema, target.scaled(raw), shift
 
 
 def _read_groups(groups: TableLike, table: Table, rows: np.ndarray) -> np.ndarray:

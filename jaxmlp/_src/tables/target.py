@@ -11,6 +11,7 @@ from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
 from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
@@ -46,6 +47,11 @@ class Target:
     centre: np.ndarray  # (targets,)
     scale: np.ndarray
 
+    def scaled(self, y: np.ndarray) -> np.ndarray:
+        """(cases, targets) from the user's units. A further column, of marks, stays as it is."""
+        values, marks = np.split(y, [len(self.names)], axis=1)
+        return np.c_[(values - self.centre) / self.scale, marks]
+
     def in_units(self, values: Array) -> Array:
         """(..., targets) on the network's scale, in the user's units and shape of y."""
         rank = (1,) * (values.ndim - 1)
@@ -63,9 +69,12 @@ class Target:
         return values[..., 0] if self.flat and values.shape[-1] == 1 else values
 
 
-def _labels(columns: list[Values]) -> np.ndarray:
+def _labels(columns: list[Values], in_order: bool) -> np.ndarray:
     labels = np.concatenate([values.distinct()[0] for values in columns])
-    return np.unique(labels.astype(str) if any(v.is_text for v in columns) else labels)
+    labels = np.unique(labels.astype(str) if any(v.is_text for v in columns) else labels)
+    if not (in_order and columns[0].order):
+        return labels
+    return labels[np.argsort([columns[0].order.index(label) for label in labels.tolist()])]
 
 
 def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> Likelihood:
@@ -80,7 +89,7 @@ def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> 
     too_varied = distinct > max(len(columns[0].present) / 2, FEW_CLASSES)
     if any(values.is_text or values.categorical for values in columns):
         _check_classes(columns, distinct, too_varied)
-        return Categorical()
+        return Ordinal() if columns[0].ordinal else Categorical()
     are_integers = not kinds & {"f", "M"}
     if not too_varied and "M" not in kinds and (are_integers or len(columns) == 1):
         _check_measurements(np.concatenate([values.present for values in columns]), are_integers)
@@ -139,7 +148,8 @@ def _tails_off(counts: np.ndarray) -> bool:
 
 def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -> Target:
     """The target before any scaling."""
-    classes = family_of(likelihood).classes(lambda: _labels(columns), len(columns))
+    family = family_of(likelihood)
+    classes = family.classes(lambda: _labels(columns, family.is_ordered), len(columns))
     return Target(
         classes, tuple(table.columns), table.flat, np.zeros(len(columns)), np.ones(len(columns))
     )
@@ -153,13 +163,18 @@ def target_columns(target: Target, table: Table) -> list[Values]:
     return [table.column(name).without() for name in names]
 
 
-def to_targets(target: Target, columns: list[Values], likelihood: Likelihood) -> np.ndarray:
-    """(cases, targets) on the network's scale, with NaN for the missing."""
+def to_targets(
+    target: Target, columns: list[Values], likelihood: Likelihood, marks: Array | None = None
+) -> np.ndarray:
+    """(cases, targets) on the network's scale, and then any `marks`; with NaN for the missing."""
     if target.classes is None:
         y = np.stack([as_numbers("y", values) for values in columns], axis=1)
         checks.finite("y", np.where(np.isnan(y), 0, y), "Replace it with a number, or with NaN.")
-        likelihood.check(y[~np.isnan(y)], len(columns) * likelihood.outputs_per_target)
-        return (y - target.centre[None]) / target.scale[None]
+        known = ~np.isnan(y)
+        if marks is not None:
+            y, known = np.c_[y, np.where(known, marks, np.nan)], known[:, 0]
+        likelihood.check(y[known], len(columns) * likelihood.outputs_per_target)
+        return target.scaled(y)
     return np.stack([_class_codes(target.classes, values) for values in columns], axis=1)
 
 
@@ -173,6 +188,11 @@ def _class_codes(classes: np.ndarray, values: Values) -> np.ndarray:
             f"{listing(classes.tolist())}."
         )
     return values.spread(np.where(codes == GAP, np.nan, codes)[indices])
+
+
+def learn_unit(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
+    """For positive targets that must keep their zero: the geometric mean."""
+    return replace(target, scale=np.exp([moments(np.log(column), weights)[0] for column in y.T]))
 
 
 def learn_scale(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:

@@ -33,6 +33,8 @@ class Values(NamedTuple):
     categorical: bool = False  # by its dtype
     utc: np.ndarray | None = None  # the same times in UTC, if they have a zone
     zone: str = ""  # its IANA name, if it has one
+    order: tuple[Any, ...] = ()  # the levels, if its dtype lists them in an order
+    ordinal: bool = False  # whether that order is meant. A polars Enum must have one anyway
 
     @property
     def is_text(self) -> bool:
@@ -91,7 +93,11 @@ def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> V
     plain = dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128, nw.Decimal)
     if not (plain or dtype in (nw.Boolean, nw.Datetime)):
         values = _from_objects(name, column.to_list())
-        return values._replace(categorical=dtype in (nw.Categorical, nw.Enum))
+        values = values._replace(categorical=dtype in (nw.Categorical, nw.Enum))
+        if not (values.categorical and nw.is_ordered_categorical(column)):
+            return values
+        levels = _from_objects(name, column.cat.get_categories().to_list()).present.tolist()
+        return values._replace(order=tuple(levels), ordinal=not column.implementation.is_polars())
     missing = column.is_null().to_numpy().astype(bool)
     column = column.drop_nulls() if missing.any() else column
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:

@@ -8,7 +8,13 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import VECTOR, Cases, SplitCases, as_cases
 from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.members import PerMember, check_members, each_value, first_value
+from jaxmlp._src.base.members import (
+    PerMember,
+    check_members,
+    each_value,
+    first_value,
+    is_per_member,
+)
 from jaxmlp._src.base.packed import Packed
 from jaxmlp._src.base.settings import checked_batch_size
 from jaxmlp._src.base.types import Array, ArrayLike
@@ -25,7 +31,7 @@ def checked_cases(
     x: object,
     y: object,
     likelihood: Likelihood,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | PerMember | None = None,
     offset: object = None,
     splits: Splits | None = None,
     batch_size: int | None = None,
@@ -45,7 +51,8 @@ def checked_cases(
     count = len(first_value(cases.x))
     splits = None if splits is None else checked_splits(splits, count)
     check_order(x=x, sample_weight=sample_weight)
-    weights = checks.case_weights("sample_weight", sample_weight, count)
+    check = partial(checks.case_weights, "sample_weight", cases=count)
+    weights = check(None) if sample_weight is None else each_value(check, sample_weight)
     length = padded_length(count, batch_size) if padded else count
     return split_cases(nets, cases, likelihood, weights, splits, length)
 
@@ -63,31 +70,41 @@ def split_cases(
     nets: AnyModel,
     cases: Cases,
     likelihood: Likelihood,
-    weights: np.ndarray,
+    weights: Any,
     splits: Splits | None,
     length: int,
 ) -> SplitCases:
-    """For cases, weights and splits whose shapes are right already. They are padded to `length`."""
-    count, members, dtype = len(weights), len(nets), trees.float_type(nets)
+    """For cases, weights and splits whose shapes are right already. They are padded to `length`.
 
-    def weighted_side(side: Array) -> np.ndarray:
-        return np.pad((side * weights).astype(dtype), ((0, 0), (0, length - count)))
+    The weights are an array, or a `PerMember` of arrays.
+    """
+    count, members, dtype = len(first_value(weights)), len(nets), trees.float_type(nets)
 
-    check_members(cases, members)
-    if splits is None:
+    def padded(side: np.ndarray) -> np.ndarray:
+        return np.pad(side.astype(dtype), ((0, 0), (0, length - count)))
+
+    check_members((cases, weights), members)
+    if splits is None and not is_per_member(weights):
         cases = _with_checked_values(nets, cases, weights > 0, length, likelihood)
-        estimation = weighted_side(np.ones((1, 1)))[0]
+        estimation = padded(weights[None])[0]
         return SplitCases(cases, estimation, np.zeros_like(estimation), count, None)
 
-    if members < len(splits):
-        raise ValueError(f"{len(splits)} splits need at least as many members, not {members}.")
-    sides = [weighted_side(splits.estimation), weighted_side(splits.validation)]
-    for side, given in zip(sides, (splits.estimation, splits.validation)):
-        if (side.any(axis=1) != given.any(axis=1)).any():
+    given = Splits(np.ones((1, count)), np.zeros((1, count))) if splits is None else splits
+    if members < len(given):
+        raise ValueError(f"{len(given)} splits need at least as many members, not {members}.")
+    if not is_per_member(weights):
+        weights = PerMember(weights[None], np.zeros(members, int))
+    # Members that have the same split and the same weights share one row of each side.
+    pairs = weights.index.astype(int) * len(given) + np.arange(members) % len(given)
+    distinct, row_of = np.unique(pairs, return_inverse=True)
+    of_weights, of_split = np.divmod(distinct, len(given))
+    sides = []
+    for side in (given.estimation[of_split], given.validation[of_split]):
+        sides.append(padded(side * weights.values[of_weights]))
+        if (sides[-1].any(axis=1) != side.any(axis=1)).any():
             raise ValueError("sample_weight is zero for a whole side of a split. Use fewer folds.")
     used = (sides[0] + sides[1])[:, :count].max(axis=0) > 0
-    split_of = np.arange(members, dtype=np.int32) % len(splits)
-    estimation, validation = (cast(np.ndarray, PerMember(side, split_of)) for side in sides)
+    estimation, validation = (cast(Array, PerMember(s, row_of.astype(np.int32))) for s in sides)
     cases = _with_checked_values(nets, cases, used, length, likelihood)
     return SplitCases(cases, estimation, validation, count, splits)
 

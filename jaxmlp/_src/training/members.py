@@ -12,8 +12,9 @@ from jaxmlp._src.base.types import ArrayLike
 def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
     """Give member i the value `values[i]`, or `values[index[i]]`.
 
-    It serves for step sizes and penalties, also inside a per-layer tuple, and for x and y, whose
-    values then have a leading axis of data sets. Values are traced, so a sweep compiles once.
+    It serves for step sizes and penalties, also inside a per-layer tuple; for hidden sizes and
+    `scale` in `init`; and for x, y, `offset` and `sample_weight`, whose values then have a leading
+    axis of data sets. Values are traced, so a sweep compiles once.
 
     >>> x, y = jm.noisy_sine(0)
     >>> optimizer = jm.gradient_descent(jm.per_member([0.1, 300.0]))

@@ -50,7 +50,7 @@ def train(
     stopping: Stopping | None = Stopping(),
     check_every: int | None = None,
     batch_size: int | None = None,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | PerMember | None = None,
     offset: ArrayLike | None = None,
     key: Key = 0,
     record: ArrayLike | None = None,
@@ -79,7 +79,7 @@ def train(
             None means 10, or one pass over the cases if that takes more minibatches. Without
             splits, a small problem is then checked an eighth as often after the 16th check.
         batch_size: cases per step; 1 is on-line learning. None uses all.
-        sample_weight: (cases,), for estimation and validation alike.
+        sample_weight: (cases,), for estimation and validation alike; or a `per_member` of such.
         offset: (cases,) or (cases, outputs), added to the outputs.
         key: for the order of minibatches, and for a model or an optimiser that is random.
         record: steps at which `history` keeps scores and parameters, such as a `np.geomspace`.
@@ -98,7 +98,9 @@ def train(
     """
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         earlier = resumable(nets) if isinstance(nets, Run) else None
-        copies = [len(node.index) for node in varying((x, y, offset, penalty, optimizer))]
+        copies = [
+            len(node.index) for node in varying((x, y, sample_weight, offset, penalty, optimizer))
+        ]
         copies.append(len(splits) if isinstance(splits, Splits) else 1)
         stack = as_stack(earlier.last if earlier else cast(AnyModel, nets), max(copies))
         likelihood = as_likelihood(likelihood)

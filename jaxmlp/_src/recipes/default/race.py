@@ -52,11 +52,14 @@ def _lead(data: Data, trainer: Trainer, first: Configuration) -> tuple[Data, lis
     every, family = range(len(trainer.splits)), data.schema.family
     if not family.needs_pilot:
         return data, trainer.train_bags(data, [(first, every)], "training")
-    guessed = data.with_noise_parameter(np.full(data.y.shape[1], PILOT_NOISE_SCALE))
+    guess = family.parameter_for(np.full(data.targets.shape[1], PILOT_NOISE_SCALE))
+    guessed = data.with_noise_parameter(guess)
     bags = trainer.train_bags(guessed, [(first, every)], "training")
     pilot = _blend(guessed, trainer, bags, every)
-    held = Validation(pilot.f, np.ones((1, 1)), data.y[pilot.rows], data.weights[pilot.rows])
-    return data.with_noise_parameter(family.estimate(held).parameter()), bags
+    held = Validation(
+        pilot.f, np.ones((1, len(pilot.rows))), data.y[pilot.rows], data.weights[pilot.rows]
+    )
+    return data.with_noise_parameter(family.parameter_after_pilot(held)), bags
 
 
 def _blend(data: Data, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:

@@ -1,7 +1,8 @@
 """The covariance of a linear model's parameters, and the standard errors of its coefficients."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.stats import median_abs_deviation
 
 from jaxmlp._src.predictive.coefficients import term_inputs
@@ -11,6 +12,7 @@ from jaxmlp._src.tables.data import Data, Schema
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows
 FEWEST_CLUSTERS = 10  # with fewer, the sandwich is far too small, and very noisy
+NUDGE = 1e-3  # of the log of a noise parameter, for finite differences
 ESTIMABLE = 1e-6  # the most that a term may lie along a direction in which columns are collinear
 
 
@@ -21,15 +23,20 @@ def covariance_root(
     smooth: bool,
     expected: bool,
     groups: np.ndarray | None = None,
+    jointly: bool = False,
 ) -> np.ndarray:
     """(directions, inputs + 1, outputs): the sum of their outer products is the covariance.
 
     It is the inverse of the information, the `expected` or else the observed, with the penalty's.
-    With `groups`, it is the cluster-robust sandwich.
+    With `groups`, it is the cluster-robust sandwich. `jointly` allows for the error of the noise
+    parameter, which was fitted along with the coefficients.
     """
     f, weights = outputs_of(objective.data, parameters), objective.weights[:, None, None]
     slopes, curvatures = objective.by_case(f, expected)
     information = basis.gram(weights * (curvatures if smooth else _smoothed(objective, f)))
+    for target in range(objective.data.targets.shape[1] if jointly else 0):
+        shift = _through_noise_parameter(objective, basis, parameters, target)
+        information = information - np.outer(shift, shift)
     root, _ = inverse_root(information + objective.of_penalty(basis, parameters)[1])
     if groups is not None:
         scatter_root = _scatter_root(basis, objective.weights[:, None] * slopes, groups)
@@ -46,12 +53,28 @@ def covariance_root(
     return basis.to_parameters(root.T) * spread
 
 
+def _through_noise_parameter(
+    objective: LinearObjective, basis: Basis, parameters: np.ndarray, target: int
+) -> np.ndarray:
+    """c / √d, where d is that parameter's curvature, and c its mixed one with the coefficients.
+
+    Leaving the parameter free takes c cᵀ / d off their information.
+    """
+    data, f = objective.data, outputs_of(objective.data, parameters)
+    value = np.asarray(data.schema.family.given)
+    factors = np.exp(NUDGE * (np.arange(len(value)) == target))
+    above, below = (
+        replace(objective, data=data.with_noise_parameter(value * factors**s)) for s in (1, -1)
+    )
+    change = objective.weights[:, None] * (above.by_case(f)[0] - below.by_case(f)[0]) / 2
+    bend = above.value(parameters) + below.value(parameters) - 2 * objective.value(parameters)
+    return basis.gradient(change) / np.sqrt(bend if bend > 0 else np.inf)
+
+
 def _scatter_root(basis: Basis, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """R, where RᵀR sums the outer products of the groups' gradients, with the usual correction."""
     rows, count = len(groups), groups.max() + 1
-    by_output = (slopes @ basis.outputs).T
-    sums = [csr_array((values, (groups, np.arange(rows)))) @ basis.z for values in by_output]
-    gradients = np.stack(sums, axis=-1).reshape(count, -1)
+    gradients = basis.gradients(slopes, groups)
     correction = count / (count - 1) * (rows - 1) / max(rows - gradients.shape[1], 1)
     return np.asarray(np.linalg.qr(gradients, mode="r")) * np.sqrt(correction)
 
@@ -95,7 +118,7 @@ def _dispersion(objective: LinearObjective, f: np.ndarray, fitted: float) -> np.
 def standard_errors(schema: Schema, basis: Basis, root: np.ndarray) -> np.ndarray:
     """(terms, outputs), in the user's units. A term that the rows cannot tell has infinity."""
     inputs = term_inputs(schema)
-    errors = np.linalg.norm(schema.family.contrasts(inputs @ root), axis=0) * schema.target.scale
+    errors = np.linalg.norm(schema.family.contrasts(inputs @ root), axis=0) * schema.output_scale
     unseen = basis.unseen / np.linalg.norm(basis.unseen, axis=0)
     along_unseen = np.linalg.norm(inputs @ unseen, axis=1)
     errors[along_unseen > ESTIMABLE * np.linalg.norm(inputs, axis=1)] = np.inf

@@ -15,6 +15,7 @@ from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import as_penalty
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.adjustments import NoiseParameter
 from jaxmlp._src.likelihoods.family import Validation
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_derivatives
 from jaxmlp._src.optimizers.directions import lbfgs
@@ -28,6 +29,7 @@ from jaxmlp._src.recipes.linear.maximum import (
     Basis,
     LinearObjective,
     Maximum,
+    OneSlopeNetwork,
     as_network,
     basis_for,
     climb,
@@ -51,7 +53,8 @@ STEPS_BEFORE_NEWTON = 100  # L-BFGS needs more only where columns are nearly col
 WEAK_PENALTY = 0.5 / 5**2
 SATURATED = 1e-7  # of a row's first curvature: with less, its output is on its way to infinity
 SHRUNK = 10  # a standard error that the weak penalty cuts by this factor was bounded by it alone
-MOST_ROUNDS, SETTLED = 10, 2e-3  # for a noise parameter; the second is a change of its logarithm
+MOST_ROUNDS, SETTLED = 20, 5e-4  # for a noise parameter; the second is a change of its logarithm
+MOST_STRETCH, LONGEST_STEP = 20, 1.0  # of such a change, by the secant method
 PROBED_ROWS = 2000  # enough for an average
 
 
@@ -75,7 +78,12 @@ class Solver:
 
     def solve(self, data: Data, nets: Network, penalty: object, stage: str) -> Solution:
         method = replace(self.method, penalty=penalty)
-        run = train_networks(nets, data, method, self.splits, self.key, self.supervisor, stage)
+        one_slope = data.schema.family.has_one_slope
+        starts = OneSlopeNetwork(nets.weights, nets.biases) if one_slope else nets
+        run = train_networks(starts, data, method, self.splits, self.key, self.supervisor, stage)
+        run = (
+            replace(run, _resume=None) if one_slope else run
+        )  # `train` would free the other slopes
         objectives = [self._objective(data, nets, penalty, i) for i in range(len(nets))]
         maxima = [Maximum(parameters) for parameters in parameters_of(run.last)]
         members = undiverged_members(run)
@@ -121,6 +129,8 @@ def fit_linear(
     )
     starts = parameters_of(cast(Network, starting_networks(data, method, len(all_splits), key)))
     starts[: len(all_splits), :-1] = 0  # so that the first start is the same for every key
+    if data.schema.family.has_one_slope:
+        starts[:, :-1, 1:] = 0
     nets = as_network(starts)
     method = _with_settings_for_all_rows(method, len(splits))
     penalised = callable(method.penalty) or any(map(np.any, jax.tree.leaves(method.penalty)))
@@ -130,7 +140,7 @@ def fit_linear(
     penalty = method.penalty if penalised else per_member(np.zeros(len(nets)))
     trained = data
     if data.schema.family.needs_pilot:
-        trained = data.with_noise_parameter(np.ones(data.y.shape[1]))
+        trained = data.with_noise_parameter(np.ones(data.targets.shape[1]))
     free = found = solver.solve(trained, nets, penalty, "training")
     unbounded = np.array([maximum.unbounded for maximum in free.maxima])
     if unbounded.any() and not penalised and supervisor.seconds_left():
@@ -184,28 +194,41 @@ def _first_outputs(data: Data) -> np.ndarray:
 
 
 def _with_noise_parameter(data: Data, solver: Solver, found: Solution, penalty: object) -> Solution:
-    """The coefficients and the scale or dispersion depend on each other, so they take turns."""
-    previous = np.ones(data.y.shape[1])
+    """The coefficients and the noise parameter depend on each other, so they take turns.
+
+    Each turn closes only a share of the distance that is left. The last two turns tell that share.
+    """
+    logs = np.zeros(data.targets.shape[1])
+    step = last_change = np.full_like(logs, np.nan)
     for number in range(MOST_ROUNDS):
         f = outputs_of(data, found.maxima[found.final].parameters)[None]
         weights = found.objectives[found.final].weights
         fitted = Validation(f, np.ones((1, len(data.x))), data.y, weights)
-        value = cast(np.ndarray, data.schema.family.estimate(fitted).parameter())
-        if abs(np.log(value / previous)).max() < SETTLED or not solver.supervisor.seconds_left():
+        change = np.log(cast(np.ndarray, data.schema.family.estimate(fitted).parameter())) - logs
+        with np.errstate(all="ignore"):
+            stretch = np.clip(np.nan_to_num(step / (last_change - change)), 1, MOST_STRETCH)
+        extra = np.clip((stretch - 1) * change, -LONGEST_STEP, LONGEST_STEP)
+        step, last_change = change + extra, change
+        if (number and abs(step).max() < SETTLED) or not solver.supervisor.seconds_left():
             break
-        stage = f"finding the scale, round {number + 1}"
-        found = solver.solve(data.with_noise_parameter(value), found.run.last, penalty, stage)
-        previous = value
+        logs, stage = logs + step, f"finding the scale, round {number + 1}"
+        found = solver.solve(
+            data.with_noise_parameter(np.exp(logs)), found.run.last, penalty, stage
+        )
     return found
 
 
 def _root(
-    solver: Solver, found: Solution, expected: bool, groups: np.ndarray | None = None
+    solver: Solver,
+    found: Solution,
+    expected: bool,
+    groups: np.ndarray | None = None,
+    jointly: bool = False,
 ) -> np.ndarray:
     assert solver.basis is not None
     objective, maximum = found.objectives[found.final], found.maxima[found.final]
     return covariance_root(
-        objective, solver.basis, maximum.parameters, solver.smooth, expected, groups
+        objective, solver.basis, maximum.parameters, solver.smooth, expected, groups, jointly
     )
 
 
@@ -218,7 +241,8 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
     origin = origin_of(data, splits, members % len(solver.splits))
     folds = plain_average(data, run.last[members], origin, {})
     final = run.last[np.array([found.final])]
-    facts = {"networks": final.describe()}
+    facts = {"networks": final.describe()} | family.linear_facts(final.biases[0][0])
+    jointly = family.is_open and family.parameter_moves_outputs
     if run.status[found.final] == Status.UNFINISHED:
         facts["unfinished"] = "training was cut short"
 
@@ -228,9 +252,10 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
         errors = np.full((len(names), family.contrasts(np.zeros(schema.outputs)).size), np.nan)
         facts["standard errors"] = f"none, with over {DENSE_LIMIT:,} parameters"
     else:
-        # As is usual, an estimated noise parameter goes with the observed information.
+        # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
         groups = clusters(data)
-        root = _root(solver, found, not family.needs_pilot, groups)
+        expected = not (family.needs_pilot or family.has_one_slope)
+        root = _root(solver, found, expected, groups, jointly)
         if groups is not None:
             facts["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
         elif data.groups is not None and not data.copied:
@@ -238,12 +263,14 @@ def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> En
         errors = standard_errors(schema, solver.basis, root)
         if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
             facts["not determined by the rows"] = listing(unknown)
-        if family.widening_scale() is not None:
+        if family.widening_scale() is not None and not jointly:
             by_target = np.moveaxis(np.nan_to_num(family.contrasts(root)), -1, 0)
             leverage = Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT)
 
     adjustment = folds._calibration.adjustment
-    if origin is not None:
+    if jointly:  # any other value would not suit the coefficients
+        adjustment = NoiseParameter(np.array([found.objectives[0].data.schema.family.given]))
+    elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
         shared = 0.0 if leverage is None else leverage.variance(x).mean(axis=0)

@@ -14,8 +14,9 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy.linalg import orth
+from scipy.sparse import csr_array
 
-from jaxmlp._src.base import programs
+from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.cases import PIECE
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
@@ -65,6 +66,15 @@ class Basis:
                 blocks[:, a, :, b] = blocks[:, b, :, a] = z.T @ (turned[:, a, b, None] * z)
         return blocks.reshape(z.shape[1] * outputs, -1)
 
+    def gradients(self, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """(groups, coordinates), from each case's derivatives by its outputs, and its group."""
+        places = groups, np.arange(len(groups))
+        sums = [csr_array((values, places)) @ self.z for values in (slopes @ self.outputs).T]
+        return np.stack(sums, axis=-1).reshape(groups.max() + 1, -1)
+
+    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+        return self.gradients(slopes, np.zeros(len(slopes), int))[0]
+
     def to_parameters(self, coordinates: np.ndarray) -> np.ndarray:
         """(..., inputs + 1, outputs) from flat coordinates on the last axis."""
         shaped = coordinates.reshape(*coordinates.shape[:-1], self.inputs.shape[1], -1)
@@ -74,6 +84,38 @@ class Basis:
         """Flat, from derivatives by the parameters, which are flat on the last axis too."""
         shaped = gradient.reshape(*gradient.shape[:-1], len(self.inputs), -1)
         return (self.inputs.T @ shaped @ self.outputs).reshape(*gradient.shape[:-1], -1)
+
+
+class OneSlopeBasis(Basis):
+    """Only the first output reads the inputs. The coordinates end with the others' biases."""
+
+    def gram(self, curvatures: np.ndarray) -> np.ndarray:
+        mixed, of_biases = self.z.T @ curvatures[:, 0, 1:], curvatures[:, 1:, 1:].sum(axis=0)
+        return np.block([[super().gram(curvatures[:, :1, :1]), mixed], [mixed.T, of_biases]])
+
+    def gradients(self, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        of_biases = [np.bincount(groups, values) for values in slopes.T[1:]]
+        return np.column_stack([super().gradients(slopes[:, :1], groups), *of_biases])
+
+    def to_parameters(self, coordinates: np.ndarray) -> np.ndarray:
+        first, biases = np.split(coordinates, [self.inputs.shape[1]], axis=-1)
+        others = np.zeros((*biases.shape[:-1], len(self.inputs), biases.shape[-1]))
+        others[..., -1, :] = biases
+        return np.concatenate([super().to_parameters(first), others], axis=-1)
+
+    def from_gradient(self, gradient: np.ndarray) -> np.ndarray:
+        shaped = gradient.reshape(*gradient.shape[:-1], len(self.inputs), -1)
+        return np.concatenate([super().from_gradient(shaped[..., 0]), shaped[..., -1, 1:]], axis=-1)
+
+
+@trees.register
+@dataclass(frozen=True, eq=False, repr=False)
+class OneSlopeNetwork(Network):
+    """The same, for the steps before Newton's."""
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        weights = self.weights[0].at[:, 1:].set(0)  # type: ignore[union-attr]
+        return Network((weights,), self.biases).outputs(x)
 
 
 def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
@@ -91,6 +133,8 @@ def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
     inputs, outputs = seen / values[:rank], np.eye(data.schema.outputs)
     if penalised:
         inputs, unseen = np.c_[inputs, unseen], unseen[:, :0]
+    if data.schema.family.has_one_slope:
+        return OneSlopeBasis(inputs, np.eye(1), unseen, x @ inputs)
     if data.schema.family.ignores_shift():
         outputs = orth(np.asarray(data.schema.family.centred(outputs)))
     return Basis(inputs, outputs, unseen, x @ inputs)
@@ -162,7 +206,7 @@ def climb(
             break
         slopes, curvatures = objective.by_case(outputs_of(data, parameters))
         gradient, hessian = objective.of_penalty(basis, parameters)
-        gradient = gradient + np.ravel(basis.z.T @ (weights[:, None] * slopes) @ basis.outputs)
+        gradient = gradient + basis.gradient(weights[:, None] * slopes)
         root, is_flat = inverse_root(hessian + basis.gram(weights[:, None, None] * curvatures))
         scaled = root.T @ gradient
         step = basis.to_parameters(-root @ scaled)

@@ -1,0 +1,171 @@
+"""Why a model predicts what it does for single rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmlp._src.analysis.curves import output_labels
+from jaxmlp._src.analysis.shapley import draw_orders, exact_values, sampled_values
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.summary import Summarized, Summary
+from jaxmlp._src.base.surroundings import entry_point
+from jaxmlp._src.base.types import Key, TableLike
+from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
+from jaxmlp._src.predictive.units import in_user_units
+from jaxmlp._src.runtime.supervisor import progress_bar
+from jaxmlp._src.tables.data import read_inputs, read_weights_again
+
+MOST_EXACT_COLUMNS, MOST_EXACT_BACKGROUND = 8, 1024  # a quarter of a million predictions a row
+SAMPLES = 256
+BYTES_PER_VALUE = 24
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Summarized):
+    """What `explain` returns. For each row, `base + values.sum(axis=1)` is its prediction.
+
+    Attributes:
+        columns: the names, in the order of the model's.
+        values: (rows, columns), in y's units. Classes, or several targets, add a last axis.
+        standard_error: of each value, from sampling; 0 where they are exact.
+        base: the mean prediction for the background. With an offset, exposure or trials there is
+            one for each row, since the background is given the row's own.
+        labels: what the prediction is of: the target's name, or one for each class or target.
+        cells: for each column, the rows' entries as text.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> jm.explain(jm.fit(x, y, hidden=(3,)), x[:5], x).values.shape
+    (5, 1)
+    """
+
+    columns: tuple[str, ...]
+    values: np.ndarray
+    standard_error: np.ndarray
+    base: np.ndarray
+    labels: tuple[str, ...]
+    cells: tuple[tuple[str, ...], ...]
+
+    def _of_output(self, output: int | None) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        """Its number, and its values, errors and bases. By default, the one that moves most."""
+        values, errors = (np.atleast_3d(part) for part in (self.values, self.standard_error))
+        if output is None:  # of two classes, the second
+            sizes = abs(values).sum(axis=(0, 1))
+            output = int(np.flatnonzero(np.isclose(sizes, sizes.max()))[-1])
+        bases = np.broadcast_to(np.reshape(self.base, (-1, len(self.labels))), values[:, 0].shape)
+        return output, values[..., output], errors[..., output], bases[:, output]
+
+    def _summary(self) -> Summary:
+        output, values, errors, bases = self._of_output(None)
+        order = np.argsort(-abs(values).mean(axis=0), kind="stable")
+        facts = {"rows": f"{len(values):,}", "base": f"{bases.mean():.4g}"}
+        facts["standard error"] = f"up to {errors.max():.2g}" if errors.any() else "none, exact"
+        table: dict[str, list] = {"column": [self.columns[i] for i in order]}
+        if len(values) == 1:
+            facts["prediction"] = f"{bases[0] + values.sum():.4g}"
+            table |= {"entry": [self.cells[i][0] for i in order], "adds": list(values[0, order])}
+        else:
+            table["mean size"] = list(abs(values).mean(axis=0)[order])
+        return Summary(f"Shapley values for {self.labels[output]}", facts, table)
+
+
+@entry_point
+def explain(
+    model: Fitted,
+    x: TableLike,
+    background: TableLike,
+    *,
+    samples: int | None = None,
+    sample_weight: TableLike = None,
+    offset: TableLike = None,
+    exposure: TableLike = None,
+    trials: TableLike = None,
+    key: Key = 0,
+    progress: bool | None = None,
+) -> Explanation:
+    """Shapley values: what each column adds to the prediction for each row of `x`.
+
+    They share out the difference between that prediction and the mean one for `background`. For
+    classes they explain `predict_proba`. Columns are swapped whole, so where they are correlated,
+    this asks about rows that never occur.
+
+    Args:
+        background: rows to compare with, such as a hundred of the training table.
+        samples: random orders of the columns, each with a background row. Left out, the values
+            are exact for up to 8 columns and 1,024 background rows, and else take 256 samples.
+        sample_weight: of the background; by default, the column that `fit` was given.
+        offset, exposure, trials: of `x`, as in `predict`.
+        key, progress: as in `train`.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> model = jm.fit(x, y, hidden=(3,))
+    >>> found = jm.explain(model, x[:5], x)
+    >>> bool(np.allclose(found.base + found.values.sum(axis=1), jm.predict(model, x[:5])))
+    True
+    """
+    query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
+    schema, rows = query.on_host("explain").schema, query.table.cases
+    table, others = read_inputs(ensemble_of(model)._schema, background)
+    if not (rows and table.cases):
+        raise ValueError("explain needs at least one row in x, and one in background.")
+    weights = read_weights_again(schema, table, sample_weight)
+    others, shares = others[weights > 0], weights[weights > 0] / weights.sum()
+    used = np.flatnonzero([column.kind != "dropped" for column in schema.encoding.columns])
+    if samples is None and (len(used) > MOST_EXACT_COLUMNS or len(others) > MOST_EXACT_BACKGROUND):
+        samples = SAMPLES
+    own = np.asarray(query.predictions())
+    size = BYTES_PER_VALUE * others.shape[1] * own.shape[1] * max(rows, samples or 0)
+    checks.fits_in_memory(size, "These values", "Pass fewer rows at a time, or fewer samples.")
+    orders = None
+    if samples is not None:
+        count = checks.count("samples", samples, 2)
+        orders = draw_orders(generator(key, "explain"), len(used), shares, count)
+
+    def predictions(row: int, numbers: np.ndarray) -> np.ndarray:
+        """With the offset and the trials of that row."""
+        copies = query.take(np.full(len(numbers), row))
+        copies.numbers = numbers
+        return np.asarray(copies.predictions())
+
+    values, errors = np.zeros((2, rows, others.shape[1], own.shape[1]))
+    one_base = query.offset is None and query.trials is None
+    bases = np.array([shares @ predictions(row, others) for row in range(1 if one_base else rows)])
+    with progress_bar(progress, "explaining") as report:
+        for row in range(rows):
+
+            def game(from_row: np.ndarray, other: np.ndarray, row: int = row) -> np.ndarray:
+                numbers = others[other]
+                numbers[:, used] = np.where(from_row, query.numbers[row, used], numbers[:, used])
+                return predictions(row, numbers)
+
+            if orders is None:
+                values[row, used] = exact_values(game, len(used), shares)
+            else:
+                total = own[row] - bases[0 if one_base else row]
+                values[row, used], errors[row, used] = sampled_values(game, *orders, total)
+            report((row + 1) / rows)
+
+    if schema.target.classes is None:
+        values, errors = (schema.target.shaped(a * schema.target.scale) for a in (values, errors))
+    bases = np.asarray(in_user_units(schema, bases))
+    base, labels = bases[0] if one_base else bases, output_labels(query)
+    return Explanation(query.ensemble.columns, values, errors, base, labels, _cells(query))
+
+
+def _cells(query: Query) -> tuple[tuple[str, ...], ...]:
+    """A column that the model dropped need not be in the table."""
+
+    def of_column(name: str) -> tuple[str, ...]:
+        if name not in query.table.columns:
+            return ("",) * query.table.cases
+        values = query.table.column(name)
+        present = iter(values.present)
+        return tuple("missing" if gap else _text(next(present)) for gap in values.missing)
+
+    return tuple(map(of_column, query.ensemble.columns))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto"))
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)

@@ -1,0 +1,78 @@
+"""Loops whose length is known only at run time, and through which `jax.grad` can still pass."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmlp._src.base.types import Array, Numeric, Tree
+
+
+def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list]:
+    """`function`, taking the arrays that it closes over as its first argument; and those arrays.
+
+    A custom derivative sees only arguments. `jax.closure_convert` would leave the integers behind.
+    """
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
+
+    def opened(closure: list, *arguments: Any) -> Any:
+        results = jax.core.eval_jaxpr(jaxpr, closure, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(structure, results)
+
+    return opened, list(traced.consts)
+
+
+def while_loop(
+    goes_on: Callable[[Tree], Array], body: Callable[[Tree], Tree], first: Tree, most: int | None
+) -> Tree:
+    """`lax.while_loop`. Given the `most` turns that it can take, it has a reverse derivative too.
+
+    That derivative keeps the state before each turn, and computes the turn again on its way back.
+    Without a derivative, this costs nothing.
+    """
+    if most is None:
+        return lax.while_loop(goes_on, body, first)
+    (test, of_test), (turn, of_turn) = (without_closure(f, first) for f in (goes_on, body))
+
+    @jax.custom_jvp
+    def loop(of_test: list, of_turn: list, first: Tree) -> Tree:
+        return lax.while_loop(
+            functools.partial(test, of_test), functools.partial(turn, of_turn), first
+        )
+
+    def unrolled(of_test: list, of_turn: list, first: Tree) -> Tree:
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # which a scan makes needless
+        def turn_or_rest(state: Tree, _: None) -> tuple[Tree, None]:
+            go_on = functools.partial(turn, of_turn)
+            return lax.cond(test(of_test, state), go_on, lambda state: state, state), None
+
+        return lax.scan(turn_or_rest, first, length=most)[0]
+
+    loop.defjvp(lambda values, changes: jax.jvp(unrolled, values, changes))
+    return loop(of_test, of_turn, first)
+
+
+def fori_loop(
+    begin: Numeric, end: Numeric, body: Callable[[Array, Tree], Tree], first: Tree, most: int | None
+) -> Tree:
+    """`lax.fori_loop`, likewise."""
+    if most is None:
+        return lax.fori_loop(begin, end, body, first)
+
+    def turn(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        return carry[0] + 1, body(*carry)
+
+    return while_loop(lambda carry: carry[0] < end, turn, (jnp.asarray(begin), first), most)[1]
+
+
+@jax.custom_jvp
+def with_derivative_of(source: Array, value: Array) -> Array:
+    """`value`, whose derivative is that of `source`."""
+    return value
+
+
+with_derivative_of.defjvps(lambda change, value, *_: jnp.broadcast_to(change, value.shape), None)

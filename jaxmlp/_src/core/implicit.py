@@ -1,0 +1,60 @@
+"""The derivative of an optimum by whatever its objective depends on.
+
+At an optimum w the gradient g(w, λ) is 0, whatever λ is. So H dw + (∂g/∂λ) dλ = 0, where H is the
+Hessian. One linear solve then gives dw, and it does not matter how the optimiser got there.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jax.scipy.sparse.linalg import cg
+
+from jaxmlp._src.base.stacks import Net
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.core.xla import dot
+
+Linear = Callable[[Array], Array]
+
+MOST_DENSE = 2_000  # parameters; with more, the Hessian is only multiplied by vectors
+# These go by the bytes of the float type. A direction is flat if its curvature is below this share
+# of the largest. And at an optimum, no entry of the gradient per case is above this.
+FLAT = {4: 1e-6, 8: 1e-10}
+STATIONARY = {4: 1e-3, 8: 1e-6}
+MOST_RESIDUAL = 1e-3  # of an iterative solve, relative to its right side
+
+
+def as_optimum(objective: Objective, net: Net, tolerance: float) -> tuple[Net, Array]:
+    """`net`, with the derivative of an optimum; and whether its gradient is as small as one's.
+
+    It may not be, even after convergence: a ReLU network often comes to rest at a kink.
+    """
+    flat, unravel = ravel_pytree(net)
+
+    def gradient(flat: Array) -> Array:
+        return ravel_pytree(objective.gradient(unravel(flat)))[0]
+
+    solve = _solve_directly if len(flat) <= MOST_DENSE else _solve_iteratively
+    optimum = lax.custom_root(gradient, flat, lambda _, found: found, solve)
+    bound = max(STATIONARY[flat.dtype.itemsize], tolerance)
+    return unravel(optimum), jnp.max(abs(gradient(flat))) <= bound
+
+
+def _solve_directly(times_hessian: Linear, right: Array) -> Array:
+    """The pseudo-inverse makes no move along a flat direction, such as a dead unit's bias."""
+    hessian = jax.lax.map(times_hessian, jnp.eye(len(right), dtype=right.dtype), batch_size=64)
+    return dot(jnp.linalg.pinv(hessian, rtol=FLAT[right.dtype.itemsize], hermitian=True), right)
+
+
+def _solve_iteratively(times_hessian: Linear, right: Array) -> Array:
+    """Conjugate gradient, which never enters a flat direction. If it fails, the result is NaN."""
+
+    def solve(times_hessian: Linear, right: Array) -> Array:
+        found, _ = cg(times_hessian, right, tol=FLAT[right.dtype.itemsize] ** 0.75)
+        residual = jnp.linalg.norm(times_hessian(found) - right)
+        return jnp.where(residual <= MOST_RESIDUAL * jnp.linalg.norm(right), found, jnp.nan)
+
+    return lax.custom_linear_solve(times_hessian, right, solve, symmetric=True)

@@ -1,0 +1,107 @@
+"""Networks of several widths in one stack.
+
+Every member has the arrays of the widest, padded with zeros. The weights out of a spare unit are
+held at 0, so nothing that enters it has any gradient, and the member trains as it would alone.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmlp._src.base import settings, trees
+from jaxmlp._src.base.cases import as_inputs
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array, Arrays, Numeric
+from jaxmlp._src.core.network import Activation, AnyModel, Group, Network
+
+
+@trees.register
+@dataclass(frozen=True, eq=False, repr=False)
+class PaddedNetwork(AnyModel):
+    """Indexing a stack takes off the padding, if the members that are left have equal sizes."""
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    present: tuple[Array, ...]  # for each hidden layer, (units,): 1, or 0 for a spare one
+    activation: Activation = field(metadata=trees.STATIC)
+
+    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        present = jax.lax.stop_gradient(self.present)
+        later = (w * units[:, None] for w, units in zip(self.weights[1:], present))
+        return Network((self.weights[0], *later), self.biases, self.activation).outputs(x)
+
+    def groups(self) -> list[Group]:
+        fixed = [Group(layer, "fixed") for layer in range(len(self.present))]
+        return [*Network.groups(self), *fixed]  # type: ignore[arg-type]
+
+    def fixed_arrays(self, x: Array, penalty: Callable[[Any], Numeric] | None) -> tuple[int, ...]:
+        return tuple(i for i, group in enumerate(self.groups()) if group.role == "fixed")
+
+    @property
+    def widths(self) -> np.ndarray:
+        """(*stack_shape, hidden layers)."""
+        return np.stack([np.asarray(units).sum(axis=-1) for units in self.present], axis=-1).astype(
+            int
+        )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Units per layer; in a stack, the most that any member has."""
+        hidden = self.widths.reshape(-1, len(self.present)).max(axis=0, initial=0).tolist()
+        return (self.weights[0].shape[-2], *hidden, self.weights[-1].shape[-1])
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        return self.weights[0].shape[:-2]
+
+    def shaped_inputs(self, x: Arrays) -> Arrays:
+        return as_inputs(x, self.weights[0].shape[-2])
+
+    def output_count(self, x: Array) -> int:
+        return self.weights[-1].shape[-1]
+
+    def __getitem__(self, index: Numeric | slice | list[int]) -> Any:
+        some = super().__getitem__(index)
+        if trees.is_traced(some.present) or np.any(some.widths != some.sizes[1:-1]):
+            return some
+        sizes = some.sizes
+        weights = [
+            w[..., :rows, :columns] for w, rows, columns in zip(some.weights, sizes, sizes[1:])
+        ]
+        biases = [b[..., :units] for b, units in zip(some.biases, sizes[1:])]
+        return Network(tuple(weights), tuple(biases), self.activation)
+
+    def describe(self) -> str:
+        return f"sizes up to {self.sizes}, {settings.activation_name(self.activation)}"
+
+    def __repr__(self) -> str:
+        are_arrays = all(isinstance(units, np.ndarray | jax.Array) for units in self.present)
+        if not are_arrays or trees.is_traced(self.present):  # JAX also builds trees of placeholders
+            return f"PaddedNetwork({self.weights}, {self.biases})"
+        members = f", members={len(self)}" if self.stack_shape else ""
+        return f"PaddedNetwork({self.describe()}{members})"
+
+
+def stack_of_widths(draw: Callable[[Sequence[int]], Network], sizes: np.ndarray) -> PaddedNetwork:
+    """`sizes` is (members, layers). Member i is member i of the stack that `draw` gives for its."""
+    distinct, kind_of_member = np.unique(sizes, axis=0, return_inverse=True)
+    largest, kind_of_member = sizes.max(axis=0), kind_of_member.ravel()
+
+    def padded(values: Array, shape: Sequence[int]) -> Array:
+        spare = [(0, wanted - has) for wanted, has in zip(shape, values.shape[1:])]
+        return numpy_for(values).pad(values, [(0, 0), *spare])
+
+    parts = []
+    for kind, own in enumerate(distinct):
+        nets = draw(own.tolist())[np.flatnonzero(kind_of_member == kind)]
+        weights = tuple(padded(w, largest[i : i + 2]) for i, w in enumerate(nets.weights))
+        biases = tuple(padded(b, largest[i + 1 : i + 2]) for i, b in enumerate(nets.biases))
+        parts.append((weights, biases))
+    order = np.argsort(np.argsort(kind_of_member, kind="stable"))
+    weights, biases = jax.tree.map(lambda *a: numpy_for(*a).concatenate(a)[order], *parts)
+    present = (np.arange(units.max()) < units[:, None] for units in sizes.T[1:-1])
+    masks = tuple(mask.astype(weights[0].dtype) for mask in present)
+    return PaddedNetwork(weights, biases, masks, nets.activation)

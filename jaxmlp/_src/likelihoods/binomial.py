@@ -1,0 +1,114 @@
+"""Successes out of a known number of trials."""
+
+import numpy as np
+from scipy import special
+
+from jaxmlp._src.base.namespace import numpy_for, special_for
+from jaxmlp._src.base.settings import check_positive_field, check_targets
+from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.xla import softplus
+from jaxmlp._src.likelihoods.classes import NEARLY_ZERO, PSEUDO_CASES
+from jaxmlp._src.likelihoods.family import BuiltIn, family_of, weighted_mean
+from jaxmlp._src.likelihoods.log_link import safe_log, stirling_remainder
+
+SLACK = 1e-12  # relative; so that a share times its trials is not just short of a whole number
+
+
+class Binomial(Likelihood, built_in="binomial"):
+    """y successes in so many `trials`, each with the chance 1 / (1 + exp(-f)).
+
+    Where rows differ in their number of trials, pass `trials=` to `fit`.
+
+    >>> float(jm.Binomial(trials=10).mean(0.0))
+    5.0
+    """
+
+    trials: Numeric = 1
+    resolution = 1
+
+    def __post_init__(self) -> None:
+        check_positive_field(self, "trials")
+
+    @property
+    def unit(self) -> Numeric:
+        """What one success adds to y."""
+        return 1
+
+    def loss(self, f: Array, y: Array) -> Array:
+        # Half the deviance. The textbook's loss would bury it under a large constant.
+        counts = y / self.unit, self.trials - y / self.unit
+        terms = zip(counts, (softplus(-f), softplus(f)))
+        return sum(count * (loss + safe_log(count / self.trials)) for count, loss in terms)
+
+    def constant(self, y: Array) -> Array:
+        successes = y / self.unit
+        failures = numpy_for(y, self.trials).maximum(self.trials - successes, 0)
+        of_all = stirling_remainder(self.trials + 0 * successes)
+        return stirling_remainder(successes) + stirling_remainder(failures) - of_all
+
+    def mean(self, f: Array) -> Array:
+        return self.unit * self.trials * special_for(f).expit(f)
+
+    def variance(self, f: Array) -> Array:
+        return self.unit * self.mean(f) * special_for(f).expit(-f)
+
+    def cdf(self, f: Array, y: Array) -> Array:
+        xp, functions = numpy_for(f, y, self.trials), special_for(f, y, self.trials)
+        most = xp.floor(y / self.unit * (1 + SLACK))
+        inside = xp.clip(most, 0, self.trials - 1)
+        chance = functions.betainc(self.trials - inside, inside + 1, functions.expit(-f))
+        return xp.where(most < 0, 0, xp.where(most >= self.trials, 1, chance))
+
+    def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return np.asarray(self.unit * rng.binomial(np.int64(self.trials), special.expit(f)))
+
+    def check(self, y: np.ndarray, outputs: int) -> None:
+        rule = (
+            "Binomial takes whole numbers of successes, up to the number of trials. Give fit that "
+            "number as trials=; y may then also be the share of them, from 0 to 1"
+        )
+        check_targets(y, (y < 0) | (y > self.trials) | (y % 1 != 0), rule)
+
+
+class BinomialShare(Binomial):
+    """y is the share of the trials that succeeded."""
+
+    resolution = 0
+
+    @property
+    def unit(self) -> Numeric:
+        return 1 / self.trials
+
+    def check(self, y: np.ndarray, outputs: int) -> None:
+        check_targets(y, (y < 0) | (y > 1), "this model takes shares of the trials, from 0 to 1")
+
+
+@family_of.register(Binomial)
+class Successes(BuiltIn):
+    link_name = "log odds"
+    takes_logits = True
+
+    @property
+    def _most(self) -> Numeric:
+        return self.likelihood.unit * self.likelihood.trials
+
+    def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
+        share, extra = weighted_mean(y / self._most, weights), PSEUDO_CASES / len(y)
+        return np.log((share + extra) / (1 - share + extra)) - weighted_mean(offset, weights)
+
+    def link(self, predictions: np.ndarray) -> np.ndarray:
+        return special.logit(np.clip(predictions / self._most, NEARLY_ZERO, 1 - NEARLY_ZERO))
+
+    def inverse_link(self, values: np.ndarray) -> np.ndarray:
+        return self._most * special.expit(values)
+
+    def logits(self, f: Array) -> list[Array]:
+        return [f]
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    def advice_to_widen(self) -> str:
+        return "The trials of a row may not be independent. Try the shares as a measurement."

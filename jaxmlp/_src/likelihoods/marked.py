@@ -1,0 +1,97 @@
+"""Targets that come with a mark: whether they are censored, or their number of trials.
+
+The mark is a second column of y. So it goes wherever y goes, and training needs to know nothing
+of it. A marked likelihood reads it to score a case, and leaves all else to the plain one.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.survival import log_survival
+
+
+class Marked(Likelihood):
+    plain: Likelihood
+
+    argument: ClassVar[str]  # of `fit`, that gives the marks
+
+    outputs_per_target = property(lambda self: self.plain.outputs_per_target)  # type: ignore[assignment]
+    scale_target = property(lambda self: self.plain.scale_target)  # type: ignore[assignment]
+    resolution = property(lambda self: self.plain.resolution)  # type: ignore[assignment]
+
+    def mean(self, f: Array) -> Array:
+        return self.plain.mean(f)
+
+    def variance(self, f: Array) -> Array:
+        return self.plain.variance(f)
+
+    def cdf(self, f: Array, y: Array) -> Array:
+        return self.plain.cdf(f, y)
+
+    def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        return self.plain.draw(rng, f)
+
+    def target_count(self, outputs: int) -> int:
+        return 2
+
+
+def _and_none_for_the_mark(constant: Array) -> Array:
+    return numpy_for(constant).concatenate([constant, 0 * constant], axis=-1)
+
+
+class Censored(Marked):
+    """A mark of 1 says that the true value is at least y."""
+
+    argument = "censored"
+
+    def loss(self, f: Array, y: Array) -> Array:
+        xp, y, is_censored = numpy_for(f, y), y[..., :1], y[..., 1:] > 0
+        # An overflow in the branch that is not taken must not reach the gradient.
+        exact = self.plain.loss(xp.where(is_censored, 0, f), y)
+        at_least = log_survival(self.plain, xp.where(is_censored, f, 0), y - self.resolution)
+        return xp.where(is_censored, -at_least, exact)
+
+    def constant(self, y: Array) -> Array:
+        constant = self.plain.constant(y[..., :1])
+        return _and_none_for_the_mark(numpy_for(y, constant).where(y[..., 1:] > 0, 0, constant))
+
+    def check(self, y: np.ndarray, outputs: int) -> None:
+        if not np.isin(y[:, 1], (0, 1)).all():
+            raise ValueError(
+                f"censored holds {y[~np.isin(y[:, 1], (0, 1)), 1][0]:g}, but must be true or 1 "
+                "where the event has not happened yet, and false or 0 where it has."
+            )
+        self.plain.check(y[:, 0], outputs)
+
+
+class WithTrials(Marked):
+    """The plain likelihood is a `Binomial` of one trial, so its mean is the chance of success."""
+
+    argument = "trials"
+
+    def of(self, trials: Array) -> Likelihood:
+        return trees.with_field(self.plain, "trials", trials)
+
+    def loss(self, f: Array, y: Array) -> Array:
+        return self.of(y[..., 1:]).loss(f, y[..., :1])
+
+    def constant(self, y: Array) -> Array:
+        return _and_none_for_the_mark(self.of(y[..., 1:]).constant(y[..., :1]))
+
+    def check(self, y: np.ndarray, outputs: int) -> None:
+        check_trials(y[:, 1])
+        self.of(y[:, 1]).check(y[:, 0], outputs)
+
+
+def check_trials(trials: np.ndarray) -> None:
+    usable = (trials >= 1) & (trials < np.inf) & (trials == np.round(trials))
+    if not usable.all():
+        raise ValueError(
+            f"trials holds {trials[~usable][0]:g}, but must hold whole numbers of at least 1. "
+            "Leave out rows with none."
+        )
