@@ -115,7 +115,7 @@ def neal(folder):
         )
 
 
-def small_tables(folder, sizes=(20, 40, 100, 250), draws=4):
+def small_tables(folder, sizes=(50, 100, 200), draws=2):
     header("Training rows", "90% covers", "Least", "Most", "Out-of-fold NLL less test NLL")
     for size in sizes:
         results = []
@@ -124,7 +124,7 @@ def small_tables(folder, sizes=(20, 40, 100, 250), draws=4):
             for draw in range(draws):
                 rows = np.random.default_rng([size, draw]).permutation(len(x))
                 known, new = rows[:size], rows[size : size + 500]
-                result = score(x[known], y[known], x[new], y[new], "gaussian")
+                result = score(x[known], y[known], x[new], y[new], "measurement")
                 results.append({"dataset": name} | result)
         mean = pd.DataFrame(results).groupby("dataset").mean()
         covered = mean.covered / mean.cases
@@ -172,7 +172,7 @@ def main(arguments):
         needed = 0 if peers is None else len(set(peers.split[peers.dataset == name]))
         return arguments.splits and max(arguments.splits, needed)
 
-    folders = [(arguments.regression, "gaussian"), (arguments.classes, "categorical")]
+    folders = [(arguments.regression, "measurement"), (arguments.classes, "categorical")]
     results = pd.DataFrame(
         result
         for folder, kind in folders

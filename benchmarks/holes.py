@@ -58,7 +58,7 @@ def report(results):
         header(kind.title(), "Log probability", "90% covers", *["Before", "Covered"] * compared)
         for table, values in means.iterrows():
             row(table, *(f"{v:.1%}" if "covered" in n else v for n, v in values.items()))
-        print("\nMean coverage:", verdict(means.covered.mean(), 0.8 if kind == "hole" else 0.87))
+        print("\nMean coverage:", verdict(means.covered.mean(), 0.85 if kind == "hole" else 0.87))
         if kind == "ordinary":
             print("Mean coverage:", verdict(means.covered.mean(), most=0.93))
         if compared:
@@ -73,7 +73,8 @@ def main(arguments):
             file = arguments.results / f"holes.{table}.{kind}.{number}.json"
             if not file.exists():
                 known = at_most(arguments.rows, x, y)
-                fit = jm.fit(*known, likelihood="gaussian", effort=arguments.effort, progress=False)
+                options = {"effort": arguments.effort, "progress": False}
+                fit = jm.fit(*known, likelihood="measurement", **options)
                 result = {"kind": kind, "table": table, "number": number}
                 file.write_text(json.dumps(result | score(fit, *at_most(3000, *test))))
     results = results_in(arguments.results)

@@ -29,8 +29,9 @@ from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.starts import Starts
 from jaxmlp._src.recipes.splitting import SplitChoice, split
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import prepare, read_inputs, read_y
+from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.schema import read_inputs, read_y
 from jaxmlp._src.tables.table import read_table
 
 # The values of each setting. One that is listed twice is drawn twice as often.

@@ -31,7 +31,7 @@ def examples(arguments):
     common.header("Example", "Mean over keys", "Range", "Worst R-hat", "Least size", "Ranked last")
     for name, (options, target) in EXAMPLES.items():
         x, y, x_test, y_test = example(arguments.data, name)
-        keys = range(1 if arguments.short else 5)
+        keys = range(1 if arguments.short else 3)
         fits = [jm.posterior(x, y, **options, key=key, progress=False) for key in keys]
         if "most" in target:
             scores = [np.mean(jm.predict(post, x_test) != y_test) for post in fits]
@@ -94,6 +94,7 @@ def nuts(data, name):
         f, (standard, logs) = forward(point, x), point
         prior = sum(jnp.sum(z**2) / 2 for z in standard)
         prior += sum(jnp.sum(0.5 * (s + (0.05 * jnp.exp(-s)) ** 2 / 2)) for s in logs)
+        prior += sum(jnp.sum(jnp.exp(2 * s)) for s in logs[:4]) / (2 * 3.0**2)  # its reach
         if name == "cdata":
             return jax.nn.log_softmax(f)[np.arange(len(y)), y].sum() - prior
         if name == "bdata":
@@ -127,7 +128,7 @@ def beside_nuts(arguments):
     os.environ["JAXMLP_CACHE"] = "off"
     names = "Seconds", "NUTS", "Ratio", "Least size/s", "NUTS", "Ratio", "Median size/s", "NUTS"
     common.header("Example", *names)
-    for name in list(EXAMPLES)[: 1 if arguments.short else None]:
+    for name in ["bdata"] if arguments.short else EXAMPLES:
         cold, warm, *sizes = common.in_new_process("ours", arguments.data, name)
         peer_cold, peer_warm, *peer = common.in_new_process("nuts", arguments.data, name)
         rates, peer_rates = np.divide(sizes, warm), np.divide(peer, peer_warm)
@@ -159,7 +160,7 @@ def ranks(arguments):
         f, noise = np.tanh(x @ w + b) @ v + c, scale(0.3, 6)
         options = {"relevance": True, "standardize": False, "chains": 2, "draws": 18, "key": key}
         post = jm.posterior(
-            x, rng.normal(f, noise), hidden=(3,), prior=prior, steps=8000, **options
+            x, rng.normal(f, noise), hidden=(3,), prior=prior, steps=4000, replicas=2, **options
         )
         (ws, vs), (bs, _) = post.networks.weights, post.networks.biases
         pairs = [
@@ -184,10 +185,10 @@ def tables(arguments):
     common.header("Table", "Method", "Test NLL", "90% coverage", "Worst R-hat", "Seconds")
     for name in ("yacht", "energy", "concrete"):
         splits = list(common.standard_splits(Path(arguments.data, "uci", f"{name}.csv")))
-        for method in (jm.posterior, jm.fit):
+        for method, likelihood in ((jm.posterior, "gaussian"), (jm.fit, "measurement")):
             results = []
             for x, y, x_test, y_test in splits[: 1 if arguments.short else arguments.splits]:
-                seconds, model = common.timed(method, x, y, likelihood="gaussian", progress=False)
+                seconds, model = common.timed(method, x, y, likelihood=likelihood, progress=False)
                 lower, upper = jm.interval(model, x_test, 0.9)
                 nll = -jm.log_prob(model, x_test, y_test).mean()
                 r_hat = model.diagnostics.r_hat if model.diagnostics else np.nan

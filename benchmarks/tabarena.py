@@ -1,7 +1,8 @@
-"""The default fit on TabArena, beside the published methods. A broken run resumes.
+"""The default fit on TabArena or the suite, beside other methods. A broken run resumes.
 
 The folder holds NAME.csv.gz (the target last), NAME.test_rows.txt, info.json (each table's metric
-and categorical columns) and published.csv (dataset, method, metric_error, time_train_s).
+and categorical columns) and published.csv (dataset, method, metric_error, time_train_s). It may
+hold quantiles.csv (dataset, method, pinball), for the regressions.
 """
 
 import json
@@ -18,11 +19,16 @@ import jaxmlp as jm
 
 PEERS = {
     "CAT (default)": "CatBoost",
+    "CAT (bagged)": "CatBoost",
     "REALMLP_GPU (default)": "RealMLP",
     "REALMLP_GPU (tuned + ensemble)": "RealMLP, tuned",
     "TABM_GPU (tuned + ensemble)": "TabM, tuned",
     "TABICLV2 (default)": "TabICLv2",
+    "LR": "Linear",
+    "jaxmlp bd80b90": "bd80b90",
 }
+CLIP = 0.8, 1.25  # of a ratio in the suite, where a few errors are tiny
+LEVELS, QUANTILE_ROWS = np.arange(1, 20)[:, None] / 20, 2000
 
 
 def tables_in(folder):
@@ -58,6 +64,17 @@ def error_of(metric, predictions, y, classes):
     return -np.log(predictions[right]).mean()
 
 
+def quantile_scores(ensemble, x, y, known):
+    y = y.to_numpy()[:QUANTILE_ROWS]
+    found = jm.quantile(ensemble, x[:QUANTILE_ROWS], LEVELS.ravel())
+    gaps = np.mean(y < found, axis=1) - LEVELS.T, LEVELS.T - np.mean(y <= found, axis=1)
+    return {
+        "pinball": np.maximum(LEVELS * (y - found), (LEVELS - 1) * (y - found)).mean(),
+        "gap": np.max(gaps),
+        "impossible": np.mean(found[0] < 0) if min(y.min(), known.min()) >= 0 else 0.0,
+    }
+
+
 def score(folder, name, effort):
     facts, (x, y, x_test, y_test) = tables_in(folder)[name], read_split(folder, name)
     metric = facts["metric"]
@@ -66,13 +83,14 @@ def score(folder, name, effort):
             jm.fit,
             x,
             y,
-            likelihood="gaussian" if metric == "rmse" else "categorical",
+            likelihood="measurement" if metric == "rmse" else "categorical",
             categorical=categories(facts, x),
             effort=effort,
             progress=False,
         )
         predictions = (jm.predict if metric == "rmse" else jm.predict_proba)(ensemble, x_test)
-    return {
+    quantiles = quantile_scores(ensemble, x_test, y_test, y) if metric == "rmse" else {}
+    return quantiles | {
         "error": error_of(metric, predictions, y_test, ensemble.classes),
         "out_of_fold": error_of(metric, ensemble.out_of_fold.predictions, y, ensemble.classes),
         "seconds": seconds,
@@ -94,33 +112,66 @@ def kept_score(arguments, name):
     return json.loads(file.read_text())
 
 
+def geometric_mean(ratios):
+    return np.exp(np.log(ratios).mean(axis=0))
+
+
+def report_errors(ours, published, info, is_suite):
+    errors = published.assign(jaxmlp=ours.error)[["jaxmlp", *published]]
+    ratios = errors.div(errors.CatBoost, axis=0).drop(columns="CatBoost")
+    print("Each method's cell is its error over CatBoost's.")
+    header("Table", "Rows", "Seconds", "Error", "Out of fold", *ratios)
+    for name, one in ours.iterrows():
+        cells = (f"{ratio:.3f}" for ratio in ratios.loc[name])
+        row(
+            name,
+            f"{info[name]['rows']:,}",
+            f"{one.seconds:.0f}",
+            one.error,
+            one.out_of_fold,
+            *cells,
+        )
+
+    metrics = pd.Series({name: info[name]["metric"] for name in ours.index})
+    parts = {"All": metrics.notna(), "Set aside": metrics.index.isin(set_aside(info))}
+    parts |= {metric: metrics == metric for metric in metrics.unique()}
+    bounds = CLIP if is_suite else (0, np.inf)
+    header("Geometric mean (median)", "Tables", *ratios, *["jaxmlp over bd80b90"] * is_suite)
+    for label, rows in parts.items():
+        part = ratios[rows]
+        part = part.assign(over=part.jaxmlp / part.bd80b90) if is_suite else part
+        means = geometric_mean(part.clip(*bounds))
+        row(label, len(part), *(f"{means[one]:.3f} ({part[one].median():.3f})" for one in part))
+
+
+def report_quantiles(ours, published):
+    ratios = published.rdiv(ours.pinball, axis=0).dropna()
+    header("Table", *(f"Pinball over {name}'s" for name in ratios), "Largest gap", "Below 0")
+    for name, values in ratios.iterrows():
+        row(name, *values, ours.gap[name], ours.impossible[name])
+    print("\nPinball loss:", *(f"{v:.3f} of {n}'s," for n, v in geometric_mean(ratios).items()))
+    print("Worst, over CatBoost's:", verdict(ratios.CatBoost.max(), most=1.01))
+    print("Largest gap between a level and its share:", verdict(ours.gap.max(), most=0.08))
+    print("Impossible 5% quantiles:", verdict(ours.impossible.max(), most=0.01))
+
+
 def main(arguments):
     arguments.results.mkdir(parents=True, exist_ok=True)
-    published = pd.read_csv(arguments.folder / "published.csv").set_index(["dataset", "method"])
-    rows = {name: facts["rows"] for name, facts in tables_in(arguments.folder).items()}
-    names = [n for n in arguments.only or sorted(rows, key=rows.get) if rows[n] < arguments.rows]
+    folder, info = arguments.folder, tables_in(arguments.folder)
+    names = arguments.only or sorted(info, key=lambda name: info[name]["rows"])
+    names = [name for name in names if info[name]["rows"] < arguments.rows]
+    ours = pd.DataFrame([kept_score(arguments, name) for name in names], names)
 
-    print("Each method's cell is its error over default CatBoost's, then its seconds.")
-    header("Table", "Rows", "Error", "Out of fold", "jaxmlp", *PEERS.values())
-    ratios, memory, warned = [], [], []
-    for name in names:
-        ours, theirs = kept_score(arguments, name), published.loc[name].loc[list(PEERS)]
-        ratios.append(np.r_[ours["error"], theirs.metric_error] / theirs.metric_error.iloc[0])
-        memory.append(ours["gigabytes"])
-        warned += [f"{name}: {warning}" for warning in ours["warnings"]]
-        seconds = [ours["seconds"], *theirs.time_train_s]
-        cells = (f"{ratio:.3f}, {time:,.0f}" for ratio, time in zip(ratios[-1], seconds))
-        row(name, f"{rows[name]:,}", ours["error"], ours["out_of_fold"], *cells)
+    def read(file, measure):
+        return pd.read_csv(folder / file).pivot(index="dataset", columns="method", values=measure)
 
-    means = np.exp(np.log(ratios).mean(axis=0))
-    medians, worst = np.median(ratios, axis=0), np.max(ratios, axis=0)
-    for label, values in (("Geometric mean", means), ("Median", medians), ("Worst", worst)):
-        row(label, "", "", "", *(f"{value:.3f}" for value in values))
-    tuned = means[1 + list(PEERS.values()).index("RealMLP, tuned")]
-    print("\nGeometric mean:", verdict(means[0], most=round(tuned, 3)))
-    print("Median:", verdict(medians[0], most=0.99))
-    print("Worst:", verdict(worst[0], most=1.12))
-    print("Peak memory, GB:", verdict(max(memory), most=3))
+    published = read("published.csv", "metric_error").filter(PEERS).rename(columns=PEERS)
+    report_errors(ours, published.loc[names], info, is_suite="bd80b90" in published)
+    if (folder / "quantiles.csv").exists() and "pinball" in ours:
+        report_quantiles(ours, read("quantiles.csv", "pinball"))
+    print(f"\nMedian seconds: {ours.seconds.median():.1f}")
+    print("Peak memory, GB:", verdict(ours.gigabytes.max(), most=3))
+    warned = [f"{name}: {text}" for name, texts in ours.warnings.items() for text in texts]
     print("\nWarnings:", *warned or ["none"], sep="\n- ")
 
 

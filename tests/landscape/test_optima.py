@@ -213,3 +213,19 @@ def test_a_lasso_has_its_optimum_on_a_kink():
     assert_close(optima.networks.params, np.array([[2.0, -1.0, 0.0]]), 1e-6)  # soft thresholding
     assert_close(optima.eigenvalues, np.array([[1.0, 1.0, np.inf]]))
     assert (optima.kind.tolist(), optima.count.tolist()) == (["minimum"], [4])
+
+
+def test_labels_that_are_text_give_the_same_optima_and_their_boundaries():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    labels = np.where(x[:, 0] * x[:, 1] > 0, "same", "other")
+    options = {"hidden": (2,), "starts": 8, "penalty": 0.1}
+    found, coded = (
+        jm.find_optima(x, y, "bernoulli", **options) for y in (labels, labels == "same")
+    )
+    assert found.classes.tolist() == ["other", "same"]
+    assert_close(found.objective, coded.objective)
+    assert jm.laplace(found, x, labels, "bernoulli", 0.1).mass.sum() == pytest.approx(1)
+    panel = jm.plot.optima(found, x, labels).child_axes[0]
+    boundary = panel.collections[1].get_paths()[0].vertices
+    assert np.median(abs(jm.apply(found.networks[0], boundary))) < 0.01
+    assert panel.get_title().startswith("objective")

@@ -7,7 +7,8 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.family import Validation, family_of
+from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.likelihoods.family import family_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 LAWS = {

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from support import LECTURE_FITS, assert_close, flat, numpy_forward, train_sine
+from support import LECTURE_FITS, assert_close, numpy_forward, train_sine
 
 import jaxmlp as jm
 from jaxmlp import plot
@@ -73,9 +73,11 @@ def test_runs(ax):
     assert_close(f, numpy_forward(run.last[2], grid[:, None])[:, 0])
     ax.clear()
     plot.parameter_paths(run, ax=ax)
-    ends = [path[-1, 1] for lines in ax.collections for path in lines.get_segments()]
-    net = run.last[0]
-    assert_close(ends, flat(list(zip(net.weights, net.biases))))
+    drawn = [one for one in ax.lines if len(one.get_xdata())]
+    ends = [one.get_ydata()[-1] for one in drawn if one.get_color() == drawn[3].get_color()]
+    (into, out), (biases, _) = run.last[0].weights, run.last[0].biases
+    assert_close(np.array(ends), np.array([into[0, 1], biases[1], out[1, 0]]))
+    assert len(drawn) == run.last.parameter_count
     with pytest.raises(ValueError, match="Step 50 was not recorded"):
         plot.fits_at_steps(run, X, Y, steps=[50], ax=ax)
     with pytest.raises(ValueError, match="record="):

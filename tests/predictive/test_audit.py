@@ -7,9 +7,10 @@ from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs,
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.likelihoods.adjustments import fit_temperature
-from jaxmlp._src.likelihoods.family import Validation, family_of
+from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.likelihoods.learned_noise import fit_noise
+from jaxmlp._src.likelihoods.parameters import fit_temperature
 
 RNG = np.random.default_rng(0)
 RATE = np.exp(2.5 + 0.6 * X[:, 0])

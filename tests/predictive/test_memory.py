@@ -11,8 +11,9 @@ from support import assert_close, numpy_forward
 import jaxmlp as jm
 from jaxmlp._src.base import machine, packed
 from jaxmlp._src.predictive import pieces, predict, query
-from jaxmlp._src.tables.data import prepare, read_inputs
+from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*still improving")

@@ -7,8 +7,9 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
-from jaxmlp._src.tables.data import prepare, read_inputs
+from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
+from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 RNG = np.random.default_rng(0)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from jaxmlp._src.tables.data import prepare, read_inputs
+from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 

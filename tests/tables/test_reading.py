@@ -17,7 +17,7 @@ from reading import column_of, inputs, read
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.tables.data import read_inputs
+from jaxmlp._src.tables.schema import read_inputs
 
 pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
 

@@ -107,7 +107,7 @@ def _head_start(a: Fitted, b: Fitted, rows: np.ndarray) -> float:
     if sorted(masses) == [0, 1]:
         schema, scales = whole._schema, whole._schema.target.scale
         supports = whole._calibration.adjustment.supports_of(schema.family, len(scales))
-        log_step = np.sum(np.log([support.step for support in supports] * scales))
+        log_step = np.sum(np.log(np.array([support.step for support in supports]) * scales))
         log_densities = cast(OutOfFold, other.out_of_fold).log_prob[rows]
         if np.quantile(log_densities + log_step, 0.9) < len(scales) * np.log(MOST_IN_A_STEP):
             return float(log_step if whole is fits[0] else -log_step)

@@ -10,7 +10,6 @@ from jaxmlp._src.base import checks, privacy, trees
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.marked import WithTrials
 from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.query import Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
@@ -32,10 +31,10 @@ def place_of(query: Query, name: object) -> int:
 
 
 def output_labels(query: Query) -> tuple[str, ...]:
-    target = query.target
+    target, family = query.target, query.schema.family
     names = ("y",) if target.names == ("0",) else target.names
     if target.classes is None:
-        per_trial = isinstance(query.schema.likelihood, WithTrials) and query.trials is None
+        per_trial = family.marks == "trials" and query.trials is None and not family.is_share
         return (f"{names[0]} per trial",) if per_trial else names
     return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
 

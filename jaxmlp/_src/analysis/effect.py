@@ -21,7 +21,7 @@ from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.columns import column_values
-from jaxmlp._src.tables.data import read_weights_again
+from jaxmlp._src.tables.schema import read_weights_again
 
 POINTS = 25  # enough for a smooth curve
 PAIR_POINTS = 12  # for each of two columns, whose every combination takes a pass over the rows

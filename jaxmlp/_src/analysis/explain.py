@@ -14,7 +14,7 @@ from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.predictive.units import in_user_units
 from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.data import read_inputs, read_weights_again
+from jaxmlp._src.tables.schema import read_inputs, read_weights_again
 
 MOST_EXACT_COLUMNS, MOST_EXACT_BACKGROUND = 8, 1024  # a quarter of a million predictions a row
 SAMPLES = 256

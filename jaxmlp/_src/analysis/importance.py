@@ -20,7 +20,8 @@ from jaxmlp._src.predictive.units import user_log_prob
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import read_weights_again, read_y, table_digest
+from jaxmlp._src.tables.data import table_digest
+from jaxmlp._src.tables.schema import read_weights_again, read_y
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 

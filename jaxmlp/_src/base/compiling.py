@@ -47,7 +47,8 @@ def load_or_compile(
         return lowered.compile(_known(options))
     # A program from JAX's own cache would be serialised without its kernels. With a random value
     # among the options, that cache has no answer.
-    program = lowered.compile(_known(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)})
+    unique: dict[str, Any] = _known(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)}
+    program = lowered.compile(unique)
     with contextlib.suppress(Exception):
         disk_cache.write(folder, key, serialize(program)[0])
     return program

@@ -1,15 +1,21 @@
-"""The labels that pandas gives rows. Its users may expect rows to be paired by them."""
+"""Labels: those of classes, and those that pandas gives rows."""
 
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from narwhals.stable.v2.dependencies import is_pandas_dataframe, is_pandas_series
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.summary import listing
+from jaxmlp._src.base.types import ArrayLike
 
 
 def check_order(**arguments: Any) -> None:
-    """Warn of each pandas argument that has the labels of the first one, in another order."""
+    """Warn of each pandas argument that has the labels of the first one, in another order.
+
+    Its users may expect rows to be paired by them.
+    """
     indexes = [
         (name, data.index)
         for name, data in arguments.items()
@@ -23,3 +29,20 @@ def check_order(**arguments: Any) -> None:
                 f"orders. Rows are paired by position. To pair them by label, pass "
                 f"{name}.loc[{first}.index]; to keep them as they are, {name}.to_numpy()."
             )
+
+
+def is_text(y: ArrayLike) -> bool:
+    values = np.asarray(y)
+    return values.dtype.kind in "OUT" and all(isinstance(value, str) for value in values.flat)
+
+
+def class_codes(classes: np.ndarray | None, y: ArrayLike) -> ArrayLike:
+    """y as it is, unless it holds labels that are text."""
+    if classes is None or not is_text(y):
+        return y
+    matches = np.asarray(y, str)[..., None] == classes.astype(str)
+    if not matches.any(axis=-1).all():
+        raise ValueError(
+            f"y must hold the labels that were trained on, {listing(classes.tolist())}."
+        )
+    return matches.argmax(axis=-1)

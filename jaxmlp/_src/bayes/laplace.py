@@ -9,6 +9,7 @@ from scipy.special import softmax
 from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.cases import PIECE, Batch, cases_last
 from jaxmlp._src.base.keys import generator
+from jaxmlp._src.base.labels import class_codes
 from jaxmlp._src.base.members import varying
 from jaxmlp._src.base.stacks import VectorLayout, as_stack, in_arrays, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
@@ -165,6 +166,7 @@ def laplace(
     given = networks_of(net)
     likelihood = as_likelihood(likelihood)
     needs_one_width("laplace", given)
+    y = class_codes(getattr(net, "classes", None), y)
     nets = as_stack(given, dtype=np.float64)
     with jax.enable_x64(True):
         objective = _checked_objective(nets, x, y, likelihood, penalty, sample_weight, offset)

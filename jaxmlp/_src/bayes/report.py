@@ -12,8 +12,8 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.chains import Chains
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.leave_one_out import leave_one_out
-from jaxmlp._src.likelihoods.adjustments import NoiseParameter
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
+from jaxmlp._src.likelihoods.parameters import NoiseParameter
 from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.diagnostics import (
     SLOWEST_PREDICTION,

@@ -101,7 +101,9 @@ class Tempering(Optimizer[Ladder]):
         def end(key: Array, draw: Draw, chain: ChainState, beta: Array) -> tuple:
             return sampler.end(key, draw, chain, self._heated(objective, beta), progress)
 
-        def begin(key: Array, draw: Draw, momentum: Array, chain: ChainState, beta: Array) -> tuple:
+        def begin(
+            key: Array, draw: Draw, momentum: Array, chain: ChainState, beta: Array
+        ) -> ChainState:
             heated = self._heated(objective, beta)
             return sampler.begin(key, draw, momentum, chain, heated, progress)
 

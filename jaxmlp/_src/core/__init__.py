@@ -2,15 +2,17 @@
 
 Read it in this order, beside docs/method.md:
 
-1. `network`: the perceptron, its starting weights and its outputs.
-2. `likelihood`: the probability of a target, given the outputs.
-3. `objective`: minus the log likelihood, plus a penalty.
-4. `backprop`: its gradient, by hand.
-5. `descent`: a step against the gradient.
-6. `splits`: which cases are for estimation, and which for validation.
-7. `problem`: the data and the settings of a run, in one pytree.
-8. `train`: many steps, stopped early, for one member and for many.
-9. `average`: the members' predictions together.
+1. `network`: the perceptron and its outputs.
+2. `start`: its starting weights.
+3. `likelihood`: the probability of a target, given the outputs.
+4. `objective`: minus the log likelihood, plus a penalty.
+5. `backprop`: its gradient, by hand.
+6. `descent`: a step against the gradient.
+7. `splits`: which cases are for estimation, and which for validation.
+8. `problem`: the data and the settings of a run, in one pytree.
+9. `train`: many steps, stopped early, for one member and for many.
+10. `average`: the members' predictions together.
 
-`xla` holds quicker forms of three formulas, and can be skipped.
+The rest can be skipped. `train_one` and `implicit` give training a derivative, `widths` lets one
+stack hold several widths, and `xla` holds quicker forms of three formulas.
 """

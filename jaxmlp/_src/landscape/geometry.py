@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import as_batch
-from jaxmlp._src.base.stacks import Result, is_stack, over_members
+from jaxmlp._src.base.stacks import Result, is_stack, over_members, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel, needs_one_width
@@ -235,6 +235,7 @@ def plane(
     penalty: PenaltyLike = 0.0,
     *,
     points: int = 61,
+    path: Any = None,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Plane:
@@ -242,7 +243,8 @@ def plane(
 
     The result has `u` and `v`, (points,), distances along and across the line from `a` to `b`;
     `objective`, (points, points), indexed [v, u]; and `corners`, (3, 2), the networks' (u, v).
-    The flat parameters at (u, v) are `origin + axes @ (u, v)`.
+    The flat parameters at (u, v) are `origin + axes @ (u, v)`. Given a `path` from `connect`, the
+    slice is wide enough to hold its shadow.
 
     >>> x, y = jm.noisy_sine(0)
     >>> jm.plane(*jm.init(0, (1, 3, 1), members=3), x, y, "gaussian").objective.shape
@@ -254,8 +256,12 @@ def plane(
     objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
     origin = _flat(a)
     axes, corners = _plane_through(origin, _flat(b), _flat(c))
+    shown = corners
+    if path is not None:
+        shadow = (to_vectors(path.networks) - origin) @ axes
+        shown = jnp.concatenate([corners, shadow.reshape(-1, 2).astype(corners.dtype)])
     margin = PLANE_MARGIN * jnp.ptp(corners, axis=0)
-    low, high = corners.min(axis=0) - margin, corners.max(axis=0) + margin
+    low, high = shown.min(axis=0) - margin, shown.max(axis=0) + margin
     u, v = jnp.linspace(low, high, checks.count("points", points, 2), axis=1)
     grid = jnp.stack(jnp.meshgrid(u, v), axis=-1).reshape(-1, 2)
     values = _values_on_slice(objective, a, axes, grid)

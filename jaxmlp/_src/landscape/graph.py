@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.labels import class_codes
 from jaxmlp._src.base.stacks import as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary, listing
 from jaxmlp._src.base.surroundings import entry_point
@@ -108,6 +109,9 @@ class Transitions(Summarized):
             "barrier": self.passes[0] - self.minimum_objective,
             "saddles": np.bincount(self.edges.ravel(), minlength=count),
         }
+        if len(self.slides):  # which join a minimum to the rest without any saddle
+            ends = (self.slides[self.slides[:, 0] == i, 1].tolist() for i in range(count))
+            columns["slides down to"] = [listing(sorted(set(lower))) for lower in ends]
         title = f"A graph of {count:,} {'minimum' if count == 1 else 'minima'}"
         return Summary(f"{title} of {self.minima.describe()}", facts, columns)
 
@@ -147,7 +151,7 @@ def transitions(
     with Supervisor(time_limit, progress, None) as supervisor, jax.enable_x64(True):
         _check_optima(optima)
         neighbours = checks.count("neighbours", neighbours, 0)
-        nets = as_stack(optima.networks, dtype=np.float64)
+        nets, y = as_stack(optima.networks, dtype=np.float64), class_codes(optima.classes, y)
         points = to_vectors(nets)
         landscape = Landscape(
             nets, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()

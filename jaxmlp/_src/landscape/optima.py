@@ -1,12 +1,13 @@
 """`find_optima`, and the table of distinct optima that it returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.archive import FilePath
+from jaxmlp._src.base.labels import class_codes, is_text
 from jaxmlp._src.base.members import is_per_member
 from jaxmlp._src.base.settings import layer_sizes
 from jaxmlp._src.base.stacks import as_stack
@@ -49,6 +50,7 @@ class Optima(Summarized):
         function: (optima,). Optima with the same number make nearly the same predictions.
         of_start: (starts,), each start's optimum; -1 if unconverged, and -2 if unbounded.
         lowest_unlisted: the least objective among those starts; infinite if there are none.
+        classes: the labels that the codes 0, 1, ... stand for; None if y holds numbers.
 
     >>> x, y = jm.noisy_sine(0)
     >>> optima = jm.find_optima(x, y, "gaussian", hidden=(3,), starts=64, penalty=0.01)
@@ -68,6 +70,7 @@ class Optima(Summarized):
     index: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     way_down: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     lowest_unlisted: float = np.inf
+    classes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.objective)
@@ -163,7 +166,8 @@ def find_optima(
     rescaled, and JAX's settings stay as they are.
 
     Args:
-        x, y: (cases, inputs), and (cases,) or (cases, targets).
+        x, y: (cases, inputs), and (cases,) or (cases, targets). Labels that are text are
+            numbered in sorted order.
         starts: how many to draw, or your own stack of `Network`s or `Model`s.
         hidden, activation, scale: for drawn starts; (3,), "tanh" and 1.0 by default. See `init`.
         optimizer: takes up to `steps`. By default Levenberg-Marquardt, BFGS or L-BFGS, as suits
@@ -186,6 +190,11 @@ def find_optima(
         likelihood = as_likelihood(likelihood)
         if is_per_member(x) or is_per_member(y):
             raise ValueError("find_optima compares starts on one objective, so no per_member.")
+        family, classes = family_of(likelihood), None
+        if is_text(y) and family.class_codes(2) is not None:
+            labels = np.asarray(y, str)
+            classes = family.classes(lambda: np.unique(labels), 1)
+            y = class_codes(classes, y)
         if isinstance(starts, AnyModel):
             if (hidden, activation, scale) != (None, None, None):
                 raise ValueError(
@@ -198,7 +207,7 @@ def find_optima(
             sizes = (
                 x.shape[1] if x.ndim > 1 else 1,
                 *hidden,
-                family_of(likelihood).output_count_for(y),
+                family.output_count_for(y),
             )
             count = checks.count("starts", starts)
             scale = 1.0 if scale is None else scale
@@ -213,12 +222,15 @@ def find_optima(
     if supervisor.interrupted:
         raise Interrupted(ends.run)
     if function_tolerance is None:
-        is_softmax = family_of(likelihood).ignores_shift()
+        is_softmax = family.ignores_shift()
         target_range = 1 if is_softmax else np.ptp(landscape.problem.cases.y)
         function_tolerance = SIMILAR * float(target_range)
     try:
         with jax.enable_x64(True):
-            return _tabulate(landscape, ends, function_tolerance)
+            found = _tabulate(landscape, ends, function_tolerance)
+            if classes is None:
+                classes = family.class_codes(nets.output_count(landscape.problem.cases.x))
+            return replace(found, classes=classes)
     except KeyboardInterrupt:  # a Hessian for each optimum can take long, so this is not awaited
         raise Interrupted(ends.run) from None
 

@@ -10,17 +10,12 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.namespace import numpy_for, special_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustments import fit_noise_parameter
-from jaxmlp._src.likelihoods.family import (
-    Adjustment,
-    BuiltIn,
-    Validation,
-    family_of,
-    weighted_mean,
-)
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
+from jaxmlp._src.likelihoods.family import BuiltIn, family_of, weighted_mean
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.log_link import LARGEST_LOG
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.parameters import fit_noise_parameter
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.weibull import Weibull
 

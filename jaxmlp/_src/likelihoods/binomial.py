@@ -112,3 +112,8 @@ class Successes(BuiltIn):
 
     def advice_to_widen(self) -> str:
         return "The trials of a row may not be independent. Try the shares as a measurement."
+
+
+@family_of.register(BinomialShare)
+class Shares(Successes):
+    is_share = True

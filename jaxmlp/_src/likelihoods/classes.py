@@ -10,15 +10,9 @@ from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical
-from jaxmlp._src.likelihoods.adjustments import fit_temperature
-from jaxmlp._src.likelihoods.family import (
-    Adjustment,
-    BuiltIn,
-    NoiseLearner,
-    Validation,
-    family_of,
-    weighted_mean,
-)
+from jaxmlp._src.likelihoods.adjustment import Adjustment, NoiseLearner, Validation
+from jaxmlp._src.likelihoods.family import BuiltIn, family_of, weighted_mean
+from jaxmlp._src.likelihoods.parameters import fit_temperature
 from jaxmlp._src.likelihoods.support import Support
 
 NEARLY_ZERO = 1e-15  # the least probability that a logit is taken of

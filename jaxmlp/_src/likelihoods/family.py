@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,6 +17,7 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.adjustment import Adjustment, NoiseLearner, Validation
 from jaxmlp._src.likelihoods.support import Support
 
 JUST_BELOW = 1e-10  # a relative step that rounding in float64 does not undo
@@ -24,72 +25,6 @@ TINY = 1e-300  # keeps a logarithm or a quotient finite
 IMPROBABLE = 10.0  # nats below the median case, from which a large error is taken for an outlier
 FIRST_SIMPLEX = 0.1  # of the size of the outputs
 SHORT_SEARCH = {"maxfev": 60, "fatol": 0.1, "xatol": np.inf}  # to a tenth of a nat, over all cases
-
-
-class Validation(NamedTuple):
-    """The outputs of members on cases that they held out, beside the truth."""
-
-    f: np.ndarray  # (members, cases, outputs)
-    weights: np.ndarray  # (members, cases): 0 where a member did not hold the case out
-    y: np.ndarray  # (cases, targets), with NaN for the missing
-    case_weights: np.ndarray
-
-
-# Trains networks on the "size" or the "skew" of the residuals. It returns them and their outputs
-# out of fold; or None for both.
-NoiseLearner: TypeAlias = Callable[[str], tuple[Any, np.ndarray | None]]
-
-
-@trees.register
-@dataclass(frozen=True, eq=False)
-class Adjustment:
-    """What turns outputs into a calibrated mixture. This one changes nothing."""
-
-    @property
-    def networks(self) -> tuple[Any, ...]:
-        """Stacks, or None for an absent one. `mixture` takes their mean outputs as `guesses`."""
-        return ()
-
-    def of_splits(self, splits: np.ndarray) -> "Adjustment":
-        """With only the `networks` that trained on these."""
-        return self
-
-    def out_of_fold(self) -> "Adjustment":
-        """For a mixture that has, for each case, only the members that held it out."""
-        return self
-
-    def outputs(self, f: Array) -> Array:
-        """The outputs, changed in any way that moves the mean."""
-        return f
-
-    def for_means(self, family: "Family") -> Likelihood:
-        """A likelihood that has the means of `mixture`."""
-        return family.likelihood
-
-    def mixture(
-        self, family: "Family", f: Array, weights: Array, *guesses: Array | None
-    ) -> Mixture:
-        return Mixture(family.likelihood, self.outputs(f), weights)
-
-    def refitted(self, family: "Family", held: Validation) -> "Adjustment":
-        """One of the same kind, for another model."""
-        return family.estimate(held)
-
-    def supports_of(self, family: "Family", targets: int) -> tuple[Support, ...]:
-        """Which values have a probability of their own, and not just a density."""
-        return (Support(step=1.0 if family.is_discrete else None),) * targets
-
-    def parameter(self) -> np.ndarray | None:
-        """(targets,): the likelihood's noise parameter, if that is what was estimated."""
-        return None
-
-    def widened(self, family: "Family", factor: np.ndarray) -> "Adjustment":
-        """With the sd of each target's noise, if that was estimated, times its `factor`."""
-        return self
-
-    def facts(self, family: "Family", scale: np.ndarray) -> dict[str, str]:
-        """For the summary, given the `scale` of each target."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -106,6 +41,8 @@ class Family:
     widens_by_members: ClassVar[bool] = False  # whether `widen` moves them apart
     parameter_moves_outputs: ClassVar[bool] = False  # whether the best of each depend on the other
     has_log_scale: ClassVar[bool] = False  # whether y's unit only adds its log to the outputs
+    marks: ClassVar[str] = ""  # the argument of `fit` that gave them: see marked.py
+    is_share: ClassVar[bool] = False  # whether y is divided by its number of trials
     is_ordered: ClassVar[bool] = False  # for classes
     has_one_slope: ClassVar[bool] = False  # whether a linear model varies its first output alone
 

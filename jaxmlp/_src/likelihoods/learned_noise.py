@@ -16,7 +16,8 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
+from jaxmlp._src.likelihoods.family import TINY
 from jaxmlp._src.likelihoods.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
 from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE
 from jaxmlp._src.likelihoods.pooled import Pooled, Stretched

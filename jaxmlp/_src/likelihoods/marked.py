@@ -4,8 +4,6 @@ The mark is a second column of y. So it goes wherever y goes, and training needs
 of it. A marked likelihood reads it to score a case, and leaves all else to the plain one.
 """
 
-from typing import ClassVar
-
 import numpy as np
 
 from jaxmlp._src.base import trees
@@ -17,8 +15,6 @@ from jaxmlp._src.likelihoods.survival import log_survival
 
 class Marked(Likelihood):
     plain: Likelihood
-
-    argument: ClassVar[str]  # of `fit`, that gives the marks
 
     outputs_per_target = property(lambda self: self.plain.outputs_per_target)  # type: ignore[assignment]
     scale_target = property(lambda self: self.plain.scale_target)  # type: ignore[assignment]
@@ -47,8 +43,6 @@ def _and_none_for_the_mark(constant: Array) -> Array:
 class Censored(Marked):
     """A mark of 1 says that the true value is at least y."""
 
-    argument = "censored"
-
     def loss(self, f: Array, y: Array) -> Array:
         xp, y, is_censored = numpy_for(f, y), y[..., :1], y[..., 1:] > 0
         # An overflow in the branch that is not taken must not reach the gradient.
@@ -71,8 +65,6 @@ class Censored(Marked):
 
 class WithTrials(Marked):
     """The plain likelihood is a `Binomial` of one trial, so its mean is the chance of success."""
-
-    argument = "trials"
 
     def of(self, trials: Array) -> Likelihood:
         return trees.with_field(self.plain, "trials", trials)

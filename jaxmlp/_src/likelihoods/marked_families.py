@@ -10,17 +10,10 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.adjustments import fit_noise_parameter
-from jaxmlp._src.likelihoods.family import (
-    TINY,
-    Adjustment,
-    Family,
-    Validation,
-    family_of,
-    levels_of,
-    shares_below,
-)
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
+from jaxmlp._src.likelihoods.family import TINY, Family, family_of, levels_of, shares_below
 from jaxmlp._src.likelihoods.marked import Censored, WithTrials
+from jaxmlp._src.likelihoods.parameters import fit_noise_parameter
 
 FURTHEST_MOVE = 3.0  # from a pilot fit; it keeps the search finite where nearly all is censored
 
@@ -72,6 +65,7 @@ class MarkedFamily(Family):
 
 @family_of.register(Censored)
 class CensoredTargets(MarkedFamily):
+    marks = "censored"
     parameter_moves_outputs = True
 
     @property
@@ -126,6 +120,9 @@ class CensoredTargets(MarkedFamily):
 
 @family_of.register(WithTrials)
 class TargetsWithTrials(MarkedFamily):
+    marks = "trials"
+    is_share = _of_plain("is_share")
+
     @property
     def name(self) -> str:
         return "Binomial"

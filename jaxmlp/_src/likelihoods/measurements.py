@@ -10,14 +10,8 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Gaussian, Likelihood, or_one
-from jaxmlp._src.likelihoods.family import (
-    TINY,
-    Adjustment,
-    BuiltIn,
-    NoiseLearner,
-    Validation,
-    family_of,
-)
+from jaxmlp._src.likelihoods.adjustment import Adjustment, NoiseLearner, Validation
+from jaxmlp._src.likelihoods.family import TINY, BuiltIn, family_of
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 from jaxmlp._src.likelihoods.learned_noise import NETWORK_TERMS, fit_noise
 from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE, ConstantNoise
@@ -94,7 +88,7 @@ class Measurements(BuiltIn):
             learn_noise("size"), learn_noise("skew") if has_skew else (None, None)
         )
         noise = fit_noise(self, held, guesses, supports)
-        are_used = noise.coefficients[..., NETWORK_TERMS].any(axis=(0, 1))
+        are_used = [noise.coefficients[..., term].any() for term in NETWORK_TERMS]
         sizes, skews = (stack if is_used else None for stack, is_used in zip(networks, are_used))
         return replace(noise, size_networks=sizes, skew_networks=skews)
 

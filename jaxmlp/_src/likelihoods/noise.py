@@ -8,7 +8,7 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.rescaled import Rescaled
 
 SMALLEST_NOISE = 1e-7  # of the target's sd: about float32's rounding

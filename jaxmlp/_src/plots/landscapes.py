@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.labels import class_codes
 from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.network import apply
@@ -15,6 +16,7 @@ from jaxmlp._src.landscape.connect import CurvedPath
 from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.plots import style
 
 MAX_LABELS = 30  # of a tree's leaves; more would overlap
@@ -33,7 +35,8 @@ def optima(
 ) -> Axes:
     """A gallery of the `top` optima, with their objectives and shares of the starts.
 
-    With one input, each panel shows the first output over it; with more, that output against y.
+    With one input, each panel shows the first output over it. With two, it shows the boundaries
+    between classes, or the contours of that output. With more, it shows that output against y.
 
     >>> x, y = jm.noisy_sine(0)
     >>> found = jm.find_optima(x, y, "gaussian", hidden=(3,), starts=64, penalty=0.01)
@@ -43,7 +46,7 @@ def optima(
     if not len(result):
         raise ValueError("No optimum was found, so there is none to show.")
     x = result.networks.shaped_inputs(np.asarray(x))
-    y = np.reshape(np.asarray(y), (len(x), -1))[:, 0]
+    y = np.reshape(np.asarray(class_codes(result.classes, y), float), (len(x), -1))[:, 0]
     count = min(checks.count("top", top), len(result))
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
@@ -52,20 +55,40 @@ def optima(
     for i in range(count):
         row, column = divmod(i, columns)
         # The rest of each cell is left for the title.
-        panel = ax.inset_axes((column / columns, 1 - (row + 1) / rows, 0.95 / columns, 0.76 / rows))
+        panel = ax.inset_axes((column / columns, 1 - (row + 1) / rows, 0.95 / columns, 0.68 / rows))
         if x.shape[1:] == (1,):
             grid = style.grid_over(x)
             style.scatter_cases(panel, x, y, size=6)
             panel.plot(grid, apply(result.networks[i], grid)[:, 0], color=style.BLUE)
+        elif x.shape[1:] == (2,):
+            _over_two_inputs(panel, result, i, x, y)
         else:
             style.scatter_cases(panel, np.asarray(apply(result.networks[i], x)[:, 0]), y, size=6)
         panel.set(xticks=[], yticks=[])
         units = "" if result.live_units is None else f"{result.live_units[i]} live units, "
-        panel.set_title(
-            f"{result.objective[i]:.4f}: {result.share[i]:.1%}\n{units}{result.kind[i]}",
-            fontsize="small",
-        )
+        figures = f"objective {result.objective[i]:.4f}\n{result.share[i]:.1%} of starts"
+        panel.set_title(f"{figures}\n{units}{result.kind[i]}", fontsize="small")
     return ax
+
+
+def _over_two_inputs(ax: Axes, result: Optima, i: int, x: np.ndarray, y: np.ndarray) -> None:
+    u, v = np.meshgrid(*(style.grid_over(column, 100, 0.05) for column in x.T))
+    f = np.asarray(apply(result.networks[i], np.c_[u.ravel(), v.ravel()]))
+    if result.classes is None:
+        ends = {"vmin": y.min(), "vmax": y.max(), "cmap": "viridis"}
+        ax.contourf(u, v, f[:, 0].reshape(u.shape), alpha=0.6, **ends)
+        ax.scatter(x[:, 0], x[:, 1], s=6, c=y, edgecolors="white", linewidths=0.2, **ends)
+        return
+    if len(result.classes) == 2 and f.shape[1] != 2:
+        f = np.c_[0 * f[:, 0], f[:, 0]]
+    scores = (f if f.shape[1] == len(result.classes) else Ordinal().mean(f)).T.reshape(-1, *u.shape)
+    for code, own in enumerate(scores):
+        lead, colour = own - np.delete(scores, code, 0).max(axis=0), style.line_style(code)["color"]
+        if lead.min() < 0 < lead.max():
+            ax.contourf(u, v, lead, [0, np.inf], colors=[colour], alpha=0.15)
+            ax.contour(u, v, lead, [0], colors="black", linewidths=0.8)
+        across, up = x[y == code].T
+        ax.scatter(across, up, s=5, color=colour, marker=style.marker(code), linewidths=0)
 
 
 def barrier(path: Path | CurvedPath, *, ax: Axes | None = None) -> Axes:

@@ -13,7 +13,7 @@ from jaxmlp._src.predictive import predict
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search, setting_text
-from jaxmlp._src.tables.data import read_y
+from jaxmlp._src.tables.schema import read_y
 
 BINS = 10  # of a calibration plot for classes
 LEVELS = np.arange(1, 20) / 20  # of one for numbers

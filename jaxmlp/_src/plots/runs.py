@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.network import AnyModel, apply
+from jaxmlp._src.core.network import AnyModel, Network, apply
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive.ensemble import Ensemble
 
@@ -93,6 +93,8 @@ def _recorded(run: Run, member: int) -> tuple[np.ndarray, AnyModel]:
 def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axes:
     """Every parameter of one member at the recorded steps, on a log axis. Biases are dotted.
 
+    With one hidden layer of up to six units, each unit has a colour; otherwise each layer has.
+
     >>> x, y = jm.noisy_sine(0)
     >>> nets = jm.init(0, (1, 3, 1), members=8)
     >>> run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=1000, record=[10, 100, 1000])
@@ -101,6 +103,9 @@ def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axe
     steps, path = _recorded(run, member)
     ax = style.axes(ax)
     later = steps > 0
+    if isinstance(path, Network) and len(path.sizes) == 3 and path.sizes[1] < len(style.COLOURS):
+        _paths_by_unit(ax, steps[later], path[later])
+        return style.label_axes(ax, "step", "value", legend=False)
     leaves = zip(path.groups(), jax.tree.leaves(path))
     for group, values in sorted(leaves, key=lambda pair: pair[0].layer):
         rows = np.asarray(values).reshape(len(steps), -1)[later].T
@@ -110,6 +115,19 @@ def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axe
         style.many_lines(ax, steps[later], rows, label, color=colour, linestyle=dash)
     _log_steps(ax)
     return style.label_axes(ax, "step", "value")
+
+
+def _paths_by_unit(ax: Axes, steps: np.ndarray, path: Network) -> None:
+    (into, out), (biases, output_biases) = jax.device_get((path.weights, path.biases))
+    for unit, colour in zip(range(path.sizes[1]), style.COLOURS):
+        for values, dash in ((into[..., unit], "-"), (biases[:, unit], ":"), (out[:, unit], "--")):
+            ax.plot(steps, values, color=colour, linestyle=dash, linewidth=1.2)
+        ax.plot([], [], "s", color=colour, label=f"unit {unit + 1}")
+    ax.plot(steps, output_biases, ":", color="black", linewidth=1.2)
+    for name, dash in (("weight in", "-"), ("bias", ":"), ("weight out", "--")):
+        ax.plot([], [], dash, color="black", linewidth=1.2, label=name)
+    _log_steps(ax)
+    style.legend_above(ax)
 
 
 def fits_at_steps(

@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.family import TINY, Adjustment, Validation
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
+from jaxmlp._src.likelihoods.family import TINY
 from jaxmlp._src.predictive.balance import STANDARD_ERRORS, check_balance
 from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
 from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold

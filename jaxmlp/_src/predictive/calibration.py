@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.predictive.coefficients import Leverage
 from jaxmlp._src.predictive.extrapolation import Extrapolation
 from jaxmlp._src.predictive.trend import Trend

@@ -11,8 +11,8 @@ from jaxmlp._src.base.varied import sum_over_inputs
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.predictive.extrapolation import FARTHEST
 from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp._src.tables.schema import Schema
 
 DAYS = 146_097  # 400 years: whole weeks too, so that a date's cycles cancel, and its trend remains
 

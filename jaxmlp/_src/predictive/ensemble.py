@@ -25,7 +25,8 @@ from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
 from jaxmlp._src.predictive.pieces import pieces_for
 from jaxmlp._src.predictive.summary import coefficient_table, schema_facts, score_facts
-from jaxmlp._src.tables.data import Data, Schema, read_inputs
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.schema import Schema, read_inputs
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.
 DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22

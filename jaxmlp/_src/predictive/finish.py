@@ -9,7 +9,7 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
 from jaxmlp._src.predictive import new_cases
 from jaxmlp._src.predictive.audit import audit

@@ -14,15 +14,14 @@ from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array, Arrays, TableLike
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.binomial import BinomialShare
 from jaxmlp._src.likelihoods.marked import check_trials
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
 from jaxmlp._src.predictive.one_row import predict_one_row
 from jaxmlp._src.predictive.units import predictions, user_log_prob
-from jaxmlp._src.tables.data import read_inputs, read_offset, read_y
 from jaxmlp._src.tables.distribution_shift import check_precision
 from jaxmlp._src.tables.encoding import flattened, to_inputs
 from jaxmlp._src.tables.marks import read_marks
+from jaxmlp._src.tables.schema import read_inputs, read_offset, read_y
 from jaxmlp._src.tables.table import Table
 
 AT_A_TIME = 2**22  # members × cases × outputs
@@ -82,11 +81,7 @@ class Query:
 
     def with_trials(self, trials: TableLike, *, means_only: bool = False) -> Self:
         """Without this, a binomial model speaks of one trial. That is the mean of a share too."""
-        if (
-            means_only
-            and trials is None
-            and isinstance(self.schema.family.plain.likelihood, BinomialShare)
-        ):
+        if means_only and trials is None and self.schema.family.is_share:
             return self
         self.trials = read_marks(self.schema, self.table, trials=trials)
         self.traced = self.traced or trees.is_traced(trials)

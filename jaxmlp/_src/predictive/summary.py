@@ -1,16 +1,16 @@
 """The lines that an ensemble prints."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import capped, effective_rows
-from jaxmlp._src.likelihoods.marked import Marked
 from jaxmlp._src.predictive.coefficients import output_names
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.tables.data import Data, Schema
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.schema import Schema
 
 MOST_OUTPUTS = 6  # whose coefficients are shown side by side
 
@@ -52,9 +52,7 @@ def schema_facts(schema: Schema) -> dict[str, str]:
         labels = list(map(str, target.classes.tolist()))
         facts["classes"] = " < ".join(labels) if schema.family.is_ordered else listing(labels)
     if schema.marks:
-        facts[cast(Marked, schema.likelihood).argument] = (
-            "given" if schema.marks is True else schema.marks
-        )
+        facts[schema.family.marks] = "given" if schema.marks is True else schema.marks
     for role in ("offset", "exposure"):
         if source := getattr(schema, role):
             facts[role] = "an array" if source is True else source

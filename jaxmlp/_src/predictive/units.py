@@ -5,7 +5,7 @@ import numpy as np
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.tables.data import Schema
+from jaxmlp._src.tables.schema import Schema
 
 
 def user_log_prob(schema: Schema, mixture: Mixture, y: Array) -> Array:

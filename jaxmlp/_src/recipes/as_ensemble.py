@@ -17,8 +17,9 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.plain_average import average_of_run, origin_of, plain_average
-from jaxmlp._src.tables.data import Data, Schema, table_digest
+from jaxmlp._src.tables.data import Data, table_digest
 from jaxmlp._src.tables.encoding import identity_encoding
+from jaxmlp._src.tables.schema import Schema
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.training.cases import checked_cases
 from jaxmlp._src.training.resume import SPLITS_NOT_SAVED

@@ -8,7 +8,7 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import Adjustment, Validation
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement
 from jaxmlp._src.predictive.finish import assemble, finish
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs

@@ -21,7 +21,7 @@ from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import Activation, AnyModel
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.from_optax import OptimizerLike

@@ -12,8 +12,9 @@ from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.splits import Splits, folds, holdout
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import Data, read_inputs, read_offset, read_weights, read_y
+from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.packing import table_inputs
+from jaxmlp._src.tables.schema import read_inputs, read_offset, read_weights, read_y
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.training.splits import checked_splits
 
@@ -24,7 +25,7 @@ def with_validation(
     """`data` followed by the user's validation set, and the one split that tells them apart."""
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair, (x, y).")
-    marks = getattr(data.schema.likelihood, "argument", "")
+    marks = data.schema.family.marks
     for argument, field in (("offset", "offset"), ("exposure", "exposure"), (marks, "marks")):
         if getattr(data.schema, field) is True:
             raise ValueError(

@@ -14,7 +14,7 @@ from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.rescaled import Rescaled
 from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.model import Model

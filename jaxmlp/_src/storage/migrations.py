@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxmlp._src.base import archive
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp._src.likelihoods.parameters import NoiseParameter, Temperature
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.records import RECORDS
@@ -57,6 +57,7 @@ ADDED_IN_3: dict[str, Fields] = {
     "Encoding": {"predates_min_count": True},
     "Expansion": {"generated": None},
     "Lookup": {"by_split": None},
+    "Optima": {"classes": None},
     "Origin": {"sizes": None},
     "OutOfFold": {"optimism": 0.0} | dict.fromkeys(["below", "total", "auc", "average_precision"]),
     "Prior": {"reach": inf},

@@ -29,9 +29,8 @@ from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.landscape.symmetry import Symmetry
-from jaxmlp._src.likelihoods.adjustments import NoiseParameter, Temperature
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.binomial import Binomial, BinomialShare
-from jaxmlp._src.likelihoods.family import Adjustment
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
@@ -39,6 +38,7 @@ from jaxmlp._src.likelihoods.marked import Censored, WithTrials
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
 from jaxmlp._src.likelihoods.noise import ConstantNoise
 from jaxmlp._src.likelihoods.ordinal import Ordinal
+from jaxmlp._src.likelihoods.parameters import NoiseParameter, Temperature
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.likelihoods.support import Support
@@ -63,11 +63,11 @@ from jaxmlp._src.storage.format_2 import HashedResumeState, StudentNoise
 from jaxmlp._src.storage.record_type import Fields, RecordType
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.data import Schema
 from jaxmlp._src.tables.encoding import Encoding
 from jaxmlp._src.tables.generated import Generated
 from jaxmlp._src.tables.lookups import Expansion, Lookup
 from jaxmlp._src.tables.sample import Sample
+from jaxmlp._src.tables.schema import Schema
 from jaxmlp._src.tables.target import Target
 from jaxmlp._src.training.resume import ResumeState
 
@@ -184,7 +184,7 @@ IN_FILES = {
     "Optima": RecordType(
         Optima,
         "networks objective count live_units gradient_norm eigenvalues kind function of_start "
-        "index way_down lowest_unlisted",
+        "index way_down lowest_unlisted classes",
     ),
     "CurvedPath": RecordType(CurvedPath, "networks objective position straight saddle is_saddle"),
     "Transitions": RecordType(

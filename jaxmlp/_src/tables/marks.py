@@ -48,7 +48,7 @@ def marked_likelihood(
 
 def read_marks(schema: Any, table: Table, **given: TableLike) -> Array | None:
     """(cases, 1), of the kinds in `given`. If left out, from the column that `fit` was given."""
-    own = schema.likelihood.argument if isinstance(schema.likelihood, Marked) else None
+    own = schema.family.marks
     for argument, value in given.items():
         if value is not None and argument != own:
             raise ValueError(f"The model was fitted without {argument}, so leave it out here too.")

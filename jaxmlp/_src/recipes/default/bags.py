@@ -14,8 +14,8 @@ from jaxmlp._src.base.state import State
 from jaxmlp._src.base.surroundings import one_blas_thread
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustments import fit_temperature
-from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.likelihoods.parameters import fit_temperature
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.outputs import HeldOut, compile_outputs_ahead, held_out_outputs
 from jaxmlp._src.recipes.default.configurations import Configuration, Entry

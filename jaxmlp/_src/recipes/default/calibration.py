@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.family import Adjustment, Validation
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
 from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
 from jaxmlp._src.likelihoods.support import Support, find_support
 from jaxmlp._src.models.feature_network import FeatureNetwork

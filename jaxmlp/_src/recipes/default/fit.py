@@ -10,7 +10,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import Adjustment
+from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.finish import assemble, finish

@@ -61,7 +61,7 @@ def _with_generated(data: Data, formulas: list[Formula]) -> Data:
     if formulas:
         generated = as_generated(data, formulas)
         values = np.empty((len(data.x), len(formulas)), data.x.dtype)
-        for rows in packed.row_pieces(*values.shape, IN_CACHE):
+        for rows in packed.row_pieces(len(values), len(formulas), IN_CACHE):
             values[rows] = generated_features(generated, data.measurements[rows])
         parts = [packed.Part(first + np.arange(len(formulas)), values)]
     assert encoding.expansion is not None

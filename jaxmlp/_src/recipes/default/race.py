@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base.keys import generator
-from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
 from jaxmlp._src.recipes.default.bags import Bag, Trainer
 from jaxmlp._src.recipes.default.blend import blend_shares, finalists

@@ -7,7 +7,8 @@ from scipy.stats import median_abs_deviation
 
 from jaxmlp._src.predictive.coefficients import term_inputs
 from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, inverse_root, outputs_of
-from jaxmlp._src.tables.data import Data, Schema
+from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.schema import Schema
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows

@@ -15,8 +15,8 @@ from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import as_penalty
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustments import NoiseParameter
-from jaxmlp._src.likelihoods.family import Validation
+from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.likelihoods.parameters import NoiseParameter
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_derivatives
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.predictive.calibration import Calibration

@@ -12,7 +12,8 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.family import Adjustment, Family, Validation
+from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
+from jaxmlp._src.likelihoods.family import Family
 
 LOG_TEMPERATURES = -1, 2  # the range that is searched
 # The precision of a Gaussian prior on the log temperature. Without it, classes that happen to
