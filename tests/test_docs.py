@@ -21,6 +21,7 @@ PUBLIC = {
     for name in module.__all__
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = "landscape", "own-model", "method", "optimisers"
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +42,11 @@ def test_docstring_example(name):
 # The script for several processes is run by test_devices, and one page by test_conclusions.
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if EXAMPLE.search(p.read_text()) and p.stem != "conclusions"],
-    ids=lambda p: p.name,
+    [
+        pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.stem in SLOW_PAGES))
+        for p in PAGES
+        if EXAMPLE.search(p.read_text()) and p.stem != "conclusions"
+    ],
 )
 def test_page_examples(page):
     """An example's own assertions, or any error or warning, fail the test."""

@@ -234,6 +234,7 @@ def test_a_refit_forgets_the_earlier_table():
         estimator.predict(first)
 
 
+@pytest.mark.slow
 def test_pipelines_grids_and_processes():
     pipeline = make_pipeline(StandardScaler(), EnsembleRegressor(**QUICK))
     grid = GridSearchCV(pipeline, {"ensembleregressor__penalty": [100.0, 0.0]}, cv=2).fit(X, Y)

@@ -156,6 +156,7 @@ def test_ctrl_c_keeps_the_draws_and_a_checkpoint_resumes(tmp_path, monkeypatch):
 
 
 @short
+@pytest.mark.slow
 def test_the_truth_ranks_uniformly_among_the_draws():
     """Simulation-based calibration, with every kind of hyperparameter."""
     rng, ranks = np.random.default_rng(1), []
@@ -191,6 +192,7 @@ def apply_transposed(params, x):
 
 
 @short
+@pytest.mark.slow
 def test_a_table_of_counts_with_an_own_model(tmp_path):
     rng = np.random.default_rng(2)
     table = pd.DataFrame({"zone": rng.choice(list("abc"), 400), "same": 1.0})

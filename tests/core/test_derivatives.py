@@ -13,7 +13,7 @@ RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 30, 2))
 Y = np.tanh(X[:, 0] - X[:, 1]) + 0.1 * RNG.normal(size=30)
 CAUSES = (0.3, RNG.uniform(0.5, 1.5, 30), X, Y)  # the penalty, the case weights and the data
-FULL_BATCH = [jm.conjugate_gradient, jm.bfgs, jm.lbfgs, jm.newton, jm.levenberg_marquardt]
+OTHERS = [jm.conjugate_gradient, jm.lbfgs, jm.newton, jm.levenberg_marquardt]
 
 
 @pytest.fixture(autouse=True)
@@ -50,12 +50,12 @@ def check(function, causes, modes=(jax.grad, jax.jacfwd), nudge=1e-4):
         np.testing.assert_allclose(found[1], (ahead - behind) / (2 * nudge), 1e-3)
 
 
-@pytest.mark.parametrize("optimizer", FULL_BATCH)
+@pytest.mark.parametrize(
+    "optimizer", [jm.bfgs, *(pytest.param(one, marks=pytest.mark.slow) for one in OTHERS)]
+)
 def test_at_an_optimum(optimizer):
-    # All share the derivative, so one mode suffices for most.
-    modes = (jax.grad, jax.jacfwd) if optimizer is jm.bfgs else (jax.grad,)
     run = trained(optimizer(tolerance=1e-11))
-    check(lambda *causes: prediction(run(*causes).last), CAUSES, modes, 1e-3)
+    check(lambda *causes: prediction(run(*causes).last), CAUSES, nudge=1e-3)
 
 
 def test_through_adam():
@@ -63,12 +63,14 @@ def test_through_adam():
     check(lambda *causes: prediction(run(*causes).last), CAUSES)
 
 
+@pytest.mark.slow
 def test_through_minibatches_and_early_stopping():
     options = {"steps": 300, "batch_size": 8, "splits": jm.holdout(0, 30, 0.3)}
     run = trained(jm.gradient_descent(0.2), **options)
     check(lambda *causes: run(*causes).best_score, CAUSES, [jax.grad])
 
 
+@pytest.mark.slow
 def test_dead_units_and_a_softmax_leave_flat_directions():
     labels = np.digitize(Y, [-0.3, 0.3])
 
@@ -81,6 +83,7 @@ def test_dead_units_and_a_softmax_leave_flat_directions():
 
 
 @pytest.mark.parametrize("optimizer", [jm.lbfgs(), optax.adam(0.01)], ids=["lbfgs", "optax"])
+@pytest.mark.slow
 def test_a_penalty_that_closes_over_its_strengths(optimizer, monkeypatch):
     monkeypatch.setattr(implicit, "MOST_DENSE", 0)
 
@@ -121,6 +124,7 @@ def test_second_derivatives_of_ridge_regression():
     ],
     ids=["short", "kink", "line search"],
 )
+@pytest.mark.slow
 def test_no_optimum_gives_nan(run):
     value, slope = jax.value_and_grad(lambda p: prediction(run(p, *CAUSES[1:]).last))(0.01)
     assert np.isfinite(value) and np.isnan(slope)

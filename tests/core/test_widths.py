@@ -60,6 +60,7 @@ def test_a_run_of_several_widths_goes_on_predicts_and_is_saved(tmp_path):
         jm.posterior(X, Y, starts=run.last)
 
 
+@pytest.mark.slow
 def test_search_chooses_a_width(tmp_path):
     found = jm.search(X, Y, hidden=[(1,), (4,)], penalty=[0.01, 100.0], starts=1)
     assert found.best == {"hidden": (4,), "penalty": 0.01}

@@ -18,6 +18,7 @@ from jaxmlp._src.landscape import following
 from jaxmlp._src.landscape.evaluator import Landscape
 from jaxmlp._src.runtime.supervisor import Supervisor
 
+pytestmark = pytest.mark.slow
 X, SINE = (np.asarray(values, float) for values in jm.noisy_sine(0))
 Y = np.sin(15 * X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=100)
 WAVY = X, Y, "gaussian", 0.01
@@ -247,7 +248,8 @@ def test_the_muller_brown_surface(tmp_path, ax):
     assert path.saddle.params.round(4).tolist() == saddles[1][:2]
     jm.save(graph, tmp_path / "graph")
     assert_close(jm.load(tmp_path / "graph", like=nets[0]).saddles.params, graph.saddles.params, 0)
-    assert plot.optima(optima, x, y, ax=ax).child_axes[0].get_title() == "-146.6995: 50.0%\nminimum"
+    title = plot.optima(optima, x, y, ax=ax).child_axes[0].get_title()
+    assert title == "objective -146.6995\n50.0% of starts\nminimum"
 
 
 def test_each_point_follows_its_own_settings_across_groups(monkeypatch):

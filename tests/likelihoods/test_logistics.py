@@ -47,6 +47,7 @@ def test_probabilities_and_densities_are_the_slopes_of_the_cdf(support):
 
 
 @every_support
+@pytest.mark.slow
 def test_jax_gives_the_same_and_has_a_gradient(support):
     def answers(means):
         noise = three_logistics(means, SIZES + 0 * means, SHAPES + 0 * means[None], support)

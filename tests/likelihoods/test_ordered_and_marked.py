@@ -133,6 +133,7 @@ def test_a_censored_value_is_at_least_y(plain, exact):
     assert_close(slopes, differences / 2e-5, 1e-3)
 
 
+@pytest.mark.slow
 def test_the_default_fit_of_times_does_not_depend_on_their_unit():
     days = jm.fit(STUDY, "days", censored="alive", effort=0.3)
     years = jm.fit(STUDY.assign(days=STUDY.days / 365), "days", censored="alive", effort=0.3)
@@ -141,6 +142,7 @@ def test_the_default_fit_of_times_does_not_depend_on_their_unit():
     assert np.mean(abs(np.log(jm.quantile(days, X, 0.5) / medians))) < 0.1
 
 
+@pytest.mark.slow
 def test_a_network_on_grades_beats_one_that_ignores_their_order():
     ordered, unordered = (jm.fit(X, y, hidden=(3,)) for y in (GRADES, GRADES.astype(str)))
     assert ordered.out_of_fold.score > unordered.out_of_fold.score - 0.005

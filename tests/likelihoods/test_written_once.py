@@ -40,6 +40,11 @@ class Labels:
         return self.logs[np.arange(len(y)), y.astype(int)]
 
 
+def three_grades(f):
+    below = special.expit(np.logaddexp(0, f[:, 1:]) * [-0.5, 0.5] - f[:, :1])
+    return Labels(np.log(np.diff(below, prepend=0, append=1)))
+
+
 # A likelihood, outputs, targets, and SciPy's distribution at those outputs.
 CASES = {
     "gaussian": (jm.Gaussian(3.0), SIZES * (1 + AWAY), SIZES, lambda f: stats.norm(f[:, 0], 3)),
@@ -66,6 +71,19 @@ CASES = {
         np.arange(16) % 2,
         lambda f: Labels(np.c_[0 * f, f]),
     ),
+    "weibull": (
+        jm.Weibull(1.5),
+        np.log(SIZES) + AWAY,
+        SIZES,
+        lambda f: stats.weibull_min(1.5, scale=np.exp(f[:, 0])),
+    ),
+    "binomial": (
+        jm.Binomial(100_000),
+        special.logit(np.linspace(0.5, 99_999.5, 16) / 1e5) + AWAY / 100,
+        np.linspace(0, 100_000, 16).round(),
+        lambda f: stats.binom(100_000, special.expit(f[:, 0])),
+    ),
+    "ordinal": (jm.Ordinal(), np.outer(AWAY, [4, 1]), np.arange(16) % 3, three_grades),
     "categorical": (jm.Categorical(), np.outer(AWAY, [1, -20, 4]), np.arange(16) % 3, Labels),
 }
 
@@ -161,7 +179,7 @@ def test_a_fit_follows_a_subclass_with_its_own_mean():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("bernoulli", "categorical")]
+    "name", [name for name in CASES if name not in ("bernoulli", "categorical", "ordinal")]
 )
 def test_quantiles_variances_and_draws_are_scipys(name):
     likelihood, _, f, y, law = case(name)
@@ -198,6 +216,7 @@ def test_a_cdf_alone_gives_exact_quantiles_and_draws_of_counts():
 @pytest.mark.parametrize(
     ("name", "mean"), [("negative_binomial", 1e7), ("poisson", 1e8), ("gamma", 1e20)]
 )
+@pytest.mark.slow
 def test_a_fit_to_huge_targets_finds_their_slope_and_size(name, mean):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (500, 1))

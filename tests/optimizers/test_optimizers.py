@@ -18,6 +18,7 @@ def in_float64(nets):
 
 @pytest.mark.parametrize("make", FULL_BATCH)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-5), (np.float32, 1e-4)])
+@pytest.mark.slow
 def test_the_sines_minimum_is_reached_with_one_program(make, dtype, tolerance):
     x, y = read("tables/sine.csv")
     nets = jax.tree.map(
@@ -87,6 +88,7 @@ def test_levenberg_marquardt_ends_where_the_gradient_vanishes(likelihood, output
 
 @pytest.mark.parametrize("make", [lambda: jm.gradient_descent(0.3), jm.adam, *FULL_BATCH])
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_every_option_counts_or_is_refused(make):
     common = {"splits": jm.folds(0, 100, 4), "steps": 60, "offset": np.zeros(100), "stopping": None}
 
@@ -113,6 +115,7 @@ def test_every_option_counts_or_is_refused(make):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_tolerance_and_memory_count():
     options = {"penalty": 0.01, "steps": 2000}
     usual, loose = (train_sine(8, jm.lbfgs(tolerance=t), **options) for t in (None, 1e-2))
@@ -127,6 +130,7 @@ def test_large_networks_are_sent_to_lbfgs(make):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_optax_line_searches_get_their_arguments():
     run = train_sine(8, optax.lbfgs(), penalty=0.01)
     ends = [
@@ -136,6 +140,7 @@ def test_optax_line_searches_get_their_arguments():
     assert float(ends[0].min()) == pytest.approx(float(ends[1].min()), rel=0.01)
 
 
+@pytest.mark.slow
 def test_on_line_learning_on_redundant_cases():
     x, y = (np.tile(part.T, 100).T for part in jm.noisy_sine(0, 50))
 
@@ -180,6 +185,7 @@ def test_a_stream_takes_one_step_per_batch():
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_a_stream_may_lack_classes_go_on_and_fail():
     def batches(start=0):
         for i in range(start, 10**9):

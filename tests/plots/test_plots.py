@@ -55,6 +55,7 @@ def test_labels_stay_text(ax):
 
 
 @pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.slow
 def test_calibration_of_a_sound_model_is_near_the_diagonal(classes, ax):
     def data(key, cases):
         x, y = jm.noisy_sine(key, cases)

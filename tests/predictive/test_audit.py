@@ -103,6 +103,7 @@ def test_an_offset_is_no_credit_to_the_inputs():
     assert ensemble.out_of_fold.constant_score == pytest.approx(constant, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_units_of_weights_leave_intervals_alone():
     y = truth(X) + 0.1 * np.exp(X[:, 0]) * NOISE
     weights = np.random.default_rng(0).uniform(0.5, 1.5, 300)

@@ -203,6 +203,7 @@ def page(tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 def test_the_page_ships_a_model_to_a_process_without_jaxmlp(page):
     new = page["claims"][:7].assign(VehicleType=[None, "new", *X.region[:5]])
     new.to_csv(page["folder"] / "new.csv", index=False)
@@ -221,6 +222,7 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
 
 
 @pytest.mark.filterwarnings("ignore")  # the converter's own
+@pytest.mark.slow
 def test_the_page_converts_a_model_to_onnx(page):
     if not has_nnx():
         pytest.skip("jax2onnx needs Flax NNX, which does not import with this JAX")

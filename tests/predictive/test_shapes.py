@@ -148,6 +148,7 @@ def test_one_hot_classes_get_a_message():
 
 
 @pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.slow
 def test_the_score_of_a_small_table_is_that_of_new_rows(classes):
     gaps = []
     for key in range(8):

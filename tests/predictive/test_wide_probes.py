@@ -30,6 +30,7 @@ def answers(model):
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_corrected_predictions_are_whole_ones(name, monkeypatch):
     model = jm.fit(TABLE, Y, folds=2, **FITS[name])
     monkeypatch.setattr(probes, "FEWEST_WIDE_INPUTS", np.inf)

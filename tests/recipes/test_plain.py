@@ -160,6 +160,7 @@ def test_counts_with_exposure():
         jm.predict(ensemble, X)
 
 
+@pytest.mark.filterwarnings("ignore:The errors are lopsided")
 def test_student_t_shrugs_off_outliers():
     y = Y + 8 * (np.arange(100) % 10 == 0)
     errors = [
@@ -236,7 +237,7 @@ def test_as_function_works_under_jit_and_vmap(ensemble):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"y": np.arange(100) % 3}, 'likelihood="categorical", "gaussian" or "poisson"'),
+        ({"y": np.arange(100) % 3}, 'likelihood="categorical", "ordinal", "measurement" or'),
         ({"y": np.arange(100) % 3, "likelihood": "bernoulli"}, "y holds 0, 1, 2"),
         ({"y": np.arange(100) - 1, "likelihood": "poisson"}, "y holds -1"),
         ({"y": ["a"] * 100}, "only one class"),

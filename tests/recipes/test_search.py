@@ -32,6 +32,7 @@ def test_cross_validation_of_a_linear_model_is_ridge_regression():
     assert np.all(band.upper - band.lower > 0.1)  # the refitted members all agree
 
 
+@pytest.mark.slow
 def test_a_grid_per_layer_shows_local_maxima_as_spread():
     y = np.sin(14 * X[:, 0]) + (Y - np.sin(4 * X[:, 0]))
     found = jm.search(

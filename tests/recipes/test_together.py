@@ -41,6 +41,7 @@ def test_packed_inputs_give_the_same_linear_model(monkeypatch):
     assert_close(found.standard_errors, expected.standard_errors, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_forecast_with_many_levels_is_saved_without_its_rows(tmp_path):
     past, future = SHOPS[:500], SHOPS[500:]
     model = jm.fit(past, "sold", splits=jm.time_folds(500, 2), effort=0.1)

@@ -28,6 +28,7 @@ jm.save(run, sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_it_ends_like_an_unbroken_run(tmp_path):
     path, result, stamp = tmp_path / "checkpoint", tmp_path / "result", None
     for delay in np.random.default_rng(0).uniform(0, 0.03, 2):
@@ -57,6 +58,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_ctrl_c_after_every_round_loses_nothing(name, tmp_path, monkeypatch):
     expected, play, rounds = CALLS[name](), scheduler.Rounds.advance, []
 

@@ -10,7 +10,7 @@ from support import EXAMPLE, ROOT, assert_close, flat, output_of, python, train_
 
 import jaxmlp as jm
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unoptimised")]
 PRELUDE = """
 import os, signal, sys, time
 import jax, numpy as np

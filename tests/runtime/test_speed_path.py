@@ -44,6 +44,9 @@ LIKELIHOODS = {
         lambda t: np.round(t**2),
         lambda f, y: stats.nbinom.logpmf(y, 1, special.expit(-f[:, 0])),
     ),
+    "weibull": (1, np.exp, lambda f, y: stats.expon.logpdf(y, scale=np.exp(f[:, 0]))),
+    "binomial": (1, lambda t: t > 0, lambda f, y: stats.binom.logpmf(y, 1, special.expit(f[:, 0]))),
+    "ordinal": (1, lambda t: t > 0, lambda f, y: stats.binom.logpmf(y, 1, special.expit(f[:, 0]))),
     "gamma": (1, np.exp, lambda f, y: stats.expon.logpdf(y, scale=np.exp(f[:, 0]))),
 }
 
@@ -84,7 +87,7 @@ def posteriors():
     _, x, y = problem(12, (2, 1), 1)
     prior = jm.Prior(weights=1.0, biases=1.0, shape=np.inf)
     options = {"likelihood": jm.Gaussian(0.5), "prior": prior, "standardize": False}
-    linear = jm.posterior(x, y, hidden=(), draws=4000, steps=100_000, **options)
+    linear = jm.posterior(x, y, hidden=(), draws=4000, steps=100_000, replicas=1, **options)
     return linear.networks, jm.posterior(*jm.noisy_sine(0), hidden=(3,))
 
 
@@ -131,6 +134,7 @@ def test_steps_are_numpys(tmp_path):
     assert_close(whole, jm.Network(*expected), 1e-4)
 
 
+@pytest.mark.slow
 def test_each_likelihood_steps_and_scores_as_scipy_would(tmp_path):
     runs = as_users_compile(descents_of_each_likelihood, tmp_path)
     assert set(runs) == set(BUILT_IN)
@@ -142,6 +146,7 @@ def test_each_likelihood_steps_and_scores_as_scipy_would(tmp_path):
         assert_close(run.history.estimation[-1], score, 2e-5)
 
 
+@pytest.mark.slow
 def test_the_default_fit_finds_the_curve_and_its_noise(tmp_path):
     (model, means, (lower, upper)), (x, _) = (
         as_users_compile(default_fit, tmp_path),
@@ -155,6 +160,7 @@ def test_the_default_fit_finds_the_curve_and_its_noise(tmp_path):
     assert_close(jm.predict(model, x), means, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_sampler_draws_from_the_posterior(tmp_path):
     linear, curved = as_users_compile(posteriors, tmp_path)
     _, x, y = problem(12, (2, 1), 1)

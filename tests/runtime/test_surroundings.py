@@ -75,6 +75,7 @@ def test_a_worker_of_joblib_takes_only_its_share(tmp_path, monkeypatch):
     assert machine.cores() == 2
 
 
+@pytest.mark.slow
 def test_programs_for_old_shapes_are_let_go():
     client, alive = jax.devices()[0].client, []
     for size in range(1, 81):

@@ -209,6 +209,7 @@ def test_importance(ensemble):
     assert not jm.importance(ensemble, TABLE[:50], Y[:50]).out_of_fold
 
 
+@pytest.mark.slow
 def test_untidy_real_tables():
     penguins = fit(pd.read_csv(data_file("tables/penguins_raw.csv")), "Sex", penalty=1.0)
     assert "11 row(s) with no target" in repr(penguins)

@@ -137,6 +137,7 @@ def test_offset_shifts_the_target():
 
 @pytest.mark.parametrize("batch_size", [None, 100])
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_a_member_does_not_depend_on_its_company(batch_size):
     x, y = jm.noisy_sine(0, 1001)
     options = {"x": x, "y": y, "steps": 30, "batch_size": batch_size}

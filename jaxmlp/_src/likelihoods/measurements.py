@@ -167,6 +167,9 @@ class RobustMeasurements(Measurements):
             estimate = super().squared_scale(precisions * squares, weights)
         return estimate
 
+    def advice_to_reshape(self) -> str:
+        return f"Outliers on one side do that, if they are ignored. {super().advice_to_reshape()}"
+
     def may_be_outliers(self, log_prob: np.ndarray) -> np.ndarray:
         return np.zeros(len(log_prob), bool)
 

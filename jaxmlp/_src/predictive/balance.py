@@ -10,7 +10,7 @@ from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
 from jaxmlp._src.tables.data import Data
 
 # The levels that are checked, each with the range in which the share of rows below it is harmless.
-HARMLESS = {0.05: (0, 0.1), 0.5: (0.4, 0.6), 0.95: (0.9, 1)}
+HARMLESS = {0.05: (-np.inf, 0.1), 0.5: (0.4, 0.6), 0.95: (0.9, np.inf)}
 HARMLESS_BIAS = 0.05  # of the mean; in sds of the target
 STANDARD_ERRORS = 3  # by which a figure must miss, to be more than chance
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
@@ -50,7 +51,8 @@ class Target:
     def scaled(self, y: np.ndarray) -> np.ndarray:
         """(cases, targets) from the user's units. A further column, of marks, stays as it is."""
         values, marks = np.split(y, [len(self.names)], axis=1)
-        return np.c_[(values - self.centre) / self.scale, marks]
+        values = (values - self.centre[None]) / self.scale[None]
+        return numpy_for(values).concatenate([values, marks], axis=1)
 
     def in_units(self, values: Array) -> Array:
         """(..., targets) on the network's scale, in the user's units and shape of y."""
