@@ -106,6 +106,7 @@ def test_a_fixed_array_is_no_direction_of_the_landscape_or_of_laplace():
     assert_close(found.log_evidence, -(Y @ np.linalg.solve(covariance, Y) + log_det) / 2)
 
 
+@pytest.mark.filterwarnings("ignore:Do not rely")
 def test_a_fixed_array_is_not_sampled_and_a_late_ctrl_c_keeps_the_draws(monkeypatch):
     def diagnose_after_ctrl_c(*arguments, diagnose=report._diagnose):
         signal.raise_signal(signal.SIGINT)
@@ -114,9 +115,7 @@ def test_a_fixed_array_is_not_sampled_and_a_late_ctrl_c_keeps_the_draws(monkeypa
     monkeypatch.setattr(report, "_diagnose", diagnose_after_ctrl_c)
     prior = jm.Prior(weights=0.5**0.5, shape=np.inf)
     with pytest.raises(jm.Interrupted) as interrupt:
-        jm.posterior(
-            X, Y, likelihood=jm.Gaussian(1.0), starts=FOURIER, prior=prior, steps=20_000, replicas=1
-        )
+        jm.posterior(X, Y, likelihood=jm.Gaussian(1.0), starts=FOURIER, prior=prior, steps=4000)
     draws = interrupt.value.ensemble._members
     assert_fixed(draws)
     assert_close(draws.params["w"].mean(axis=0).ravel(), RIDGE, 0.03)

@@ -10,7 +10,12 @@ from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.xla import softplus
 from jaxmlp._src.likelihoods.classes import NEARLY_ZERO, PSEUDO_CASES
 from jaxmlp._src.likelihoods.family import BuiltIn, family_of, weighted_mean
-from jaxmlp._src.likelihoods.log_link import safe_log, stirling_remainder
+from jaxmlp._src.likelihoods.log_link import (
+    half_deviance,
+    safe_log,
+    stirling_remainder,
+    with_derivatives_of,
+)
 
 SLACK = 1e-12  # relative; so that a share times its trials is not just short of a whole number
 
@@ -36,10 +41,13 @@ class Binomial(Likelihood, built_in="binomial"):
         return 1
 
     def loss(self, f: Array, y: Array) -> Array:
-        # Half the deviance. The textbook's loss would bury it under a large constant.
-        counts = y / self.unit, self.trials - y / self.unit
-        terms = zip(counts, (softplus(-f), softplus(f)))
-        return sum(count * (loss + safe_log(count / self.trials)) for count, loss in terms)
+        hits, misses, expit = y / self.unit, self.trials - y / self.unit, special_for(f).expit
+        # The logs of the expected numbers of each, over those that were seen.
+        of_hits = -softplus(-f) - safe_log(hits / self.trials)
+        of_misses = -softplus(f) - safe_log(misses / self.trials)
+        excess = misses * expit(f) - hits * expit(-f)  # of hits
+        precise = half_deviance(hits, excess, of_hits) + half_deviance(misses, -excess, of_misses)
+        return with_derivatives_of(-hits * of_hits - misses * of_misses, precise)
 
     def constant(self, y: Array) -> Array:
         successes = y / self.unit
