@@ -21,7 +21,7 @@ PUBLIC = {
     for name in module.__all__
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = "landscape", "own-model", "method", "optimisers"
+SLOW_PAGES = "landscape", "own-model", "method", "optimisers", "posterior", "tables", "targets"
 
 
 @pytest.fixture(autouse=True)

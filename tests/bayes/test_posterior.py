@@ -99,6 +99,7 @@ def test_separate_modes_get_their_shares(prior, sd):
         assert np.mean(post.networks.params["w"] > 0) == pytest.approx(0.7, abs=0.05)
 
 
+@pytest.mark.slow
 def test_amounts_with_an_exposure_agree_with_weighted_draws_from_the_prior():
     rng, years = np.random.default_rng(3), np.linspace(0.5, 4, 12)
     y = rng.gamma(3, years * np.exp(X @ [0.4, -0.2]) / 3)
@@ -118,6 +119,7 @@ def test_amounts_with_an_exposure_agree_with_weighted_draws_from_the_prior():
 
 
 @short
+@pytest.mark.slow
 def test_chains_do_not_mistake_a_wiggly_target_for_noise():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1.5, 1.5, 40)
@@ -240,6 +242,7 @@ def test_bad_options_are_refused(options, message):
         jm.posterior(X, Y, **options)
 
 
+@pytest.mark.slow
 def test_large_counts_keep_their_precision():
     rng = np.random.default_rng(0)
     counts = rng.poisson(1e5 * np.exp(0.2 * X[:, 0]))

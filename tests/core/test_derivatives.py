@@ -101,6 +101,7 @@ def test_a_penalty_that_closes_over_its_strengths(optimizer, monkeypatch):
     assert float(jax.grad(score)(strengths)[1]) == pytest.approx(float(difference), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_ridge_regression():
     def slope(penalty):
         net = jm.init(0, (2, 1))

@@ -37,6 +37,7 @@ def functions_run_by(call):
 @pytest.mark.parametrize(
     ("likelihood", "outputs", "batch_size"), [("gaussian", 1, None), ("categorical", 2, 7)]
 )
+@pytest.mark.slow
 def test_train_one_runs_the_core_and_the_base_alone(likelihood, outputs, batch_size):
     def call():
         net, split = jm.init(0, (1, 11, outputs)), jm.holdout(0, 100)
@@ -48,6 +49,7 @@ def test_train_one_runs_the_core_and_the_base_alone(likelihood, outputs, batch_s
     assert ("core", "objective") in seen
 
 
+@pytest.mark.slow
 def test_fit_runs_the_same_functions():
     seen = functions_run_by(lambda: jm.fit(X, Y, hidden=(13,), steps=10, folds=2))
     assert {("core", name) for name in ("init", "folds", "objective", "advance", "mean")} <= seen

@@ -34,6 +34,7 @@ def test_each_member_starts_as_it_would_in_a_stack_of_its_own_kind():
         (jax.numpy.cos, optax.adamw(0.01, weight_decay=1.0)),
     ],
 )
+@pytest.mark.slow
 def test_each_member_trains_as_it_would_alone(activation, optimizer):
     with jax.enable_x64(True):
         nets = jm.init(0, (1, jm.per_member(WIDTHS), 1), activation=activation, scale=1.0)

@@ -8,6 +8,7 @@ from support import assert_close, flat, numpy_forward, numpy_hessian, numpy_obje
 
 import jaxmlp as jm
 
+pytestmark = pytest.mark.slow
 X, Y = jm.noisy_sine(0)
 
 
@@ -19,7 +20,6 @@ X, Y = jm.noisy_sine(0)
         ("fbm/rdata_train.csv", 2, 0.01, {1.441676: 2, 1.663427: 2, 3.368972: 2}),
     ],
 )
-@pytest.mark.slow
 def test_known_optima_appear_once(table, units, penalty, expected):
     starts = 4096 if "rdata" in table else 1024  # one start in 500 finds its best optimum
     optima = jm.find_optima(
@@ -36,7 +36,6 @@ def test_known_optima_appear_once(table, units, penalty, expected):
     [("bernoulli", (2,)), ("categorical", (2,)), ("studentt", (2, 2)), ("heteroscedastic", (1,))],
 )
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.slow
 def test_what_is_reported_holds_of_the_networks(likelihood, hidden):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 2))
@@ -99,7 +98,6 @@ def test_a_start_at_zero_is_a_saddle_and_a_singleton():
     assert optima.chance_of_new == pytest.approx((1 + sum(optima.count == 1)) / 65)
 
 
-@pytest.mark.slow
 def test_runaway_and_unfinished_starts_are_no_optima():
     separable = jm.find_optima(X, X[:, 0] > 0.5, "bernoulli", hidden=(), starts=16)
     assert (len(separable), separable.unbounded) == (0, 16)
@@ -218,7 +216,6 @@ def test_a_lasso_has_its_optimum_on_a_kink():
     assert (optima.kind.tolist(), optima.count.tolist()) == (["minimum"], [4])
 
 
-@pytest.mark.slow
 def test_labels_that_are_text_give_the_same_optima_and_their_boundaries():
     x = np.random.default_rng(0).normal(size=(40, 2))
     labels = np.where(x[:, 0] * x[:, 1] > 0, "same", "other")

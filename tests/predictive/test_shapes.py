@@ -53,6 +53,7 @@ def test_every_quantile_is_right_and_all_questions_describe_one_distribution(nam
     assert_close(jax.jit(jm.log_prob)(model, x, y), jm.log_prob(model, x, y), 2e-3)
 
 
+@pytest.mark.slow
 def test_skew_follows_the_input():
     x, y = table("turning", 2000, 0)
     low, middle, high = jm.quantile(fit(y, x, "default"), [[0, -1.2], [0, 1.2]], [0.05, 0.5, 0.95])
@@ -95,6 +96,7 @@ def test_a_total_that_falls_short_is_reported():
     assert "lopsided" in scores.warnings[0]
 
 
+@pytest.mark.slow
 def test_compare_refuses_a_mass_against_a_density():
     assert jm.compare(fitted("prices"), fitted("prices", "gaussian")).difference > 0.1
     assert jm.compare(fitted("marks"), fitted("marks", "gaussian")).difference > 0.1

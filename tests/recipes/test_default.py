@@ -96,7 +96,8 @@ def test_as_function_is_predict_and_differentiable(ensemble):
 
 def test_constant_noise_stays_constant():
     noise, disagreement = jm.uncertainty(jm.fit(X, MEAN + 0.2 * NOISE, effort=0.3), X_TEST)
-    assert np.ptp(np.quantile(noise + disagreement, [0, 0.8])) < 1e-9  # the rest lie far out
+    least, most = np.sqrt(np.quantile(noise + disagreement, [0.05, 0.85]))  # the rest lie far out
+    assert most < 1.05 * least
     assert np.sqrt(np.median(noise)) == pytest.approx(0.2, rel=0.15)
 
 

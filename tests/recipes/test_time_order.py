@@ -28,6 +28,7 @@ def forecaster():
     return jm.fit(PAST, "y", **SMALL)
 
 
+@pytest.mark.slow
 def test_a_forecast_continues_the_trend_and_the_season(forecaster):
     default = jm.fit(PAST, "y", splits=jm.time_folds(KNOWN, 8), effort=0.3)
     for model in (forecaster, default):

@@ -19,6 +19,7 @@ import sys
 import jaxmlp as jm
 from jaxmlp._src.runtime import checkpoint, scheduler
 
+pytestmark = pytest.mark.slow
 checkpoint.INTERVAL, checkpoint.SLOWDOWN, scheduler.LONGEST_ROUND = 0, 0, 0.02
 run = jm.train(
     jm.init(0, (1, 3, 1), members=8), *jm.noisy_sine(0), "gaussian", jm.adam(), steps=15_000,
@@ -28,7 +29,6 @@ jm.save(run, sys.argv[2])
 """
 
 
-@pytest.mark.slow
 def test_killed_again_and_again_it_ends_like_an_unbroken_run(tmp_path):
     path, result, stamp = tmp_path / "checkpoint", tmp_path / "result", None
     for delay in np.random.default_rng(0).uniform(0, 0.03, 2):
@@ -58,7 +58,6 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.slow
 def test_ctrl_c_after_every_round_loses_nothing(name, tmp_path, monkeypatch):
     expected, play, rounds = CALLS[name](), scheduler.Rounds.advance, []
 

@@ -136,27 +136,37 @@ def _basin_hopping(
 
     Every case that a kink can pass makes a shallow minimum, so luck decides where a start stops.
     """
-    losses = np.where(ends.stationary, ends.evaluation.loss, np.inf)
-    best = int(np.argmin(losses))
-    best_loss = losses[best]
-    if ends.out_of_time.any() or np.isinf(best_loss) or fixed[best]:
+    if ends.out_of_time.any():
         return ends
     rng = np.random.default_rng(problem.seed)
-    points = ends.points.copy()
-    free = landscape.is_free
+    points, free = ends.points.copy(), landscape.is_free
     relative_sizes = np.geomspace(*HOP_SIZES, len(points))[:, None]
-    for hop in range(HOPS):
-        sizes = relative_sizes * np.sqrt(np.mean(points[best, free] ** 2)) * free
-        copies = landscape.models(points[best] + sizes * rng.normal(size=points.shape))
-        reached = to_vectors(train_problem(problem, copies, supervisor, f"hop {hop + 1}").last)
-        losses = landscape.evaluate(reached).loss
-        lower = np.flatnonzero(losses < best_loss - loss_tolerance(best_loss))
-        lower = lower[kinks.is_stationary(landscape, reached[lower])]
-        if not len(lower):
+
+    def has_moved(start: int) -> bool:
+        best_loss = first_loss = ends.evaluation.loss[start]
+        for hop in range(HOPS):
+            sizes = relative_sizes * np.sqrt(np.mean(points[start, free] ** 2)) * free
+            copies = landscape.models(points[start] + sizes * rng.normal(size=points.shape))
+            stage = f"hop {hop + 1} of start {start}"
+            reached = to_vectors(train_problem(problem, copies, supervisor, stage).last)
+            losses = landscape.evaluate(reached).loss
+            lower = np.flatnonzero(losses < best_loss - loss_tolerance(best_loss))
+            lower = lower[kinks.is_stationary(landscape, reached[lower])]
+            if not len(lower):
+                break
+            lowest = lower[np.argmin(losses[lower])]
+            points[start], best_loss = reached[lowest], losses[lowest]
+        return bool(best_loss < first_loss)
+
+    # The lowest start may have stalled short of an optimum. If that leads nowhere, the lowest
+    # optimum has its turn.
+    among = (~ends.diverged, ends.stationary)
+    lowest = (
+        np.argmin(np.where(some, ends.evaluation.loss, np.inf)) for some in among if some.any()
+    )
+    for start in dict.fromkeys(map(int, lowest)):
+        if not fixed[start] and has_moved(start):
             break
-        lowest = lower[np.argmin(losses[lower])]
-        points[best] = reached[lowest]
-        best_loss = losses[lowest]
     return _endpoints(landscape, replace(ends.run, last=landscape.models(points)))
 
 
