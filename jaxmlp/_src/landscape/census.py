@@ -143,7 +143,10 @@ def _basin_hopping(
     relative_sizes = np.geomspace(*HOP_SIZES, len(points))[:, None]
 
     def has_moved(start: int) -> bool:
-        best_loss = first_loss = ends.evaluation.loss[start]
+        best_loss = ends.evaluation.loss[start]
+        if not ends.stationary[start]:  # an optimum that is just as low is then a gain
+            best_loss = best_loss + 2 * loss_tolerance(best_loss)
+        first_loss = best_loss
         for hop in range(HOPS):
             sizes = relative_sizes * np.sqrt(np.mean(points[start, free] ** 2)) * free
             copies = landscape.models(points[start] + sizes * rng.normal(size=points.shape))
