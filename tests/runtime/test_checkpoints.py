@@ -13,13 +13,13 @@ import jaxmlp as jm
 from jaxmlp._src.landscape import census
 from jaxmlp._src.runtime import scheduler
 
+pytestmark = pytest.mark.slow
 X, Y = jm.noisy_sine(0)
 SCRIPT = """
 import sys
 import jaxmlp as jm
 from jaxmlp._src.runtime import checkpoint, scheduler
 
-pytestmark = pytest.mark.slow
 checkpoint.INTERVAL, checkpoint.SLOWDOWN, scheduler.LONGEST_ROUND = 0, 0, 0.02
 run = jm.train(
     jm.init(0, (1, 3, 1), members=8), *jm.noisy_sine(0), "gaussian", jm.adam(), steps=15_000,
