@@ -11,7 +11,7 @@ from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
+from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.schema import read_inputs, read_weights_again
@@ -105,7 +105,7 @@ def explain(
     """
     query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
     schema, rows = query.on_host("explain").schema, query.table.cases
-    table, others = read_inputs(ensemble_of(model)._schema, background)
+    table, others = read_inputs(schema, background)
     if not (rows and table.cases):
         raise ValueError("explain needs at least one row in x, and one in background.")
     weights = read_weights_again(schema, table, sample_weight)

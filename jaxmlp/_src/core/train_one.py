@@ -77,9 +77,7 @@ def train_one(
     # The steps of a line search change erratically with the problem, though their end does not.
     train, closure = without_closure(lambda: _from_start_to_end(problem, net, None))
     run = as_run(train(lax.stop_gradient(closure)), record_steps, None)
-    run = _with_derivatives_of_optimum(problem, net, run)
-    steps_of_history = jnp.asarray(run.history.steps)
-    return replace(run, history=replace(run.history, steps=steps_of_history), splits=data.splits)
+    return replace(_with_derivatives_of_optimum(problem, net, run), splits=data.splits)
 
 
 @functools.partial(jax.jit, static_argnums=2)

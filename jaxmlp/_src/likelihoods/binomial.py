@@ -8,8 +8,8 @@ from jaxmlp._src.base.settings import check_positive_field, check_targets
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.xla import softplus
-from jaxmlp._src.likelihoods.classes import NEARLY_ZERO, PSEUDO_CASES
-from jaxmlp._src.likelihoods.family import BuiltIn, family_of, weighted_mean
+from jaxmlp._src.likelihoods.classes import first_log_odds, log_odds
+from jaxmlp._src.likelihoods.family import BuiltIn, family_of
 from jaxmlp._src.likelihoods.log_link import (
     half_deviance,
     safe_log,
@@ -102,11 +102,10 @@ class Successes(BuiltIn):
         return self.likelihood.unit * self.likelihood.trials
 
     def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
-        share, extra = weighted_mean(y / self._most, weights), PSEUDO_CASES / len(y)
-        return np.log((share + extra) / (1 - share + extra)) - weighted_mean(offset, weights)
+        return first_log_odds(y / self._most, weights, offset)
 
     def link(self, predictions: np.ndarray) -> np.ndarray:
-        return special.logit(np.clip(predictions / self._most, NEARLY_ZERO, 1 - NEARLY_ZERO))
+        return log_odds(predictions / self._most)
 
     def inverse_link(self, values: np.ndarray) -> np.ndarray:
         return self._most * special.expit(values)

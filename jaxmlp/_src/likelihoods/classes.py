@@ -19,6 +19,16 @@ NEARLY_ZERO = 1e-15  # the least probability that a logit is taken of
 PSEUDO_CASES = 0.5  # added to each class, so that its starting logit is finite
 
 
+def log_odds(chances: np.ndarray) -> np.ndarray:
+    return special.logit(np.clip(chances, NEARLY_ZERO, 1 - NEARLY_ZERO))
+
+
+def first_log_odds(shares: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """The outputs that predict about the mean of each column of `shares`."""
+    share, extra = weighted_mean(shares, weights), PSEUDO_CASES / len(shares)
+    return np.log((share + extra) / (1 - share + extra)) - weighted_mean(offset, weights)
+
+
 class Classes(BuiltIn):
     link_name = "log odds"
     takes_logits = True
@@ -53,7 +63,7 @@ class Classes(BuiltIn):
         return noise, numpy_for(noise).maximum(entropy(mixture.mean()) - noise, 0)
 
     def link(self, predictions: np.ndarray) -> np.ndarray:
-        return special.logit(np.clip(predictions, NEARLY_ZERO, 1 - NEARLY_ZERO))
+        return log_odds(predictions)
 
     def inverse_link(self, values: np.ndarray) -> np.ndarray:
         return special.expit(values)
@@ -101,8 +111,7 @@ class TwoClasses(Classes):
         return np.arange(2)
 
     def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
-        share, extra = weighted_mean(y, weights), PSEUDO_CASES / len(y)
-        return np.log((share + extra) / (1 - share + extra)) - weighted_mean(offset, weights)
+        return first_log_odds(y, weights, offset)
 
     def predictions(self, means: Array) -> Array:
         """With one target, the probability of each class; with several, of each one's second."""

@@ -14,7 +14,7 @@ from jaxmlp._src.core.xla import softplus
 from jaxmlp._src.likelihoods.classes import PSEUDO_CASES, ManyClasses
 from jaxmlp._src.likelihoods.family import family_of
 
-MOST_LISTED = 12  # classes or cutpoints, in a summary
+MOST_LISTED = 12  # cutpoints, in a summary
 
 
 class Ordinal(Likelihood, built_in="ordinal"):

@@ -95,7 +95,7 @@ def _draw(result: Effect, ax: Axes, labelled: bool) -> None:
 
 
 def _name(column: str) -> str:
-    return f"x[:, {column}]" if column.isdigit() else style.escape(column)
+    return style.escape(style.column_label(column))
 
 
 def _draw_pair(result: Interaction, ax: Axes) -> Axes:

@@ -39,8 +39,7 @@ def explanation(
         values = values[[row]]
     order = np.argsort(-abs(values).mean(axis=0), kind="stable")
     shown, rest = np.split(order, [checks.count("top", top)])
-    names = [result.columns[i] for i in shown]
-    names = [f"x[:, {name}]" if name.isdigit() else name for name in names]
+    names = [style.column_label(result.columns[i]) for i in shown]
     if row is not None:
         names = [f"{name} = {result.cells[i][row]}" for name, i in zip(names, shown)]
     parts = values[:, shown]

@@ -89,6 +89,11 @@ def label_axes(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
     return ax
 
 
+def column_label(name: str) -> str:
+    """An array's columns are named by their numbers."""
+    return f"x[:, {name}]" if name.isdigit() else name
+
+
 def input_labels(names: Sequence[str]) -> list[str]:
     if list(names) != [str(i) for i in range(len(names))]:
         return [escape(name) for name in names]

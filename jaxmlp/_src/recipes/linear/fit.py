@@ -81,9 +81,8 @@ class Solver:
         one_slope = data.schema.family.has_one_slope
         starts = OneSlopeNetwork(nets.weights, nets.biases) if one_slope else nets
         run = train_networks(starts, data, method, self.splits, self.key, self.supervisor, stage)
-        run = (
-            replace(run, _resume=None) if one_slope else run
-        )  # `train` would free the other slopes
+        if one_slope:  # going on with `train` would free the other slopes
+            run = replace(run, _resume=None)
         objectives = [self._objective(data, nets, penalty, i) for i in range(len(nets))]
         maxima = [Maximum(parameters) for parameters in parameters_of(run.last)]
         members = undiverged_members(run)
