@@ -85,7 +85,7 @@ def test_dead_units_and_a_softmax_leave_flat_directions():
 @pytest.mark.parametrize("optimizer", [jm.lbfgs(), optax.adam(0.01)], ids=["lbfgs", "optax"])
 @pytest.mark.slow
 def test_a_penalty_that_closes_over_its_strengths(optimizer, monkeypatch):
-    monkeypatch.setattr(implicit, "MOST_DENSE", 0)
+    monkeypatch.setattr(implicit, "DENSE_LIMIT", 0)
 
     def score(strengths):
         def penalty(net):

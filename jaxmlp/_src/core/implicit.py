@@ -19,7 +19,8 @@ from jaxmlp._src.core.xla import dot
 
 Linear = Callable[[Array], Array]
 
-MOST_DENSE = 2_000  # parameters; with more, the Hessian is only multiplied by vectors
+# The most parameters for which a parameters × parameters matrix, such as the Hessian, is built.
+DENSE_LIMIT = 2_000
 # These go by the bytes of the float type. A direction is flat if its curvature is below this share
 # of the largest. And at an optimum, no entry of the gradient per case is above this.
 FLAT = {4: 1e-6, 8: 1e-10}
@@ -37,7 +38,7 @@ def as_optimum(objective: Objective, net: Net, tolerance: float) -> tuple[Net, A
     def gradient(flat: Array) -> Array:
         return ravel_pytree(objective.gradient(unravel(flat)))[0]
 
-    solve = _solve_directly if len(flat) <= MOST_DENSE else _solve_iteratively
+    solve = _solve_directly if len(flat) <= DENSE_LIMIT else _solve_iteratively
     optimum = lax.custom_root(gradient, flat, lambda _, found: found, solve)
     bound = max(STATIONARY[flat.dtype.itemsize], tolerance)
     return unravel(optimum), jnp.max(abs(gradient(flat))) <= bound
