@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-VERSION = 3
+VERSION = 4
 HEADER = "jaxmlp"
 CHUNK_BYTES = 2**20  # read at a time for a checksum: few calls, and little memory
 

@@ -150,7 +150,11 @@ def _splits(held_out: np.ndarray) -> Splits:
     return Splits(estimation.astype(np.float32), held_out.astype(np.float32))
 
 
-MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2}
+def _from_3(record: Record) -> object:
+    return record
+
+
+MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def build(record: Record, version: int, *, check: bool = True) -> object:
