@@ -13,6 +13,7 @@ from scipy.spatial.distance import pdist
 
 import jaxmlp as jm
 from jaxmlp._src.landscape import following
+from jaxmlp._src.optimizers import eigenvector_following as optimizer
 
 UNITS, PENALTY = 3, 0.01
 STARTS, SCALE = 2048, 5.0  # so wide a spread reaches the high minima too
@@ -47,7 +48,7 @@ class NumpyObjective:
         return value, gradient, jacobian.T @ jacobian + rest + rest.T
 
     def follow(self, point, max_step, steps, uphill):
-        """The steps of `following.EigenvectorFollowing`, for one point."""
+        """The steps of `EigenvectorFollowing`, for one point."""
         radius = max_step
         stalled_steps = 0
         for _ in range(steps):
@@ -57,7 +58,7 @@ class NumpyObjective:
             rates = values.copy()
             signs = np.ones(len(point))
             if uphill is not None:
-                negative = values < -following.NEGATIVE_EIGENVALUE * abs(values).max()
+                negative = values < -optimizer.NEGATIVE_EIGENVALUE * abs(values).max()
                 chosen = np.argmax(np.where(negative | ~negative.any(), abs(uphill @ vectors), -1))
                 uphill = vectors[:, chosen]
                 rates[chosen] = abs(values[chosen])
@@ -67,25 +68,25 @@ class NumpyObjective:
 
             predicted = g * step + values * step**2 / 2
             size = abs(predicted).sum()
-            noise = following.ROUNDINGS * 2 * np.spacing(1.0) * abs(loss)
+            noise = optimizer.ROUNDINGS * 2 * np.spacing(1.0) * abs(loss)
             error = abs(self.forward(trial)[0] - loss - predicted.sum()) - noise
-            if error <= following.SMALL_ERROR * size:
-                radius = min(following.GROW_FACTOR * radius, max_step)
-            if error <= following.ACCEPTABLE_ERROR * size:
+            if error <= optimizer.SMALL_ERROR * size:
+                radius = min(optimizer.GROW_FACTOR * radius, max_step)
+            if error <= optimizer.ACCEPTABLE_ERROR * size:
                 point = trial
             else:
-                radius = max(np.linalg.norm(step) / following.SHRINK_FACTOR, following.TINY)
+                radius = max(np.linalg.norm(step) / optimizer.SHRINK_FACTOR, optimizer.TINY)
             stalled_steps = 0 if size > noise else stalled_steps + 1
-            if stalled_steps >= following.STALLED_STEPS:
+            if stalled_steps >= optimizer.STALLED_STEPS:
                 break
         return point
 
 
 def flow_step(g, rates, radius):
-    times = radius / (np.linalg.norm(g) + following.TINY) * following.FLOW_TIMES
-    times = np.minimum(times, following.MAX_FLOW_TIME / abs(rates).max())[:, None]
-    rates[abs(rates) < following.TINY] = following.TINY
-    trials = np.expm1(np.minimum(-rates * times, following.MAX_EXPONENT)) * (g / rates)
+    times = radius / (np.linalg.norm(g) + optimizer.TINY) * optimizer.FLOW_TIMES
+    times = np.minimum(times, optimizer.MAX_FLOW_TIME / abs(rates).max())[:, None]
+    rates[abs(rates) < optimizer.TINY] = optimizer.TINY
+    trials = np.expm1(np.minimum(-rates * times, optimizer.MAX_EXPONENT)) * (g / rates)
     step = trials[min(np.sum(np.sum(trials**2, axis=1) > radius**2), len(times) - 1)]
     return step * (radius / max(np.linalg.norm(step), radius))
 
@@ -109,7 +110,7 @@ def graph_times(path):
         return timed(jm.transitions, optima, x, y, "gaussian", PENALTY, progress=False)
 
     (cold, graph), (warm, _) = search(), search()
-    with patch.object(following.Follower, "follow", follow):
+    with patch.object(following, "follow", follow):
         looped, theirs = search()
     gradients = [by_hand.derivatives(flat(net))[1] for net in graph.saddles]
     agree = theirs.passes.shape == graph.passes.shape and np.allclose(theirs.passes, graph.passes)

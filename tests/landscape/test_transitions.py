@@ -261,10 +261,9 @@ def test_each_point_follows_its_own_settings_across_groups(monkeypatch):
     max_step = np.linspace(0.01, 0.06, 6)
     climbs = np.array([True, False, False, True, True, False])
     with jax.enable_x64(True):
-        optimizer = following.EigenvectorFollowing()
-        landscape = Landscape(as_stack(nets, dtype=np.float64), *problem, None, None, optimizer)
-        follower = following.Follower(landscape, Supervisor(None, False, None))
-        ends = follower.follow(points, max_step, 1, uphill=points * climbs[:, None])
+        supervisor = Supervisor(None, False, None)
+        landscape = Landscape(as_stack(nets, dtype=np.float64), *problem, None, None, supervisor)
+        ends = following.follow(landscape, points, max_step, 1, uphill=points * climbs[:, None])
     moves = ends[:, 1] - 1
     assert (moves < 0).tolist() == climbs.tolist()
     # The times that are tried halve, so a step uses at least about half of what it may.

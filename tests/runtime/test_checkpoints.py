@@ -10,7 +10,7 @@ import pytest
 from support import assert_close, output_of, python, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.landscape import census
+from jaxmlp._src.landscape import optima
 from jaxmlp._src.runtime import scheduler
 
 pytestmark = pytest.mark.slow
@@ -165,7 +165,7 @@ def test_ctrl_c_while_optima_are_tabulated_keeps_the_run(monkeypatch):
     def press(*arguments):
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(census, "distinct_optima", press)
+    monkeypatch.setattr(optima, "_tabulate", press)
     with pytest.raises(jm.Interrupted) as interrupt:
         CALLS["optima"]()
     assert (interrupt.value.run.status == jm.Status.CONVERGED).all()

@@ -12,8 +12,8 @@ The objective at given points
     curvature      Whether it is a minimum, a saddle, in a flat valley or on its way to infinity
 
 The distinct optima
-    census         Training many starts to stationary points, and grouping them
-    optima         `find_optima` and its table
+    census         Training many starts until they are stationary
+    optima         `find_optima`: grouping them into a table
 
 What lies between optima
     following      Eigenvector following, which descends to minima and climbs to saddles

@@ -14,11 +14,10 @@ from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.landscape import strings
+from jaxmlp._src.landscape import following, strings
 from jaxmlp._src.landscape.align import check_pairs, with_same_parameters
-from jaxmlp._src.landscape.curvature import StationaryPoint, curvatures_at, valley_points
+from jaxmlp._src.landscape.curvature import stationary_points, valley_points
 from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
-from jaxmlp._src.landscape.following import EigenvectorFollowing, Follower
 from jaxmlp._src.runtime.supervisor import Supervisor
 
 ATTEMPTS = 4  # to pin a path to its saddles; each costs about as much as the first relaxation
@@ -105,26 +104,22 @@ def connect(
         stacked = is_stack(a) or is_stack(b)
         points = checks.count("points", points, 3)
         a, b = as_stack(a, dtype=np.float64), as_stack(b, dtype=np.float64)
-        landscape = Landscape(
-            a, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()
-        )
+        landscape = Landscape(a, x, y, likelihood, penalty, sample_weight, offset, supervisor)
         first, last = np.broadcast_arrays(to_vectors(a), to_vectors(b))
         checks.finite("a or b", np.array([first, last]), "Leave out members that diverged.")
 
         # Half the images find the path, and the other half go where it needs them.
-        follower = Follower(landscape, supervisor)
         coarse = strings.straight_strings(landscape, first, last, max(3, (points + 1) // 2))
-        paths, pinned = _relax_onto_saddles(follower, coarse, supervisor)
-        paths, pinned = strings.add_images(follower, paths, pinned, points)
+        paths, pinned = _relax_onto_saddles(landscape, coarse)
+        paths, pinned = strings.add_images(landscape, paths, pinned, points)
 
-        losses = strings.image_losses(landscape, paths)
-        lines = strings.straight_strings(landscape, first, last, points)
-        straight_losses = strings.image_losses(landscape, lines)
+        losses = landscape.losses(paths)
+        straight_losses = landscape.losses(strings.straight_strings(landscape, first, last, points))
         overshoot = strings.overshoots(landscape, paths).max()
     if supervisor.interrupted:
         raise KeyboardInterrupt
-    _warn_of_flaws(_top_is_unrefined(losses, pinned), overshoot)
-    tops = _tops(losses, pinned)
+    tops, unrefined = _tops(losses, pinned)
+    _warn_of_flaws(unrefined, overshoot)
     pairs = slice(None) if stacked else 0
     return CurvedPath(
         networks=landscape.models(paths[pairs]),
@@ -136,9 +131,7 @@ def connect(
     )
 
 
-def _relax_onto_saddles(
-    follower: Follower, lines: np.ndarray, supervisor: Supervisor
-) -> tuple[np.ndarray, np.ndarray]:
+def _relax_onto_saddles(landscape: Landscape, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and which of their images are saddles.
 
     A string is slow to find its saddles by itself. So it is pinned to those that climbs from it
@@ -146,14 +139,13 @@ def _relax_onto_saddles(
     """
 
     def report(attempt: int, done: float, images: int) -> None:
-        supervisor.report("connecting", (attempt + done) / (1 + ATTEMPTS), images)
+        landscape.supervisor.report("connecting", (attempt + done) / (1 + ATTEMPTS), images)
 
-    landscape = follower.landscape
-    paths, pinned = strings.relax(follower, lines, strings.no_pins(lines), partial(report, 0))
+    paths, pinned = strings.relax(landscape, lines, partial(report, 0))
     rows = np.arange(len(paths))  # the paths that are still being worked on
     unrefined = np.ones(len(paths), bool)
     for attempt in range(1, 1 + ATTEMPTS):
-        if follower.out_of_time:
+        if landscape.out_of_time:
             break
         direct = np.array([strings.remove_loops(landscape, path) for path in paths[rows]])
         had_loops = strings.spacing(direct) < SHORTENED * strings.spacing(paths[rows])
@@ -161,64 +153,47 @@ def _relax_onto_saddles(
         rows = rows[again]
         if not len(rows):
             break
-        new, pins = _pin_to_saddles(follower, direct[again])
-        new, pins = strings.relax(follower, new, pins, partial(report, attempt))
+        new, pins = _pin_to_saddles(landscape, direct[again])
+        new, pins = strings.relax(landscape, new, partial(report, attempt), pins)
         # Spacing them evenly has lifted the images off the valley's floor, wherever it curves.
         for _ in range(SETTLING_ROUNDS):
-            new = strings.descend_images(follower, new, pins, SETTLING_STEP)
-        paths[rows] = new
-        pinned[rows] = pins
-        unrefined = _top_is_unrefined(strings.image_losses(landscape, paths), pinned)
+            new = strings.descend_images(landscape, new, pins, SETTLING_STEP)
+        paths[rows], pinned[rows] = new, pins
+        _, unrefined = _tops(landscape.losses(paths), pinned)
     return paths, pinned
 
 
-def _pin_to_saddles(follower: Follower, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pin_to_saddles(landscape: Landscape, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move an image at each ridge to the saddle on it. Returns the paths and their pins."""
-    landscape = follower.landscape
-    losses = strings.image_losses(landscape, paths)
+    losses = landscape.losses(paths)
     max_loss = losses.max(axis=1) + MAX_OVERSHOOT * np.ptp(losses, axis=1)
     max_distance = NEAR * strings.spacing(paths)
-    climbs = strings.climb_ridges(follower, paths)
-    curvatures = curvatures_at(landscape, climbs.points)
-    climb_losses = landscape.evaluate(climbs.points).loss
+    rows, images, reached = strings.climb_ridges(landscape, paths)
 
-    paths = paths.copy()
-    pinned = strings.no_pins(paths)
-    for row, image, point, curvature, loss in zip(*climbs, curvatures, climb_losses):
-        image = np.clip(image, 1, paths.shape[1] - 2)  # the ends must stay
-        too_far = np.linalg.norm(point - paths[row, image]) > max_distance[row]
-        if curvature is None or (too_far and loss > max_loss[row]):
+    paths, pinned = paths.copy(), np.zeros(paths.shape[:2], bool)
+    for i, found in stationary_points(landscape, landscape.evaluate(reached)):
+        row, image = rows[i], max(images[i], 1)  # the ends must stay
+        too_far = np.linalg.norm(found.vector - paths[row, image]) > max_distance[row]
+        if too_far and found.loss > max_loss[row]:
             continue
-        saddle = _nearest_saddle(landscape, StationaryPoint(point, curvature))
-        if saddle is not None:
-            direction = saddle.curvature.lowest_direction
-            paths[row, image] = follower.polish(saddle.point[None], direction[None])[0]
+        # A climb into a flat valley tends to end where its minima turn into saddles.
+        parts = list(valley_points(landscape, found)) or [found]
+        if saddles := [part for part in parts if part.index == 1]:
+            nearest = np.argmin([np.linalg.norm(one.vector - found.vector) for one in saddles])
+            paths[row, image] = following.polish(landscape, [saddles[nearest]])[0]
             pinned[row, image] = True
     return paths, pinned
 
 
-def _nearest_saddle(landscape: Landscape, found: StationaryPoint) -> StationaryPoint | None:
-    """The saddle of index 1 that is `found`, or is nearest to it in its flat valley.
+def _tops(losses: np.ndarray, pinned: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """The index of each path's highest image, and whether that is a barrier but no saddle.
 
-    A climb into such a valley tends to end where its minima turn into saddles.
+    A saddle wins a tie, as with its own flat valley.
     """
-    parts = list(valley_points(landscape, found)) or [found]
-    saddles = [part for part in parts if part.curvature.index == 1]
-    if not saddles:
-        return None
-    return min(saddles, key=lambda saddle: float(np.linalg.norm(saddle.point - found.point)))
-
-
-def _tops(losses: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The index of each path's highest image. A saddle wins a tie, as with its own flat valley."""
-    return np.arange(len(losses)), np.argmax(losses + pinned * loss_tolerance(losses), axis=1)
-
-
-def _top_is_unrefined(losses: np.ndarray, pinned: np.ndarray) -> np.ndarray:
-    """Which paths have a barrier whose top is not pinned to a saddle."""
+    tops = np.arange(len(losses)), np.argmax(losses + pinned * loss_tolerance(losses), axis=1)
     higher_end = np.maximum(losses[:, 0], losses[:, -1])
     has_barrier = losses.max(axis=1) > higher_end + loss_tolerance(higher_end)
-    return has_barrier & ~pinned[_tops(losses, pinned)]
+    return tops, has_barrier & ~pinned[tops]
 
 
 def _positions(paths: np.ndarray) -> np.ndarray:

@@ -16,18 +16,20 @@ from jax.flatten_util import ravel_pytree
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel, Network
-from jaxmlp._src.core.objective import outputs_with_offset
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.landscape import kinks
+from jaxmlp._src.core.objective import Objective, outputs_with_offset
 from jaxmlp._src.landscape.evaluator import (
     Landscape,
+    Points,
     loss_tolerance,
     output_range,
     real_inputs,
+    scale_of,
 )
+from jaxmlp._src.landscape.kinks import SAMPLING_RADIUS, Bundle, bundles_at
 from jaxmlp._src.landscape.simplify import is_live, summed_inputs, zero_redundant_units
 from jaxmlp._src.landscape.symmetry import centre_outputs
 from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.optimizers.quadratic import newton_step, scaled_eigh
 
 EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
 FLAT_PER_GRADIENT = 100  # an eigenvalue below this many gradient norms cannot be told from zero
@@ -45,13 +47,14 @@ SINGULAR = 1e-9  # an eigenvalue that counts as zero, once the Hessian has a uni
 MIN_DIAGONAL = 1e-14  # relative to the largest, so that scaling does not magnify rounding errors
 PROJECTOR_ROUNDING = 1e-9  # smaller entries of a projection matrix are meant to be zero
 SETTLED = 1e-3  # Newton's step at a finite optimum is shorter, relative to the parameters
-TINY = 1e-200  # keeps a Hessian of zeros from dividing by zero
 
 
 @dataclass(frozen=True)
-class Curvature:
-    """The Hessian's spectrum at a point, within the directions in which the loss is smooth."""
+class StationaryPoint:
+    """With its Hessian's spectrum, within the directions in which the loss is smooth."""
 
+    vector: np.ndarray
+    loss: float
     eigenvalues: np.ndarray  # rising
     eigenvectors: np.ndarray  # (parameters, directions)
     gradient: np.ndarray
@@ -83,37 +86,32 @@ class Curvature:
         return "flat" if self.flat_directions.size else "minimum"
 
 
-class StationaryPoint(NamedTuple):
-    point: np.ndarray
-    curvature: Curvature
-
-
-def curvature_at(landscape: Landscape, bundle: kinks.Bundle) -> Curvature:
+def with_curvature(landscape: Landscape, bundle: Bundle) -> StationaryPoint:
     """On a kink, the Hessians of its sides are combined as their gradients are."""
-    sides = np.flatnonzero(bundle.coefficients)
-    hessian = sum(bundle.coefficients[i] * landscape.hessian(bundle.points[i]) for i in sides)
+    vector, sides = bundle.vectors[0], np.flatnonzero(bundle.coefficients)
+    hessian = sum(bundle.coefficients[i] * landscape.hessian(bundle.vectors[i]) for i in sides)
     basis = landscape.basis
     if len(sides) > 1:
         # Keep the directions along the kinks. Across them, the gradient jumps by more than the
         # Hessian explains.
         differences = (bundle.gradients[sides] - bundle.subgradient) @ basis
         _, jumps, directions = np.linalg.svd(differences)
-        explained = SAFETY * np.linalg.norm(hessian) * kinks.sampling_radius(bundle.points[0])
+        explained = SAFETY * np.linalg.norm(hessian) * SAMPLING_RADIUS * scale_of(vector)
         basis = basis @ directions[np.sum(jumps > explained) :].T
     eigenvalues, eigenvectors = np.linalg.eigh(basis.T @ hessian @ basis)
     # At a distance t from the degenerate minimum of t⁴/4, the gradient is t³ and the curvature 3t².
     uncertainty = 3 * bundle.norm ** (2 / 3)
-    return Curvature(eigenvalues, basis @ eigenvectors, bundle.subgradient, uncertainty)
+    spectrum = eigenvalues, basis @ eigenvectors
+    return StationaryPoint(vector, bundle.loss, *spectrum, bundle.subgradient, uncertainty)
 
 
-def curvatures_at(landscape: Landscape, points: np.ndarray) -> list[Curvature | None]:
-    """None for a point that is not stationary."""
-    evaluation = landscape.evaluate(points)
-    bundles = kinks.bundles_at(landscape, points, evaluation)
-    return [
-        curvature_at(landscape, bundle) if bundle.norm <= tolerance else None
-        for bundle, tolerance in zip(bundles, kinks.gradient_tolerance(evaluation.loss))
-    ]
+def stationary_points(
+    landscape: Landscape, points: Points
+) -> Iterator[tuple[int, StationaryPoint]]:
+    """Those that are stationary, with their rows. Each costs a Hessian when it is reached."""
+    for row, bundle in enumerate(bundles_at(landscape, points)):
+        if bundle.is_stationary:
+            yield row, with_curvature(landscape, bundle)
 
 
 def valley_points(
@@ -124,63 +122,55 @@ def valley_points(
     The valleys of dead and of duplicate units are straight. A dead unit wakes most easily at
     bias zero, which is the valley's nearest point to the origin, so `distances` count from there.
     """
-    loss = landscape.evaluate(start.point[None]).loss[0]
 
     def in_valley(trials: np.ndarray) -> Iterator[StationaryPoint]:
-        evaluation = landscape.evaluate(trials)
-        rows = np.flatnonzero(abs(evaluation.loss - loss) <= loss_tolerance(loss))
-        for bundle in kinks.bundles_at(landscape, trials[rows], trees.take(evaluation, rows)):
-            if bundle.norm <= kinks.gradient_tolerance(loss):
-                # The gradient here comes from a straight step that misses the floor slightly, and
-                # not from a degenerate minimum, so it moves the eigenvalues only in proportion.
-                uncertainty = start.curvature.uncertainty + SAFETY * bundle.norm
-                curvature = replace(curvature_at(landscape, bundle), uncertainty=uncertainty)
-                yield StationaryPoint(bundle.points[0], curvature)
+        points = landscape.evaluate(trials)
+        level = abs(points.loss - start.loss) <= loss_tolerance(start.loss)
+        for _, point in stationary_points(landscape, trees.take(points, level)):
+            # The gradient here comes from a straight step that misses the floor slightly, and
+            # not from a degenerate minimum, so it moves the eigenvalues only in proportion.
+            missed = SAFETY * float(np.linalg.norm(point.gradient))
+            yield replace(point, uncertainty=start.uncertainty + missed)
 
     centre = next(in_valley(_valley_centres(start)), start)
-    flat = centre.curvature.flat_directions.T[:VALLEY_DIRECTIONS]
+    flat = centre.flat_directions.T[:VALLEY_DIRECTIONS]
     if flat.size:
         yield centre
         both_ways = np.vstack([flat, -flat])
-        yield from in_valley(np.vstack([centre.point + length * both_ways for length in distances]))
+        yield from in_valley(
+            np.vstack([centre.vector + length * both_ways for length in distances])
+        )
 
 
 def _valley_centres(start: StationaryPoint) -> np.ndarray:
     """Guesses at the valley's nearest point to the origin, the likelier first."""
-    point, curvature = start
-    flat = curvature.flat_directions
-    guesses = [point - flat @ (point @ flat)] if flat.size else []
+    vector, flat = start.vector, start.flat_directions
+    guesses = [vector - flat @ (vector @ flat)] if flat.size else []
     # Where a valley turns from minima to saddles, its direction mixes with that of the way down.
     # But a parameter that does nothing still shows on the Hessian's diagonal.
-    diagonal = curvature.eigenvectors**2 @ curvature.eigenvalues
-    unused = abs(diagonal) <= UNUSED_DIAGONAL * abs(curvature.eigenvalues).max(initial=0)
-    return np.array([*guesses, np.where(unused, 0, point)])
+    diagonal = start.eigenvectors**2 @ start.eigenvalues
+    unused = abs(diagonal) <= UNUSED_DIAGONAL * abs(start.eigenvalues).max(initial=0)
+    return np.array([*guesses, np.where(unused, 0, vector)])
 
 
 def has_way_down(landscape: Landscape, optimum: StationaryPoint) -> bool:
     """Whether a few trials find a saddle in the valley of a flat minimum."""
-    if optimum.curvature.kind != "flat":
-        return False
     others = valley_points(landscape, optimum, COARSE_DISTANCES)
-    return any(other.curvature.index for other in others)
+    return optimum.kind == "flat" and any(other.index for other in others)
 
 
 class UnitDiagnostics(NamedTuple):
-    """What the units do at each of several points. Every field has a leading axis of points."""
+    """What the units do at one point."""
 
-    predictions: np.ndarray
-    live_units: np.ndarray  # their number
-    live_parameters: np.ndarray  # a mask, without the parameters of dead units
-    saturation: np.ndarray  # the largest summed input of a tanh, logistic or softmax
-
-
-def unit_diagnostics(landscape: Landscape, points: np.ndarray) -> UnitDiagnostics:
-    return UnitDiagnostics(*landscape.map(_unit_diagnostics, points))
+    predictions: Array
+    live_units: Array  # their number
+    live_parameters: Array  # a mask, without the parameters of dead units
+    saturation: Array  # the largest summed input of a tanh, logistic or softmax
 
 
-def _unit_diagnostics(problem: Problem, net: AnyModel) -> tuple[Array, ...]:
-    objective = problem.objective()
-    likelihood, family = problem.likelihood, family_of(problem.likelihood)
+def unit_diagnostics(objective: Objective, net: AnyModel) -> UnitDiagnostics:
+    """For `Landscape.map`."""
+    likelihood, family = objective.likelihood, family_of(objective.likelihood)
     x = real_inputs(objective)
     f = outputs_with_offset(net, objective.batch.cases._replace(x=x))
     predictions = jax.vmap(likelihood.mean, -1)(f)
@@ -197,48 +187,38 @@ def _unit_diagnostics(problem: Problem, net: AnyModel) -> tuple[Array, ...]:
             can_saturate += summed_inputs(net, x)[:-1]
     can_saturate += family.logits(net.outputs(x))
     saturation = jnp.max(jnp.array([0.0, *(abs(a).max() for a in can_saturate)]))
-    return predictions, live_units, live_parameters, saturation
+    return UnitDiagnostics(predictions, live_units, live_parameters, saturation)
 
 
-def is_unbounded(stationary: StationaryPoint, units: UnitDiagnostics) -> bool:
+def is_unbounded(point: StationaryPoint, units: UnitDiagnostics) -> bool:
     """Whether the live parameters of one point with no gradient are on their way to infinity.
 
     On that way the curvature fades with the gradient, so Newton's step stays long. Once units
     saturate, they leave flat directions instead.
     """
-    point, curvature = stationary
-    if max(abs(point).max(), units.saturation) <= SATURATED / 2:
+    if max(abs(point.vector).max(), units.saturation) <= SATURATED / 2:
         return False
-    saturated = units.saturation > SATURATED
-    hessian = _live_hessian(curvature, units.live_parameters)
-    sizes = abs(np.linalg.eigvalsh(hessian))
-    rounding = SAFETY * EIGENVALUE_ROUNDING * sizes.max(initial=0)
-    if saturated and sizes.min(initial=np.inf) <= rounding:
-        return True
-    step, singular = _newton_step(hessian, curvature.gradient[units.live_parameters])
-    unsettled = np.linalg.norm(step) > SETTLED * (1 + np.linalg.norm(point))
-    return bool(unsettled or (saturated and singular))
+    hessian = _live_hessian(point, units.live_parameters)
+    eigenvalues, directions = scaled_eigh(hessian, MIN_DIAGONAL)
+    curved = abs(eigenvalues) > SINGULAR
+    if units.saturation > SATURATED:
+        sizes = abs(np.linalg.eigvalsh(hessian))
+        lost_in_rounding = sizes <= SAFETY * EIGENVALUE_ROUNDING * sizes.max(initial=0)
+        if lost_in_rounding.any() or not curved.all():
+            return True
+    gradient = point.gradient[units.live_parameters]
+    step = newton_step(eigenvalues[curved], directions[:, curved], gradient)
+    return bool(np.linalg.norm(step) > SETTLED * scale_of(point.vector))
 
 
-def _live_hessian(curvature: Curvature, live: np.ndarray) -> np.ndarray:
+def _live_hessian(point: StationaryPoint, live: Array) -> np.ndarray:
     """The Hessian of the `live` parameters.
 
-    Directions that `curvature` leaves out, such as a softmax's shifts, get a high curvature, so
+    Directions that its spectrum leaves out, such as a softmax's shifts, get a high curvature, so
     that they are not taken for flat ones.
     """
-    vectors = curvature.eigenvectors[live]
-    hessian = (vectors * curvature.eigenvalues) @ vectors.T
+    vectors = point.eigenvectors[live]
+    hessian = (vectors * point.eigenvalues) @ vectors.T
     left_out = np.eye(len(vectors)) - vectors @ vectors.T
     left_out = np.where(abs(left_out) > PROJECTOR_ROUNDING, left_out, 0)
     return hessian + left_out * abs(hessian).max(initial=0)
-
-
-def _newton_step(hessian: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, bool]:
-    """H⁺g, and whether H is singular. Jacobi scaling frees that test from the data's units."""
-    diagonal = np.abs(np.diag(hessian))
-    scale = np.maximum(diagonal, MIN_DIAGONAL * diagonal.max(initial=TINY)) ** -0.5
-    eigenvalues, eigenvectors = np.linalg.eigh(hessian * np.outer(scale, scale))
-    curved = abs(eigenvalues) > SINGULAR
-    directions = scale[:, None] * eigenvectors[:, curved]
-    step = directions @ (gradient @ directions / eigenvalues[curved])
-    return step, not curved.all()

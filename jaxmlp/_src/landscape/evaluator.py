@@ -27,7 +27,9 @@ from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.landscape.symmetry import with_output_layer
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, hessian_matrix
+from jaxmlp._src.optimizers.eigenvector_following import EigenvectorFollowing
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.training.cases import checked_cases
 
 Result = TypeVar("Result")
@@ -48,15 +50,17 @@ MAX_CHUNK = 64  # points
 # Below this many cases × parameters, optimising a program takes longer than it saves.
 SMALL_PROBLEM = 10**5
 LARGE_WEIGHT = 100  # a penalty that still pulls a weight back from here counts as bounding it
+FOLLOWING = EigenvectorFollowing()  # the optimiser of paths and graphs
 
 
-class Evaluation(NamedTuple):
+class Points(NamedTuple):
     """What is known of each of several points. Every field has a leading axis of points."""
 
+    vector: np.ndarray  # (points, parameters)
     loss: np.ndarray
     gradient: np.ndarray  # (points, parameters)
     output_range: np.ndarray
-    # (points, 2, PROJECTION_SIZE): of the outputs at the cases, and midway between cases
+    # (points, 2 × PROJECTION_SIZE): of the outputs at the cases, and then midway between cases
     projection: np.ndarray
 
     @property
@@ -69,22 +73,38 @@ def loss_tolerance(loss: np.ndarray | float) -> np.ndarray:
     return LOSS_RTOL * np.abs(loss) + LOSS_ATOL
 
 
-def same_point(one: Evaluation, others: Evaluation, between_cases: bool = True) -> np.ndarray:
-    """Which of `others` have the loss of `one`, and compute its function.
+def cluster(rows: np.ndarray, tolerances: np.ndarray | float) -> np.ndarray:
+    """Leader clustering: the number of each row's group, in the order of their first rows.
+
+    A row joins the first group whose leader is everywhere within `tolerances`, or leads a new one.
+    """
+    tolerances, keys = np.broadcast_to(tolerances, rows.shape), rows[:, 0]
+    # The first column alone rules out most rows, at a fraction of the cost.
+    order = np.argsort(keys)
+    first = np.searchsorted(keys[order], keys - tolerances[:, 0])
+    last = np.searchsorted(keys[order], keys + tolerances[:, 0], side="right")
+    leader = np.arange(len(rows))
+    for i in np.flatnonzero(last - first > 1):
+        if leader[i] == i:
+            near = order[first[i] : last[i]]
+            near = near[(near > i) & (leader[near] == near)]
+            leader[near[(abs(rows[near] - rows[i]) <= tolerances[i]).all(axis=1)]] = i
+    return np.unique(leader, return_inverse=True)[1]
+
+
+def group_points(points: Points, between_cases: bool = True) -> np.ndarray:
+    """`cluster` the points that have the same loss, and compute the same function.
 
     Networks that fit every case exactly can still differ `between_cases`.
     """
-    gaps = abs(others.projection - one.projection)
-    if not between_cases:
-        gaps = gaps[:, :1]
-    same_outputs = gaps.max(axis=(1, 2)) <= OUTPUT_RTOL * one.output_range
-    same_loss = abs(others.loss - one.loss) <= loss_tolerance(one.loss)
-    return same_loss & same_outputs
+    outputs = points.projection[:, : None if between_cases else PROJECTION_SIZE]
+    gaps = np.broadcast_to(OUTPUT_RTOL * points.output_range[:, None], outputs.shape)
+    return cluster(np.c_[points.loss, outputs], np.c_[loss_tolerance(points.loss), gaps])
 
 
-def scale_of(points: np.ndarray) -> np.ndarray:
+def scale_of(vectors: np.ndarray) -> np.ndarray:
     """The length that steps from each point are measured against. It is 1 at the origin."""
-    return 1 + np.linalg.norm(points, axis=-1)
+    return 1 + np.linalg.norm(vectors, axis=-1)
 
 
 def real_inputs(objective: Objective) -> Array:
@@ -111,7 +131,8 @@ class Landscape:
         penalty: PenaltyLike,
         sample_weight: ArrayLike | None,
         offset: ArrayLike | None,
-        optimizer: OptimizerLike,
+        supervisor: Supervisor,
+        optimizer: OptimizerLike = FOLLOWING,
         steps: int = 1,
         key: Key = 0,
     ) -> None:
@@ -130,6 +151,7 @@ class Landscape:
         self.problem = build_problem(
             nets, data, likelihood, optimizer, steps=steps, penalty=penalty, key=key
         )
+        self.supervisor = supervisor
         self.template = nets[0]  # only its structure and shapes matter
         self.is_free = ~in_arrays(nets, self.problem.penalty.fixed)  # (parameters,)
         self.total_weight = float(data.estimation.sum())
@@ -139,30 +161,42 @@ class Landscape:
         self._chunk = int(np.clip(CHUNK_NUMBERS // numbers_per_point, 1, MAX_CHUNK))
         is_small = len(inputs) * nets.parameter_count < SMALL_PROBLEM
         self._options = programs.UNOPTIMISED if is_small else ()
-        self._projector = _random_projector(nets.output_count(inputs), len(inputs))
+        # Scaled so that two projections differ by about the root mean square gap of the outputs.
+        shape = nets.output_count(inputs), len(inputs), PROJECTION_SIZE
+        self._projector = np.random.default_rng(0).normal(size=shape) / np.sqrt(shape[0] * shape[1])
 
-    def models(self, points: np.ndarray) -> AnyModel:
-        """A model, or a stack with the leading axes of `points`."""
-        return VectorLayout.of(self.template).unravel(points.copy())
+    @property
+    def out_of_time(self) -> bool:
+        return self.supervisor.seconds_left() <= 0
 
-    def evaluate(self, points: np.ndarray) -> Evaluation:
-        return Evaluation(*self.map(_evaluate, points, self._projector))
+    def models(self, vectors: np.ndarray) -> AnyModel:
+        """A model, or a stack with the leading axes of `vectors`."""
+        return VectorLayout.of(self.template).unravel(vectors.copy())
 
-    def hessian(self, point: np.ndarray) -> np.ndarray:
-        return np.asarray(self._call(_hessian, self.models(point)))
+    def evaluate(self, vectors: np.ndarray) -> Points:
+        return Points(vectors, *self.map(_evaluate, vectors, self._projector))
 
-    def map(self, function: Callable[..., Result], points: np.ndarray, *shared: object) -> Result:
-        """`function(problem, model, *shared)` at each point.
+    def losses(self, vectors: np.ndarray) -> np.ndarray:
+        """With the leading axes of `vectors`."""
+        return self.evaluate(vectors.reshape(-1, vectors.shape[-1])).loss.reshape(
+            vectors.shape[:-1]
+        )
+
+    def hessian(self, vector: np.ndarray) -> np.ndarray:
+        return np.asarray(self._call(_hessian, self.models(vector)))
+
+    def map(self, function: Callable[..., Result], vectors: np.ndarray, *shared: object) -> Result:
+        """`function(objective, model, *shared)` at each point.
 
         Chunks are padded to one size, so that they share a program and memory stays bounded.
         """
         results = []
-        for first in range(0, max(len(points), 1), self._chunk):
-            chunk = points[first : first + self._chunk]
-            padded = np.resize(chunk, (self._chunk, *points.shape[1:]))
-            result = self._call(_vmapped(function), self.models(padded), *shared)
-            results.append(trees.take(result, slice(len(chunk))))
-        return trees.concatenate(results)
+        for first in range(0, max(len(vectors), 1), self._chunk):
+            padded = np.resize(
+                vectors[first : first + self._chunk], (self._chunk, *vectors.shape[1:])
+            )
+            results.append(self._call(_vmapped(function), self.models(padded), *shared))
+        return trees.take(trees.concatenate(results), slice(len(vectors)))
 
     def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """`function(problem, *arguments)`, compiled once for all optimisers."""
@@ -203,23 +237,16 @@ class Landscape:
         return scipy.linalg.null_space(np.vstack([to_vectors(shift) for shift in shifts]))
 
 
-def _random_projector(outputs: int, cases: int) -> np.ndarray:
-    """Scaled so that two projections differ by about the root mean square gap of the outputs."""
-    normal = np.random.default_rng(0).normal(size=(outputs, cases, PROJECTION_SIZE))
-    return normal / np.sqrt(outputs * cases)
-
-
-def _evaluate(problem: Problem, net: AnyModel, projector: Array) -> tuple[Array, ...]:
-    objective = problem.objective()
+def _evaluate(objective: Objective, net: AnyModel, projector: Array) -> tuple[Array, ...]:
     loss, gradient = objective.value_and_gradient(net)
     x = real_inputs(objective)
     has_midpoints = jnp.issubdtype(x.dtype, jnp.floating)
     midpoints = (x + jnp.roll(x, 1, axis=-1)) / 2 if has_midpoints else x
     f = jnp.nan_to_num(net.outputs(jnp.concatenate([x, midpoints], axis=-1)))
-    f = family_of(problem.likelihood).centred(f, axis=0)
+    f = family_of(objective.likelihood).centred(f, axis=0)
     f = f.reshape(len(f), 2, -1)  # (outputs, cases or midpoints, cases)
     projection = jnp.einsum("osc,ock->sk", f, projector)
-    return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection
+    return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection.ravel()
 
 
 def _hessian(problem: Problem, net: AnyModel) -> Array:
@@ -235,6 +262,6 @@ def _penalty_pulls_back(problem: Problem, net: AnyModel) -> list[Array]:
 def _vmapped(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def vmapped(problem: Problem, nets: AnyModel, *shared: object) -> Result:
-        return jax.vmap(lambda net: function(problem, net, *shared))(nets)
+        return jax.vmap(lambda net: function(problem.objective(), net, *shared))(nets)
 
     return vmapped

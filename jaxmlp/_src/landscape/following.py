@@ -1,185 +1,57 @@
-"""Eigenvector following: one optimiser that descends to minima, and climbs to saddles.
+"""Eigenvector following from many points at once, as members of one training run."""
 
-Let λ be an eigenvalue of the Hessian, and g the gradient's component along its eigenvector.
-Steepest descent on the local quadratic model moves along that eigenvector, in time t, by
-
-    s(t) = -g (1 - exp(-λ t)) / λ.
-
-Each step takes the longest time for which s stays within a trust region. So the steps keep to the
-path of steepest descent, and to its basin, and near a minimum they become Newton's, -g / λ.
-Climbing along one eigenvector while descending along the others leads to a saddle of index 1.
-"""
-
-from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import trees
 from jaxmlp._src.base.members import PerMember
-from jaxmlp._src.base.stacks import to_vectors
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Net, Optimizer
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.landscape.census import train_vectors, with_optimizer
+from jaxmlp._src.landscape.curvature import StationaryPoint
 from jaxmlp._src.landscape.evaluator import Landscape, scale_of
-from jaxmlp._src.optimizers.convergence import rounding
-from jaxmlp._src.optimizers.curvature import hessian_matrix
+from jaxmlp._src.optimizers.eigenvector_following import TINY, EigenvectorFollowing
 from jaxmlp._src.runtime.blocks import worker_devices
-from jaxmlp._src.runtime.scheduler import fresh_state, schedule
 from jaxmlp._src.runtime.supervisor import Supervisor
-
-# The times to try, longest first, in units of radius / |g|. Trying all at once needs no loop.
-FLOW_TIMES = 0.5 ** np.arange(-9, 7)
-MAX_FLOW_TIME = 1e12  # over the largest |λ|; longer times would magnify the rounding of small λ
-NEGATIVE_EIGENVALUE = 1e-10  # relative to the largest |λ|; anything nearer zero may be rounding
-MAX_EXPONENT = 50  # keeps exp(-λ t) finite where λ < 0
-TINY = 1e-100  # in place of a zero that would be divided by
-
-# The trust region. The model's error is measured against the size of the changes it predicts.
-ACCEPTABLE_ERROR = 0.5  # with more, the step is rejected and the radius shrinks
-SMALL_ERROR = 0.1  # with less, the radius grows
-GROW_FACTOR = 2
-SHRINK_FACTOR = 3
-ROUNDINGS = 8  # a change of the loss within so many roundings says nothing
-MIN_CHANGE = 1e-30  # the same, for a loss of zero
-STALLED_STEPS = 4  # in a row, that predict no change beyond rounding, mean convergence
 
 SMALL_STEP = 1e-4  # relative to `scale_of`: well above rounding, and well within one basin
 POLISH_STEPS = 20  # the last steps are Newton's, so few are needed
-CHECK_EVERY = 10  # steps; a check costs an evaluation, and a late one wastes steps
 # Members in a block share the cost of a call, but all wait for the slowest and must fit the cache.
 BLOCK_NUMBERS = 2**18  # members × cases × parameters²
 MAX_BLOCK = 16  # members
 GROUP_SIZE = 1024  # points in one run. Settings are padded to it, so all runs share their programs
 
 
-class State(NamedTuple):
-    uphill: Array  # the eigenvector that was climbed last
-    radius: Array  # of the trust region
-    stalled_steps: Array
-
-
-@trees.register
-@dataclass(frozen=True)
-class EigenvectorFollowing(Optimizer[State]):
-    """No step is longer than `max_step`. It first climbs along `uphill`; if that is 0, never."""
-
-    max_step: Numeric = 1.0
-    uphill: Numeric = 0.0
-
-    name = "eigenvector_following"
-    converges = jacobians = True
-    descends = False
-
-    def init(self, key: Array, net: AnyModel) -> State:
-        flat, _ = ravel_pytree(net)
-        uphill = jnp.broadcast_to(self.uphill, flat.shape)
-        return State(uphill, jnp.asarray(self.max_step), jnp.zeros((), jnp.int32))
-
-    def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
-        flat, unravel = ravel_pytree(net)
-        loss, gradient = objective.value_and_gradient(net)
-        eigenvalues, eigenvectors = jnp.linalg.eigh(
-            hessian_matrix(objective, net), symmetrize_input=False
-        )
-
-        # Up to the trial, vectors are in the basis of the eigenvectors.
-        g, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ eigenvectors
-        followed = _eigenvector_to_follow(eigenvalues, overlaps)
-        climbs = (jnp.arange(len(flat)) == followed) & (state.uphill != 0).any()
-        step = _flow_step(g, eigenvalues, climbs, state.radius)
-        trial = flat + eigenvectors @ step
-
-        # Climbing and descending can cancel, so the error is judged against the terms' sizes.
-        predicted = g * step + eigenvalues * step**2 / 2
-        size = jnp.sum(abs(predicted))
-        noise = ROUNDINGS * rounding(loss) + MIN_CHANGE
-        error = abs(objective.value(unravel(trial)) - loss - jnp.sum(predicted)) - noise
-        accept = error <= ACCEPTABLE_ERROR * size
-
-        radius = jnp.where(error <= SMALL_ERROR * size, GROW_FACTOR * state.radius, state.radius)
-        radius = jnp.where(accept, radius, jnp.linalg.norm(step) / SHRINK_FACTOR)
-        state = State(
-            uphill=jnp.where(climbs.any(), eigenvectors[:, followed], 0),
-            radius=jnp.clip(radius, TINY, self.max_step),
-            stalled_steps=jnp.where(size > noise, 0, state.stalled_steps + 1),
-        )
-        return unravel(jnp.where(accept, trial, flat)), state
-
-    def converged(self, state: State) -> Array:
-        return state.stalled_steps >= STALLED_STEPS
-
-
-def _eigenvector_to_follow(eigenvalues: Array, overlaps: Array) -> Array:
-    """Of those that curve down, or else of all, the one most like the last that was climbed."""
-    negative = eigenvalues < -NEGATIVE_EIGENVALUE * abs(eigenvalues).max()
-    eligible = negative | ~negative.any()
-    return jnp.argmax(jnp.where(eligible, abs(overlaps), -1))
-
-
-def _flow_step(g: Array, eigenvalues: Array, climbs: Array, radius: Array) -> Array:
-    """s(t) at the longest time that stays within `radius`. To climb, λ is |λ| and s is -s."""
-    times = radius / (jnp.linalg.norm(g) + TINY) * FLOW_TIMES
-    times = jnp.minimum(times, MAX_FLOW_TIME / abs(eigenvalues).max())
-    rates = jnp.where(climbs, abs(eigenvalues), eigenvalues)
-    rates = jnp.where(abs(rates) < TINY, TINY, rates)[None]
-    steps = jnp.expm1(jnp.minimum(-rates * times[:, None], MAX_EXPONENT)) * (g[None] / rates)
-    too_long = jnp.sum(jnp.sum(steps**2, axis=1) > radius**2)
-    step = jnp.where(climbs, -1, 1) * steps[jnp.minimum(too_long, len(FLOW_TIMES) - 1)]
-    # Even the shortest time can go too far.
-    return step * jnp.minimum(1, radius / jnp.linalg.norm(step))
-
-
-class Follower:
-    """Runs eigenvector following from many points at once, as members of one training run."""
-
-    def __init__(self, landscape: Landscape, supervisor: Supervisor) -> None:
-        self.landscape = landscape
-        self._supervisor = _WithoutProgressBar(supervisor)
-        numbers = len(landscape.problem.estimation) * landscape.template.parameter_count**2
-        self._block = int(np.clip(BLOCK_NUMBERS // numbers, 1, MAX_BLOCK))
-        self._worker_count = len(worker_devices()) * jax.process_count()
-
-    @property
-    def out_of_time(self) -> bool:
-        return self._supervisor.seconds_left() <= 0
-
-    def follow(
-        self, points: np.ndarray, max_step: np.ndarray, steps: int, uphill: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Where each point ends. Each has its own `max_step`, and its own `uphill` if it climbs."""
-        uphill = np.zeros_like(points) if uphill is None else uphill
-        ends = np.empty_like(points)
-        for first in range(0, len(points), GROUP_SIZE):
-            group = slice(first, first + GROUP_SIZE)
-            ends[group] = self._follow_group(points[group], max_step[group], steps, uphill[group])
-        return ends
-
-    def polish(self, saddles: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Remove what gradient is left, as after a move along a valley, and go nowhere."""
-        return self.follow(saddles, SMALL_STEP * scale_of(saddles), POLISH_STEPS, directions)
-
-    def _follow_group(
-        self, points: np.ndarray, max_step: np.ndarray, steps: int, uphill: np.ndarray
-    ) -> np.ndarray:
+def follow(
+    landscape: Landscape,
+    vectors: np.ndarray,
+    max_step: np.ndarray,
+    steps: int,
+    uphill: np.ndarray | None = None,
+) -> np.ndarray:
+    """Where each point ends. Each has its own `max_step`, and its own `uphill` if it climbs."""
+    settings = np.maximum(max_step, TINY), np.zeros_like(vectors) if uphill is None else uphill
+    numbers = len(landscape.problem.estimation) * vectors.shape[1] ** 2
+    block = int(np.clip(BLOCK_NUMBERS // numbers, 1, MAX_BLOCK))
+    supervisor = _WithoutProgressBar(landscape.supervisor)
+    ends = np.empty_like(vectors)
+    for first in range(0, len(vectors), GROUP_SIZE):
+        count = min(len(vectors) - first, GROUP_SIZE)
+        padded = first + np.arange(GROUP_SIZE) % count
         # Fewer members than workers would be compiled differently, so points are repeated.
-        rows = np.arange(max(len(points), self._worker_count)) % len(points)
+        members = np.arange(max(count, len(worker_devices()) * jax.process_count())) % count
+        own = (cast(Array, PerMember(values[padded], members)) for values in settings)
+        problem = with_optimizer(landscape.problem, EigenvectorFollowing(*own), steps)
+        reached = train_vectors(landscape, problem, vectors[first + members], supervisor, "", block)
+        ends[first : first + count] = reached[:count]
+    return ends
 
-        def per_member(values: np.ndarray) -> Array:
-            return cast(Array, PerMember(np.resize(values, (GROUP_SIZE, *values.shape[1:])), rows))
 
-        optimizer = EigenvectorFollowing(per_member(np.maximum(max_step, TINY)), per_member(uphill))
-        limits = self.landscape.problem.limits._replace(
-            steps=np.int32(steps), check_every=np.int32(min(steps, CHECK_EVERY))
-        )
-        problem = replace(self.landscape.problem, optimizer=optimizer, limits=limits)
-        state = fresh_state(problem, self.landscape.models(points[rows]))
-        state = schedule(problem, state, self._supervisor, block=self._block)
-        return to_vectors(state.last)[: len(points)]
+def polish(landscape: Landscape, saddles: list[StationaryPoint]) -> np.ndarray:
+    """Remove the gradient that is left, as after a move along a valley, in very short steps."""
+    vectors = np.array([saddle.vector for saddle in saddles])
+    directions = np.array([saddle.lowest_direction for saddle in saddles])
+    return follow(landscape, vectors, SMALL_STEP * scale_of(vectors), POLISH_STEPS, directions)
 
 
 class _WithoutProgressBar(Supervisor):

@@ -1,14 +1,15 @@
 """`transitions`: the graph of minima and of the saddles that join them, and how it is explored."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import jax
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.labels import class_codes
 from jaxmlp._src.base.stacks import as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary, listing
@@ -19,10 +20,15 @@ from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import strings
 from jaxmlp._src.landscape.census import has_relu_kinks
-from jaxmlp._src.landscape.evaluator import LOSS_RTOL, Landscape, loss_tolerance
-from jaxmlp._src.landscape.following import EigenvectorFollowing, Follower
+from jaxmlp._src.landscape.evaluator import (
+    LOSS_RTOL,
+    PROJECTION_SIZE,
+    Landscape,
+    Points,
+    loss_tolerance,
+)
 from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.landscape.saddle_search import NO_MINIMUM, SaddleSearch, all_links, lowest_passes
+from jaxmlp._src.landscape.saddle_search import NO_MINIMUM, SaddleSearch
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 
 Pair = tuple[int, int]
@@ -66,7 +72,22 @@ class Transitions(Summarized):
     @cached_property
     def passes(self) -> np.ndarray:
         """(minima, minima): the highest objective on the lowest known route; infinite if none."""
-        return lowest_passes(self.minimum_objective, self.edges, self.saddle_objective, self.slides)
+        # As in Kruskal's algorithm, links are added lowest first. The one that joins two components
+        # is the pass between all their minima.
+        links, heights = self._links()
+        component = np.arange(len(self.minimum_objective))
+        passes = np.where(component[:, None] == component, self.minimum_objective, np.inf)
+        for link in np.argsort(heights, kind="stable"):
+            one, other = (component == component[end] for end in links[link])
+            if not (one & other).any():
+                passes[np.ix_(one, other)] = passes[np.ix_(other, one)] = heights[link]
+                component[other] = component[one][0]
+        return passes
+
+    def _links(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs that an edge or a slide joins, and the highest objective between each."""
+        slide_tops = self.minimum_objective[self.slides[:, 0]]
+        return np.r_[self.edges, self.slides], np.r_[self.saddle_objective, slide_tops]
 
     @property
     def unconnected(self) -> np.ndarray:
@@ -78,16 +99,13 @@ class Transitions(Summarized):
         highest = self.passes[start, end]
         if np.isinf(highest):
             raise ValueError(f"No route from minimum {start} to minimum {end} was found.")
-        links, link_objective = all_links(
-            self.minimum_objective, self.edges, self.saddle_objective, self.slides
-        )
-        usable = links[link_objective <= highest]
+        links, heights = self._links()
         adjacent = np.zeros(self.passes.shape, bool)
-        adjacent[usable[:, 0], usable[:, 1]] = True
+        adjacent[*links[heights <= highest].T] = True
         # Searched from `end`, a minimum's predecessor is its next stop on the way there.
-        _, next_stop = shortest_path(
-            adjacent, directed=False, return_predecessors=True, indices=end
-        )
+        next_stop = shortest_path(adjacent, directed=False, return_predecessors=True, indices=end)[
+            1
+        ]
         route = [int(start) % len(adjacent)]
         while next_stop[route[-1]] >= 0:
             route.append(int(next_stop[route[-1]]))
@@ -95,13 +113,13 @@ class Transitions(Summarized):
 
     def _summary(self) -> Summary:
         count = len(self.minimum_objective)
-        facts = {"saddles": f"{len(self.edges):,}"}
+        rows = {"saddles": f"{len(self.edges):,}"}
         added = count - len(set(self.of_optimum) - {NO_MINIMUM})
         if added:
-            facts["minima found on the way"] = f"{added:,}"
-        facts["not connected to minimum 0"] = listing(self.unconnected.tolist()) or "none"
+            rows["minima found on the way"] = f"{added:,}"
+        rows["not connected to minimum 0"] = listing(self.unconnected.tolist()) or "none"
         if not self.finished:
-            facts["unfinished"] = "time ran out, so passes may be missing or too high"
+            rows["unfinished"] = "time ran out, so passes may be missing or too high"
         columns = {
             "minimum": range(count),
             "objective": [f"{value:.6f}" for value in self.minimum_objective],
@@ -113,7 +131,7 @@ class Transitions(Summarized):
             ends = (self.slides[self.slides[:, 0] == i, 1].tolist() for i in range(count))
             columns["slides down to"] = [listing(sorted(set(lower))) for lower in ends]
         title = f"A graph of {count:,} {'minimum' if count == 1 else 'minima'}"
-        return Summary(f"{title} of {self.minima.describe()}", facts, columns)
+        return Summary(f"{title} of {self.minima.describe()}", rows, columns)
 
 
 @entry_point
@@ -152,20 +170,17 @@ def transitions(
         _check_optima(optima)
         neighbours = checks.count("neighbours", neighbours, 0)
         nets, y = as_stack(optima.networks, dtype=np.float64), class_codes(optima.classes, y)
-        points = to_vectors(nets)
-        landscape = Landscape(
-            nets, x, y, likelihood, penalty, sample_weight, offset, EigenvectorFollowing()
-        )
-        _check_same_objective(optima, landscape.evaluate(points).loss * landscape.total_weight)
+        landscape = Landscape(nets, x, y, likelihood, penalty, sample_weight, offset, supervisor)
+        points = landscape.evaluate(to_vectors(nets))
+        _check_same_objective(optima, points.loss * landscape.total_weight)
 
-        search = SaddleSearch(Follower(landscape, supervisor), points)
+        search = SaddleSearch(landscape, points.vector)
         supervisor.report("connecting", 0.0, len(optima))
         is_minimum = optima.index == 0
         of_optimum = np.full(len(optima), NO_MINIMUM)
-        of_optimum[is_minimum] = search.minima.add(points[is_minimum])
-        search.add(points[optima.index == 1])
-        quotas = dict.fromkeys(of_optimum[is_minimum], neighbours)
-        finished = _PairExplorer(search, quotas, supervisor).run()
+        of_optimum[is_minimum] = search.minima.add(trees.take(points, is_minimum))
+        search.add(points.vector[optima.index == 1])
+        finished = _explore(search, Counter(dict.fromkeys(of_optimum[is_minimum], neighbours)))
         graph = _sorted_graph(search, of_optimum, finished)
     if supervisor.interrupted:
         raise Interrupted(graph)
@@ -197,104 +212,96 @@ def _check_same_objective(optima: Optima, values: np.ndarray) -> None:
 
 def _sorted_graph(search: SaddleSearch, of_optimum: np.ndarray, finished: bool) -> Transitions:
     """The search's result, with minima and saddles renumbered from the lowest up."""
-    landscape = search.landscape
-    minimum_losses = search.minima.evaluation.loss
-    minimum_order = np.argsort(minimum_losses, kind="stable")
-    saddle_order = np.argsort(search.saddle_losses, kind="stable")
-    new_number = np.argsort(minimum_order)
+    landscape, minima = search.landscape, search.minima.points
+    order = np.argsort(minima.loss, kind="stable")
+    new_number = np.argsort(order)
+    edges = sorted(search.edges, key=lambda edge: search.edges[edge][0])
+    saddles = np.reshape([search.edges[edge][1] for edge in edges], (-1, minima.vector.shape[1]))
     return Transitions(
-        minima=landscape.models(search.minima.points[minimum_order]),
-        minimum_objective=minimum_losses[minimum_order] * landscape.total_weight,
-        saddles=landscape.models(search.saddle_points[saddle_order]),
-        saddle_objective=search.saddle_losses[saddle_order] * landscape.total_weight,
-        edges=np.sort(new_number[search.edges[saddle_order]]),
-        slides=new_number[search.slides],
+        minima=landscape.models(minima.vector[order]),
+        minimum_objective=minima.loss[order] * landscape.total_weight,
+        saddles=landscape.models(saddles),
+        saddle_objective=np.array([search.edges[edge][0] for edge in edges])
+        * landscape.total_weight,
+        edges=np.sort(new_number[_as_array([edge[1:] for edge in edges])]),
+        slides=new_number[_as_array(sorted(search.slides))],
         of_optimum=np.where(of_optimum == NO_MINIMUM, NO_MINIMUM, new_number[of_optimum]),
         finished=finished,
     )
 
 
-class _PairExplorer:
-    """Stretches strings between pairs of minima, those with the lowest straight line first.
+def _as_array(pairs: Sequence[tuple[int, ...]]) -> np.ndarray:
+    return np.array(pairs, int).reshape(-1, 2)
 
-    `quotas` says with how many others a minimum is paired even if their pass is below that line.
+
+def _explore(search: SaddleSearch, quotas: Counter[int]) -> bool:
+    """Stretch strings between pairs of minima, and say whether all were tried in time.
+
+    `quotas` says with how many others a minimum is paired even if their pass is below their
+    straight line.
     """
+    landscape = search.landscape
+    line_tops: dict[Pair, float] = {}  # the highest loss on each candidate pair's line
+    attempts: Counter[Pair] = Counter()
+    paired, progress = 0, 0.0  # the first `paired` minima have their candidate pairs
 
-    def __init__(
-        self, search: SaddleSearch, quotas: dict[int, int], supervisor: Supervisor
-    ) -> None:
-        self.search = search
-        self.supervisor = supervisor
-        self.quotas = Counter(quotas)
-        self.line_tops: dict[Pair, float] = {}  # the highest loss on each candidate pair's line
-        self.attempts: Counter[Pair] = Counter()
-        self.paired = 0  # the first so many minima have their candidate pairs
-        self.progress = 0.0
+    def lines(pairs: list[Pair], images: int) -> np.ndarray:
+        a, b = search.minima.points.vector[_as_array(pairs).T]
+        return strings.straight_strings(landscape, a, b, images)
 
-    def run(self) -> bool:
-        """Whether it ran out of pairs to try before it ran out of time."""
-        while not self.search.follower.out_of_time:
-            if self.paired < len(self.search.minima):
-                self._add_candidates(self.paired)
-                self.paired += 1
-                continue
-            waiting = self._waiting_pairs()
-            if not waiting:
-                self.supervisor.report("connecting", 1.0, 0)
-                return True
-            self._try_first(waiting)
-        return False
+    def report(done: float, images: int) -> None:
+        nonlocal progress  # new minima add to the work, but a bar should not run backwards
+        tried = attempts.total()
+        progress = max(progress, (tried + done * len(pairs)) / (tried + len(waiting)))
+        landscape.supervisor.report("connecting", progress, images)
 
-    def _add_candidates(self, minimum: int) -> None:
-        """Pair it with the lowest minimum, and with those whose outputs are most like its own."""
-        evaluation = self.search.minima.evaluation
-        outputs = evaluation.projection[:, 0]
-        similar = np.argsort(np.linalg.norm(outputs - outputs[minimum], axis=1))[: 1 + CANDIDATES]
-        others = {*similar.tolist(), int(np.argmin(evaluation.loss))} - {minimum}
-        pairs = {(min(minimum, other), max(minimum, other)) for other in others}
-        new = sorted(pairs - self.line_tops.keys())
-        losses = strings.image_losses(self.search.landscape, self._lines(new, IMAGES[0]))
-        self.line_tops.update(zip(new, losses.max(axis=1)))
-
-    def _waiting_pairs(self) -> list[Pair]:
-        """The pairs whose pass is still too high, in the order in which to try them."""
-        losses = self.search.minima.evaluation.loss
-        passes = self.search.passes()
-        quotas = self.quotas.copy()
-        waiting = []
-        for pair in sorted(self.line_tops, key=lambda p: (self.attempts[p], self.line_tops[p], p)):
-            within_quota = self.attempts[pair] == 0 and max(quotas[i] for i in pair) > 0
-            # Within the quota, only a route with no barrier at all is good enough.
-            goal = losses[list(pair)].max() if within_quota else self.line_tops[pair]
-            if self.attempts[pair] < len(IMAGES) and passes[pair] > goal + loss_tolerance(goal):
-                waiting.append(pair)
-                quotas.subtract(pair)
-        return waiting
-
-    def _try_first(self, waiting: list[Pair]) -> None:
-        """Relax the strings of the first few pairs, and give their saddles to the search."""
-        attempt = self.attempts[waiting[0]]
+    while not landscape.out_of_time:
+        if paired < len(search.minima):
+            new = sorted(_candidate_pairs(search.minima.points, paired) - line_tops.keys())
+            line_tops.update(zip(new, landscape.losses(lines(new, IMAGES[0])).max(axis=1)))
+            paired += 1
+            continue
+        if not (waiting := _waiting_pairs(search, line_tops, attempts, quotas.copy())):
+            landscape.supervisor.report("connecting", 1.0, 0)
+            return True
+        attempt = attempts[waiting[0]]
         images = IMAGES[attempt]
-        pairs = [pair for pair in waiting if self.attempts[pair] == attempt]
-        pairs = pairs[: IMAGES_AT_ONCE // images]
-        follower = self.search.follower
-        lines = self._lines(pairs, images)
-        report = partial(self._report, len(pairs), len(waiting))
-        paths, _ = strings.relax(
-            follower, lines, strings.no_pins(lines), report, roughly=attempt == 0
-        )
+        pairs = [pair for pair in waiting if attempts[pair] == attempt][: IMAGES_AT_ONCE // images]
+        paths, _ = strings.relax(landscape, lines(pairs, images), report, roughly=attempt == 0)
         if attempt > 0:  # minima that lie between the two split the pair into easier ones
-            self.search.descend(np.concatenate(paths[:, 1:-1:DESCEND_EVERY]))
-        self.search.add(strings.climb_ridges(follower, paths).points)
-        self.attempts.update(pairs)
-        self.quotas.subtract(minimum for pair in pairs for minimum in pair)
+            search.descend(np.concatenate(paths[:, 1:-1:DESCEND_EVERY]))
+        *_, climbed = strings.climb_ridges(landscape, paths)
+        search.add(climbed)
+        attempts.update(pairs)
+        quotas.subtract(minimum for pair in pairs for minimum in pair)
+    return False
 
-    def _lines(self, pairs: list[Pair], images: int) -> np.ndarray:
-        a, b = self.search.minima.points[np.array(pairs, int).reshape(-1, 2).T]
-        return strings.straight_strings(self.search.landscape, a, b, images)
 
-    def _report(self, running: int, waiting: int, done: float, images: int) -> None:
-        tried = self.attempts.total()
-        # New minima add to the work, but a bar should not run backwards.
-        self.progress = max(self.progress, (tried + done * running) / (tried + waiting))
-        self.supervisor.report("connecting", self.progress, images)
+def _candidate_pairs(minima: Points, minimum: int) -> set[Pair]:
+    """Pair it with the lowest minimum, and with those whose outputs are most like its own."""
+    outputs = minima.projection[:, :PROJECTION_SIZE]
+    similar = np.argsort(np.linalg.norm(outputs - outputs[minimum], axis=1))[: 1 + CANDIDATES]
+    others = {*similar.tolist(), int(np.argmin(minima.loss))} - {minimum}
+    return {(min(minimum, other), max(minimum, other)) for other in others}
+
+
+def _waiting_pairs(
+    search: SaddleSearch,
+    line_tops: dict[Pair, float],
+    attempts: Counter[Pair],
+    quotas: Counter[int],
+) -> list[Pair]:
+    """The pairs whose pass is still too high, the least tried and the lowest line first."""
+    graph = _sorted_graph(search, np.arange(len(search.minima)), finished=False)
+    passes = (
+        graph.passes[np.ix_(graph.of_optimum, graph.of_optimum)] / search.landscape.total_weight
+    )
+    waiting = []
+    for pair in sorted(line_tops, key=lambda pair: (attempts[pair], line_tops[pair], pair)):
+        within_quota = attempts[pair] == 0 and max(quotas[i] for i in pair) > 0
+        # Within the quota, only a route with no barrier at all is good enough.
+        goal = search.minima.points.loss[list(pair)].max() if within_quota else line_tops[pair]
+        if attempts[pair] < len(IMAGES) and passes[pair] > goal + loss_tolerance(goal):
+            waiting.append(pair)
+            quotas.subtract(pair)
+    return waiting

@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.landscape.evaluator import Evaluation, Landscape, scale_of
+from jaxmlp._src.landscape.evaluator import Landscape, Points, scale_of
 from jaxmlp._src.optimizers.directions import Bfgs
 
 GRADIENT_TOLERANCE = 1e-7  # a norm that counts as zero; relative to the loss, if that exceeds 1
@@ -46,7 +46,8 @@ class NonsmoothBfgs(Bfgs):
 class Bundle(NamedTuple):
     """The gradients at a point, which comes first, and at others very near it."""
 
-    points: np.ndarray
+    loss: float
+    vectors: np.ndarray
     gradients: np.ndarray
     coefficients: np.ndarray  # of the shortest convex combination of the gradients
 
@@ -58,54 +59,45 @@ class Bundle(NamedTuple):
     def norm(self) -> float:
         return float(np.linalg.norm(self.subgradient))
 
-    def extended(self, point: np.ndarray, gradient: np.ndarray) -> "Bundle":
-        gradients = np.vstack([self.gradients, gradient])
-        return Bundle(np.vstack([self.points, point]), gradients, _shortest_combination(gradients))
+    @property
+    def is_stationary(self) -> bool:
+        return bool(is_zero(self.norm, self.loss))
 
 
-def gradient_tolerance(loss: np.ndarray) -> np.ndarray:
-    """The largest gradient norm that counts as zero."""
-    return GRADIENT_TOLERANCE * np.maximum(abs(loss), 1)
+def is_zero(gradient_norm: np.ndarray | float, loss: np.ndarray | float) -> np.ndarray:
+    return gradient_norm <= GRADIENT_TOLERANCE * np.maximum(np.abs(loss), 1)
 
 
-def polished_tolerance(loss: np.ndarray) -> np.ndarray:
-    return POLISHED * gradient_tolerance(loss)
+def is_polished(gradient_norm: np.ndarray | float, loss: np.ndarray | float) -> np.ndarray:
+    return is_zero(gradient_norm / POLISHED, loss)
 
 
-def sampling_radius(points: np.ndarray) -> np.ndarray:
-    return SAMPLING_RADIUS * scale_of(points)
-
-
-def bundles_at(landscape: Landscape, points: np.ndarray, evaluation: Evaluation) -> list[Bundle]:
+def bundles_at(landscape: Landscape, points: Points) -> list[Bundle]:
     """Look for a zero subgradient at each point whose gradient is not zero.
 
     Take a tiny step against the shortest subgradient so far. If the loss still falls there, the
     point is not stationary. If not, the step has crossed a kink, and the gradient beyond it makes
     the subgradient shorter.
     """
-    bundles = [Bundle(p[None], g[None], np.ones(1)) for p, g in zip(points, evaluation.gradient)]
-    norms = evaluation.gradient_norm
-    rows = np.flatnonzero(np.isfinite(norms) & (norms > gradient_tolerance(evaluation.loss)))
-    goals = polished_tolerance(evaluation.loss)
-    for _ in range(EXTRA_TRIALS + TRIALS_PER_PARAMETER * points.shape[1]):
-        rows = rows[[bundles[row].norm > goals[row] for row in rows]]
+    vectors, losses, norms = points.vector, points.loss, points.gradient_norm
+    alone = zip(losses, vectors[:, None], points.gradient[:, None])
+    bundles = [Bundle(*point, np.ones(1)) for point in alone]
+    rows = np.flatnonzero(np.isfinite(norms + losses) & ~is_zero(norms, losses))
+    for _ in range(EXTRA_TRIALS + TRIALS_PER_PARAMETER * vectors.shape[1]):
+        rows = rows[[not is_polished(bundles[row].norm, losses[row]) for row in rows]]
         if not len(rows):
             break
         uphill = np.array([bundles[row].subgradient for row in rows])
-        radii = sampling_radius(points[rows])[:, None]
-        trials = points[rows] - radii * uphill / np.linalg.norm(uphill, axis=1)[:, None]
+        radii = SAMPLING_RADIUS * scale_of(vectors[rows])[:, None]
+        trials = vectors[rows] - radii * uphill / np.linalg.norm(uphill, axis=1)[:, None]
         gradients = landscape.evaluate(trials).gradient
         crossed = np.sum(gradients * uphill, axis=1) < CROSSING * np.sum(uphill * uphill, axis=1)
         rows = rows[crossed]
         for row, trial, gradient in zip(rows, trials[crossed], gradients[crossed]):
-            bundles[row] = bundles[row].extended(trial, gradient)
+            sides = np.vstack([bundles[row].vectors, trial])
+            slopes = np.vstack([bundles[row].gradients, gradient])
+            bundles[row] = Bundle(losses[row], sides, slopes, _shortest_combination(slopes))
     return bundles
-
-
-def is_stationary(landscape: Landscape, points: np.ndarray) -> np.ndarray:
-    evaluation = landscape.evaluate(points)
-    norms = np.array([bundle.norm for bundle in bundles_at(landscape, points, evaluation)])
-    return norms <= gradient_tolerance(evaluation.loss)
 
 
 def _shortest_combination(gradients: np.ndarray) -> np.ndarray:

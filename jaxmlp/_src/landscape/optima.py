@@ -1,11 +1,12 @@
 """`find_optima`, and the table of distinct optima that it returns."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.labels import class_codes, is_text
 from jaxmlp._src.base.members import is_per_member
@@ -19,13 +20,20 @@ from jaxmlp._src.core.network import Activation, AnyModel, Network
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.start import init
 from jaxmlp._src.landscape import census
-from jaxmlp._src.landscape.census import UNBOUNDED, UNCONVERGED
-from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
+from jaxmlp._src.landscape.curvature import (
+    SATURATED,
+    has_way_down,
+    is_unbounded,
+    unit_diagnostics,
+    with_curvature,
+)
+from jaxmlp._src.landscape.evaluator import Landscape, cluster, group_points, loss_tolerance
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.model_checks import check_model
 
+UNCONVERGED, UNBOUNDED = -1, -2  # in place of an optimum's number, for a start that reached none
 SIMILAR = 0.01  # the default `function_tolerance`, as a share of the range of the targets
 LAST_DIGIT = 1e-6  # of a printed objective
 HEADINGS = {"count": "starts", "gradient_norm": "gradient"}
@@ -117,14 +125,14 @@ class Optima(Summarized):
         return {name: column for name, column in columns.items() if column is not None}
 
     def _summary(self) -> Summary:
-        facts = {"starts": f"{len(self.of_start):,}"}
+        rows = {"starts": f"{len(self.of_start):,}"}
         if self.unconverged:
-            facts["unconverged"] = f"{self.unconverged:,} (more steps may help)"
+            rows["unconverged"] = f"{self.unconverged:,} (more steps may help)"
         if self.unbounded:
-            facts["unbounded"] = f"{self.unbounded:,} (a penalty on all weights keeps them finite)"
+            rows["unbounded"] = f"{self.unbounded:,} (a penalty on all weights keeps them finite)"
         if len(self) and self.lowest_unlisted < self.objective[0] - LAST_DIGIT:
-            facts["lower, but not listed"] = f"{self.lowest_unlisted:.6f} (one of those starts)"
-        facts["chance of a new one"] = f"{self.chance_of_new:.2g}"
+            rows["lower, but not listed"] = f"{self.lowest_unlisted:.6f} (one of those starts)"
+        rows["chance of a new one"] = f"{self.chance_of_new:.2g}"
         table = self.table | {"way_down": np.where(self.way_down, "yes", "")}
         columns = {
             HEADINGS.get(name, name.replace("_", " ")): [
@@ -135,7 +143,7 @@ class Optima(Summarized):
         }
         noun = "optimum" if len(self) == 1 else "optima"
         title = f"{len(self):,} {noun} of {self.networks.describe()}"
-        return Summary(title, facts, columns if len(self) else None)
+        return Summary(title, rows, columns if len(self) else None)
 
 
 @entry_point
@@ -195,79 +203,93 @@ def find_optima(
             labels = np.asarray(y, str)
             classes = family.classes(lambda: np.unique(labels), 1)
             y = class_codes(classes, y)
-        if isinstance(starts, AnyModel):
-            if (hidden, activation, scale) != (None, None, None):
-                raise ValueError(
-                    "Your own starts fix hidden, activation and scale. Leave those out."
-                )
-            nets = as_stack(starts, dtype=np.float64)
-        else:
+        if isinstance(starts, AnyModel) and (hidden, activation, scale) != (None, None, None):
+            raise ValueError("Your own starts fix hidden, activation and scale. Leave those out.")
+        if not isinstance(starts, AnyModel):
             x, y = checks.numbers("x", x), checks.numbers("y", y)
             hidden = layer_sizes("hidden", (3,) if hidden is None else hidden)
-            sizes = (
-                x.shape[1] if x.ndim > 1 else 1,
-                *hidden,
-                family.output_count_for(y),
-            )
+            inputs = x.shape[1] if x.ndim > 1 else 1
+            sizes = inputs, *hidden, family.output_count_for(y)
             count = checks.count("starts", starts)
             scale = 1.0 if scale is None else scale
-            nets = init(key, sizes, members=count, activation=activation or "tanh", scale=scale)
-            nets = as_stack(nets, dtype=np.float64)
+            starts = init(key, sizes, members=count, activation=activation or "tanh", scale=scale)
+        nets = as_stack(starts, dtype=np.float64)
         optimizer = census.default_optimizer(nets) if optimizer is None else optimizer
-        landscape = Landscape(
-            nets, x, y, likelihood, penalty, sample_weight, offset, optimizer, steps, key
-        )
-        check_model(nets, landscape.problem.cases.x, likelihood)
-        ends = census.train_starts(landscape, nets, supervisor)
+        data = x, y, likelihood, penalty, sample_weight, offset
+        landscape = Landscape(nets, *data, supervisor, optimizer, steps, key)
+        cases = landscape.problem.cases
+        check_model(nets, cases.x, likelihood)
+        if classes is None:
+            classes = family.class_codes(nets.output_count(cases.x))
+        ends = census.train_starts(landscape, nets, steps)
     if supervisor.interrupted:
         raise Interrupted(ends.run)
     if function_tolerance is None:
-        is_softmax = family.ignores_shift()
-        target_range = 1 if is_softmax else np.ptp(landscape.problem.cases.y)
-        function_tolerance = SIMILAR * float(target_range)
+        function_tolerance = SIMILAR * (1 if family.ignores_shift() else float(np.ptp(cases.y)))
     try:
         with jax.enable_x64(True):
-            found = _tabulate(landscape, ends, function_tolerance)
-            if classes is None:
-                classes = family.class_codes(nets.output_count(landscape.problem.cases.x))
-            return replace(found, classes=classes)
+            return replace(_tabulate(landscape, ends, function_tolerance), classes=classes)
     except KeyboardInterrupt:  # a Hessian for each optimum can take long, so this is not awaited
         raise Interrupted(ends.run) from None
 
 
+def _group_starts(landscape: Landscape, ends: census.Endpoints) -> tuple[np.ndarray, np.ndarray]:
+    """Each start's group, lowest first; and each group's start with the smallest gradient."""
+    # A start that is far out, and that polishing could not settle, is still on its way.
+    is_far = abs(ends.points.vector * landscape.is_free).max(axis=1) > SATURATED
+    escaping = landscape.has_unpenalised_weights & ends.unpolished & is_far
+    of_start = np.where(escaping, UNBOUNDED, UNCONVERGED)
+
+    starts = np.flatnonzero(ends.stationary & ~escaping)
+    starts = starts[np.argsort(ends.points.loss[starts], kind="stable")]
+    # A kink can lie anywhere between two cases at the same loss, so there only the cases count.
+    smooth = not (census.has_relu_kinks(landscape.template) or ends.on_kink.any())
+    of_start[starts] = group_points(trees.take(ends.points, starts), between_cases=smooth)
+    starts = starts[np.argsort([ends.bundles[start].norm for start in starts], kind="stable")]
+    return of_start, starts[np.unique(of_start[starts], return_index=True)[1]]
+
+
 def _tabulate(landscape: Landscape, ends: census.Endpoints, function_tolerance: float) -> Optima:
-    of_start, representatives, units, rows = census.distinct_optima(landscape, ends)
-    losses = ends.evaluation.loss
-    total = landscape.total_weight
-    if len(representatives):
-        unconverged = losses[~ends.diverged & (of_start == UNCONVERGED)]
-        _warn_if_lower(unconverged.min(initial=np.inf), losses[representatives[0]], total)
-
+    """Classify one start of each group, and leave out those on their way to infinity."""
+    of_start, starts = _group_starts(landscape, ends)
+    units = landscape.map(unit_diagnostics, ends.points.vector[starts])
     # The directions across kinks have no eigenvalue, and keep an infinite one.
-    eigenvalues = np.full((len(rows), landscape.basis.shape[1]), np.inf)
-    for i, row in enumerate(rows):
-        eigenvalues[i, : len(row.eigenvalues)] = row.eigenvalues
-    predictions = units.predictions[:, landscape.problem.estimation > 0]
-    unlisted = losses[~ends.diverged & (of_start < 0)]
-    return Optima(
-        networks=landscape.models(ends.points[representatives]),
-        objective=losses[representatives] * total,
-        count=np.bincount(of_start[of_start >= 0], minlength=len(representatives)),
-        live_units=units.live_units if isinstance(landscape.template, Network) else None,
-        gradient_norm=ends.subgradient_norm[representatives] * total,
-        eigenvalues=eigenvalues * total,
-        kind=np.array([row.kind for row in rows], str),
-        function=census.group_functions(predictions, function_tolerance),
-        of_start=of_start,
-        index=np.array([row.morse_index for row in rows], int),
-        way_down=np.array([row.way_down for row in rows], bool),
-        lowest_unlisted=float(unlisted.min(initial=np.inf) * total),
-    )
+    eigenvalues = np.full((len(starts), landscape.basis.shape[1]), np.inf)
+    bounded, kinds, indices, ways_down = np.zeros(len(starts), bool), [], [], []
+    for i, start in enumerate(starts):  # one at a time, since eigenvectors take much memory
+        optimum = with_curvature(landscape, ends.bundles[start])
+        if not (landscape.has_unpenalised_weights and is_unbounded(optimum, trees.take(units, i))):
+            bounded[i] = True
+            eigenvalues[i, : len(optimum.eigenvalues)] = optimum.eigenvalues
+            kinds.append(optimum.kind)
+            indices.append(optimum.index)
+            ways_down.append(has_way_down(landscape, optimum))
+    numbers = np.where(bounded, np.cumsum(bounded) - 1, UNBOUNDED)
+    of_start[of_start >= 0] = numbers[of_start[of_start >= 0]]
+    starts, units, eigenvalues = trees.take((starts, units, eigenvalues), bounded)
 
-
-def _warn_if_lower(unconverged_loss: np.ndarray, best_loss: np.ndarray, total: float) -> None:
-    if unconverged_loss < best_loss - loss_tolerance(best_loss):
+    losses, total = ends.points.loss, landscape.total_weight
+    stalled = losses[of_start == UNCONVERGED].min(initial=np.inf)
+    if len(starts) and stalled < (best := losses[starts[0]]) - loss_tolerance(best):
         checks.warn(
-            f"A start that did not converge reached {unconverged_loss * total:.8g}, which is below "
-            f"the best optimum listed, {best_loss * total:.8g}. Allow more steps or time."
+            f"A start that did not converge reached {stalled * total:.8g}, which is below "
+            f"the best optimum listed, {best * total:.8g}. Allow more steps or time."
         )
+    predictions = np.asarray(units.predictions[:, landscape.problem.estimation > 0])
+    predictions = predictions.reshape(len(starts), math.prod(predictions.shape[1:]))
+    return Optima(
+        networks=landscape.models(ends.points.vector[starts]),
+        objective=losses[starts] * total,
+        count=np.bincount(of_start[of_start >= 0], minlength=len(starts)),
+        live_units=np.asarray(units.live_units)
+        if isinstance(landscape.template, Network)
+        else None,
+        gradient_norm=np.array([ends.bundles[start].norm for start in starts]) * total,
+        eigenvalues=eigenvalues * total,
+        kind=np.array(kinds, str),
+        function=cluster(predictions, function_tolerance),
+        of_start=of_start,
+        index=np.array(indices, int),
+        way_down=np.array(ways_down, bool),
+        lowest_unlisted=float(losses[of_start < 0].min(initial=np.inf) * total),
+    )

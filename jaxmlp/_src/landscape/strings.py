@@ -9,17 +9,16 @@ two neighbouring images.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.landscape import following
 from jaxmlp._src.landscape.align import nearest_copy
 from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
-from jaxmlp._src.landscape.following import Follower
 
 MAX_ROUNDS = 40  # a string only has to come near its saddles, since climbs find them exactly
 # In one round an image moves less than one spacing, so that it cannot pass its neighbours.
@@ -39,14 +38,6 @@ NEW_IMAGE_STEPS = 10
 NEW_IMAGE_MAX_STEP = 0.04  # in lengths of the link
 
 
-class Climbs(NamedTuple):
-    """One entry for each ridge that a string crosses."""
-
-    string: np.ndarray
-    image: np.ndarray  # the last before the ridge
-    points: np.ndarray  # where the climb from there ended, usually a saddle
-
-
 def straight_strings(landscape: Landscape, a: np.ndarray, b: np.ndarray, images: int) -> np.ndarray:
     """The lines from the points `a` to the nearest copies of the points `b`."""
     b = _nearest_copies(landscape, b, a)
@@ -54,18 +45,15 @@ def straight_strings(landscape: Landscape, a: np.ndarray, b: np.ndarray, images:
     return (1 - position) * a[:, None] + position * b[:, None]
 
 
-def _nearest_copies(landscape: Landscape, points: np.ndarray, references: np.ndarray) -> np.ndarray:
-    pairs = np.stack(np.broadcast_arrays(references, points), axis=1)
+def _nearest_copies(
+    landscape: Landscape, vectors: np.ndarray, references: np.ndarray
+) -> np.ndarray:
+    pairs = np.stack(np.broadcast_arrays(references, vectors), axis=1)
     return landscape.map(_nearest_copy_of_second, pairs)
 
 
-def _nearest_copy_of_second(problem: Problem, pair: AnyModel) -> Array:
-    return ravel_pytree(nearest_copy(pair[1], pair[0], problem.likelihood))[0]
-
-
-def image_losses(landscape: Landscape, strings: np.ndarray) -> np.ndarray:
-    points = strings.reshape(-1, strings.shape[2])
-    return landscape.evaluate(points).loss.reshape(strings.shape[:2])
+def _nearest_copy_of_second(objective: Objective, pair: AnyModel) -> Array:
+    return ravel_pytree(nearest_copy(pair[1], pair[0], objective.likelihood))[0]
 
 
 def arc_lengths(strings: np.ndarray) -> np.ndarray:
@@ -79,51 +67,37 @@ def spacing(strings: np.ndarray) -> np.ndarray:
     return arc_lengths(strings)[:, -1] / (strings.shape[1] - 1)
 
 
-def no_pins(strings: np.ndarray) -> np.ndarray:
-    return np.zeros(strings.shape[:2], bool)
-
-
 def descend_images(
-    follower: Follower, strings: np.ndarray, pinned: np.ndarray, max_step: float = MAX_STEP
+    landscape: Landscape, strings: np.ndarray, pinned: np.ndarray, max_step: float = MAX_STEP
 ) -> np.ndarray:
     """The first step of a round. The ends and the pinned images stay."""
     free = ~pinned
     free[:, [0, -1]] = False
-    rows, images = np.nonzero(free)
+    max_steps = max_step * spacing(strings)[free.nonzero()[0]]
     moved = strings.copy()
-    max_steps = max_step * spacing(strings)[rows]
-    moved[rows, images] = follower.follow(strings[rows, images], max_steps, STEPS_PER_ROUND)
+    moved[free] = following.follow(landscape, strings[free], max_steps, STEPS_PER_ROUND)
     return moved
 
 
-def reparametrize(strings: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The second step: space the images evenly by arc length, with linear interpolation.
+def _space_evenly(
+    string: np.ndarray, pins: np.ndarray, images: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The second step, for one string: `images` at even arc lengths, by linear interpolation.
 
-    A pinned image keeps its point, and takes the place of the new image that is nearest to it.
+    Each of the `pins` keeps its point, and takes the place of the nearest new image.
     """
-    count = strings.shape[1]
-    arcs = arc_lengths(strings)
-    # Where each new image lies, as a fractional index into the old ones.
-    source = np.array(
-        [np.interp(np.linspace(0, arc[-1], count), arc, np.arange(count)) for arc in arcs]
-    )
-    rows, old = np.nonzero(pinned)
-    new = np.rint(arcs[rows, old] / spacing(strings)[rows]).astype(int).clip(1, count - 2)
-    source[rows, new] = old
-    pinned = no_pins(strings)
-    pinned[rows, new] = True
-
-    before = np.minimum(source.astype(int), count - 2)
-    fraction = (source - before)[..., None]
-    every = np.arange(len(strings))[:, None]
-    return (1 - fraction) * strings[every, before] + fraction * strings[every, before + 1], pinned
+    arc = arc_lengths(string[None])[0]
+    even = np.linspace(0, arc[-1], images)
+    places = np.rint(arc[pins] / even[1]).astype(int).clip(1, images - 2)
+    even[places] = arc[pins]
+    return np.transpose([np.interp(even, arc, parameter) for parameter in string.T]), places
 
 
 def relax(
-    follower: Follower,
+    landscape: Landscape,
     strings: np.ndarray,
-    pinned: np.ndarray,
     report: Callable[[float, int], None],
+    pinned: np.ndarray | None = None,
     roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the string method, and return the strings and their pins.
@@ -131,24 +105,26 @@ def relax(
     Each round calls `report` with the share of the rounds that is done, and the moving images.
     `roughly` also ends a string once its loss has stopped falling, while its images still wander.
     """
-    strings, pinned = strings.copy(), pinned.copy()
+    strings = strings.copy()
+    pinned = np.zeros(strings.shape[:2], bool) if pinned is None else pinned.copy()
     moving = np.flatnonzero(spacing(strings) > 0)
     jitter = JITTER * np.random.default_rng(0).normal(size=strings.shape[2])
     strings[:, 1:-1] += spacing(strings)[:, None, None] * jitter * ~pinned[:, 1:-1, None]
-    first_heights = image_losses(follower.landscape, strings).mean(axis=1)
+    first_heights = landscape.losses(strings).mean(axis=1)
     heights = np.full(len(strings), np.inf)
     for done in range(MAX_ROUNDS):
-        if not len(moving) or follower.out_of_time:
+        if not len(moving) or landscape.out_of_time:
             break
         report(done / MAX_ROUNDS, len(moving) * (strings.shape[1] - 2))
         old = strings[moving]
-        descended = descend_images(follower, old, pinned[moving])
-        new, pinned[moving] = reparametrize(descended, pinned[moving])
-        strings[moving] = new
+        for row, string in zip(moving, descend_images(landscape, old, pinned[moving])):
+            strings[row], places = _space_evenly(string, pinned[row], len(string))
+            pinned[row] = np.bincount(places, minlength=len(string)) > 0
+        new = strings[moving]
         largest_move = np.linalg.norm(new - old, axis=2).max(axis=1)
         goes_on = largest_move > CONVERGED_MOVE * spacing(new)
         if roughly and done % WATCH_EVERY == 0:
-            before, now = heights[moving], image_losses(follower.landscape, new).mean(axis=1)
+            before, now = heights[moving], landscape.losses(new).mean(axis=1)
             heights[moving] = now
             goes_on &= before - now > SMALL_FALL * (first_heights[moving] - now)
         moving = moving[goes_on]
@@ -167,33 +143,31 @@ def remove_loops(landscape: Landscape, string: np.ndarray) -> np.ndarray:
         skipped = last_close if last_close > NEXT_IMAGES else 0
         kept.append(copies[skipped])
         ahead = ahead[skipped + 1 :]
-    arc = arc_lengths(np.array([kept]))[0]
-    even = np.linspace(0, arc[-1], len(string))
-    return np.transpose([np.interp(even, arc, parameter) for parameter in np.transpose(kept)])
+    return _space_evenly(np.array(kept), np.zeros(len(kept), bool), len(string))[0]
 
 
 def overshoots(landscape: Landscape, strings: np.ndarray) -> np.ndarray:
     """How far the middle of each link rises above all images, as a share of their range."""
-    losses = image_losses(landscape, strings)
+    losses = landscape.losses(strings)
     top = losses.max(axis=1, keepdims=True)
     loss_range = np.ptp(losses, axis=1)[:, None] + loss_tolerance(top)
     middles = (strings[:, 1:] + strings[:, :-1]) / 2
-    return (image_losses(landscape, middles) - top) / loss_range
+    return (landscape.losses(middles) - top) / loss_range
 
 
 def add_images(
-    follower: Follower, strings: np.ndarray, pinned: np.ndarray, images: int
+    landscape: Landscape, strings: np.ndarray, pinned: np.ndarray, images: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split links until there are `images`: those that cut corners first, then the longest."""
     every = np.arange(len(strings))
     while strings.shape[1] < images:
-        overshoot = overshoots(follower.landscape, strings)
+        overshoot = overshoots(landscape, strings)
         lengths = np.diff(arc_lengths(strings))
         cuts_corner = overshoot.max(axis=1) > CORNER_CUT
         links = np.where(cuts_corner, overshoot.argmax(axis=1), lengths.argmax(axis=1))
         middles = (strings[every, links] + strings[every, links + 1]) / 2
         max_step = NEW_IMAGE_MAX_STEP * lengths[every, links]
-        new = follower.follow(middles, max_step, NEW_IMAGE_STEPS)
+        new = following.follow(landscape, middles, max_step, NEW_IMAGE_STEPS)
         strings = _insert_after(strings, links, new)
         pinned = _insert_after(pinned, links, np.zeros(len(pinned), bool))
     return strings, pinned
@@ -203,17 +177,24 @@ def _insert_after(rows: np.ndarray, places: np.ndarray, values: np.ndarray) -> n
     return np.array([np.insert(row, i + 1, new, 0) for row, i, new in zip(rows, places, values)])
 
 
-def climb_ridges(follower: Follower, strings: np.ndarray) -> Climbs:
+def climb_ridges(
+    landscape: Landscape, strings: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Climb towards a saddle from the middle of each link whose images descend away from it.
 
-    Looking for local maxima of the images' losses would miss a low ridge on a slope.
+    Looking for local maxima of the images' losses would miss a low ridge on a slope. For each
+    ridge it returns the string, the last image before it, and where the climb ended.
     """
     links = np.diff(strings, axis=1)
-    moves = descend_images(follower, strings, no_pins(strings)) - strings
+    moves = descend_images(landscape, strings, np.zeros(strings.shape[:2], bool)) - strings
     first_move = np.sum(moves[:, :-1] * links, axis=2)
     second_move = np.sum(moves[:, 1:] * links, axis=2)
     rows, images = np.nonzero((first_move <= 0) & (second_move >= 0) & (first_move < second_move))
     tangents = links[rows, images]
     middles = strings[rows, images] + tangents / 2
     max_step = MAX_STEP * spacing(strings)[rows]
-    return Climbs(rows, images, follower.follow(middles, max_step, CLIMB_STEPS, uphill=tangents))
+    return (
+        rows,
+        images,
+        following.follow(landscape, middles, max_step, CLIMB_STEPS, uphill=tangents),
+    )
