@@ -15,7 +15,6 @@ from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base.run import History, Run, Status
 from jaxmlp._src.base.sine import noisy_sine
 from jaxmlp._src.bayes.laplace import Laplace, laplace
-from jaxmlp._src.bayes.posterior import posterior
 from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import backprop
 from jaxmlp._src.core.descent import gradient_descent
@@ -66,6 +65,7 @@ from jaxmlp._src.predictive.predict import (
 )
 from jaxmlp._src.recipes.as_ensemble import as_ensemble
 from jaxmlp._src.recipes.fit import fit
+from jaxmlp._src.recipes.posterior import posterior
 from jaxmlp._src.recipes.search import Search, search
 from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.files import load, save

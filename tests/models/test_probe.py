@@ -13,8 +13,8 @@ from jax import lax
 from support import assert_close, compilations, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.bayes import report
 from jaxmlp._src.core.descent import as_optimizer
+from jaxmlp._src.recipes import posterior_report
 from jaxmlp._src.runtime import probe
 from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
 from jaxmlp._src.training.model_checks import check_model
@@ -108,11 +108,11 @@ def test_a_fixed_array_is_no_direction_of_the_landscape_or_of_laplace():
 
 @pytest.mark.filterwarnings("ignore:Do not rely")
 def test_a_fixed_array_is_not_sampled_and_a_late_ctrl_c_keeps_the_draws(monkeypatch):
-    def diagnose_after_ctrl_c(*arguments, diagnose=report._diagnose):
+    def diagnose_after_ctrl_c(*arguments, diagnose=posterior_report._diagnose):
         signal.raise_signal(signal.SIGINT)
         return diagnose(*arguments)
 
-    monkeypatch.setattr(report, "_diagnose", diagnose_after_ctrl_c)
+    monkeypatch.setattr(posterior_report, "_diagnose", diagnose_after_ctrl_c)
     prior = jm.Prior(weights=0.5**0.5, shape=np.inf)
     with pytest.raises(jm.Interrupted) as interrupt:
         jm.posterior(X, Y, likelihood=jm.Gaussian(1.0), starts=FOURIER, prior=prior, steps=4000)

@@ -2,31 +2,30 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.cases import Cases
 from jaxmlp._src.base.run import Status
 from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Key
-from jaxmlp._src.bayes.draw import Draw, UserPriorEnergy
+from jaxmlp._src.bayes.draw import Draw, OwnPrior, PriorEnergy
 from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
-from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.bayes.tempering import Ladder, Tempering
+from jaxmlp._src.bayes.prior import Hierarchy, Prior, hierarchy_of
+from jaxmlp._src.bayes.tempering import Ladder, Tempering, default_replicas
+from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import build_problem
+from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.runtime.scheduler import fresh_state, schedule
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import padded_length, split_cases
 
 # The leapfrog steps of all a chain's replicas, by default. More mix better, and take longer.
-MIN_DEFAULT_STEPS = 320_000
-MAX_DEFAULT_STEPS = 1_000_000
+DEFAULT_STEPS = 320_000, 1_000_000  # the fewest and the most
 CHEAP_WORK = 3e9  # steps × cases × parameters that take a few seconds, as compiling does
 WARM_UP_SHARE = 0.25  # of a chain: spent on reaching the posterior and on tuning, and then dropped
 MIN_KEPT_STATES = 8  # of each chain, so that it can be diagnosed
@@ -44,40 +43,20 @@ CHEAP_STEP = 2**18
 # Both press the weights to fit the data, before the chain can explain the data as noise.
 MIN_INITIAL_SCALE = 0.5
 INITIAL_NOISE_DIVISOR = 10
+# The user's own prior has no scales, but the step sizes need some.
+UNIT_SCALES = Prior(weights=1.0, biases=1.0, shape=math.inf)
 
 LONG_WAIT = 300.0  # seconds of sampling that deserve a warning
 TIMED_SHARE = 1 / 300  # of a long wait: enough to measure the speed, and soon enough to help
 
 
-@dataclass(frozen=True)
-class ChainLengths:
+class ChainLengths(NamedTuple):
     """States are recorded in the warm-up too, since a chain may be cut short."""
 
     kept: int  # recorded states after the warm-up
     dropped: int  # recorded states in the warm-up
     thinning: int  # trajectories from one recorded state to the next
     segments: int  # steps of the training loop in a trajectory
-
-    @property
-    def warm_up(self) -> int:
-        """In trajectories."""
-        return self.dropped * self.thinning
-
-    @property
-    def record_steps(self) -> np.ndarray:
-        """The steps to record. A trajectory's Metropolis test comes in the step after its end."""
-        trajectories = np.arange(1, self.dropped + self.kept + 1) * self.thinning
-        return trajectories * self.segments + 1
-
-
-def default_steps(data: Data, nets: AnyModel, replicas: int) -> int:
-    """A small problem gets more, for as long as they take less time than compiling does."""
-    cheap_steps = CHEAP_WORK / _work_per_step(data, nets)
-    return int(np.clip(cheap_steps, MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS)) // replicas
-
-
-def _work_per_step(data: Data, nets: AnyModel) -> int:
-    return len(data.x) * nets.parameter_count
 
 
 def chain_lengths(steps: int, draws: int, chains: int, parameters: int) -> ChainLengths:
@@ -106,62 +85,61 @@ class Chains(NamedTuple):
 class SamplingSupervisor(Supervisor):
     """Warns once if sampling will take long. Every step costs the same, so that is soon known."""
 
-    _timing_start: tuple[float, float] | None = None  # a time, and the share done by then
+    _first: tuple[float, float] | None = None  # the first report's time, and its share done
     _estimated = False
 
     def report(self, stage: str, done: float, running: int | None = None) -> None:
-        if not self._estimated:
-            self._estimate_wait(done)
+        self._first = self._first or (time.monotonic(), done)
+        elapsed, gained = time.monotonic() - self._first[0], done - self._first[1]
+        if not self._estimated and gained > 0 and elapsed > TIMED_SHARE * LONG_WAIT:
+            self._estimated = True
+            if (seconds_left := elapsed * (1 - done) / gained) > LONG_WAIT:
+                checks.warn(
+                    f"Sampling will take about {seconds_left / 60:,.0f} minutes, since every step "
+                    "reads every row. To wait less, pass fewer steps, chains, units or rows, or "
+                    "use fit. Ctrl-C and time_limit= keep the draws so far."
+                )
         super().report(stage, done, running)
-
-    def _estimate_wait(self, done: float) -> None:
-        now = time.monotonic()
-        if self._timing_start is None:
-            self._timing_start = (now, done)
-        first_time, first_done = self._timing_start
-        elapsed = now - first_time
-        if done <= first_done or elapsed <= TIMED_SHARE * LONG_WAIT:
-            return
-        self._estimated = True
-        seconds_left = elapsed * (1 - done) / (done - first_done)
-        if seconds_left > LONG_WAIT:
-            checks.warn(
-                f"Sampling will take about {seconds_left / 60:,.0f} minutes, since every step "
-                "reads every row. To wait less, pass fewer steps, chains, units or rows, or "
-                "use fit. Ctrl-C and time_limit= keep the draws so far."
-            )
 
 
 def run_chains(
-    data: Data,
     nets: AnyModel,
-    prior: Hierarchy,
-    prior_energy: PenaltyLike,
-    lengths: ChainLengths,
-    replicas: int,
+    cases: Cases,
+    weights: np.ndarray,
+    likelihood: Likelihood,
+    prior: Prior | OwnPrior,
+    column_of: np.ndarray | None,
+    replicas: int | None,
+    draws: int,
+    steps: int | None,
     acceptance: float,
     key: Key,
     supervisor: Supervisor,
 ) -> Chains:
-    """One chain from each of `nets`."""
-    likelihood = data.schema.likelihood
-    cases = split_cases(
-        nets, data.cases(), likelihood, data.weights, None, padded_length(len(data.x))
-    )
-    own_prior = prior_energy.function if isinstance(prior_energy, UserPriorEnergy) else None
-    fixed = nets.fixed_arrays(cases.cases.x, own_prior)
-    starts = replace(_initial_draws(data, nets, prior), fixed=fixed)
-    record_steps = lengths.record_steps
-    steps = int(record_steps[-1])
-    sampler = Hamiltonian(prior, lengths.segments, lengths.warm_up, acceptance)
+    """One chain from each of `nets`. See `hierarchy_of` for `column_of`, and `posterior`."""
+    own, scale_prior = (None, prior) if isinstance(prior, Prior) else (prior, UNIT_SCALES)
+    hierarchy = hierarchy_of(scale_prior, nets[0], column_of)
+    replicas = replicas or default_replicas(nets.parameter_count)
+    work = len(weights) * nets.parameter_count  # of one step
+    # A small problem gets more steps, for as long as they take less time than compiling does.
+    steps = steps or int(np.clip(CHEAP_WORK / work, *DEFAULT_STEPS)) // replicas
+    kept, dropped, thinning, segments = chain_lengths(steps, draws, len(nets), nets.parameter_count)
+    # A trajectory's Metropolis test comes in the step after its end.
+    record_steps = np.arange(1, dropped + kept + 1) * thinning * segments + 1
+    loop_steps, warm_up = int(record_steps[-1]), dropped * thinning
+
+    data = split_cases(nets, cases, likelihood, weights, None, padded_length(len(weights)))
+    fixed = nets.fixed_arrays(data.cases.x, own)
+    starts = _initial_draws(nets, cases, likelihood, hierarchy, fixed)
+    sampler = Hamiltonian(hierarchy, segments, warm_up, acceptance)
     problem = build_problem(
         starts,
-        cases,
+        data,
         likelihood,
-        Tempering(sampler, replicas, tempers_prior=own_prior is not None),
-        steps=steps,
-        penalty=prior_energy,
-        check_every=MAX_SEGMENTS if _work_per_step(data, nets) < CHEAP_STEP else 1,
+        Tempering(sampler, replicas, tempers_prior=own is not None),
+        steps=loop_steps,
+        penalty=PriorEnergy(own),
+        check_every=MAX_SEGMENTS if work < CHEAP_STEP else 1,
         record=record_steps,
         key=key,
     )
@@ -173,34 +151,29 @@ def run_chains(
         )
 
     steps_taken = int(state.progress.steps_taken.min())
-    recorded = int(np.sum(record_steps <= steps_taken))
-    if recorded:
+    if recorded := int(np.sum(record_steps <= steps_taken)):
         # Chains that were cut short drop the same share of their states as whole ones do.
-        dropped = recorded * lengths.dropped // len(record_steps)
-        states = jax.tree.map(lambda leaf: leaf[:, dropped:recorded], state.path)
+        first = recorded * dropped // len(record_steps)
+        states = jax.tree.map(lambda leaf: leaf[:, first:recorded], state.path)
     else:
         states = jax.tree.map(lambda leaf: leaf[:, None], state.last)
-    tested_trajectories = (steps_taken - 1) // lengths.segments
-    return Chains(
-        cast(Draw, states),
-        finished=steps_taken / steps,
-        divergences=int(cast(Ladder, state.iterate.optimizer).chains.divergences[:, 0].sum()),
-        trajectories=len(nets) * max(tested_trajectories - lengths.warm_up, 0),
-    )
+    divergences = int(cast(Ladder, state.iterate.optimizer).chains.divergences[:, 0].sum())
+    trajectories = len(nets) * max((steps_taken - 1) // segments - warm_up, 0)
+    return Chains(cast(Draw, states), steps_taken / loop_steps, divergences, trajectories)
 
 
-def _initial_draws(data: Data, nets: AnyModel, prior: Hierarchy) -> Draw:
+def _initial_draws(
+    nets: AnyModel, cases: Cases, likelihood: Likelihood, prior: Hierarchy, fixed: tuple[int, ...]
+) -> Draw:
     """`nets`, with the hyperparameters at which the chains begin."""
-    dtype = trees.float_type(nets)
-    flat, layout = to_vectors(nets), VectorLayout.of(nets)
-
-    def for_each_chain(values: np.ndarray) -> np.ndarray:
-        return np.tile(values.astype(dtype), (len(nets), 1))
-
+    family, learned, flat = family_of(likelihood), None, to_vectors(nets)
+    if family.is_open:
+        y = cases.y if cases.observed is None else np.where(cases.observed, cases.y, np.nan)
+        spread = family.largest_parameter(np.asarray(y))
+        learned = family.parameter_for(np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise))
     widths = prior.widths if prior.shape is None else np.maximum(prior.widths, MIN_INITIAL_SCALE)
-    draw = Draw(flat, for_each_chain(np.asarray(widths[prior.group])), None, layout)
-    if not data.schema.family.is_open:
-        return draw
-    spread = data.schema.family.largest_parameter(data.y)
-    noise = np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise)
-    return replace(draw, learned=for_each_chain(data.schema.family.parameter_for(noise)))
+    scales, learned = jax.tree.map(
+        lambda values: np.tile(values.astype(flat.dtype), (len(nets), 1)),
+        (widths[prior.group], learned),
+    )
+    return Draw(flat, scales, learned, VectorLayout.of(nets), fixed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.stacks import VectorLayout, in_arrays
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.network import AnyModel, Group
+
+OwnPrior: TypeAlias = Callable[[Any], Numeric]  # minus the log density of one model
 
 
 @trees.register
@@ -23,9 +25,7 @@ class Draw(AnyModel):
     scales: Array  # (parameters,): each one's prior sd
     learned: Array | None  # (targets,): the noise level or dispersion, if it is being sampled
     layout: VectorLayout = field(metadata=trees.STATIC)
-    fixed: tuple[int, ...] = field(
-        default=(), metadata=trees.STATIC
-    )  # the model's unsampled leaves
+    fixed: tuple[int, ...] = field(metadata=trees.STATIC)  # the model's unsampled leaves
 
     @property
     def net(self) -> AnyModel:
@@ -60,19 +60,16 @@ class Draw(AnyModel):
         return self._net_shapes().unit_count(x)
 
 
-def gaussian_prior_energy(draw: Draw) -> Array:
-    """Minus the log prior density of the parameters, given their scales."""
-    return jnp.sum(draw.where_sampled(draw.flat) ** 2 * (0.5 / draw.scales**2))
-
-
 @dataclass(frozen=True)
-class UserPriorEnergy:
-    """The user's prior, as a function of a draw.
+class PriorEnergy:
+    """Minus the log prior density of a draw's parameters: Gaussian, given their scales, or `own`.
 
     Unlike closures, two of these are equal if their functions are, and share a compiled program.
     """
 
-    function: Callable[[Any], Numeric]
+    own: OwnPrior | None
 
     def __call__(self, draw: Draw) -> Numeric:
-        return self.function(draw.net)
+        if self.own is not None:
+            return self.own(draw.net)
+        return jnp.sum(draw.where_sampled(draw.flat) ** 2 * (0.5 / draw.scales**2))

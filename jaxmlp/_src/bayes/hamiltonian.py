@@ -69,7 +69,7 @@ def start_trajectory(position: Array, momentum: Array, step_sizes: Array) -> Tra
     return Trajectory(ahead, momentum, step_sizes, initial_momentum=momentum)
 
 
-def leapfrog(trajectory: Trajectory, draw: Draw, objective: Objective) -> Trajectory:
+def leapfrog(objective: Objective, draw: Draw, trajectory: Trajectory) -> Trajectory:
     """One segment, under `draw`'s hyperparameters. With step sizes ε, each of its steps is
 
     p ← p - ε ∇U(q),  q ← q + ε p.
@@ -145,7 +145,7 @@ class Hamiltonian:
         )
 
     def end(
-        self, key: Array, draw: Draw, chain: ChainState, objective: Objective, progress: Array
+        self, progress: Array, objective: Objective, key: Array, draw: Draw, chain: ChainState
     ) -> tuple[Draw, Array, ChainState]:
         """Steps 2 to 4 of an iteration. They give the next draw, and its momentum."""
         proposal = end_trajectory(chain.trajectory, draw)
@@ -165,12 +165,12 @@ class Hamiltonian:
 
     def begin(
         self,
+        progress: Array,
+        objective: Objective,
         key: Array,
         draw: Draw,
         momentum: Array,
         chain: ChainState,
-        objective: Objective,
-        progress: Array,
     ) -> ChainState:
         """Step 5, and the start of the next trajectory."""
         reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)

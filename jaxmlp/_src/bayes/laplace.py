@@ -1,6 +1,7 @@
 """Laplace's method: the Gaussian that has the posterior's curvature at an optimum."""
 
 from dataclasses import dataclass
+from typing import Protocol, TypeAlias
 
 import jax
 import numpy as np
@@ -16,18 +17,31 @@ from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
-from jaxmlp._src.bayes.starts import Stack, networks_of
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
 from jaxmlp._src.core.network import AnyModel, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_jacobian
-from jaxmlp._src.predictive.outputs import FEW_ROWS
 from jaxmlp._src.training.cases import checked_cases
 
 # A Newton step that would gain more nats than this is longer than one posterior sd.
 MAX_NEWTON_DECREASE = 0.5
 MAX_LOG_COPIES = 700  # its exponential is near the largest float64
+CHUNK = 4  # cases whose Jacobians are held at a time
+
+
+class HasNetworks(Protocol):
+    """A result that holds a stack of models, such as `Optima`."""
+
+    @property
+    def networks(self) -> AnyModel: ...
+
+
+Stack: TypeAlias = AnyModel | HasNetworks
+
+
+def networks_of(stack: Stack) -> AnyModel:
+    return getattr(stack, "networks", stack)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,20 +85,17 @@ class Laplace(Summarized):
         checks.finite("x", x)
         with jax.enable_x64(True):
             variances = np.empty((len(nets), len(x), nets.output_count(x)))
-            for first in range(0, len(x), FEW_ROWS):
-                # The last piece wraps around, so that all have one shape and share a program.
-                rows = np.arange(first, first + FEW_ROWS) % len(x)
-                piece = np.moveaxis(x[rows], 0, -1).astype(nets.input_type(x))
+            for first in range(0, len(x), CHUNK):
+                # The last chunk wraps around, so that all have one shape and share a program.
+                rows = np.arange(first, first + CHUNK) % len(x)
+                chunk = np.moveaxis(x[rows], 0, -1).astype(nets.input_type(x))
                 for i, (net, root) in enumerate(zip(nets, roots)):
-                    variances[i, rows] = self._linearised_variance(net, root, piece)
+                    # Jᵀ covariance J, for the Jacobian J: (outputs, parameters, cases)
+                    jacobian = programs.call(output_jacobian, net, chunk)
+                    if self._softmax:
+                        jacobian = jacobian - jacobian.mean(axis=0)
+                    variances[i, rows] = np.sum((root.T @ jacobian) ** 2, axis=1).T
         return variances if self.networks.stack_shape else variances[0]
-
-    def _linearised_variance(self, net: AnyModel, root: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """Jᵀ covariance J for the Jacobian J of each output, at inputs with cases last."""
-        jacobian = programs.call(output_jacobian, net, x)  # (outputs, parameters, cases)
-        if self._softmax:
-            jacobian = jacobian - jacobian.mean(axis=0)
-        return np.sum((root.T @ jacobian) ** 2, axis=1).T
 
     def draws(self, key: Key, count: int) -> AnyModel:
         """A stack of `count` from the Gaussian; or from the mixture of several, by their `mass`."""
@@ -100,16 +111,15 @@ class Laplace(Summarized):
 
     def _stacked(self) -> tuple[AnyModel, np.ndarray]:
         """The centres in float64 and the covariance roots, with a member axis even for one."""
-        return as_stack(self.networks, dtype=np.float64), np.reshape(
-            self._root, (-1, *self._root.shape[-2:])
-        )
+        roots = np.reshape(self._root, (-1, *self._root.shape[-2:]))
+        return as_stack(self.networks, dtype=np.float64), roots
 
     def _summary(self) -> Summary:
-        facts: dict[str, object] = {"networks": self.networks.describe()}
+        rows: dict[str, object] = {"networks": self.networks.describe()}
         if not self.networks.stack_shape:
-            facts["log evidence"] = f"{self.log_evidence:.3f}"
-            facts["symmetric copies"] = f"{self.copies:,.6g}"
-            return Summary("Laplace approximation", facts)
+            rows["log evidence"] = f"{self.log_evidence:.3f}"
+            rows["symmetric copies"] = f"{self.copies:,.6g}"
+            return Summary("Laplace approximation", rows)
         order = np.argsort(-self.log_evidence, kind="stable")
         columns: dict[str, list[str] | np.ndarray] = {
             "member": order,
@@ -119,7 +129,7 @@ class Laplace(Summarized):
         }
         if self.share is not None:
             columns["share of starts"] = [f"{value:.1%}" for value in self.share[order]]
-        return Summary("Laplace approximations, by posterior mass", facts, columns)
+        return Summary("Laplace approximations, by posterior mass", rows, columns)
 
 
 @entry_point
@@ -168,14 +178,23 @@ def laplace(
     needs_one_width("laplace", given)
     y = class_codes(getattr(net, "classes", None), y)
     nets = as_stack(given, dtype=np.float64)
+    if (parameters := nets.parameter_count) > DENSE_LIMIT:
+        raise ValueError(
+            f"laplace needs the Hessian, so it takes up to {DENSE_LIMIT:,} parameters, not "
+            f"{parameters:,}. Use fewer units, or posterior."
+        )
     with jax.enable_x64(True):
-        objective = _checked_objective(nets, x, y, likelihood, penalty, sample_weight, offset)
-        prior = evidence.normalise_prior(objective.penalty, nets[0], bias_range)
-        modes = [evidence.approximate_mode(objective, member, prior, fisher) for member in nets]
-    _check_optima(modes)
-    log_mass = np.array([mode.log_mass for mode in modes])
-    roots = np.array([mode.covariance_root for mode in modes])
-    roots[:, in_arrays(nets, objective.penalty.fixed)] = 0
+        data = checked_cases(nets, x, y, likelihood, sample_weight, offset, padded=False)
+        in_a_chunk = min(data.unpadded, PIECE) * nets.unit_count(data.cases.x)
+        size = 2 * np.float64().itemsize * parameters * (len(nets) * parameters + in_a_chunk)
+        checks.fits_in_memory(size, "The Hessians", "Use fewer members or units.")
+        batch = Batch(cases_last(data.cases), data.estimation)
+        penalty = as_penalty(penalty, nets).sparing_fixed(nets, data.cases.x)
+        objective = jax.tree.map(np.asarray, Objective(likelihood, penalty, batch))
+        modes = evidence.approximate_modes(objective, nets, bias_range, fisher)
+        log_mass, roots, decreases = map(np.array, zip(*modes))
+    _check_optima(log_mass, decreases)
+    roots[:, in_arrays(nets, penalty.fixed)] = 0
     log_copies = np.array([evidence.log_copies(member) for member in nets])
     copies = np.exp(np.minimum(log_copies, MAX_LOG_COPIES)).round()
     members = slice(None) if given.stack_shape else 0  # one network gets no member axis
@@ -189,42 +208,16 @@ def laplace(
     )
 
 
-def _check_optima(modes: list[evidence.Mode]) -> None:
+def _check_optima(log_mass: np.ndarray, decreases: np.ndarray) -> None:
     """Refuse if no point is a minimum, and warn of those that are far from one."""
-    if all(np.isnan(mode.log_mass) for mode in modes):
+    if np.isnan(log_mass).all():
         raise ValueError(
             "The objective curves downward here, so this is no minimum. Train on with lbfgs() on "
             "this same likelihood and penalty, or pass fisher=True."
         )
-    decreases = np.array([mode.newton_decrease for mode in modes])
-    unconverged = np.sum(decreases > MAX_NEWTON_DECREASE)
-    if unconverged:
+    if unconverged := np.sum(decreases > MAX_NEWTON_DECREASE):
         checks.warn(
-            f"{unconverged:,} of {len(modes):,} network(s) are not at an optimum: a Newton step "
-            f"would gain up to {np.nanmax(decreases):.3g} nats. Train on with lbfgs() on this "
+            f"{unconverged:,} of {len(decreases):,} network(s) are not at an optimum: a Newton "
+            f"step would gain up to {np.nanmax(decreases):.3g} nats. Train on with lbfgs() on this "
             "same likelihood and penalty."
         )
-
-
-def _checked_objective(
-    nets: AnyModel,
-    x: ArrayLike,
-    y: ArrayLike,
-    likelihood: Likelihood,
-    penalty: PenaltyLike,
-    sample_weight: ArrayLike | None,
-    offset: ArrayLike | None,
-) -> Objective:
-    """In NumPy arrays, with everything checked."""
-    if (parameters := nets.parameter_count) > DENSE_LIMIT:
-        raise ValueError(
-            f"laplace needs the Hessian, so it takes up to {DENSE_LIMIT:,} parameters, not "
-            f"{parameters:,}. Use fewer units, or posterior."
-        )
-    data = checked_cases(nets, x, y, likelihood, sample_weight, offset, padded=False)
-    in_a_piece = min(data.unpadded, PIECE) * nets.unit_count(data.cases.x)
-    size = 2 * np.float64().itemsize * parameters * (len(nets) * parameters + in_a_piece)
-    checks.fits_in_memory(size, "The Hessians", "Use fewer members or units.")
-    batch = Batch(cases_last(data.cases), data.estimation)
-    penalty = as_penalty(penalty, nets).sparing_fixed(nets, data.cases.x)
-    return jax.tree.map(np.asarray, Objective(likelihood, penalty, batch))

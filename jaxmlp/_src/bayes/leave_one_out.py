@@ -6,55 +6,16 @@ weights are noisy, and are replaced by the quantiles of a Pareto distribution fi
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import softmax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.packed import row_pieces
-from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.family import TINY
-from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.pieces import AT_A_TIME, in_pieces
-from jaxmlp._src.tables.data import Data
 
-MAX_PARETO_SHAPE = 0.7  # above it, a few draws carry a case's weight, and its score flatters
+MAX_PARETO_SHAPE = 0.7  # above it, a few draws carry a case's weight, and its score is optimistic
 FEWEST_IN_TAIL = 5  # weights, to fit a distribution to
 GRID_POINTS = 30  # and the root of the tail's length more: of Zhang and Stephens's (2009) estimate
 PRIOR_SHAPE, PRIOR_WEIGHT = 0.5, 10  # toward which the shape is drawn, as if by so many weights
-
-
-def leave_one_out(ensemble: Ensemble, data: Data) -> tuple[OutOfFold, int]:
-    """The scores, and how many rows have unreliable ones. A row goes out with its group."""
-    pieces = row_pieces(len(data.y), len(ensemble) * data.schema.outputs, AT_A_TIME)
-
-    def mixture_of(rows: slice) -> Mixture:
-        return mixture_at(ensemble, *trees.take((data.x, data.offset), rows))
-
-    # A counted row loses one of its occurrences. Any other row loses all its weight.
-    powers = np.ones(len(data.y)) if data.schema.counted else data.weights
-    units = np.arange(len(data.y))
-    if data.groups is not None:
-        units = np.unique(data.groups, return_inverse=True)[1]
-    log_ratios = np.zeros((units.max() + 1, len(ensemble)), np.float32)
-    for rows in pieces:
-        log_probs = mixture_of(rows).member_log_probs(data.y[rows])
-        np.subtract.at(log_ratios, units[rows], (log_probs * powers[rows]).T)
-
-    weights, shapes = log_ratios, np.zeros(len(log_ratios))  # in place, since it may be large
-    for some in row_pieces(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
-        weights[some], shapes[some] = smoothed_weights(log_ratios[some].astype(float))
-
-    def left_out(rows: slice) -> Mixture:
-        return replace(mixture_of(rows), weights=weights[units[rows]].T.astype(float))
-
-    mixture = in_pieces(left_out, pieces, np.ones(len(data.y), bool))
-    adjustment = ensemble._calibration.adjustment
-    scores = audit(data.for_scoring(), mixture, adjustment, choices=0, folds=None)
-    return scores, int(np.sum(shapes[units] > MAX_PARETO_SHAPE))
 
 
 def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

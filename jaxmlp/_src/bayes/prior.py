@@ -1,6 +1,7 @@
 """Neal's hierarchical prior: groups of Gaussian parameters, each with an unknown scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -105,6 +106,11 @@ def _try_gamma(key: Array, shapes: Array) -> tuple[Array, Array]:
     return gammas, succeeded
 
 
+def by_parameter(net: AnyModel, by_array: Sequence[object]) -> np.ndarray:
+    """(parameters,), from one value for each of the model's arrays."""
+    return np.repeat(np.array(by_array), [leaf.size for leaf in jax.tree.leaves(net)])
+
+
 def hierarchy_of(prior: Prior, net: AnyModel, column_of: np.ndarray | None) -> Hierarchy:
     """Each array of `net` is a group. With `column_of`, each column's weights are their own."""
     weights = per_layer("The prior's weights", prior.weights, net.layer_count)
@@ -112,15 +118,14 @@ def hierarchy_of(prior: Prior, net: AnyModel, column_of: np.ndarray | None) -> H
     array_widths = np.array(
         [weights[g.layer] if g.role == "weight" else biases[g.layer] for g in net.groups()]
     )
-    array_sizes = [leaf.size for leaf in jax.tree.leaves(net)]
-    array_of = np.repeat(np.arange(len(array_sizes)), array_sizes)
+    array_of = by_parameter(net, range(len(array_widths)))
     labels = array_of
     if column_of is not None:
         # Columns get negative labels, which no array has.
         labels = np.where(column_of == NO_COLUMN, array_of, -1 - column_of)
     _, first_of_group, group = np.unique(labels, return_index=True, return_inverse=True)
-    widths = array_widths[array_of[first_of_group]]
     shape = None if prior.shape == math.inf else prior.shape
+    widths = array_widths[array_of[first_of_group]]
     return Hierarchy(group, widths, shape, prior.noise, prior.noise_shape, prior.reach)
 
 

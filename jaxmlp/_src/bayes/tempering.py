@@ -6,7 +6,9 @@ The coldest has β = 1, and only its states are kept. Ladders share nothing, so 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,10 +17,11 @@ from jax import lax
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import scramble, uniforms
+from jaxmlp._src.base.stacks import Result
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.hamiltonian import ChainState, Hamiltonian, leapfrog
-from jaxmlp._src.bayes.potential import likelihood_change
+from jaxmlp._src.bayes.potential import likelihood_change, potential_change
 from jaxmlp._src.bayes.step_sizes import adaptation_gain
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.objective import Objective, Penalty
@@ -43,7 +46,7 @@ class Ladder(NamedTuple):
     log_gaps: Array  # (replicas - 1,)
 
     @property
-    def betas(self) -> Array:
+    def inverse_temperatures(self) -> Array:
         return jnp.exp(-jnp.cumulative_sum(jnp.exp(self.log_gaps), include_initial=True))
 
 
@@ -74,60 +77,56 @@ class Tempering(Optimizer[Ladder]):
             lambda: self._between_trajectories(key, state, objective, iteration),
             lambda: state,
         )
-
-        def go_on(draw: Draw, chain: ChainState, beta: Array) -> ChainState:
-            heated = self._heated(objective, beta)
-            return chain._replace(trajectory=leapfrog(chain.trajectory, draw, heated))
-
-        chains = jax.vmap(go_on)(ladder.draws, ladder.chains, ladder.betas)
-        return trees.take(ladder.draws, 0), ladder._replace(chains=chains)
+        chains = ladder.chains
+        moved = self._map(leapfrog, objective, ladder, ladder.draws, chains.trajectory)
+        return trees.take(ladder.draws, 0), ladder._replace(
+            chains=chains._replace(trajectory=moved)
+        )
 
     def _keys(self, key: Array) -> Array:
         return scramble(key[None], jnp.arange(self.replicas)[:, None])
 
-    def _heated(self, objective: Objective, beta: Array) -> Objective:
-        """`penalty_share` is 1 / the number of cases, so this counts each of them β times."""
-        prior = objective.penalty
-        if self.tempers_prior:
-            prior = Penalty(function=lambda draw: beta * objective.penalty(draw))
-        return replace(objective, penalty=prior, penalty_share=objective.penalty_share / beta)
+    def _map(
+        self,
+        function: Callable[..., Result],
+        objective: Objective,
+        ladder: Ladder,
+        *arguments: object,
+    ) -> Result:
+        """`function(objective, *arguments)` for each replica, at its own inverse temperature."""
+
+        def tempered(beta: Array, *own: object) -> Result:
+            prior = objective.penalty
+            if self.tempers_prior:
+                prior = Penalty(function=lambda draw: beta * objective.penalty(draw))
+            # `penalty_share` is 1 / the number of cases, so this counts each of them β times.
+            share = objective.penalty_share / beta
+            return function(replace(objective, penalty=prior, penalty_share=share), *own)
+
+        return jax.vmap(tempered)(ladder.inverse_temperatures, *arguments)
 
     def _between_trajectories(
         self, key: Array, ladder: Ladder, objective: Objective, iteration: Array
     ) -> Ladder:
         sampler, keys = self.sampler, self._keys(key)
         progress = iteration.astype(ladder.log_gaps.dtype) / sampler.warm_up
-
-        def end(key: Array, draw: Draw, chain: ChainState, beta: Array) -> tuple:
-            return sampler.end(key, draw, chain, self._heated(objective, beta), progress)
-
-        def begin(
-            key: Array, draw: Draw, momentum: Array, chain: ChainState, beta: Array
-        ) -> ChainState:
-            heated = self._heated(objective, beta)
-            return sampler.begin(key, draw, momentum, chain, heated, progress)
-
-        draws, momenta, chains = jax.vmap(end)(keys, ladder.draws, ladder.chains, ladder.betas)
-        chances = self._swap_chances(draws, ladder.betas, objective)
+        end, begin = partial(sampler.end, progress), partial(sampler.begin, progress)
+        draws, momenta, chains = self._map(
+            end, objective, ladder, keys, ladder.draws, ladder.chains
+        )
+        chances = self._swap_chances(draws, ladder.inverse_temperatures, objective)
         draws, momenta = trees.take((draws, momenta), _swapped_order(key, chances, iteration))
 
-        log_gaps = ladder.log_gaps + adaptation_gain(progress, sampler.warm_up) * (
-            chances - SWAP_RATE
-        )
-        ladder = Ladder(draws, chains, jnp.minimum(log_gaps, math.log(WIDEST_GAP)))
-        return ladder._replace(chains=jax.vmap(begin)(keys, draws, momenta, chains, ladder.betas))
+        change = adaptation_gain(progress, sampler.warm_up) * (chances - SWAP_RATE)
+        ladder = Ladder(draws, chains, jnp.minimum(ladder.log_gaps + change, math.log(WIDEST_GAP)))
+        chains = self._map(begin, objective, ladder, keys, draws, momenta, chains)
+        return ladder._replace(chains=chains)
 
     def _swap_chances(self, draws: Draw, betas: Array, objective: Objective) -> Array:
         """For each pair of neighbours, min(1, exp(-Δβ ΔE)), where E is the energy that β scales."""
-
-        def energy_change(colder: Draw, hotter: Draw) -> Array:
-            change = likelihood_change(objective, colder, hotter)
-            if self.tempers_prior:
-                change += objective.penalty(hotter) - objective.penalty(colder)
-            return change
-
+        energy_change = potential_change if self.tempers_prior else likelihood_change
         pairs = trees.take(draws, slice(None, -1)), trees.take(draws, slice(1, None))
-        log_chances = jnp.diff(betas) * jax.vmap(energy_change)(*pairs)
+        log_chances = jnp.diff(betas) * jax.vmap(partial(energy_change, objective))(*pairs)
         return jnp.nan_to_num(jnp.exp(jnp.minimum(log_chances, 0)))
 
 

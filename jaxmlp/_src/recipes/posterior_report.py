@@ -7,13 +7,17 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.packed import row_pieces
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.chains import Chains
 from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.leave_one_out import leave_one_out
+from jaxmlp._src.bayes.leave_one_out import GRID_POINTS, MAX_PARETO_SHAPE, smoothed_weights
+from jaxmlp._src.bayes.prior import by_parameter
+from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.parameters import NoiseParameter
+from jaxmlp._src.predictive.audit import audit
 from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.diagnostics import (
     SLOWEST_PREDICTION,
@@ -23,6 +27,8 @@ from jaxmlp._src.predictive.diagnostics import (
     tail_effective_size,
 )
 from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp._src.predictive.pieces import AT_A_TIME, in_pieces
 from jaxmlp._src.predictive.summary import table_facts
 from jaxmlp._src.predictive.units import log_units
 from jaxmlp._src.tables.data import Data
@@ -43,10 +49,10 @@ def ensemble_of_draws(
 ) -> Ensemble:
     """`draws` evenly spaced states, diagnosed. Member i is from chain i % the number of chains."""
     chain_count, length = chains.states.stack_shape
-    states = jax.tree.map(_interleave, chains.states)
+    states = jax.tree.map(lambda a: a.swapaxes(0, 1).reshape(-1, *a.shape[2:]), chains.states)
     diagnostics = _diagnose(data, states, chains)
     noun = "chain" if chain_count == 1 else "chains"
-    facts = table_facts(data) | {
+    rows = table_facts(data) | {
         "networks": states.net.describe(),
         "posterior draws": f"from {chain_count:,} {noun}",
         "R-hat of predictions": f"{diagnostics.r_hat:.3f} at worst",
@@ -55,30 +61,25 @@ def ensemble_of_draws(
     }
     relevance = () if column_of is None else _relevance(data, states, column_of)
     if relevance:
-        facts["relevance"] = listing([f"{name} {scale:.2g}" for name, scale in relevance])
+        rows["relevance"] = listing([f"{name} {scale:.2g}" for name, scale in relevance])
     advice = _advice(diagnostics, chains.finished, len(states))
     if advice:
-        facts["advice"] = advice
+        rows["advice"] = advice
         checks.warn(f"Do not rely on this posterior yet. {advice}")
     times = np.linspace(length - 1, 0, min(math.ceil(draws / chain_count), length))[::-1]
     kept = times.round().astype(int)[:, None] * chain_count + np.arange(chain_count)
     ensemble = _as_ensemble(data, states[kept.ravel()[:draws]])
-    scores, unreliable = leave_one_out(ensemble, data)
-    facts["folds"] = "each row left out in turn, by weighting the draws"
+    scores, unreliable = _leave_one_out(ensemble, data)
+    rows["folds"] = "each row left out in turn, by weighting the draws"
     if unreliable:
-        facts["folds"] += f"; this flatters {unreliable:,} row(s) that sway the posterior"
+        rows["folds"] += f"; this flatters {unreliable:,} row(s) that sway the posterior"
     return replace(
         ensemble,
         out_of_fold=scores,
-        _facts=tuple(facts.items()),
+        _facts=tuple(rows.items()),
         diagnostics=diagnostics,
         _relevance=relevance,
     )
-
-
-def _interleave(leaf: np.ndarray) -> np.ndarray:
-    """From (chains, states, ...) to one axis, on which the chains take turns."""
-    return leaf.swapaxes(0, 1).reshape(-1, *leaf.shape[2:])
 
 
 def _as_ensemble(data: Data, states: Draw) -> Ensemble:
@@ -120,7 +121,7 @@ def _hyperparameters(data: Data, states: Draw) -> dict[str, Array]:
             found[f"{name}_{target}" if in_units.shape[1] > 1 else str(name)] = values
     net = states.net[0]
     names = [f"{group.role}_scale_{group.layer + 1}" for group in net.groups()]
-    of_parameter = np.repeat(names, [leaf.size for leaf in jax.tree.leaves(net)])
+    of_parameter = by_parameter(net, names)
     for name in sorted(set(of_parameter.tolist())):
         found[name] = states.scales[:, of_parameter == name].mean(axis=1)
     return {name: values for name, values in found.items() if np.ptp(values)}
@@ -136,10 +137,39 @@ def _relevance(data: Data, states: Draw, column_of: np.ndarray) -> tuple[tuple[s
     return tuple(sorted(scales, key=lambda pair: -pair[1]))
 
 
+def _leave_one_out(ensemble: Ensemble, data: Data) -> tuple[OutOfFold, int]:
+    """The scores, and how many rows have unreliable ones. A row goes out with its group."""
+    chunks = row_pieces(len(data.y), len(ensemble) * data.schema.outputs, AT_A_TIME)
+
+    def mixture_of(rows: slice) -> Mixture:
+        return mixture_at(ensemble, *trees.take((data.x, data.offset), rows))
+
+    # A counted row loses one of its occurrences. Any other row loses all its weight.
+    powers = np.ones(len(data.y)) if data.schema.counted else data.weights
+    units = np.arange(len(data.y))
+    if data.groups is not None:
+        units = np.unique(data.groups, return_inverse=True)[1]
+    log_ratios = np.zeros((units.max() + 1, len(ensemble)), np.float32)
+    for rows in chunks:
+        log_probs = mixture_of(rows).member_log_probs(data.y[rows])
+        np.subtract.at(log_ratios, units[rows], (log_probs * powers[rows]).T)
+
+    weights, shapes = log_ratios, np.zeros(len(log_ratios))  # in place, since it may be large
+    for some in row_pieces(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
+        weights[some], shapes[some] = smoothed_weights(log_ratios[some].astype(float))
+
+    def left_out(rows: slice) -> Mixture:
+        return replace(mixture_of(rows), weights=weights[units[rows]].T.astype(float))
+
+    mixture = in_pieces(left_out, chunks, np.ones(len(data.y), bool))
+    adjustment = ensemble._calibration.adjustment
+    scores = audit(data.for_scoring(), mixture, adjustment, choices=0, folds=None)
+    return scores, int(np.sum(shapes[units] > MAX_PARETO_SHAPE))
+
+
 def _advice(diagnostics: Diagnostics, finished: float, state_count: int) -> str:
     """What is wrong and how to fix it; or nothing."""
-    worst_r_hat = diagnostics.r_hat
-    size = diagnostics.effective_size
+    worst_r_hat, size = diagnostics.r_hat, diagnostics.effective_size
     past_warm_up = diagnostics.trajectories > 0
     mixed = worst_r_hat <= MAX_R_HAT and size >= MIN_EFFECTIVE_SIZE
     if finished < 1 and not (past_warm_up and mixed):

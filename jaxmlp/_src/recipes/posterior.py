@@ -1,30 +1,29 @@
 """Neal's Bayesian networks: an ensemble whose members are draws from the posterior."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
+import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.settings import is_linear
+from jaxmlp._src.base.settings import is_linear, layer_sizes
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Key, Numeric, TableLike
-from jaxmlp._src.bayes.chains import SamplingSupervisor, chain_lengths, default_steps, run_chains
-from jaxmlp._src.bayes.draw import UserPriorEnergy, gaussian_prior_energy
-from jaxmlp._src.bayes.prior import Prior, columns_of_parameters, hierarchy_of
-from jaxmlp._src.bayes.report import ensemble_of_draws
-from jaxmlp._src.bayes.starts import Stack, drawn_starts, networks_of, user_starts
-from jaxmlp._src.bayes.tempering import default_replicas
+from jaxmlp._src.base.types import Key, TableLike
+from jaxmlp._src.bayes.chains import SamplingSupervisor, run_chains
+from jaxmlp._src.bayes.draw import OwnPrior
+from jaxmlp._src.bayes.laplace import Stack, networks_of
+from jaxmlp._src.bayes.prior import Prior, columns_of_parameters
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation
+from jaxmlp._src.core.network import Activation, AnyModel, needs_one_width
+from jaxmlp._src.core.start import init
 from jaxmlp._src.models.model import Maker, draw_models
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.recipes.posterior_report import ensemble_of_draws
 from jaxmlp._src.runtime.supervisor import Interrupted
-from jaxmlp._src.tables.data import prepare
+from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.encoding import columns_of_inputs
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.model_checks import check_model
@@ -47,7 +46,7 @@ def posterior(
     activation: Activation | None = None,
     model: Maker | None = None,
     starts: Stack | None = None,
-    prior: Prior | Callable[[Any], Numeric] | None = None,
+    prior: Prior | OwnPrior | None = None,
     chains: int | None = None,
     replicas: int | None = None,
     draws: int = 1000,
@@ -114,12 +113,14 @@ def posterior(
     scaling = "standard" if standardize else "none"
     if prior is None:
         prior = Prior(reach=STANDARDISED_REACH) if standardize else Prior()
-    scale_prior, prior_energy = _read_prior(prior, relevance)
+    if not (isinstance(prior, Prior) or callable(prior)):
+        raise TypeError(f"prior must be a Prior(...) or a function of the model, not {prior!r}.")
+    if relevance and (callable(prior) or prior.shape == math.inf):
+        raise ValueError("relevance learns the scales, so it needs a Prior with a finite shape.")
 
     with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
-        table = read_table("x", x)
         data = prepare(
-            table,
+            read_table("x", x),
             y,
             likelihood,
             scaling,
@@ -135,12 +136,15 @@ def posterior(
         )
         data = replace(data, x=np.asarray(data.x))  # every step reads all rows
         if given is not None:
-            nets = user_starts(data, given, chains)
+            nets = _user_starts(data, given, chains)
         elif model is not None:
             nets = draw_models(model, key, chains, data.x, data.schema.outputs)
         else:
-            hidden = DEFAULT_HIDDEN if hidden is None else hidden
-            nets = drawn_starts(data, hidden, activation or "tanh", chains, key)
+            hidden = layer_sizes("hidden", DEFAULT_HIDDEN if hidden is None else hidden)
+            sizes, first = (data.x.shape[1], *hidden, data.schema.outputs), data.first_outputs()
+            nets = as_stack(
+                init(key, sizes, members=chains, activation=activation or "tanh", output_bias=first)
+            )
         if nets.is_random:
             raise ValueError("A posterior needs a fixed function. Leave out stochastic=True.")
         check_model(nets, data.x, data.schema.likelihood)
@@ -148,29 +152,22 @@ def posterior(
         column_of = None
         if relevance:
             column_of = columns_of_parameters(nets[0], columns_of_inputs(data.schema.encoding))
-        hierarchy = hierarchy_of(scale_prior, nets[0], column_of)
-        replicas = replicas or default_replicas(nets.parameter_count)
-        steps = steps or default_steps(data, nets, replicas)
-        lengths = chain_lengths(steps, draws, chains, nets.parameter_count)
-        sampled = run_chains(
-            data, nets, hierarchy, prior_energy, lengths, replicas, acceptance, key, supervisor
-        )
+        problem = data.cases(), data.weights, data.schema.likelihood, prior, column_of
+        sampled = run_chains(nets, *problem, replicas, draws, steps, acceptance, key, supervisor)
         ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
         raise Interrupted(None, ensemble)
     return ensemble
 
 
-def _read_prior(
-    prior: Prior | Callable[[Any], Numeric], relevance: bool
-) -> tuple[Prior, Callable[[Any], Numeric]]:
-    """The prior of the scales, and minus the log prior density of a draw's parameters."""
-    if not (isinstance(prior, Prior) or callable(prior)):
-        raise TypeError(f"prior must be a Prior(...) or a function of the model, not {prior!r}.")
-    if relevance and (callable(prior) or prior.shape == math.inf):
-        raise ValueError("relevance learns the scales, so it needs a Prior with a finite shape.")
-    if callable(prior):
-        # The user's prior has no scales, but the step sizes need some.
-        unit_scales = Prior(weights=1.0, biases=1.0, shape=math.inf)
-        return unit_scales, UserPriorEnergy(prior)
-    return prior, gaussian_prior_energy
+def _user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
+    """The user's stack, checked, and repeated or cut to one member for each chain."""
+    needs_one_width("posterior", nets)
+    # The float64 of `find_optima` would only slow the chains.
+    nets = as_stack(nets, dtype=trees.default_float())
+    for leaf in jax.tree.leaves(nets):
+        checks.finite("starts", leaf, "Leave out that member.")
+    outputs = nets.output_count(nets.shaped_inputs(data.x))
+    if outputs != data.schema.outputs:
+        raise ValueError(f"For this y, starts need {data.schema.outputs} output(s), not {outputs}.")
+    return nets[np.arange(chains) % len(nets)]
