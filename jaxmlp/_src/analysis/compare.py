@@ -1,16 +1,14 @@
 """Whether one fit predicts better than another."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
+from jaxmlp._src.analysis.folds import origin_of
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
-from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS, OutOfFold
+from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
-from jaxmlp._src.tables.sample import Sample
 
 # A density, times the step between values, sums to 1 over those values if it stays below this.
 MOST_IN_A_STEP = 0.8
@@ -23,7 +21,7 @@ class Comparison(Summarized):
     Attributes:
         difference: the first fit's out-of-fold log probability per row, less the second's.
         standard_error: of that difference, over rows; or over groups, where there are groups. If
-            the fits had different folds, it includes the luck of those.
+            the fits had different folds, it includes the variation between those.
         rows, groups: how many were compared. Without groups, each row is one.
 
     >>> x, y = jm.noisy_sine(0)
@@ -62,8 +60,8 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
     >>> found.difference > 2 * found.standard_error
     True
     """
-    (first, one), (second, other) = _scored("a", a), _scored("b", b)
-    if one.digest != other.digest:
+    first, second = fits = _Scored("a", a), _Scored("b", b)
+    if first.sample.digest != second.sample.digest:
         raise ValueError(
             f"These are fits of different rows or targets: of {len(first.log_prob):,} and "
             f"{len(second.log_prob):,} rows, whose y differs. Fit both to the same y, in the same "
@@ -71,17 +69,17 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
         )
     both = ~(np.isnan(first.log_prob) | np.isnan(second.log_prob))
     # The coarser grouping, since rows that either fit took as dependent are.
-    groups = min((one.codes()[both], other.codes()[both]), key=lambda codes: len(set(codes)))
-    if len(set(groups)) < 2:
+    groups = min((fit.sample.codes()[both] for fit in fits), key=lambda codes: len(set(codes)))
+    sizes = len(groups), len(set(groups))
+    if sizes[1] < 2:
         raise ValueError("These fits held out no two rows, or groups, in common. Give both folds.")
-    weights = [sample.shares()[both].astype(float) for sample in (one, other)]
+    weights = [fit.sample.shares()[both].astype(float) for fit in fits]
     if not np.allclose(*(each / each.mean() for each in weights)):
         raise ValueError("These fits weigh their rows differently. Give both one sample_weight.")
-    differences = np.asarray(first.log_prob - second.log_prob)[both] - _head_start(a, b, both)
-    sizes = len(groups), len(set(groups))
+    differences = (first.log_prob - second.log_prob)[both] - _head_start(first, second, both)
 
-    counts = [each for each, fit in zip(weights, (a, b)) if ensemble_of(fit)._schema.counted]
-    if counts and one.groups is None and other.groups is None:
+    counts = [each for each, fit in zip(weights, fits) if fit.schema.counted]
+    if counts and all(fit.sample.groups is None for fit in fits):
         mean = float(np.average(differences, weights=counts[0]))
         variance = np.average((differences - mean) ** 2, weights=counts[0]) / (counts[0].sum() - 1)
         return Comparison(mean, float(np.sqrt(variance)), *sizes)
@@ -89,58 +87,48 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
     shares = counts[0] if counts else capped(weights[0])
     mean, error = mean_and_error(differences, shares, groups)
     variance = error**2
-    folds = [fold[both] for fold in map(_folds, (a, b)) if fold is not None]
+    # For each row, the first split that held it out.
+    folds = [o.held_out.argmax(axis=0)[both[o.rows]] for o in (first.origin, second.origin) if o]
     if len(folds) == 2 and not np.array_equal(*folds):
-        # The rows of a fold share its luck, which cancels only if both fits have that fold.
+        # The rows of a fold share its error, which cancels only if both fits have that fold.
         by_fold = [mean_and_error(differences, shares, fold)[1] ** 2 for fold in folds]
         variance += sum(max(each - variance, 0) for each in by_fold)
     return Comparison(mean, float(np.sqrt(variance)), *sizes)
 
 
-def _head_start(a: Fitted, b: Fitted, rows: np.ndarray) -> float:
+class _Scored:
+    """What `compare` reads of one fit."""
+
+    def __init__(self, argument: str, model: Fitted) -> None:
+        ensemble = ensemble_of(model)
+        if (scores := ensemble.out_of_fold) is None:
+            raise ValueError(
+                f"{argument} held out no rows, so it has no out-of-fold scores. Compare log_prob "
+                "on new rows instead."
+            )
+        if not hasattr(scores, "log_prob"):
+            raise ValueError(f"compare needs the score of each row, but {argument} {WITHOUT_ROWS}")
+        if scores._sample is None:
+            raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")
+        self.log_prob, self.sample = np.asarray(scores.log_prob), scores._sample
+        self.schema, self.adjustment = ensemble._schema, ensemble._calibration.adjustment
+        self.origin, mass = origin_of(ensemble), self.sample.with_mass
+        self.with_mass = float(self.schema.family.is_discrete) if mass is None else mass
+
+
+def _head_start(a: _Scored, b: _Scored, rows: np.ndarray) -> float:
     """What a's log probability has over b's, just by being a probability and not a density."""
-    fits = [ensemble_of(a), ensemble_of(b)]
-    masses = [_share_with_mass(fit) for fit in fits]
-    if masses[0] == masses[1]:
+    if a.with_mass == b.with_mass:
         return 0.0
-    whole, other = fits if masses[0] > masses[1] else fits[::-1]
-    if sorted(masses) == [0, 1]:
-        schema, scales = whole._schema, whole._schema.target.scale
-        supports = whole._calibration.adjustment.supports_of(schema.family, len(scales))
+    if {a.with_mass, b.with_mass} == {0, 1}:
+        discrete, other = (a, b) if a.with_mass else (b, a)
+        scales = discrete.schema.target.scale
+        supports = discrete.adjustment.supports_of(discrete.schema.family, len(scales))
         log_step = np.sum(np.log(np.array([support.step for support in supports]) * scales))
-        log_densities = cast(OutOfFold, other.out_of_fold).log_prob[rows]
-        if np.quantile(log_densities + log_step, 0.9) < len(scales) * np.log(MOST_IN_A_STEP):
-            return float(log_step if whole is fits[0] else -log_step)
+        if np.quantile(other.log_prob[rows] + log_step, 0.9) < len(scales) * np.log(MOST_IN_A_STEP):
+            return float(log_step if discrete is a else -log_step)
     raise ValueError(
-        f"These scores cannot be compared: {masses[0]:.0%} of the first fit's and {masses[1]:.0%} "
-        "of the second's are probabilities, and the rest are densities. Name the same likelihood "
-        "in both, or compare their out_of_fold.error."
+        f"These scores cannot be compared: {a.with_mass:.0%} of the first fit's and "
+        f"{b.with_mass:.0%} of the second's are probabilities, and the rest are densities. Name "
+        "the same likelihood in both, or compare their out_of_fold.error."
     )
-
-
-def _share_with_mass(fit: Ensemble) -> float:
-    share = _scored("", fit)[1].with_mass
-    return float(fit._schema.family.is_discrete) if share is None else share
-
-
-def _folds(model: Fitted) -> np.ndarray | None:
-    """For each row, the first split that held it out."""
-    if (origin := fold_ensemble(ensemble_of(model))._origin) is None:
-        return None
-    folds = np.zeros(len(origin.rows), int)
-    folds[origin.rows] = origin.held_out.argmax(axis=0)
-    return folds
-
-
-def _scored(argument: str, model: Fitted) -> tuple[OutOfFold, Sample]:
-    scores = ensemble_of(model).out_of_fold
-    if scores is None:
-        raise ValueError(
-            f"{argument} held out no rows, so it has no out-of-fold scores. Compare log_prob on "
-            "new rows instead."
-        )
-    if not hasattr(scores, "log_prob"):
-        raise ValueError(f"compare needs the score of each row, but {argument} {WITHOUT_ROWS}")
-    if scores._sample is None:
-        raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")
-    return scores, scores._sample

@@ -1,23 +1,26 @@
 """Average predictions over a grid of a column's values, with a band. `effect` is made of these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from jaxmlp._src.analysis.probes import Probes, probed_pieces
-from jaxmlp._src.base import checks, privacy, trees
+from jaxmlp._src.analysis.folds import mean_and_band
+from jaxmlp._src.analysis.probes import Report, in_turn, probe
+from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.ensemble import Ensemble, fold_ensemble
 from jaxmlp._src.predictive.query import Query
 from jaxmlp._src.predictive.units import in_user_units, member_predictions
-from jaxmlp._src.tables.columns import Column, column_numbers
+from jaxmlp._src.runtime.supervisor import progress_bar
+from jaxmlp._src.tables.columns import Column, column_numbers, column_values
 from jaxmlp._src.tables.distribution_shift import check_like_training
+from jaxmlp._src.tables.levels import commonest, index_in
 from jaxmlp._src.tables.table import read_table
 
 TAIL = 0.025  # of the values at each end, which the grid leaves out
+FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns
 
 
 def place_of(query: Query, name: object) -> int:
@@ -39,7 +42,7 @@ def output_labels(query: Query) -> tuple[str, ...]:
     return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
 
 
-def grid_points(query: Query, place: int, grid: TableLike) -> np.ndarray:
+def _grid_points(query: Query, place: int, grid: TableLike) -> np.ndarray:
     """As the column's numbers, from the user's values or their count."""
     column = query.schema.encoding.columns[place]
     if np.isscalar(grid):
@@ -59,9 +62,9 @@ def grid_points(query: Query, place: int, grid: TableLike) -> np.ndarray:
 def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
     values = values[~np.isnan(values)]
     if column.kind == "category":
-        known = np.searchsorted(column.codes, values[np.isin(values, column.codes)])
-        counts = np.bincount(known, minlength=len(column.codes))
-        return column.codes[np.sort(np.argsort(-counts, kind="stable")[:count])]
+        indices = index_in(column.codes, values)
+        counts = np.bincount(indices[indices >= 0], minlength=len(column.codes))
+        return column.codes[commonest(counts, count)]
     if not len(values):
         raise ValueError(f"Column {column.name!r} of x has no values to make a grid of. Pass one.")
     # The grid is saved, so it is made of values that several rows share, or else evenly spaced.
@@ -79,73 +82,65 @@ def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
     return np.unique(points)
 
 
-def member_curves(
-    query: Query,
-    places: Sequence[int],
-    grids: np.ndarray,
-    weights: np.ndarray,
-    report: Callable[[float], None],
-) -> np.ndarray:
-    """(places, members, points, outputs), on the model's scale. `grids` is (points, columns)."""
+class PartialDependence(NamedTuple):
+    """Averages over the rows of a query, as some of their columns are set to other values."""
 
-    def by_member(mixture: Mixture) -> Array:
+    query: Query
+    weights: np.ndarray
+    coverage: float
+    progress: bool | None
+
+    def over(
+        self, places: list[int], grids: Sequence[TableLike]
+    ) -> tuple[tuple[np.ndarray, ...], list[np.ndarray]]:
+        """For one column or two: their values; and the mean and its band, in the user's units."""
+        columns = [self.query.schema.encoding.columns[place] for place in places]
+        points = [_grid_points(self.query, place, grid) for place, grid in zip(places, grids)]
+
+        def by_member(query: Query) -> np.ndarray:
+            """(members, first points, second points if any, outputs)."""
+            donors = np.tile(points[0][:, None], query.numbers.shape[1])
+            if len(places) == 1:
+                return _member_curves(query, self.weights, places, donors, report)[0]
+            changed, curves = query.take(np.arange(len(self.weights))), []
+            for value, report_value in in_turn(list(points[1]), report):
+                changed.numbers[:, places[1]] = value  # type: ignore[index]
+                curves += _member_curves(changed, self.weights, places[:1], donors, report_value)
+            return np.stack(curves, axis=2)
+
+        stage = f"varying {columns[0].name if len(places) == 1 else 'the pair'}"
+        with progress_bar(self.progress, stage) as report:
+            parts = mean_and_band(self.query, by_member, self.coverage)
+        parts = [np.asarray(in_user_units(self.query.schema, part)) for part in parts]
+        return tuple(map(column_values, columns, points)), parts
+
+    def most_moving(self) -> list[int]:
+        """The columns with the largest sd of their effect, over values as common as in x."""
+        query, places = self.query, self.query.schema.encoding.used_columns
+
+        def evenly_by_weight(rows: np.ndarray, count: int) -> np.ndarray:
+            shares = np.cumsum(self.weights[rows]) / self.weights.sum()
+            return rows[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
+
+        few = query.take(evenly_by_weight(np.arange(len(self.weights)), FEW_ROWS))
+        grids = [own[evenly_by_weight(np.argsort(own), FEW_POINTS)] for own in query.numbers.T]
+        with progress_bar(self.progress, "ranking the columns") as report:
+            curves = _member_curves(few, np.ones(FEW_ROWS), places, np.transpose(grids), report)
+        sizes = [np.tensordot(query.ensemble.weights, one, 1).var(axis=0).sum() for one in curves]
+        return [places[i] for i in np.argsort(np.negative(sizes), kind="stable")[:FEW_COLUMNS]]
+
+
+def _member_curves(
+    query: Query, weights: np.ndarray, places: list[int], grids: np.ndarray, report: Report
+) -> list[np.ndarray]:
+    """For each column, (members, points, outputs). `grids` is (points, columns)."""
+
+    def by_member(mixture: Mixture, _: np.ndarray) -> Array:
         return member_predictions(query.schema, mixture).swapaxes(0, 1)
 
-    shares, curves = weights / weights.sum(), [0.0] * len(places)
-    pieces = probed_pieces(query.ensemble, len(weights), len(grids))
-    for number, rows in enumerate(pieces):
-        offset = trees.take(query.offset, rows)
-        probes = Probes(query.ensemble, query.numbers[rows], offset, grids[:, None])
-        for i, found in enumerate(probes.answers(places, by_member, means_only=True)):
-            curves[i] += np.einsum("r,prmo->mpo", shares[rows], found)
-            report((number + (i + 1) / len(places)) / len(pieces))
-    return np.array(curves)
-
-
-def curve(
-    query: Query,
-    place: int,
-    points: np.ndarray,
-    weights: np.ndarray,
-    report: Callable[[float], None],
-) -> np.ndarray:
-    """(members, points, outputs), for one column."""
-    grids = np.tile(query.numbers[0], (len(points), 1))
-    grids[:, place] = points
-    return member_curves(query, [place], grids, weights, report)[0]
-
-
-def mean_and_band(
-    query: Query, curves_of: Callable[[Query], np.ndarray], coverage: float
-) -> list[np.ndarray]:
-    """The mean and the two ends, in the user's units, of curves that have members first."""
-    curves = curves_of(query)
-    mean = np.tensordot(query.ensemble.weights / np.sum(query.ensemble.weights), curves, 1)
-    if query.ensemble._origin is None and query.ensemble._folds is not None:
-        query = query.of(fold_ensemble(query.ensemble))  # whose members differ in their rows
-        curves = curves_of(query)
-    ends = _band(query.ensemble, curves, mean, coverage)
-    return [np.asarray(in_user_units(query.schema, part)) for part in (mean, *ends)]
-
-
-def _band(
-    ensemble: Ensemble, curves: np.ndarray, mean: np.ndarray, coverage: float
-) -> Sequence[np.ndarray]:
-    origin, weights = ensemble._origin, np.asarray(ensemble.weights, float)
-    tail = (1 - coverage) / 2
-    if origin is None or len(splits := np.unique(origin.split_of)) < 2:
-        if origin is not None or ensemble.run is not None:
-            checks.warn(
-                "All members of this model trained on the same rows, so the band shows only how "
-                "they differ, and is too narrow. For one that covers, use fit with folds."
-            )
-        ends = np.quantile(curves, [tail, 1 - tail], axis=0, weights=weights, method="inverted_cdf")
-        return list(ends)
-    # On the scale of the link, a symmetric band holds only possible values.
-    link, inverse = ensemble._schema.family.link, ensemble._schema.family.inverse_link
-    shares = weights * (origin.split_of == splits[:, None])
-    by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
-    # Folds share most of their rows, so they differ less than new samples would, by this factor.
-    factor = 1 / origin.held_out_shares[splits].mean() - 1
-    half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
-    return [inverse(link(mean) - half), inverse(link(mean) + half)]
+    shares, curves = weights / weights.sum(), dict.fromkeys(places, np.zeros(()))
+    every = np.arange(len(weights))
+    answers = probe(query, every, places, lambda _: grids[:, None], by_member, report, True)
+    for rows, place, found in answers:
+        curves[place] = curves[place] + np.einsum("r,prmo->mpo", shares[rows], found)
+    return list(curves.values())

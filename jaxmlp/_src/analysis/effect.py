@@ -2,30 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.analysis.curves import (
-    curve,
-    grid_points,
-    mean_and_band,
-    member_curves,
-    output_labels,
-    place_of,
-)
-from jaxmlp._src.analysis.interaction import Interaction, interaction
+from jaxmlp._src.analysis.curves import PartialDependence, output_labels, place_of
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.predictive.query import Fitted, Query
-from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.columns import column_values
 from jaxmlp._src.tables.schema import read_weights_again
 
 POINTS = 25  # enough for a smooth curve
 PAIR_POINTS = 12  # for each of two columns, whose every combination takes a pass over the rows
-FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns
+
+Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,17 +53,51 @@ class Effect(Summarized):
     def _summary(self) -> Summary:
         shown = slice(None, None, 1 if self.rug is None else -(-len(self.grid) // MAX_ROWS))
         columns = {self.column: self.grid[shown]}
-        parts = (part[shown].reshape(-1, len(self.labels)).T for part in self._curves)
-        for label, mean, lower, upper in zip(self.labels, *parts):
-            cells = [f"{m:.4g} ({a:.4g} to {b:.4g})" for m, a, b in zip(mean, lower, upper)]
-            columns[f"mean {label}"] = np.array(cells)
+        for label, *curve in self._curves():
+            cells = [f"{mean:.4g} ({a:.4g} to {b:.4g})" for mean, a, b in zip(*curve)]
+            columns[f"mean {label}"] = np.array(cells)[shown]
         return Summary(
             f"Effect of {self.column}, with a {100 * self.coverage:g}% band", {}, columns
         )
 
-    @property
-    def _curves(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.mean, self.lower, self.upper
+    def _curves(self) -> list[Curve]:
+        parts = (a.reshape(-1, len(self.labels)).T for a in (self.mean, self.lower, self.upper))
+        return list(zip(self.labels, *parts))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interaction(Summarized):
+    """What `effect` returns for a `pair`. `plot.effect` draws it.
+
+    Attributes:
+        columns, grids: the two names, and the values that each was set to.
+        mean, lower, upper: as in an `Effect`, with an axis for each of the two grids.
+        coverage, labels: as in an `Effect`.
+        are_categories: for each of the two columns, whether its values are levels.
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 2))
+    >>> jm.effect(jm.fit(x, x[:, 0] * x[:, 1], hidden=(3,)), x, pair=(0, 1)).mean.shape
+    (12, 12)
+    """
+
+    columns: tuple[str, ...]
+    grids: tuple[np.ndarray, ...]
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    coverage: float
+    labels: tuple[str, ...]
+    are_categories: tuple[bool, ...]
+
+    def _summary(self) -> Summary:
+        means = np.atleast_3d(self.mean)
+        separate = means.mean(axis=0) + means.mean(axis=1)[:, None] - means.mean(axis=(0, 1))
+        share = np.var(means - separate, axis=(0, 1)).sum() / (means.var(axis=(0, 1)).sum() or 1)
+        facts = {name: f"{len(grid):,} values" for name, grid in zip(self.columns, self.grids)}
+        for label, values in zip(self.labels, np.moveaxis(means, -1, 0)):
+            facts[f"mean {label}"] = f"from {values.min():.4g} to {values.max():.4g}"
+        facts["interaction"] = f"{share:.1%} of the variance over the grid"
+        return Summary(f"Joint effect of {' and '.join(self.columns)}", facts)
 
 
 @entry_point
@@ -118,56 +145,41 @@ def effect(
         raise ValueError(
             "x has one row, too few to make a grid from. Pass more, or values as grid=."
         )
+    average = PartialDependence(query, weights, coverage, progress)
     if pair is not None:
         if column is not None:
             raise ValueError("Pass either column or pair.")
-        return interaction(query, pair, grid, coverage, weights, progress)
+        return _interaction(average, pair, grid)
     if isinstance(column, str | int | np.integer):
-        return _effect(query, place_of(query, column), grid, coverage, weights, progress)
+        return _effect(average, place_of(query, column), grid)
     if not np.isscalar(grid):
         raise ValueError("A grid of values is for one column. For several, pass their number.")
-    names = _most_moving(query, weights, progress) if column is None else column
-    places = [place_of(query, name) for name in names]
-    return [_effect(query, place, grid, coverage, weights, progress) for place in places]
+    places = average.most_moving() if column is None else [place_of(query, name) for name in column]
+    return [_effect(average, place, grid) for place in places]
 
 
-def _effect(
-    query: Query,
-    place: int,
-    grid: TableLike,
-    coverage: float,
-    weights: np.ndarray,
-    progress: bool | None,
-) -> Effect:
+def _effect(average: PartialDependence, place: int, grid: TableLike) -> Effect:
+    query, coverage = average.query, average.coverage
     column, values = query.schema.encoding.columns[place], np.asarray(query.numbers[:, place])
-    points = grid_points(query, place, grid)
-    with progress_bar(progress, f"varying {column.name}") as report:
-        mean, lower, upper = mean_and_band(
-            query, lambda query: curve(query, place, points, weights, report), coverage
-        )
-    rug, seen = None, values[~np.isnan(values)]
+    (grid,), (mean, lower, upper) = average.over([place], [grid])
+    rug, seen, labels = None, values[~np.isnan(values)], output_labels(query)
     if column.kind != "category":
         percentiles = np.percentile(seen, range(101), method="nearest") if len(seen) else seen
         rug = column_values(column, percentiles)
-    grid, labels = column_values(column, points), output_labels(query)
     return Effect(
         column.name, grid, mean, lower, upper, coverage, labels, rug, column.has_rare_values
     )
 
 
-def _most_moving(query: Query, weights: np.ndarray, progress: bool | None) -> list[str]:
-    """By the sd of the effect, over values that are as common as they are in x."""
-
-    def evenly_by_weight(rows: np.ndarray, count: int) -> np.ndarray:
-        shares = np.cumsum(weights[rows]) / weights.sum()
-        return rows[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
-
-    columns = query.schema.encoding.columns
-    places = [place for place, column in enumerate(columns) if column.kind != "dropped"]
-    few = query.take(evenly_by_weight(np.arange(len(weights)), FEW_ROWS))
-    grids = [values[evenly_by_weight(np.argsort(values), FEW_POINTS)] for values in query.numbers.T]
-    with progress_bar(progress, "ranking the columns") as report:
-        curves = member_curves(few, places, np.transpose(grids), np.ones(FEW_ROWS), report)
-    sizes = [np.tensordot(query.ensemble.weights, one, 1).var(axis=0).sum() for one in curves]
-    ranked = np.argsort(np.negative(sizes), kind="stable")[:FEW_COLUMNS]
-    return [columns[places[i]].name for i in ranked]
+def _interaction(average: PartialDependence, pair: object, grid: Any) -> Interaction:
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or str(pair[0]) == str(pair[1]):
+        raise ValueError(f"pair must name two different columns, not {pair!r}.")
+    grids = (grid, grid) if np.isscalar(grid) else grid
+    if len(grids) != 2 or (not np.isscalar(grid) and any(map(np.isscalar, grids))):
+        raise ValueError("For a pair, grid must be a number, or two lists of values.")
+    query, names = average.query, tuple(map(str, pair))
+    places = [place_of(query, name) for name in pair]
+    grids, (mean, lower, upper) = average.over(places, grids)
+    kinds = tuple(query.schema.encoding.columns[place].kind == "category" for place in places)
+    labels = output_labels(query)
+    return Interaction(names, grids, mean, lower, upper, average.coverage, labels, kinds)

@@ -1,6 +1,7 @@
 """Why a model predicts what it does for single rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from jaxmlp._src.predictive.query import Fitted, Query
 from jaxmlp._src.predictive.units import in_user_units
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.schema import read_inputs, read_weights_again
+from jaxmlp._src.tables.table import Table
+from jaxmlp._src.tables.values import as_text
 
 MOST_EXACT_COLUMNS, MOST_EXACT_BACKGROUND = 8, 1024  # a quarter of a million predictions a row
 SAMPLES = 256
@@ -110,7 +113,7 @@ def explain(
         raise ValueError("explain needs at least one row in x, and one in background.")
     weights = read_weights_again(schema, table, sample_weight)
     others, shares = others[weights > 0], weights[weights > 0] / weights.sum()
-    used = np.flatnonzero([column.kind != "dropped" for column in schema.encoding.columns])
+    used = np.array(schema.encoding.used_columns, int)
     if samples is None and (len(used) > MOST_EXACT_COLUMNS or len(others) > MOST_EXACT_BACKGROUND):
         samples = SAMPLES
     own = np.asarray(query.predictions())
@@ -127,45 +130,35 @@ def explain(
         copies.numbers = numbers
         return np.asarray(copies.predictions())
 
+    def game(row: int, from_row: np.ndarray, other: np.ndarray) -> np.ndarray:
+        numbers = others[other]
+        numbers[:, used] = np.where(from_row, query.numbers[row, used], numbers[:, used])
+        return predictions(row, numbers)
+
     values, errors = np.zeros((2, rows, others.shape[1], own.shape[1]))
     one_base = query.offset is None and query.trials is None
     bases = np.array([shares @ predictions(row, others) for row in range(1 if one_base else rows)])
     with progress_bar(progress, "explaining") as report:
-        for row in range(rows):
-
-            def game(from_row: np.ndarray, other: np.ndarray, row: int = row) -> np.ndarray:
-                numbers = others[other]
-                numbers[:, used] = np.where(from_row, query.numbers[row, used], numbers[:, used])
-                return predictions(row, numbers)
-
+        for row, total in enumerate(own - bases):
             if orders is None:
-                values[row, used] = exact_values(game, len(used), shares)
+                values[row, used] = exact_values(partial(game, row), len(used), shares)
             else:
-                total = own[row] - bases[0 if one_base else row]
-                values[row, used], errors[row, used] = sampled_values(game, *orders, total)
+                found = sampled_values(partial(game, row), *orders, total)
+                values[row, used], errors[row, used] = found
             report((row + 1) / rows)
 
     if schema.target.classes is None:
         values, errors = (schema.target.shaped(a * schema.target.scale) for a in (values, errors))
     bases = np.asarray(in_user_units(schema, bases))
     base, labels = bases[0] if one_base else bases, output_labels(query)
-    return Explanation(query.ensemble.columns, values, errors, base, labels, _cells(query))
+    cells = tuple(_cells(query.table, name) for name in query.ensemble.columns)
+    return Explanation(query.ensemble.columns, values, errors, base, labels, cells)
 
 
-def _cells(query: Query) -> tuple[tuple[str, ...], ...]:
+def _cells(table: Table, name: str) -> tuple[str, ...]:
     """A column that the model dropped need not be in the table."""
-
-    def of_column(name: str) -> tuple[str, ...]:
-        if name not in query.table.columns:
-            return ("",) * query.table.cases
-        values = query.table.column(name)
-        present = iter(values.present)
-        return tuple("missing" if gap else _text(next(present)) for gap in values.missing)
-
-    return tuple(map(of_column, query.ensemble.columns))
-
-
-def _text(value: object) -> str:
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, "auto"))
-    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+    if name not in table.columns:
+        return ("",) * table.cases
+    values = table.column(name)
+    present = iter(values.present)
+    return tuple("missing" if gap else as_text(next(present)) for gap in values.missing)

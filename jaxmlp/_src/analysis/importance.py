@@ -1,11 +1,11 @@
 """What a model leans on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.probes import NO_COLUMN, Probes, held_out_parts, probed_pieces
+from jaxmlp._src.analysis.folds import held_out_parts, origin_of
+from jaxmlp._src.analysis.probes import NO_COLUMN, in_turn, probe
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
@@ -48,14 +48,8 @@ class Importance(Summarized):
 
     def _summary(self) -> Summary:
         rows = "the training rows, out of fold" if self.out_of_fold else "the rows given"
-        columns = {
-            "column": self.columns,
-            "loss": self.values,
-            "standard error": self.standard_error,
-        }
-        return Summary(
-            "Log probability lost by shuffling each column", {"scored on": rows}, columns
-        )
+        table = {"column": self.columns, "loss": self.values, "standard error": self.standard_error}
+        return Summary("Log probability lost by shuffling each column", {"scored on": rows}, table)
 
 
 @entry_point
@@ -86,62 +80,48 @@ def importance(
     """
     query = Query(model, x, offset, exposure).on_host("importance")
     repeats = checks.count("repeats", repeats)
-    ensemble, y = (
-        fold_ensemble(query.ensemble),
-        read_y(query.schema, y, query.table, trials, censored),
-    )
+    y = read_y(query.schema, y, query.table, trials, censored)
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
     query, y = query.take(rows), y[rows]
-    parts = [(query.ensemble, np.arange(len(y)))]
+    parts = [(query, np.arange(len(y)))]
     if origin is not None:
-        parts = held_out_parts(ensemble, origin.held_out[:, np.cumsum(origin.rows)[rows] - 1])
+        parts = list(held_out_parts(query, origin.held_out[:, np.cumsum(origin.rows)[rows] - 1]))
 
     # A column takes its values from these other rows. It must have each as often as weights say.
-    rng, shares = generator(key, "importance"), weights / weights.sum()
-    donors = np.array(
-        [
-            rng.choice(len(y), len(y), p=shares) if np.ptp(weights) else rng.permutation(len(y))
-            for _ in range(repeats)
-        ]
-    )
+    rng = generator(key, "importance")
+    if np.ptp(weights):
+        donors = rng.choice(len(y), (repeats, len(y)), p=weights / weights.sum())
+    else:
+        donors = np.array([rng.permutation(len(y)) for _ in range(repeats)])
+
+    def log_probs(mixture: Mixture, cases: np.ndarray) -> Array:
+        return user_log_prob(query.schema, mixture, y[cases])
+
+    def donors_of(chunk: np.ndarray) -> np.ndarray:
+        return np.asarray(query.numbers[donors[:, chunk]])
+
     losses = np.full(query.numbers.shape, np.nan)
+    probed = [NO_COLUMN, *query.schema.encoding.used_columns]
     with progress_bar(progress, "shuffling columns") as report:
-        done = 0.0
-        for judge, own in parts:
-            for piece in (own[part] for part in probed_pieces(judge, len(own), repeats)):
-                some, donated = query.take(piece).of(judge), query.numbers[donors[:, piece]]
-                for column, lost in enumerate(_losses(some, y[piece], donated)):
-                    losses[piece, column] = lost
-                    done += len(piece) / losses.size
-                    report(done)
+        for (part, own), report_part in in_turn(parts, report):
+            for chunk, column, found in probe(part, own, probed, donors_of, log_probs, report_part):
+                if column == NO_COLUMN:  # it comes first, and stands for dropped columns too
+                    baseline = found
+                filled = slice(None) if column == NO_COLUMN else slice(column, column + 1)
+                losses[chunk, filled] = np.mean(baseline - found, axis=0)[:, None]
 
     scored = ~np.isnan(losses).all(axis=1)
     results = [mean_and_error(lost, weights[scored], groups[scored]) for lost in losses[scored].T]
     values, errors = np.transpose(results)
     order = np.argsort(-values, kind="stable")
-    columns = tuple(np.array(ensemble.columns, object)[order])
+    columns = tuple(np.array(query.ensemble.columns, object)[order])
     return Importance(columns, values[order], errors[order], origin is not None)
-
-
-def _losses(query: Query, y: np.ndarray, donors: np.ndarray) -> Iterator[np.ndarray]:
-    """For each column, the log probability that each row loses by taking its donors' values."""
-    probes = Probes(query.ensemble, query.numbers, query.offset, donors)
-
-    def log_probs(mixture: Mixture) -> Array:
-        return user_log_prob(query.schema, mixture, np.resize(y, (mixture.f.shape[1], y.shape[1])))
-
-    columns = query.schema.encoding.columns
-    used = [i for i, column in enumerate(columns) if column.kind != "dropped"]
-    answers = probes.answers([NO_COLUMN, *used], log_probs)
-    baseline = next(answers)
-    for column in columns:
-        yield np.mean(baseline - (baseline if column.kind == "dropped" else next(answers)), axis=0)
 
 
 def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
     """Which members held out which of these rows, if they are the training table."""
-    origin = fold_ensemble(query.ensemble)._origin
+    origin = origin_of(query.ensemble)
     if origin is not None and origin.sizes is not None and origin.sizes[0] == len(y):
         checks.warn(
             "x has as many rows as the training table. If it is that table, these values flatter: "

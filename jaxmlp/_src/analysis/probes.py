@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.packed import row_pieces
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.varied import Varied
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
-from jaxmlp._src.predictive.query import AT_A_TIME, FEWEST_AT_A_TIME
-from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, for_held_out_rows, to_inputs
-from jaxmlp._src.tables.lookups import learned_features
+from jaxmlp._src.predictive.ensemble import mixture_at
+from jaxmlp._src.predictive.query import AT_A_TIME, FEWEST_AT_A_TIME, Query
+from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, to_inputs
+from jaxmlp._src.tables.lookups import expanded
 
 FEWEST_WIDE_INPUTS = 64  # with fewer, encoding them all again is quicker than compiling more
 MOST_WIDE_ROWS = 1024  # at a time, since each keeps a number for every first unit of every member
@@ -21,98 +21,81 @@ MOST_WIDE_ROWS = 1024  # at a time, since each keeps a number for every first un
 CASES_PER_CALL, MOST_TOGETHER = 4096, 8
 NO_COLUMN = -1
 
+Item = TypeVar("Item")
+Report: TypeAlias = Callable[[float], None]  # is told what share of the work is done
 
-def _is_wide(encoding: Encoding) -> bool:
-    return len(encoding.centre) >= FEWEST_WIDE_INPUTS and not (encoding.shape or encoding.integers)
+
+def in_turn(items: Sequence[Item], report: Report) -> Iterator[tuple[Item, Report]]:
+    """Each item, with a `Report` for its part of the work."""
+
+    def report_part(done: int, share: float) -> None:
+        report((done + share) / len(items))
+
+    return ((item, partial(report_part, done)) for done, item in enumerate(items))
 
 
-def probed_pieces(ensemble: Ensemble, rows: int, probes: int) -> list[slice]:
-    """Runs of rows whose probes take little memory."""
-    schema = ensemble._schema
-    width = probes * max(len(ensemble) * schema.outputs, schema.encoding.width)
+def probe(
+    query: Query,
+    rows: np.ndarray,
+    columns: Sequence[int],
+    donors_of: Callable[[np.ndarray], np.ndarray],
+    question: Callable[[Mixture, np.ndarray], Array],
+    report: Report,
+    means_only: bool = False,
+) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
+    """Yields a chunk of the `rows`, one of the `columns`, and the answers: (probes, chunk, ...).
+
+    In each probe, that column takes its values from `donors_of(chunk)`, which is (probes, chunk or
+    1, columns). With `NO_COLUMN`, nothing changes. `question` gets the mixture at many cases, and
+    the row that each case came from. It answers with cases first.
+    """
+    encoding, probes = query.schema.encoding, len(donors_of(rows[:1]))
+    wide = len(encoding.centre) >= FEWEST_WIDE_INPUTS and not (encoding.shape or encoding.integers)
+    width = probes * max(len(query.ensemble) * query.schema.outputs, encoding.width)
     size = max(AT_A_TIME // width, FEWEST_AT_A_TIME // probes, 1)
-    return row_pieces(rows, 1, min(size, MOST_WIDE_ROWS) if _is_wide(schema.encoding) else size)
+    size = min(size, MOST_WIDE_ROWS) if wide else size
+    chunks = np.split(rows, range(size, len(rows), size))
+    for chunk, report_chunk in in_turn(chunks, report):
+        numbers, donors = query.numbers[chunk], donors_of(chunk)
+        encoded = _EncodedOnce(encoding, numbers, donors) if wide else None
+        most = min(CASES_PER_CALL // (probes * len(chunk)), MOST_TOGETHER, len(columns))
+        together = max(most, 1) if wide else 1
+        cases = np.tile(chunk, together * probes)
+        offset = None if query.offset is None else query.offset[cases]
+        for first in range(0, len(columns), together):
+            some = list(columns[first : first + together])
+            if encoded is None:
+                x = to_inputs(encoding, _swapped(numbers, donors, some[0]))
+            else:  # padded, so that all calls share one program
+                x = encoded.varied(some + [NO_COLUMN] * (together - len(some)))
+            found = question(mixture_at(query.ensemble, x, offset, means_only=means_only), cases)
+            by_column = np.asarray(found).reshape(together, probes, len(chunk), *found.shape[1:])
+            for column, answers in zip(some, by_column):
+                yield chunk, column, answers
+            report_chunk((first + len(some)) / len(columns))
 
 
-def held_out_parts(ensemble: Ensemble, held_out: np.ndarray) -> list[tuple[Ensemble, np.ndarray]]:
-    """Ensembles of the members that held out the same rows, each with the numbers of those rows.
-
-    `held_out` is (splits, rows). Training rows need no extrapolation variance.
-    """
-    assert ensemble._origin is not None
-    schema = replace(ensemble._schema, encoding=for_held_out_rows(ensemble._schema.encoding))
-    patterns, pattern_of_row = np.unique(held_out.T, axis=0, return_inverse=True)
-    parts = []
-    for number, splits in enumerate(patterns):
-        own = np.flatnonzero(splits[ensemble._origin.split_of])
-        if not len(own):
-            continue
-        adjustment = ensemble._calibration.adjustment.of_splits(np.flatnonzero(splits))
-        part = replace(
-            ensemble,
-            _schema=schema,
-            _members=trees.take(ensemble._members, own),
-            weights=ensemble.weights[own] / ensemble.weights[own].sum(),
-            _calibration=replace(ensemble._calibration, adjustment=adjustment, extrapolation=None),
-        )
-        parts.append((part, np.flatnonzero(pattern_of_row.ravel() == number)))
-    return parts
+def _swapped(own: Array, donors: Array, column: int, column_of: Array | None = None) -> np.ndarray:
+    """(probes × rows, width): the `own` rows for each probe, with what `column` gives donated."""
+    column_of = np.arange(own.shape[1]) if column_of is None else column_of
+    return np.where(column_of == column, donors, own).reshape(-1, own.shape[1])
 
 
-class Probes:
-    """Some rows, encoded once. In each probe, one of their columns takes the values of `donors`.
+class _EncodedOnce:
+    """The inputs of a wide table's rows and their donors, from which each probe picks a few."""
 
-    `numbers` are (rows, columns), and `donors` (probes, rows or 1, columns).
-    """
+    def __init__(self, encoding: Encoding, numbers: Array, donors: np.ndarray) -> None:
+        self.encoding, self.numbers, self.donors = encoding, numbers, donors
+        # Before the expansion, every input comes from one column.
+        unexpanded = replace(encoding, expansion=None)
+        self.column_of_input = np.r_[columns_of_inputs(encoding), encoding.coded]
+        self.own = to_inputs(unexpanded, numbers)
+        donated = to_inputs(unexpanded, donors.reshape(-1, numbers.shape[1]))
+        self.donated = donated.reshape(*donors.shape[:2], -1)
+        self.base = np.asarray(to_inputs(encoding, numbers))
+        self.memory: dict[object, object] = {}
 
-    def __init__(
-        self, ensemble: Ensemble, numbers: np.ndarray, offset: Array | None, donors: np.ndarray
-    ) -> None:
-        self.ensemble, self.numbers, self.donors = ensemble, numbers, donors
-        self.offset = offset
-        self.encoding = encoding = ensemble._schema.encoding
-        if _is_wide(encoding):
-            # Before the expansion, every input comes from one column.
-            unexpanded = replace(encoding, expansion=None)
-            self.column_of_input = np.r_[columns_of_inputs(encoding), encoding.coded]
-            self.own_inputs = to_inputs(unexpanded, numbers)
-            donated = to_inputs(unexpanded, donors.reshape(-1, numbers.shape[1]))
-            self.donated_inputs = donated.reshape(*donors.shape[:2], -1)
-            self.base = to_inputs(encoding, numbers)
-            self.memory: dict[object, object] = {}
-
-    def answers(
-        self,
-        columns: Sequence[int],
-        question: Callable[[Mixture], Array],
-        *,
-        means_only: bool = False,
-    ) -> Iterator[np.ndarray]:
-        """For each column, (probes, rows, ...). With `NO_COLUMN`, nothing changes.
-
-        `question` gets a mixture of many copies of the rows, and answers with cases first.
-        """
-        probes, rows = len(self.donors), len(self.numbers)
-        is_wide = _is_wide(self.encoding)
-        most = min(max(CASES_PER_CALL // (probes * rows), 1), MOST_TOGETHER) if is_wide else 1
-        size = min(most, len(columns))
-        for first in range(0, len(columns), size):
-            some = list(columns[first : first + size])
-            padded = some + [NO_COLUMN] * (size - len(some))  # so that all share one program
-            x = self._varied(padded) if is_wide else self._encoded(*padded)
-            offset = None if self.offset is None else np.tile(self.offset, (size * probes, 1))
-            found = np.asarray(
-                question(mixture_at(self.ensemble, x, offset, means_only=means_only))
-            )
-            yield from found.reshape(size, probes, rows, *found.shape[1:])[: len(some)]
-
-    def _encoded(self, column: int) -> Array:
-        numbers = np.tile(self.numbers, (len(self.donors), 1, 1))
-        if column != NO_COLUMN:
-            numbers[..., column] = self.donors[..., column]
-        return to_inputs(self.encoding, numbers.reshape(-1, numbers.shape[-1]))
-
-    def _varied(self, columns: list[int]) -> Varied:
+    def varied(self, columns: list[int]) -> Varied:
         changes = list(map(self._changes, columns))
         changed = np.unique(np.concatenate([inputs for inputs, _ in changes]))
         values = np.tile(self.base[:, changed], (len(columns), len(self.donors), 1, 1))
@@ -120,26 +103,16 @@ class Probes:
             own[..., np.searchsorted(changed, inputs)] = new
         return Varied(self.base, changed, np.concatenate(values), self.memory)
 
-    def _changes(self, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """The inputs that this column changes, and their values, (probes, rows, inputs)."""
-        own = np.flatnonzero(self.column_of_input == column)
-        changed = own[own < len(self.encoding.centre)]  # level numbers reach no member
-        shape = (len(self.donors), len(self.numbers), len(changed))
-        values = np.broadcast_to(self.donated_inputs[..., changed], shape)
-        expansion = self.encoding.expansion
-        if expansion is None or column not in self.encoding.learned_from:
-            return changed, values
-        learned = np.array([self._learned(column, own, i) for i in range(len(self.donors))])
-        before = self.base[:, expansion.kept :][:, : learned.shape[-1]]
-        differ = np.flatnonzero((learned != before).any(axis=(0, 1)))
-        values = np.concatenate([values, learned[..., differ]], axis=-1)
-        return np.r_[changed, expansion.kept + differ], values
-
-    def _learned(self, column: int, own: np.ndarray, probe: int) -> Array:
-        """The features that depend on several columns."""
-        inputs, numbers = self.own_inputs.copy(), self.numbers.copy()
-        inputs[:, own] = self.donated_inputs[probe][:, own]
-        numbers[:, column] = self.donors[probe][:, column]
-        assert self.encoding.expansion is not None
-        measurements = numbers[:, self.encoding.measurement_columns]
-        return learned_features(self.encoding.expansion, inputs, measurements)
+    def _changes(self, column: int) -> tuple[np.ndarray, Array]:
+        """The inputs that this column changes, and their values, (probes, rows or 1, inputs)."""
+        encoding = self.encoding
+        if encoding.expansion is None or column not in encoding.learned_from:
+            # The level numbers, which follow the features, reach no member.
+            changed = np.flatnonzero(self.column_of_input[: len(encoding.centre)] == column)
+            return changed, self.donated[..., changed]
+        # Features that are looked up or generated depend on several columns.
+        inputs = _swapped(self.own, self.donated, column, self.column_of_input)
+        measurements = _swapped(self.numbers, self.donors, column)[:, encoding.measurement_columns]
+        x = expanded(encoding.expansion, inputs, measurements).reshape(-1, *self.base.shape)
+        changed = np.flatnonzero((x != self.base).any(axis=(0, 1)))
+        return changed, x[..., changed]

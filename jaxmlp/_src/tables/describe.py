@@ -8,7 +8,7 @@ import numpy as np
 from jaxmlp._src.base import privacy
 from jaxmlp._src.tables import dates, input_checks, spellings
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
-from jaxmlp._src.tables.levels import PLAIN_NUMBER, shortened
+from jaxmlp._src.tables.levels import PLAIN_NUMBER, commonest, shortened
 from jaxmlp._src.tables.rounding import is_constant
 from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, as_numbers, read_values
 
@@ -136,7 +136,7 @@ def _describe_category(
         levels, counts = levels[is_common], counts[is_common]
         column = replace(column, note=column.note or SOME_RARE)
     if len(levels) > MAX_LEVELS and not coded:
-        kept = _commonest(counts, MAX_LEVELS)
+        kept = commonest(counts, MAX_LEVELS)
         levels, counts = levels[kept], counts[kept]
         column = replace(column, note=f"only its {MAX_LEVELS} commonest values are told apart")
     levels = _as_floats_or_text(levels)
@@ -147,15 +147,10 @@ def _describe_category(
     if coded and len(levels) > MAX_INDICATORS:
         common = np.count_nonzero(counts >= COMMON_SHARE * cases)
         indicators = int(np.clip(common, 1, MAX_INDICATORS))
-        column = replace(column, shown=_commonest(counts, indicators))
+        column = replace(column, shown=commonest(counts, indicators))
     # The Good-Turing estimate: new values are about as common as those that came only once.
     novelty = float(1 - counts[counts > 1].sum() / cases)
     return replace(column, kind="category", levels=levels, numerals=numerals, novelty=novelty)
-
-
-def _commonest(counts: np.ndarray, how_many: int) -> np.ndarray:
-    """The indices of the largest counts, in rising order."""
-    return np.sort(np.argsort(-counts, kind="stable")[:how_many])
 
 
 def _as_floats_or_text(levels: np.ndarray) -> np.ndarray:

@@ -55,6 +55,10 @@ class Encoding:
         """How many inputs a member gets."""
         return len(self.centre) if self.expansion is None else self.expansion.width
 
+    @property
+    def used_columns(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.kind != "dropped"]
+
     @cached_property
     def measurement_columns(self) -> np.ndarray:
         return np.flatnonzero([column.is_measurement for column in self.columns]).astype(np.int32)

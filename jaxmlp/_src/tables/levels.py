@@ -9,6 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.tables.date_text import parse_date
 from jaxmlp._src.tables.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
 
@@ -20,6 +22,19 @@ KEPT_LENGTH = 100
 # What `Levels.index` gives for a value that matches no level, and for one that spells a gap.
 UNKNOWN = -1
 GAP = -2
+
+
+def index_in(known: np.ndarray, values: Array) -> Array:
+    """The index of each value among the `known` ones, which are in rising order; or `UNKNOWN`."""
+    xp = numpy_for(values)
+    ordered = xp.asarray(known, values.dtype)
+    indices = xp.minimum(xp.searchsorted(ordered, values), len(known) - 1)
+    return xp.where(ordered[indices] == values, indices, UNKNOWN)
+
+
+def commonest(counts: np.ndarray, how_many: int) -> np.ndarray:
+    """The indices of the largest counts, in rising order."""
+    return np.sort(np.argsort(-counts, kind="stable")[:how_many])
 
 
 def shortened(value: object) -> object:

@@ -52,17 +52,10 @@ def _looked_up(lookup: Lookup, x: Array) -> Array:
     return xp.where(found, xp.asarray(lookup.values)[indices], 0).astype(x.dtype)
 
 
-def learned_features(expansion: Expansion, x: Array, measurements: Array) -> Array:
-    """Those that are looked up, and then those that are generated."""
-    parts = [_looked_up(lookup, x) for lookup in expansion.lookups]
+def expanded(expansion: Expansion, x: Array, measurements: Array) -> Array:
+    """The inputs that are kept, the features that are looked up, and those that are generated."""
+    parts = [x[:, : expansion.kept], *(_looked_up(lookup, x) for lookup in expansion.lookups)]
     if expansion.generated is not None:
         parts.append(generated_features(expansion.generated, measurements).astype(x.dtype))
-    return numpy_for(*parts).concatenate(parts, axis=1)
-
-
-def expanded(expansion: Expansion, x: Array, measurements: Array) -> Array:
-    xp, parts = numpy_for(x), [x[:, : expansion.kept]]
-    if expansion.lookups or expansion.generated is not None:
-        parts.append(learned_features(expansion, x, measurements))
-    padding = expansion.width - sum(part.shape[1] for part in parts)
+    xp, padding = numpy_for(*parts), expansion.width - sum(part.shape[1] for part in parts)
     return xp.concatenate([*parts, xp.zeros((x.shape[0], padding), x.dtype)], axis=1)

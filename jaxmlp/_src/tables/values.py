@@ -25,6 +25,13 @@ def quoted(value: object) -> str:
     return repr(str(value)[:MAX_QUOTED])
 
 
+def as_text(value: object) -> str:
+    """A number, a date or a level, briefly."""
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto"))
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+
+
 class Values(NamedTuple):
     """A column. Text is held as Python objects, since NumPy pads strings to the longest."""
 
