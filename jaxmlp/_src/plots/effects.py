@@ -9,11 +9,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmlp._src.analysis.effect import Effect
-from jaxmlp._src.analysis.interaction import Interaction
+from jaxmlp._src.analysis.effect import Curve, Effect, Interaction
 from jaxmlp._src.plots import style
-
-Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
 
 MAX_COLUMNS = 4  # of panels
 # About so many characters fit the width of one panel.
@@ -76,21 +73,18 @@ def _move_legend_above(panels: list[Axes]) -> None:
 
 
 def _draw(result: Effect, ax: Axes, labelled: bool) -> None:
-    parts = (part.reshape(len(result.grid), -1).T for part in result._curves)
-    curves: list[Curve] = list(zip(map(style.escape, result.labels), *parts))
+    curves = result._curves()
     are_probabilities = all(label.startswith("P(") for label in result.labels)
     if are_probabilities and len(curves) == 2 and np.allclose(result.mean.sum(axis=1), 1):
         del curves[0]
-    if result.rug is None:
-        _draw_categories(ax, result.grid, curves)
-    else:
-        _draw_bands(ax, result.grid, curves)
+    (_draw_categories if result.rug is None else _draw_bands)(ax, result.grid, curves)
+    if result.rug is not None:
         _rug(ax, result.rug)
 
     quantity = "probability" if are_probabilities else "prediction"
     if len(curves) == 1:
         quantity = curves[0][0]
-    ylabel = f"mean {quantity} ({100 * result.coverage:g}% band)" if labelled else ""
+    ylabel = _mean_label(quantity, result.coverage) if labelled else ""
     style.label_axes(ax, _name(result.column), ylabel, legend=labelled and len(curves) > 1)
 
 
@@ -98,30 +92,31 @@ def _name(column: str) -> str:
     return style.escape(style.column_label(column))
 
 
+def _mean_label(quantity: str, coverage: float) -> str:
+    return f"mean {style.escape(quantity)} ({100 * coverage:g}% band)"
+
+
 def _draw_pair(result: Interaction, ax: Axes) -> Axes:
     """Of several classes or targets, the last is drawn."""
     first, second = result.grids
-    shown = np.unique(np.linspace(0, len(second) - 1, MOST_CURVES).round().astype(int))
-    mean, lower, upper = (
-        np.atleast_3d(a)[..., -1].T for a in (result.mean, result.lower, result.upper)
-    )
+    parts = [np.atleast_3d(a)[..., -1].T for a in (result.mean, result.lower, result.upper)]
     is_number = second.dtype.kind == "f"
     texts = [f"{value:.4g}" if is_number else str(value)[:TICK_CHARACTERS] for value in second]
-    curves = [(style.escape(texts[i]), mean[i], lower[i], upper[i]) for i in shown]
-    (_draw_categories if result.are_categories[0] else _draw_bands)(ax, first, curves)
-    ax.legend(title=_name(result.columns[1]), fontsize="small", framealpha=0.85)
-    ylabel = f"mean {style.escape(result.labels[-1])} ({100 * result.coverage:g}% band)"
-    return style.label_axes(ax, _name(result.columns[0]), ylabel, legend=False)
+    curves = list(zip(texts, *parts))
+    shown = [curves[i] for i in style.evenly_spaced(len(curves), MOST_CURVES)]
+    (_draw_categories if result.are_categories[0] else _draw_bands)(ax, first, shown)
+    xlabel, title = map(_name, result.columns)
+    ylabel = _mean_label(result.labels[-1], result.coverage)
+    return style.label_axes(ax, xlabel, ylabel, title=title)
 
 
 def _draw_categories(ax: Axes, categories: np.ndarray, curves: list[Curve]) -> None:
     """A point with an error bar for each category. Those of several curves stand side by side."""
     places = np.arange(len(categories))
     for i, (label, mean, lower, upper) in enumerate(curves):
-        colour = style.line_style(i)["color"]
         shifted = places + 0.5 * (i - (len(curves) - 1) / 2) / len(curves)
-        ax.vlines(shifted, lower, upper, color=colour)
-        ax.plot(shifted, mean, style.marker(i), color=colour, label=label)
+        ax.vlines(shifted, lower, upper, color=style.colour(i))
+        ax.plot(shifted, mean, style.marker(i), color=style.colour(i), label=style.escape(label))
     names = [
         f"{value:.15g}" if isinstance(value, float) else value[:TICK_CHARACTERS]
         for value in categories.tolist()
@@ -136,9 +131,8 @@ def _draw_bands(ax: Axes, grid: np.ndarray, curves: list[Curve]) -> None:
     grid = grid[order]
     marker = "." if len(grid) < FEW_POINTS else ""
     for i, (label, mean, lower, upper) in enumerate(curves):
-        line = style.line_style(i)
-        ax.fill_between(grid, lower[order], upper[order], color=line["color"], alpha=0.2, lw=0)
-        ax.plot(grid, mean[order], label=label, marker=marker, **line)
+        ax.fill_between(grid, lower[order], upper[order], color=style.colour(i), alpha=0.2, lw=0)
+        ax.plot(grid, mean[order], label=style.escape(label), marker=marker, **style.line_style(i))
 
 
 def _rug(ax: Axes, values: np.ndarray) -> None:

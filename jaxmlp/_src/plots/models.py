@@ -1,7 +1,5 @@
 """Pictures of fitted models."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -10,10 +8,9 @@ from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.likelihoods.family import shares_below
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive import predict
-from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search, setting_text
-from jaxmlp._src.tables.schema import read_y
+from jaxmlp._src.tables.schema import read_inputs, read_y
 
 BINS = 10  # of a calibration plot for classes
 LEVELS = np.arange(1, 20) / 20  # of one for numbers
@@ -21,26 +18,23 @@ BAR_SDS = 1.645  # on each side, for 90%
 GREYS_MAX = 2.4  # the top of the colour scale; far above 1, so that cases show on the darkest shade
 
 
-def _numeric_inputs(ensemble: Ensemble, x: TableLike, count: int) -> np.ndarray:
-    kinds = [column.kind for column in ensemble._schema.encoding.columns]
-    if (
-        kinds != ["number"] * count
-        or len(ensemble._schema.target.names) > 1
-        or ensemble._schema.offset
-        or ensemble._schema.exposure
-        or ensemble._schema.marks
-    ):
+def _cases(
+    model: Fitted, x: TableLike, y: TableLike, count: int
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """So many numeric inputs; the target, in the user's units or as class codes; and x's labels."""
+    schema = ensemble_of(model)._schema
+    columns, target = schema.encoding.columns, schema.target
+    has_extras = schema.offset or schema.exposure or schema.marks
+    if [c.kind for c in columns] != ["number"] * count or len(target.names) > 1 or has_extras:
         raise ValueError(
             f"This plot needs a model of one target from {count} numeric input(s), with no offset, "
             "trials or censoring. Use effect."
         )
-    return ensemble.encode(x)
-
-
-def _targets(model: Fitted, x: TableLike, y: TableLike) -> np.ndarray:
-    """(cases, targets): numbers in the user's units, or class codes."""
-    query = Query(model, x, None)
-    return read_y(query.schema, y, query.table) * query.target.scale + query.target.centre
+    table, inputs = read_inputs(schema, x)
+    labels = [style.escape(column.name) for column in columns]
+    if labels == list(map(str, range(count))):  # an array's
+        labels = ["x"] if count == 1 else list(map(style.column_label, labels))
+    return inputs, (read_y(schema, y, table) * target.scale + target.centre)[:, 0], labels
 
 
 def fit(
@@ -52,7 +46,7 @@ def fit(
     >>> ax = jm.plot.fit(jm.fit(x, y, hidden=(3,)), x, y)
     """
     ensemble = ensemble_of(model)
-    inputs = _numeric_inputs(ensemble, x, 1)
+    inputs, targets, (xlabel,) = _cases(ensemble, x, y, 1)
     grid = style.grid_over(inputs)
     lower, upper = map(np.ravel, predict.interval(ensemble, grid, coverage))
     ax = style.axes(ax)
@@ -62,10 +56,8 @@ def fit(
     members = predict.predict_members(ensemble, grid).reshape(len(ensemble), -1)
     style.many_lines(ax, grid, members, f"{len(ensemble):,} members", color=style.ORANGE)
     ax.plot(grid, predict.predict(ensemble, grid), color="black", linewidth=2, label="average")
-    style.scatter_cases(ax, inputs, _targets(ensemble, x, y))
-    return style.label_axes(
-        ax, style.input_labels(ensemble.columns)[0], style.escape(y) if isinstance(y, str) else "y"
-    )
+    style.scatter_cases(ax, inputs, targets)
+    return style.label_axes(ax, xlabel, style.escape(y) if isinstance(y, str) else "y")
 
 
 def probabilities(model: Fitted, x: TableLike, y: TableLike, *, ax: Axes | None = None) -> Axes:
@@ -78,19 +70,15 @@ def probabilities(model: Fitted, x: TableLike, y: TableLike, *, ax: Axes | None 
     >>> ax = jm.plot.probabilities(jm.fit(x, y, hidden=(3,)), x, y)
     """
     ensemble = ensemble_of(model)
-    inputs = _numeric_inputs(ensemble, x, 2)
-    codes = _targets(ensemble, x, y)[:, 0]
+    inputs, codes, (xlabel, ylabel) = _cases(ensemble, x, y, 2)
     u, v = np.meshgrid(*(style.grid_over(column, 120, 0.05) for column in inputs.T))
     proba = predict.predict_proba(ensemble, np.c_[u.ravel(), v.ravel()]).T.reshape(-1, *u.shape)
     labels = list(map(style.escape, np.asarray(ensemble.classes)))
     if len(labels) == 2:
-        shade = proba[1]
-        levels = np.linspace(0, 1, 11)
-        shown = labels[1]
+        shade, shown, levels = proba[1], labels[1], np.linspace(0, 1, 11)
     else:
-        shade = proba.max(axis=0)  # at least 1 / classes
+        shade, shown = proba.max(axis=0), "likeliest class"  # which has at least 1 / classes
         levels = np.linspace(np.floor(10 / len(labels)) / 10, 1, 8)
-        shown = "likeliest class"
     ax = style.axes(ax)
     filled = ax.contourf(
         u, v, np.clip(shade, 0, 1), levels, cmap="Greys", vmin=levels[0], vmax=GREYS_MAX
@@ -100,11 +88,9 @@ def probabilities(model: Fitted, x: TableLike, y: TableLike, *, ax: Axes | None 
         margin = proba[code] - np.delete(proba, code, axis=0).max(axis=0)
         if margin.min() < 0 < margin.max():
             ax.contour(u, v, margin, [0], colors="black", linewidths=1)
-        colour = style.line_style(code)["color"]
-        marker = style.marker(code)
+        colour, marker = style.colour(code), style.marker(code)
         across, up = inputs[codes == code].T
         ax.scatter(across, up, 22, colour, marker=marker, edgecolors="white", lw=0.4, label=label)
-    xlabel, ylabel = style.input_labels(ensemble.columns)
     style.legend_above(ax)
     return style.label_axes(ax, xlabel, ylabel, legend=False)
 
@@ -159,7 +145,7 @@ def _wilson_interval(shares: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.clip((shares + pull / 2 + [[-1], [1]] * half) / (1 + pull), 0, 1)
 
 
-def _reliability(proba: np.ndarray, y: np.ndarray, classes: int) -> tuple[Any, ...]:
+def _reliability(proba: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
     """For each bin: the mean probability, the observed frequency, and the count."""
     happened = y
     if y.shape[1] == 1:  # class codes, and not one column for each label
@@ -202,8 +188,8 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
     table = result.table | {"": np.zeros_like(result.table["score"])}
     varying = [name for name in result.best if len(set(table[name])) > 1]
     names = [*varying, "", ""][:2]
-    across, up = (sorted(set(table[name])) for name in names)
-    column, row = ([axis.index(v) for v in table[name]] for name, axis in zip(names, (across, up)))
+    across, up = grids = [sorted(set(table[name])) for name in names]
+    column, row = ([grid.index(value) for value in table[name]] for name, grid in zip(names, grids))
     scores = np.full((len(up), len(across)), -np.inf)
     np.maximum.at(scores, (row, column), table["score"])
     ax = style.axes(ax)
@@ -212,10 +198,8 @@ def search(result: Search, *, ax: Axes | None = None) -> Axes:
         np.ma.masked_invalid(scores), origin="lower", aspect="auto", cmap="viridis", vmin=floor
     )
     ax.figure.colorbar(image, ax=ax, label="validation log probability", extend="min")
-    chosen = [axis.index(result.best.get(name, 0)) for name, axis in zip(names, (across, up))]
+    chosen = [grid.index(result.best.get(name, 0)) for name, grid in zip(names, grids)]
     ax.scatter(chosen[0], chosen[1], 180, "white", marker="*", edgecolors="black")
-    for axis, name, values in zip((ax.xaxis, ax.yaxis), names, (across, up)):
-        axis.set_ticks(
-            range(len(values)), [setting_text(value) if name else "" for value in values]
-        )
+    for axis, name, grid in zip((ax.xaxis, ax.yaxis), names, grids):
+        axis.set_ticks(range(len(grid)), [setting_text(value) if name else "" for value in grid])
     return style.label_axes(ax, names[0], names[1], legend=False)

@@ -81,7 +81,7 @@ def basis_functions(net: Network, x: TableLike, *, ax: Axes | None = None) -> Ax
     >>> ax = jm.plot.basis_functions(jm.init(0, (1, 3, 1), scale=3.0), [0.0, 1.0])
     """
     _check_single(net)
-    grid = style.grid_over(style.columns(x, 1))
+    grid = style.grid_over(style.single_input(x))
     ax = style.axes(ax)
     units = np.asarray(features(net, grid)).T
     for j, values in enumerate(units):

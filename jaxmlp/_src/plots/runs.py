@@ -20,11 +20,6 @@ FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small
 ROLES = {"weight": ("weights", "-"), "bias": ("biases", ":")}
 
 
-def _log_steps(ax: Axes) -> None:
-    ax.set_xscale("log")
-    ax.autoscale_view()
-
-
 def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Axes:
     """Mean log probability of estimation and validation cases by step, with the best step marked.
 
@@ -36,45 +31,34 @@ def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Ax
     if not isinstance(run, Run):
         raise TypeError("curves takes a Run: from train, or the run of fit(hidden=...).")
     ax = style.axes(ax)
-    history = run.history
-    rows = slice(None) if member is None else [member]
+    history, rows = run.history, slice(None) if member is None else [member]
+    scores = np.stack([np.atleast_2d(s)[rows] for s in (history.estimation, history.validation)])
+    per_member = run.best_step, run.best_score, run.status, run.steps_taken
+    best_step, best_score, status, steps_taken = (np.atleast_1d(v)[rows] for v in per_member)
     later = np.asarray(history.steps) > 0  # a log axis has no place for step 0
-    steps = np.asarray(history.steps)[later]
-    estimation, validation = (
-        np.atleast_2d(s)[rows][:, later] for s in (history.estimation, history.validation)
-    )
+    steps, (estimation, validation) = np.asarray(history.steps)[later], scores[..., later]
     style.many_lines(ax, steps, estimation, "estimation", color="black")
     if np.isfinite(validation).any():
         style.many_lines(ax, steps, validation, "validation", color=style.ORANGE, linestyle="--")
-        best_step, best_score = (np.atleast_1d(v)[rows] for v in (run.best_step, run.best_score))
-        size = 50 if len(best_step) <= FEW_MEMBERS else 8
-        ax.scatter(
-            np.maximum(best_step, 1),
-            best_score,
-            size,
-            style.BLUE,
-            marker="v",
-            zorder=3,
-            label="chosen step",
-        )
+        size, chosen = 50 if len(best_step) <= FEW_MEMBERS else 8, np.maximum(best_step, 1)
+        ax.scatter(chosen, best_score, size, style.BLUE, marker="v", zorder=3, label="chosen step")
     _log_steps(ax)
-    _mark_diverged(ax, run, rows)
+    if (diverged := status == Status.DIVERGED).any():
+        _mark_diverged(ax, scores, diverged, np.maximum(steps_taken[diverged], 1))
     return style.label_axes(ax, "step", "mean log probability")
 
 
-def _mark_diverged(ax: Axes, run: Run, rows: slice | list[int]) -> None:
+def _log_steps(ax: Axes) -> None:
+    ax.set_xscale("log")
+    ax.autoscale_view()
+
+
+def _mark_diverged(ax: Axes, scores: np.ndarray, diverged: np.ndarray, steps: np.ndarray) -> None:
     """Their scores fall without bound, so the other members and the starts set the scale."""
-    diverged = np.atleast_1d(run.status)[rows] == Status.DIVERGED
-    if not diverged.any():
-        return
-    scores = np.stack(
-        [np.atleast_2d(s)[rows] for s in (run.history.estimation, run.history.validation)]
-    )
     shown = np.append(scores[:, ~diverged], scores[..., 0])
     shown = shown[np.isfinite(shown)]
     low, high = (shown.min(), np.nanmax(scores)) if len(shown) else (0, 0)
     margin = 0.1 * (high - low) if not diverged.all() else max(high - low, 1)
-    steps = np.maximum(np.atleast_1d(run.steps_taken)[rows][diverged], 1)
     label = f"diverged ({len(steps):,} of {len(diverged):,})"
     floor = np.full(len(steps), low - margin)
     ax.scatter(steps, floor, label=label, color=style.RED, marker="x", clip_on=False, zorder=3)
@@ -110,8 +94,7 @@ def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axe
     for group, values in sorted(leaves, key=lambda pair: pair[0].layer):
         rows = np.asarray(values).reshape(len(steps), -1)[later].T
         name, dash = ROLES.get(group.role, ("others", "--"))
-        colour = style.COLOURS[group.layer % len(style.COLOURS)]
-        label = f"layer {group.layer + 1} {name}"
+        label, colour = f"layer {group.layer + 1} {name}", style.colour(group.layer)
         style.many_lines(ax, steps[later], rows, label, color=colour, linestyle=dash)
     _log_steps(ax)
     return style.label_axes(ax, "step", "value")
@@ -147,12 +130,12 @@ def fits_at_steps(
     >>> ax = jm.plot.fits_at_steps(run, x, y)
     """
     recorded, path = _recorded(run, member)
-    spaced = np.unique(np.linspace(0, len(recorded) - 1, MAX_FITS).round().astype(int))
-    chosen = recorded[spaced] if steps is None else np.asarray(steps)
+    spaced = recorded[style.evenly_spaced(len(recorded), MAX_FITS)]
+    chosen = spaced if steps is None else np.asarray(steps)
     absent = np.setdiff1d(chosen, recorded)
     if len(absent):
         raise ValueError(f"Step {absent[0]:,.0f} was not recorded. Add it to record= in train.")
-    x = style.columns(x, 1)
+    x = style.single_input(x)
     ax = style.axes(ax)
     grid = style.grid_over(x)
     style.scatter_cases(ax, x, y)

@@ -1,6 +1,5 @@
 """What all plots share. Colours are Okabe and Ito's, and are never the only cue."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -30,8 +29,12 @@ def axes(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=FIGURE_SIZE, layout="constrained")[1] if ax is None else ax
 
 
+def colour(i: int) -> str:
+    return COLOURS[i % len(COLOURS)]
+
+
 def line_style(i: int) -> dict[str, Any]:
-    return {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i % len(DASHES)]}
+    return {"color": colour(i), "linestyle": DASHES[i % len(DASHES)]}
 
 
 def marker(i: int) -> str:
@@ -57,12 +60,16 @@ def many_lines(
     ax.autoscale_view()
 
 
-def columns(x: TableLike, count: int) -> np.ndarray:
+def single_input(x: TableLike) -> np.ndarray:
     values = checks.numbers("x", x)
-    values = values[:, None] if values.ndim == 1 else values
-    if values.ndim != 2 or values.shape[1] != count:
-        raise ValueError(f"This plot needs x with {count} column(s), not of shape {values.shape}.")
-    return values
+    if values.shape[1:] != (1,) and values.ndim != 1:
+        raise ValueError(f"This plot needs x with 1 column(s), not of shape {values.shape}.")
+    return values.ravel()
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """Up to `most` of so many indices, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def grid_over(values: np.ndarray, points: int = 200, margin: float = 0.0) -> np.ndarray:
@@ -82,19 +89,13 @@ def legend_above(ax: Axes) -> None:
     )
 
 
-def label_axes(ax: Axes, xlabel: str, ylabel: str, legend: bool = True) -> Axes:
+def label_axes(ax: Axes, xlabel: str, ylabel: str, legend: bool = True, title: str = "") -> Axes:
     ax.set(xlabel=xlabel, ylabel=ylabel)
     if legend:
-        ax.legend(fontsize="small", framealpha=0.85)
+        ax.legend(title=title, fontsize="small", framealpha=0.85)
     return ax
 
 
 def column_label(name: str) -> str:
     """An array's columns are named by their numbers."""
     return f"x[:, {name}]" if name.isdigit() else name
-
-
-def input_labels(names: Sequence[str]) -> list[str]:
-    if list(names) != [str(i) for i in range(len(names))]:
-        return [escape(name) for name in names]
-    return ["x"] if len(names) == 1 else [f"x[:, {name}]" for name in names]
