@@ -16,7 +16,6 @@ import numpy as np
 
 VERSION = 4
 HEADER = "jaxmlp"
-CHUNK_BYTES = 2**20  # read at a time for a checksum: few calls, and little memory
 
 Json: TypeAlias = Any
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -87,7 +86,12 @@ def _read_archive(archive: zipfile.ZipFile, path: FilePath) -> Contents:
     if f"{HEADER}.npy" not in archive.namelist():
         raise ValueError(f"{path} is not a jaxmlp file.")
     _check_size(sum(entry.file_size for entry in archive.infolist()), path)
-    _check_entries(archive, path)
+    for entry in archive.infolist():
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise damaged(path, f"{entry.filename} is marked as compressed")
+    # zipfile compares an entry's checksum only at its end, which a damaged shape may not reach.
+    if (name := archive.testzip()) is not None:
+        raise damaged(path, f"Bad CRC-32 for file {name!r}")
     text = _read_array(archive, f"{HEADER}.npy", path).tobytes()
     try:
         header = json.loads(text)
@@ -114,16 +118,6 @@ def _check_size(size: int, path: FilePath) -> None:
             f"{path} would unpack to {size:,} bytes, more than its own size, "
             "which no file that jaxmlp wrote does."
         )
-
-
-def _check_entries(archive: zipfile.ZipFile, path: FilePath) -> None:
-    """zipfile compares an entry's checksum only at its end, which a damaged shape may not reach."""
-    for entry in archive.infolist():
-        if entry.compress_type != zipfile.ZIP_STORED:
-            raise damaged(path, f"{entry.filename} is marked as compressed")
-        with archive.open(entry) as stream:
-            while stream.read(CHUNK_BYTES):
-                pass
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, path: FilePath) -> np.ndarray:

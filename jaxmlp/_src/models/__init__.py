@@ -1,1 +1,1 @@
-"""Models other than `Network`: the user's own, and the member of the default ensemble."""
+"""Models other than `Network`, on the core's protocol `AnyModel`. `Model` holds the user's own."""

@@ -23,7 +23,7 @@ CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK
 CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
 UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
 FLOAT32_BITS = 24  # in its significand
-FEW_FEATURES = 16  # that `reading_only` keeps at least
+FEW_FEATURES = 16  # `reading_only` keeps at least this many
 
 
 class Hyperparameters(NamedTuple):

@@ -57,16 +57,12 @@ def exchange(state: object, rows: np.ndarray) -> None:
     """Fill in, in place, the shares of `rows` that the other processes have trained."""
     if jax.process_count() == 1:
         return
-    leaves = jax.tree.leaves(state)
-    edges = np.cumsum([0, *(leaf[:1].nbytes for leaf in leaves)])
-    # One shape for all rounds, so that the gather compiles once.
-    packed = np.zeros((-(-trees.length(state) // jax.process_count()), edges[-1]), np.uint8)
-    mine = my_share(rows)
-    for leaf, start, end in zip(leaves, edges, edges[1:]):
-        packed[: len(mine), start:end] = (
-            leaf[mine].ravel().view(np.uint8).reshape(len(mine), end - start)
-        )
-    for theirs, data in zip(np.array_split(rows, jax.process_count()), _gather(packed)):
-        for leaf, start, end in zip(leaves, edges, edges[1:]):
-            values = data[: len(theirs), start:end].copy().view(leaf.dtype)
-            leaf[theirs] = values.reshape(len(theirs), *leaf.shape[1:])
+    leaves, mine = jax.tree.leaves(state), my_share(rows)
+    member = np.dtype([(str(i), leaf.dtype, leaf.shape[1:]) for i, leaf in enumerate(leaves)])
+    # One array, of one length for all rounds, so that the gather compiles once.
+    packed = np.zeros(-(-trees.length(state) // jax.process_count()), member)
+    for i, leaf in enumerate(leaves):
+        packed[str(i)][: len(mine)] = leaf[mine]
+    for theirs, sent in zip(np.array_split(rows, jax.process_count()), _gather(packed)):
+        for i, leaf in enumerate(leaves):
+            leaf[theirs] = sent[str(i)][: len(theirs)]

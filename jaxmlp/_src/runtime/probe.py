@@ -27,10 +27,11 @@ Fingerprint: TypeAlias = dict[str, np.ndarray]
 CASES = 16  # enough to meet both sides of most kinks, and few enough for a large model
 TOLERANCE = 1e-4  # relative: a thousand roundings in float32
 NUDGE = 3e-6  # a relative change of the arguments, which shows where rounding is magnified
-SAFETY = 5  # times the effect of the nudge is allowed, since that is only one random trial
+SAFETY = 5  # a value may move this many times as far as the nudge moved it, which is one trial
 # Another way to write a formula may overflow at other places, but not at this share of them.
 MOST_OVERFLOWS = 0.25
-FAINT = 0.05  # of the usual size of a starting weight: an array below it hides what feeds it
+# An array below this share of a starting weight's size would hide the layers before it.
+FAINT = 0.05
 ANY_KEY = np.array([1, 2], np.uint32)
 
 

@@ -23,7 +23,7 @@ from jaxmlp._src.runtime.checkpoint import Checkpoint
 Item = TypeVar("Item")
 
 QUIET_SECONDS = 3.0  # shorter runs show no bar unless asked to
-LOGGED_SHARE = 0.2  # of the work, between two updates of a bar that goes to a log
+LOGGED_SHARE = 0.2  # a bar that goes to a log is updated after each such share of the work
 
 
 class Interrupted(KeyboardInterrupt):
@@ -65,7 +65,7 @@ class Supervisor:
         self._pressed = self._waiting = False
         self._handler: Callable[[int, FrameType | None], object] | None = None
         self._bar: tqdm | None = None
-        self._first_report = math.inf  # compiling comes before it, and earns no bar
+        self._first_report = math.inf  # the time spent compiling before it does not count
 
     def __enter__(self) -> Self:
         handler = signal.getsignal(signal.SIGINT)

@@ -24,7 +24,7 @@ from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.encoding import to_inputs
 
-SIDE = 8  # of a sequence or an image, where the true length is not known
+SIDE = 8  # the length of a sequence or the side of an image, where the true one is not known
 
 
 class NotHandedOver(ValueError):
