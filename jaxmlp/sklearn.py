@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -65,39 +66,23 @@ def _readable_labels(classes: np.ndarray) -> np.ndarray:
     return np.array([text if text.strip() else repr(text) for text in map(str, classes)])
 
 
+# scikit-learn reads an estimator's parameters from the `__init__` that this writes.
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Adapter(BaseEstimator):
-    def __init__(
-        self,
-        *,
-        likelihood: Any = None,
-        effort: float | None = None,
-        hidden: tuple[int, ...] | None = None,
-        starts: int | None = None,
-        activation: Any = None,
-        optimizer: Any = None,
-        steps: int | None = None,
-        penalty: Any = None,
-        batch_size: int | None = None,
-        folds: int | None = None,
-        categorical: Any = None,
-        exposure: str | None = None,
-        time_limit: float | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.likelihood = likelihood
-        self.effort = effort
-        self.hidden = hidden
-        self.starts = starts
-        self.activation = activation
-        self.optimizer = optimizer
-        self.steps = steps
-        self.penalty = penalty
-        self.batch_size = batch_size
-        self.folds = folds
-        self.categorical = categorical
-        self.exposure = exposure
-        self.time_limit = time_limit
-        self.random_state = random_state
+    likelihood: Any = None
+    effort: float | None = None
+    hidden: tuple[int, ...] | None = None
+    starts: int | None = None
+    activation: Any = None
+    optimizer: Any = None
+    steps: int | None = None
+    penalty: Any = None
+    batch_size: int | None = None
+    folds: int | None = None
+    categorical: Any = None
+    exposure: str | None = None
+    time_limit: float | None = None
+    random_state: Any = 0
 
     def __getstate__(self) -> dict[str, object]:
         state = dict(super().__getstate__())
@@ -118,8 +103,7 @@ class _Adapter(BaseEstimator):
         return duplicate
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        duplicate = object.__new__(type(self))
-        memo[id(self)] = duplicate
+        duplicate = memo[id(self)] = copy.copy(self)
         duplicate.__dict__.update(copy.deepcopy(self.__dict__, memo))
         return duplicate
 
@@ -128,15 +112,12 @@ class _Adapter(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _forget_fit(self) -> None:
-        """Not every kind of X sets all of these, so an earlier fit's could otherwise stay."""
-        for name in ("ensemble_", "feature_names_in_", "n_features_in_"):
-            self.__dict__.pop(name, None)
-
     def _check_X(self, X: Any, reset: bool = False) -> Any:
         """Check the table's shape and names, and leave it to jaxmlp to read the values."""
         if reset:
-            self._forget_fit()
+            # Not every kind of X sets all of these, so an earlier fit's could otherwise stay.
+            for name in ("ensemble_", "feature_names_in_", "n_features_in_"):
+                self.__dict__.pop(name, None)
         else:
             check_is_fitted(self, "ensemble_")
         if nw.dependencies.is_into_dataframe(X):
