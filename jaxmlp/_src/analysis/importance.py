@@ -88,7 +88,7 @@ def importance(
     if origin is not None:
         parts = list(held_out_parts(query, origin.held_out[:, np.cumsum(origin.rows)[rows] - 1]))
 
-    # A column takes its values from these other rows. It must have each as often as weights say.
+    # A shuffled column takes its values from these rows, each as often as its weight says.
     rng = generator(key, "importance")
     if np.ptp(weights):
         donors = rng.choice(len(y), (repeats, len(y)), p=weights / weights.sum())

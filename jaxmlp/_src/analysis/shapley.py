@@ -63,8 +63,8 @@ def sampled_values(
             steps = np.diff(worth.reshape(len(own), columns + 1, -1), axis=1)
             gains[some] += np.take_along_axis(steps, own[..., None], axis=1) / 2
 
-    # The sampled background rows miss the true total a little. Each column makes up for as much of
-    # that as it goes with the total, from one sample to the next.
+    # The sampled background rows miss the true total a little. That total serves as a control
+    # variate: each column is corrected by its regression on the sum of all columns.
     deviations = gains - gains.mean(axis=0)
     of_sum = deviations.sum(axis=1, keepdims=True)
     variance = np.mean(of_sum**2, axis=0)

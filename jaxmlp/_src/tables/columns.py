@@ -4,6 +4,7 @@ A column's kind is fixed by training. Later values are brought to it, whatever t
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.tables import date_text, dates
-from jaxmlp._src.tables.levels import GAP, PLAIN_NUMBER, UNKNOWN, Levels
+from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels, are_numerals
 from jaxmlp._src.tables.values import Values, as_numbers
 from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
 
@@ -107,7 +108,7 @@ def distinct_levels(column: Column, values: Values) -> tuple[np.ndarray, np.ndar
 
 
 def column_numbers(column: Column, values: Values, bare: bool = False) -> np.ndarray:
-    """Numbers as they are, dates as seconds, and levels as their `codes`.
+    """Numbers as they are, dates as seconds since 1970, and levels as their `codes`.
 
     `bare` values are from an array of numbers, which holds dates and text in that form already.
     """
@@ -116,9 +117,10 @@ def column_numbers(column: Column, values: Values, bare: bool = False) -> np.nda
     if column.kind == "date" and not bare:
         values = dates.as_dates(column.name, values, column.day_first)
         clock = dates.on_clock(column.name, values, column.zone)
-        return values.spread(dates.to_seconds(clock))
+        return values.spread(clock.astype("datetime64[ms]").astype(float) / 1000)
     if values.is_text:
-        values = dates.as_times_of_day(values) or values
+        with suppress(dates.Unreadable):
+            values = dates.as_times_of_day(values)
     numbers = as_numbers(f"Column {column.name!r} of x", values)
     if np.isinf(numbers).any():
         raise ValueError(
@@ -143,7 +145,8 @@ def column_values(column: Column, numbers: np.ndarray) -> np.ndarray:
     """From `column_numbers` back to the user's terms, for values that are present and known."""
     if column.kind == "category":
         return column.levels[np.searchsorted(column.codes, numbers)]
-    return dates.from_seconds(numbers) if column.kind == "date" else numbers
+    is_date = column.kind == "date"
+    return np.round(numbers).astype(np.int64).astype("datetime64[s]") if is_date else numbers
 
 
 def _category_numbers(column: Column, values: Values, bare: bool) -> np.ndarray:
@@ -152,11 +155,9 @@ def _category_numbers(column: Column, values: Values, bare: bool) -> np.ndarray:
         values = dates.as_dates(column.name, values, column.day_first)
     distinct, inverse = distinct_levels(column, values)
     numbers = values.spread(_level_codes(column, distinct, bare)[inverse])
-    if values.missing.any() and not (column.gaps or bare):
-        # pandas reads a level such as "None" or "NA" as a gap.
-        index = column._lookup.index("")
-        if index >= 0:
-            numbers[values.missing] = column.codes[index]
+    # pandas reads a level such as "None" or "NA" as a gap.
+    if values.missing.any() and not (column.gaps or bare) and (i := column._lookup.index("")) >= 0:
+        numbers[values.missing] = column.codes[i]
     return numbers
 
 
@@ -165,10 +166,8 @@ def _level_codes(column: Column, distinct: np.ndarray, bare: bool) -> np.ndarray
     indices = np.array([column._lookup.index(value) for value in distinct.tolist()], int)
     matched = indices >= 0
     text_levels = column.levels.dtype.kind == "U"
-    if bare and text_levels:
-        spell_levels = matched.any() and all(map(PLAIN_NUMBER.fullmatch, column.levels))
-        if not spell_levels:
-            return distinct  # they are codes already
+    if bare and text_levels and not (matched.any() and are_numerals(column.levels)):
+        return distinct  # they spell no levels, so they are codes already
     codes = column.codes[np.maximum(indices, 0)]
     if distinct.dtype.kind in "fiu" and not text_levels:
         return np.where(matched, codes, distinct)

@@ -1,16 +1,18 @@
 """Which equal rows are copies of one observation, and which were each observed.
 
 Folds must imitate the rows that will be predicted. No new row is a copy, so copies share a fold.
-Where rows repeat naturally, new rows will repeat them too, so they are dealt like any others.
+Where rows repeat naturally, new rows will repeat them too, so they go to folds like any others.
 """
 
 import numpy as np
+
+from jaxmlp._src.tables.rounding import are_different_whole
 
 # Fewer repeats than this share of a class, or this number, do little harm.
 WORTH_GROUPING, FEW = 0.2, 10
 LEAST_GROUPS = 20
 
-# Each of these trades scores that flatter, if copies are missed, against members that may not
+# Each of these trades optimistic scores, if copies are missed, against members that may not
 # learn what recurs, if natural repeats are taken for copies.
 MOST_CONFLICTS = 0.03  # of the repeated rows, whose inputs also occur with another target
 UNLIKELY_MATCH = 1e-6  # the chance that two rows agree in every column
@@ -43,7 +45,7 @@ def chance_of_match(numbers: np.ndarray) -> float:
 
 def find_copies(numbers: np.ndarray, y: np.ndarray, classes: bool) -> np.ndarray | None:
     """(cases,) codes that copies share; None where there are too few to matter."""
-    serial = np.array([_is_serial(column) for column in numbers.T])
+    serial = np.array([are_different_whole(column) for column in numbers.T])
     if serial.any() and not serial.all():  # row numbers do not tell copies apart
         numbers = numbers[:, ~serial]
     inputs, targets = row_hashes(numbers), row_hashes(y)
@@ -72,10 +74,6 @@ def find_copies(numbers: np.ndarray, y: np.ndarray, classes: bool) -> np.ndarray
             elif (LOPSIDED * shares[sizes > sizes[stratum]] < shares[stratum]).any():
                 together[mine & repeated] = counts[mine & repeated]  # an oversampled class
     return _bunches(distinct_of, counts, together) if (together > 1).any() else None
-
-
-def _is_serial(column: np.ndarray) -> bool:
-    return not (column % 1).any() and len(np.unique(column)) == len(column)
 
 
 def _beyond_chance(numbers: np.ndarray, y: np.ndarray, repeated: np.ndarray, classes: bool) -> bool:

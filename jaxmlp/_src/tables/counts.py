@@ -10,8 +10,8 @@ from jaxmlp._src.tables.copies import chance_of_match, frequencies, row_hashes
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import Values
 
-# A larger total is cut into about so many heavier pieces. More would follow the counts more
-# closely, and take longer.
+# A counted row is repeated, as pieces that share its weight. There are about this many at most.
+# More would follow the counts more closely, and take longer.
 MOST_PIECES = 2**15
 FEWEST_PIECES_EACH = 4  # on average, where the table itself is long
 
@@ -32,11 +32,11 @@ def holds_counts(
     """
     if (weights % 1).any() or not np.ptp(weights):
         return False
-    columns = {name: table.column(name).at(rows).without() for name in inputs}
-    codes = [one.filled() for name, one in columns.items() if not leakage.is_row_number(name, one)]
-    if not codes:
+    names = [name for name in inputs if not leakage.is_row_number(table, name, rows)]
+    if not names:
         return False
-    x, targets = np.transpose(codes), np.transpose([values.filled() for values in y])
+    x = np.transpose([table.column(name).at(rows).without().filled() for name in names])
+    targets = np.transpose([values.filled() for values in y])
     return _lacks_repeats(x, targets) or _is_too_even(row_hashes(x), row_hashes(targets))
 
 

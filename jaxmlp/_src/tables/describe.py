@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 
-from jaxmlp._src.base import privacy
+from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.tables import dates, input_checks, spellings
 from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
-from jaxmlp._src.tables.levels import PLAIN_NUMBER, commonest, shortened
+from jaxmlp._src.tables.levels import are_numerals, commonest, shortened
 from jaxmlp._src.tables.rounding import is_constant
 from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, as_numbers, read_values
 
@@ -23,13 +24,6 @@ FEW_LEVELS = 10
 TINY_TABLE = FEW_LEVELS * privacy.MIN_COUNT
 MAX_EXACT_FLOAT32 = 2**24
 
-# Why a column was dropped, as the summary says it.
-CONSTANT = "constant"
-FREE_TEXT = "text that is nearly all different"
-ALL_RARE = f"made of values that under {privacy.MIN_COUNT} rows share"
-NEARLY_CONSTANT = f"the same in all but {privacy.MIN_COUNT - 1} rows or fewer"
-SAME_AS_TARGET = "the same as the target"
-ROW_NUMBERS = "saved row numbers"
 # What was made of a column of text.
 AS_DATES = {
     None: "read as dates",
@@ -42,13 +36,20 @@ UNIFIED = "read without regard to case and spaces"
 SOME_RARE = f"levels of under {privacy.MIN_COUNT} rows count as unknown"
 
 
-def dropped(name: str, reason: str) -> Column:
-    return Column(name, "dropped", note=reason)
+class Drop(Enum):
+    """Why a column is dropped. The values are the summary's words for it."""
+
+    CONSTANT = "constant"
+    FREE_TEXT = "text that is nearly all different"
+    ALL_RARE = f"made of values that under {privacy.MIN_COUNT} rows share"
+    NEARLY_CONSTANT = f"the same in all but {privacy.MIN_COUNT - 1} rows or fewer"
+    SAME_AS_TARGET = "the same as the target"
+    ROW_NUMBERS = "saved row numbers"
 
 
 def describe_column(
     name: str, values: Values, categorical: bool, coded: bool, linear: bool = False
-) -> tuple[Column, Values]:
+) -> tuple[Column | Drop, Values]:
     """What a training column is; and its values, with text converted to what it spells.
 
     Args:
@@ -61,7 +62,7 @@ def describe_column(
     if values.is_text:
         column, values = _unify(column, values) if declared else _read_text(column, values)
     if not len(values.present):
-        return dropped(name, CONSTANT), values
+        return Drop.CONSTANT, values
     gaps = int(values.missing.sum())
     column = replace(column, gaps=gaps > 0, has_rare_values=linear and 0 < gaps < privacy.MIN_COUNT)
     if values.is_date:
@@ -76,15 +77,16 @@ def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
     """Convert text that plainly is something else, and report text that only may be."""
     if input_checks.are_plain_numbers(set(values.present)):
         return replace(column, note=AS_NUMBERS), read_values(column.name, as_numbers("x", values))
-    reading = dates.read_text(column.name, values)
-    if reading.values is not None:
-        note = AS_DATES[reading.day_first] if reading.values.is_date else AS_TIMES_OF_DAY
-        return replace(column, day_first=reading.day_first, note=note), reading.values
+    date_problem = ""
+    try:
+        if reading := dates.read_text(column.name, values):
+            values, day_first = reading
+            note = AS_DATES[day_first] if values.is_date else AS_TIMES_OF_DAY
+            return replace(column, day_first=day_first, note=note), values
+    except dates.Unreadable as why:
+        date_problem = str(why)
     column, values = _unify(column, values)
-    if reading.problem:
-        input_checks.warn_of_dates(column.name, reading.problem)
-    else:
-        input_checks.check_text(column.name, Counter(values.present))
+    input_checks.check_text(column.name, Counter(values.present), date_problem)
     return column, values
 
 
@@ -93,16 +95,17 @@ def _unify(column: Column, values: Values) -> tuple[Column, Values]:
     return replace(column, note=UNIFIED if respelled else ""), values
 
 
-def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Column:
+def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Column | Drop:
     numbers = column_numbers(column, values)[~values.missing]
     distinct, counts = np.unique(numbers, return_counts=True)
     if not column.gaps and is_constant(distinct):
-        return dropped(column.name, CONSTANT)
-    if _is_nearly_constant(counts, values):  # its centre and scale would give the few others away
-        if not keep_rare:
-            return dropped(column.name, NEARLY_CONSTANT)
-        column = replace(column, has_rare_values=True)
-    column = replace(column, ends=(float(distinct[0]), float(distinct[-1])))
+        return Drop.CONSTANT
+    # The centre and scale of such a column would give the few other values away.
+    nearly_constant = _is_nearly_constant(counts, values)
+    if nearly_constant and not keep_rare:
+        return Drop.NEARLY_CONSTANT
+    ends = float(distinct[0]), float(distinct[-1])
+    column = replace(column, ends=ends, has_rare_values=column.has_rare_values or nearly_constant)
     if values.is_date:
         return replace(column, periods=dates.cycles(distinct))
     return replace(column, size=typical_size(numbers))
@@ -110,28 +113,32 @@ def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Co
 
 def _is_nearly_constant(counts: np.ndarray, values: Values) -> bool:
     """`counts` are of the different values. A gap counts as one more."""
-    return len(values.missing) - max(counts.max(), values.missing.sum()) < privacy.MIN_COUNT
+    return len(values.missing) - int(max(counts.max(), values.missing.sum())) < privacy.MIN_COUNT
 
 
 def _describe_category(
     column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool
-) -> Column:
+) -> Column | Drop:
     levels, indices = distinct_levels(column, values)
     counts = np.bincount(indices)
     cases = len(indices)
     if len(levels) == 1 and not column.gaps:
-        return dropped(column.name, CONSTANT)
+        return Drop.CONSTANT
     if values.is_text and not categorical and len(levels) > max(cases / 2, FEW_LEVELS):
-        return dropped(column.name, FREE_TEXT)
-    input_checks.check_codes(column.name, levels)
+        return Drop.FREE_TEXT
+    if levels.dtype.kind == "f" and (largest := abs(levels).max()) >= MAX_EXACT_INTEGER:
+        checks.warn(
+            f"Column {column.name!r} holds codes such as {largest:.0f} as floats, which have lost "
+            "their last digits. Read it as text, with dtype=str in pandas."
+        )
 
     is_common = counts >= privacy.MIN_COUNT
     if keep_rare and len(levels) <= MAX_LEVELS:
         column = replace(column, has_rare_values=column.has_rare_values or not is_common.all())
     elif _is_nearly_constant(counts, values):
-        return dropped(column.name, NEARLY_CONSTANT)
+        return Drop.NEARLY_CONSTANT
     elif not is_common.any():
-        return dropped(column.name, ALL_RARE)
+        return Drop.ALL_RARE
     elif not is_common.all():
         levels, counts = levels[is_common], counts[is_common]
         column = replace(column, note=column.note or SOME_RARE)
@@ -166,7 +173,7 @@ def _numerals(levels: np.ndarray) -> np.ndarray | None:
 
     Used as the levels' codes, they make 1 mean "01" in a table, in an array and under jit alike.
     """
-    if levels.dtype.kind != "U" or not all(map(PLAIN_NUMBER.fullmatch, levels)):
+    if levels.dtype.kind != "U" or not are_numerals(levels):
         return None
     numbers = levels.astype(float)
     if abs(numbers).max() >= MAX_EXACT_FLOAT32:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.tables import dates, gap_codes
-from jaxmlp._src.tables.columns import Column, typical_size
+from jaxmlp._src.tables import gap_codes
+from jaxmlp._src.tables.columns import Column, column_values, typical_size
 from jaxmlp._src.tables.encoding import Encoding
+from jaxmlp._src.tables.levels import UNKNOWN, index_in
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import quoted
+from jaxmlp._src.tables.values import as_text, quoted
 
 # Going past an end by up to this share of the training range is ordinary.
 MARGIN = 0.5
@@ -38,7 +39,7 @@ def check_like_training(columns: Sequence[Column], table: Table, numbers: np.nda
     margin = MARGIN * (high - low)
     far_counts = ((numbers < low - margin) | (numbers > high + margin)).sum(axis=0).tolist()
     gap_counts = np.isnan(numbers).sum(axis=0).tolist()
-    with_codes = gap_codes.check_later(columns, numbers)
+    with_codes = gap_codes.check_later(columns, numbers, (numbers < low) | (numbers > high))
     findings = []
     for i, column in enumerate(columns):
         shift = _shift(column, table, numbers[:, i], gap_counts[i], far_counts[i])
@@ -61,22 +62,15 @@ def _shift(column: Column, table: Table, values: np.ndarray, gaps: int, far: int
         return _new_levels(column, table, values)
     low, high = column.ends
     if far > (len(values) - gaps) / 2 and low < high:
-        middle = _as_text(column, [np.nanmedian(values)])
-        ends = _as_text(column, column.ends)
-        return f"is around {middle}, far outside its training range of {ends}"
+        numbers = np.array([np.nanmedian(values), low, high])
+        middle, first, last = map(as_text, column_values(column, numbers))
+        return f"is around {middle}, far outside its training range of {first} to {last}"
     return _change_of_unit(column, values)
-
-
-def _as_text(column: Column, numbers: Sequence[float]) -> str:
-    if column.kind == "date":
-        return " to ".join(np.datetime_as_string(dates.from_seconds(np.array(numbers)), "auto"))
-    return " to ".join(f"{number:.6g}" for number in numbers)
 
 
 def _new_levels(column: Column, table: Table, values: np.ndarray) -> str:
     present = ~np.isnan(values)
-    indices = np.minimum(np.searchsorted(column.codes, values), len(column.codes) - 1)
-    unknown = present & (column.codes[indices] != values)
+    unknown = present & (index_in(column.codes, values) == UNKNOWN)
     count, total = np.count_nonzero(unknown), np.count_nonzero(present)
     # Halfway between the share of new levels that training led one to expect, and all.
     tolerated_share = (column.novelty + 1) / 2

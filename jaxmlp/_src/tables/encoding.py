@@ -1,7 +1,6 @@
 """From a table to a network's inputs, in two steps: to numbers, and then to scaled features."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays
 from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp._src.tables.generated import generated_features
-from jaxmlp._src.tables.levels import folded
+from jaxmlp._src.tables.levels import folded, grouped, index_in
 from jaxmlp._src.tables.lookups import Expansion, expanded
 from jaxmlp._src.tables.rounding import is_constant, rounding_error
 from jaxmlp._src.tables.table import Table
@@ -48,7 +47,7 @@ class Encoding:
     @property
     def measured(self) -> int:
         """How many of the features are measurements."""
-        return len(_is_cyclic(self.columns))
+        return sum(map(_measurement_count, self.columns))
 
     @property
     def width(self) -> int:
@@ -66,7 +65,7 @@ class Encoding:
     @property
     def measurement_inputs(self) -> np.ndarray:
         """For each of those columns, the feature that is its own value."""
-        return np.flatnonzero(np.logical_not(_is_cyclic(self.columns)))
+        return np.searchsorted(columns_of_inputs(self)[: self.measured], self.measurement_columns)
 
     @cached_property
     def learned_from(self) -> frozenset[int]:
@@ -77,13 +76,16 @@ class Encoding:
         return frozenset([*self.coded, *self.measurement_columns[operands].tolist()])
 
 
-def _is_cyclic(columns: Sequence[Column]) -> list[bool]:
-    """For each measurement feature, whether it is the sine or cosine of a date's cycle."""
-    flags = []
-    for column in columns:
-        if column.is_measurement:
-            flags += [False] + [True] * (2 * len(column.periods))
-    return flags
+def _measurement_count(column: Column) -> int:
+    """A column's own value, and the sine and cosine of each of its cycles."""
+    return 1 + 2 * len(column.periods) if column.is_measurement else 0
+
+
+def columns_of_inputs(encoding: Encoding) -> np.ndarray:
+    """(features,): the number of the column that each comes from. Measurements come first."""
+    counts = [(_measurement_count(c), len(shown_codes(c)) + c.gaps) for c in encoding.columns]
+    columns = np.repeat(np.tile(np.arange(len(counts)), 2), np.transpose(counts).ravel())
+    return columns if len(columns) else np.zeros(1, int)
 
 
 def flattened(encoding: Encoding, x: Arrays) -> Arrays:
@@ -108,17 +110,14 @@ def match_columns(encoding: Encoding, table: Table) -> Table:
 
 def _respelled(names: Sequence[str], table: Table) -> Table:
     """A column that is missing is taken from the only one that differs in case or spaces alone."""
-    lacking = set(names) - set(table.columns)
-    spare = set(table.columns) - set(names)
-    if not (lacking and spare):
+    lacking = grouped(set(names) - set(table.columns), folded)
+    if not lacking:
         return table
-    wanted = Counter(map(folded, lacking))
-    given = Counter(map(folded, spare))
-    by_folded_name = {folded(name): table.columns[name] for name in spare}
+    spare = grouped(set(table.columns) - set(names), folded)
     found = {
-        name: by_folded_name[folded(name)]
-        for name in lacking
-        if wanted[folded(name)] == 1 and given[folded(name)] == 1
+        wanted[0]: table.columns[spare[key][0]]
+        for key, wanted in lacking.items()
+        if len(wanted) == len(spare.get(key, ())) == 1
     }
     return table._replace(columns=table.columns | found)
 
@@ -142,24 +141,23 @@ def shown_codes(column: Column) -> np.ndarray:
     return column.codes[slice(None) if column.shown is None else column.shown]
 
 
-def level_numbers(column: Column, values: Array, xp: ModuleType) -> Array:
-    """(cases, 1): the index of each value's level, or -1."""
-    known = xp.asarray(column.codes, values.dtype)
-    indices = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
-    return xp.where(known[indices] == values, indices, -1).astype(values.dtype)[:, None]
+def _cycles(column: Column, values: Array, xp: ModuleType) -> list[Array]:
+    """The sines and then the cosines of a date's cycles."""
+    # Whole periods are subtracted first, or float32 would lose the phase.
+    angles = [(values - p * xp.floor(values / p)) * (2 * np.pi / p) for p in column.periods]
+    return [*map(xp.sin, angles), *map(xp.cos, angles)]
 
 
-def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> tuple[Array, int]:
-    """The features before scaling, with NaN for the unknown; and how many are measurements."""
+def _raw_features(columns: Sequence[Column], numbers: Array) -> Array:
+    """The features before scaling, with NaN for the unknown."""
+    xp = numpy_for(numbers)
     if columns and all(column.kind == "number" and not column.gaps for column in columns):
-        return xp.array(numbers), len(columns)  # a shortcut, for tables with thousands of them
+        return xp.array(numbers)  # a shortcut, for tables with thousands of them
     measurements, indicators = [], []
     for i, column in enumerate(columns):
         values = numbers[:, i : i + 1]
         if column.is_measurement:
-            # Whole periods are subtracted first, or float32 would lose the phase.
-            angles = [(values - p * xp.floor(values / p)) * (2 * np.pi / p) for p in column.periods]
-            measurements += [values, *map(xp.sin, angles), *map(xp.cos, angles)]
+            measurements += [values, *_cycles(column, values, xp)]
         if column.kind == "category":
             hot = values == xp.asarray(shown_codes(column)[None], values.dtype)
             known = hot.any(axis=1, keepdims=True)
@@ -167,26 +165,24 @@ def _raw_features(columns: Sequence[Column], numbers: Array, xp: ModuleType) -> 
         if column.gaps:
             indicators.append(xp.isnan(values).astype(values.dtype))
     # With nothing to learn from, a network still needs one input.
-    features = measurements + indicators or [xp.zeros_like(numbers[:, :1])]
-    return xp.concatenate(features, axis=1), len(measurements)
+    return xp.concatenate(measurements + indicators or [xp.zeros_like(numbers[:, :1])], axis=1)
 
 
 def to_inputs(encoding: Encoding, numbers: Array) -> Array:
     """(cases, features). NumPy stays in float64; anything else goes through JAX."""
-    reading, xp = numpy_for(numbers), numpy_for(numbers, encoding.centre)
-    z, measured = _raw_features(encoding.columns, numbers, reading)
-    z = xp.asarray(z)
+    xp = numpy_for(numbers, encoding.centre)
+    z = xp.asarray(_raw_features(encoding.columns, numbers))
     # In place, since allocating a copy of a large table takes longer than the arithmetic.
     z -= encoding.centre[None].astype(z.dtype)
     z *= encoding.gain[None].astype(z.dtype)
     z = xp.where(xp.isnan(z), 0.0, z)
     if encoding.tails is not None:
         centre, gain = encoding.tails[:, None].astype(z.dtype)
-        tamed = (xp.arcsinh(z[:, :measured]) - centre) * gain
-        z = xp.concatenate([tamed, z[:, measured:]], axis=1)
+        tamed = (xp.arcsinh(z[:, : centre.size]) - centre) * gain
+        z = xp.concatenate([tamed, z[:, centre.size :]], axis=1)
     if encoding.coded:
-        codes = (level_numbers(encoding.columns[i], numbers[:, i], reading) for i in encoding.coded)
-        z = xp.concatenate([z, *codes], axis=1)
+        levels = (index_in(encoding.columns[i].codes, numbers[:, i]) for i in encoding.coded)
+        z = xp.concatenate([z, *(own.astype(z.dtype)[:, None] for own in levels)], axis=1)
     if encoding.expansion is not None:
         z = expanded(encoding.expansion, z, numbers[:, encoding.measurement_columns])
     z = z.reshape(z.shape[0], *encoding.shape) if encoding.shape else z
@@ -202,10 +198,8 @@ def regenerated(encoding: Encoding, x: np.ndarray) -> np.ndarray:
     (tamed_centre, tamed_gain), gain = encoding.tails[:, inputs], encoding.gain[inputs]
     z = np.sinh(x[:, inputs] / np.where(tamed_gain, tamed_gain, 1) + tamed_centre)
     measurements = z / np.where(gain, gain, 1) + encoding.centre[inputs]
-    features, first = (
-        generated_features(expansion.generated, measurements),
-        expansion.first_generated,
-    )
+    features = generated_features(expansion.generated, measurements)
+    first = expansion.first_generated
     return np.hstack([x[:, :first], features, x[:, first + features.shape[1] :]])
 
 
@@ -270,7 +264,8 @@ def learn_encoding(
     # A column at a time: together, the indicators may take a hundred times the table's memory.
     pairs, tails, shares = [], [], []
     for column, values in zip(columns, numbers.T):
-        for feature in _measurement_features(column, values):
+        cycles = [cycle.round(CYCLE_DECIMALS) for cycle in _cycles(column, values, np)]
+        for feature in [values, *cycles] if column.is_measurement else []:
             if scaling == "robust":
                 pairs.append(_robust_moments(feature))
                 tails.append(moments(_tamed(feature, *pairs[-1]), weights))
@@ -287,13 +282,6 @@ def learn_encoding(
     return replace(encoding, tails=_centre_and_gain(tails), coded=coded)
 
 
-def _measurement_features(column: Column, values: np.ndarray) -> list[np.ndarray]:
-    if not column.periods:
-        return [values] if column.is_measurement else []
-    features, measured = _raw_features([column], values[:, None], np)
-    return [values, *features.T[1:measured].round(CYCLE_DECIMALS)]
-
-
 def _tamed(feature: np.ndarray, centre: float, scale: float) -> np.ndarray:
     z = (feature - centre) * (1 / scale if scale > 0 else 0)
     return np.arcsinh(np.where(np.isnan(z), 0, z))
@@ -304,8 +292,7 @@ def _indicator_means(column: Column, values: np.ndarray, weights: np.ndarray) ->
     means = []
     if column.kind == "category":
         shown = shown_codes(column)
-        places = np.minimum(np.searchsorted(shown, values), len(shown) - 1)
-        totals = np.bincount(places, weights * (shown[places] == values), len(shown))
+        totals = np.bincount(index_in(shown, values) + 1, weights, len(shown) + 1)[1:]
         means += list(totals / totals.sum())
     if column.gaps:
         means.append(np.average(np.isnan(values), weights=weights))
@@ -326,14 +313,3 @@ def identity_encoding(x: Array) -> Encoding:
         shape=x.shape[1:] if x.ndim > 2 else (),
         integers=x.dtype.kind in "iu",
     )
-
-
-def columns_of_inputs(encoding: Encoding) -> np.ndarray:
-    """(features,): the number of the column that each comes from."""
-    measurements, indicators = [], []
-    for i, column in enumerate(encoding.columns):
-        if column.kind != "dropped":
-            features, measured = _raw_features([column], np.zeros((1, 1)), np)
-            measurements += [i] * measured
-            indicators += [i] * (features.shape[1] - measured)
-    return np.array(measurements + indicators or [0])

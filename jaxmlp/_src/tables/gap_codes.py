@@ -38,37 +38,32 @@ MAX_REPORTED = 4  # columns in one warning
 
 def check_training(columns: Sequence[Column], numbers: np.ndarray) -> None:
     """One warning, for all columns that seem to hold a code."""
-    codes = {}
-    for i, column in enumerate(columns):
-        if column.kind == "number":
-            values = numbers[:, i]
-            distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-            if code := _code_at_an_end(distinct, counts) or _code_within(distinct, counts):
-                codes[i] = code
-    _warn(columns, numbers, codes, "stands apart from the column's other values")
-
-
-def check_later(columns: Sequence[Column], numbers: np.ndarray) -> set[int]:
-    """Likewise for codes that training did not see. Returns the indices of their columns."""
-    low, high = np.array([column.ends for column in columns]).T
-    outside = (numbers < low) | (numbers > high)
-    codes = {}
-    for i in np.flatnonzero(outside.any(axis=0)).tolist():
-        if columns[i].kind != "number":
+    found = []
+    for column, values in zip(columns, numbers.T):
+        if column.kind != "number":
             continue
-        if code := _code_outside(numbers[outside[:, i], i], len(numbers), low[i], high[i]):
-            codes[i] = code
-    _warn(columns, numbers, codes, "lies outside the range that training saw")
-    return set(codes)
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if code := _code_at_an_end(distinct, counts) or _code_within(distinct, counts):
+            found.append(_finding(column, values, code))
+    _warn(found, "stands apart from the column's other values")
 
 
-def _warn(
-    columns: Sequence[Column], numbers: np.ndarray, codes: dict[int, float], why: str
-) -> None:
-    found = [
-        f"{columns[i].name!r} holds {_as_text(code)} in {np.sum(numbers[:, i] == code):,} row(s)"
-        for i, code in codes.items()
-    ]
+def check_later(columns: Sequence[Column], numbers: np.ndarray, outside: np.ndarray) -> set[int]:
+    """Likewise for codes that lie `outside` training's range. Returns their columns' indices."""
+    found = {}
+    for i in np.flatnonzero(outside.any(axis=0)).tolist():
+        column, values = columns[i], numbers[:, i]
+        if column.kind == "number" and (code := _code_outside(values, *column.ends)):
+            found[i] = _finding(column, values, code)
+    _warn(list(found.values()), "lies outside the range that training saw")
+    return set(found)
+
+
+def _finding(column: Column, values: np.ndarray, code: float) -> str:
+    return f"{column.name!r} holds {_spelled(code)} in {np.sum(values == code):,} row(s)"
+
+
+def _warn(found: Sequence[str], why: str) -> None:
     if found:
         checks.warn(
             f"Column {listing(found, MAX_REPORTED)}. That {why}, but is used as a number. If it "
@@ -76,7 +71,7 @@ def _warn(
         )
 
 
-def _as_text(value: float) -> str:
+def _spelled(value: float) -> str:
     if value % 1 == 0 and abs(value) < MAX_EXACT_INTEGER:
         return f"{value:.0f}"
     # No more digits than float32 holds, so that 999.9 looks the same in either precision.
@@ -84,7 +79,7 @@ def _as_text(value: float) -> str:
 
 
 def _looks_like_code(value: float) -> bool:
-    digits = _as_text(abs(value)).replace(".", "")
+    digits = _spelled(abs(value)).replace(".", "")
     return abs(value) in INTEGER_LIMITS or bool(CODE_DIGITS.fullmatch(digits))
 
 
@@ -136,14 +131,14 @@ def _code_within(distinct: np.ndarray, counts: np.ndarray) -> float | None:
     return value if spike and not _are_prices(distinct) else None
 
 
-def _code_outside(values: np.ndarray, cases: int, low: float, high: float) -> float | None:
-    """`values` are those of a later column's `cases` that lie outside training's range."""
-    distinct, counts = np.unique(values, return_counts=True)
+def _code_outside(values: np.ndarray, low: float, high: float) -> float | None:
+    """Among those values of a later column that lie outside training's range."""
+    distinct, counts = np.unique(values[(values < low) | (values > high)], return_counts=True)
     # The commonest values are tried first, and then the most extreme.
     commonest = np.argsort(-counts, kind="stable")[:MAX_CODES]
     for i in (*commonest, 0, -1):
         # Any other far value that fills the column is a scenario, or a shift of the whole column.
-        suspect = _looks_like_code(distinct[i]) or counts[i] <= cases / 2
+        suspect = _looks_like_code(distinct[i]) or counts[i] <= len(values) / 2
         if suspect and _stands_out(distinct[i], counts[i], low, high, varied=True):
             return distinct[i]
     return None
@@ -152,4 +147,4 @@ def _code_outside(values: np.ndarray, cases: int, low: float, high: float) -> fl
 def _are_prices(values: np.ndarray) -> bool:
     """Whether most end in 9, as 49 and 19.99 do. Then so may a true value of 999."""
     highest = values[-MIN_DISTINCT:]
-    return sum(_as_text(value).endswith("9") for value in highest) > len(highest) / 2
+    return sum(_spelled(value).endswith("9") for value in highest) > len(highest) / 2

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
 from jaxmlp._src.base import checks
 from jaxmlp._src.tables import dates
-from jaxmlp._src.tables.levels import PLAIN_NUMBER
+from jaxmlp._src.tables.levels import PLAIN_NUMBER, are_numerals
 from jaxmlp._src.tables.spellings import differing_in_case
 from jaxmlp._src.tables.table import SEPARATORS, Table
-from jaxmlp._src.tables.values import GAP_WORDS, MAX_EXACT_INTEGER, MAX_QUOTED, quoted
+from jaxmlp._src.tables.values import GAP_WORDS, MAX_QUOTED, if_most, quoted
 
 MAX_CODES = 20  # more numerals than this are taken for measurements
 MAX_SPELLED = 1000  # among more values than this, codes differ in case alone by chance
@@ -26,8 +24,7 @@ AS_NUMBERS = (
 
 def _matching(pattern: re.Pattern[str], texts: Sequence[str]) -> list[str]:
     """The texts that match, if most do."""
-    found = [text for text in texts if len(text) < MAX_QUOTED and pattern.fullmatch(text)]
-    return found if len(found) >= max(len(texts) / 2, 2) else []
+    return if_most(lambda t: t if len(t) < MAX_QUOTED and pattern.fullmatch(t) else None, texts)
 
 
 def are_plain_numbers(texts: Collection[str]) -> bool:
@@ -37,7 +34,7 @@ def are_plain_numbers(texts: Collection[str]) -> bool:
     codes. Whole numbers with no such sign may be codes that were kept as text on purpose.
     """
     numerals = [text for text in texts if text.strip().lower() not in GAP_WORDS]
-    if len(numerals) <= MAX_CODES or not all(map(PLAIN_NUMBER.fullmatch, numerals)):
+    if len(numerals) <= MAX_CODES or not are_numerals(numerals):
         return False
     if any(map(LEADING_ZERO.match, numerals)):
         return False
@@ -92,30 +89,23 @@ def check_table(table: Table, inputs: Sequence[str]) -> None:
         checks.warn(f"x has a column named {quoted(list(table.columns)[-1])}.{hint}")
 
 
-def warn_of_dates(name: str, problem: str) -> None:
-    checks.warn(
-        f"Column {name!r} looks like dates or times, but is left as text, since {problem}. "
-        f"{dates.HOW_TO_CONVERT}; or pass categorical=[{name!r}]."
-    )
-
-
-def check_text(name: str, counts: Mapping[str, int]) -> None:
+def check_text(name: str, counts: Mapping[str, int], date_problem: str) -> None:
     """`counts` are of the values of a column that the user did not call categorical."""
-    texts = sorted(counts)
-    keep = f"or pass categorical=[{name!r}]"
-    odd = odd_among_numbers(texts)
-    if odd and not are_labels(counts):
-        raise ValueError(
-            f"Column {name!r} looks numeric but is text, with values such as {odd!r}. "
-            f"{AS_NUMBERS}, {keep}."
+    texts, label, keep = sorted(counts), f"Column {name!r}", f"or pass categorical=[{name!r}]"
+    fix = f"{AS_NUMBERS}, {keep}."
+    if date_problem:
+        checks.warn(
+            f"{label} looks like dates or times, but is left as text, since {date_problem}. "
+            f"{dates.HOW_TO_CONVERT}; {keep}."
         )
+    elif (odd := odd_among_numbers(texts)) and not are_labels(counts):
+        raise ValueError(f"{label} looks numeric but is text, with values such as {odd!r}. {fix}")
     elif odd := _odd_among_amounts(texts):
         checks.warn(
-            f"Column {name!r} looks numeric but is left as text, with values such as {odd!r}. "
-            f"{AS_NUMBERS}, {keep}."
+            f"{label} looks numeric but is left as text, with values such as {odd!r}. {fix}"
         )
     elif len(texts) <= MAX_SPELLED:
-        check_case(f"Column {name!r}", texts, keep)
+        check_case(label, texts, keep)
 
 
 def check_case(label: str, texts: Sequence[str], keep: str) -> None:
@@ -125,13 +115,4 @@ def check_case(label: str, texts: Sequence[str], keep: str) -> None:
         checks.warn(
             f"{label} holds both {quoted(one)} and {quoted(other)}, which count as different "
             f"since case may matter. If it does not, give them one spelling; {keep}."
-        )
-
-
-def check_codes(name: str, codes: np.ndarray) -> None:
-    """`codes` are the different numbers in a categorical column."""
-    if codes.dtype.kind == "f" and abs(codes).max() >= MAX_EXACT_INTEGER:
-        checks.warn(
-            f"Column {name!r} holds codes such as {abs(codes).max():.0f} as floats, which have "
-            "lost their last digits. Read it as text, with dtype=str in pandas."
         )

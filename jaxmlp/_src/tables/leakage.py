@@ -5,8 +5,7 @@ that determines the target, or a serial number that predicts it, may be honest, 
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from scipy.special import chdtrc
@@ -14,8 +13,9 @@ from scipy.special import chdtrc
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.levels import meaning, shortened
-from jaxmlp._src.tables.rounding import FLOAT64_ROUNDING, are_whole
+from jaxmlp._src.tables.levels import grouped, meaning, shortened
+from jaxmlp._src.tables.rounding import FLOAT64_ROUNDING, are_different_whole, are_whole
+from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import Values
 
 # What pandas, polars, pyarrow, Spark and R call a saved index, which has no name in its file.
@@ -51,16 +51,10 @@ SIGNIFICANCE = 1e-4
 MIN_DENSITY = 0.5
 
 
-class TargetFinder:
+def target_test(targets: Sequence[Values]) -> Callable[[Values], bool]:
     """Tells whether a column holds the same values as one of y's, in whatever storage type."""
-
-    def __init__(self, targets: Sequence[Values]) -> None:
-        self._by_key: dict[Hashable, list[Values]] = defaultdict(list)
-        for values in targets:
-            self._by_key[_key(values)].append(values)
-
-    def is_target(self, values: Values) -> bool:
-        return any(_are_equal(values, target) for target in self._by_key.get(_key(values), ()))
+    by_key = grouped(targets, _key)
+    return lambda values: any(_are_equal(values, one) for one in by_key.get(_key(values), ()))
 
 
 def _key(values: Values) -> Hashable:
@@ -80,16 +74,18 @@ def _are_equal(one: Values, other: Values) -> bool:
     return bool(one_is_rounded or np.allclose(a, b, rtol=FLOAT64_ROUNDING, atol=0))
 
 
-def is_row_number(name: str, values: Values) -> bool:
-    """Whether this is the saved index of a table, which may be shuffled or filtered."""
+def is_row_number(table: Table, name: str, rows: np.ndarray) -> bool:
+    """Whether in these `rows` the column is a saved index, which may be shuffled or filtered."""
     nameless = NAMELESS.fullmatch(name)
-    if not (nameless or ROW_NUMBER.fullmatch(name)) or values.present.dtype.kind not in "iuf":
+    if not (nameless or ROW_NUMBER.fullmatch(name)):
         return False
+    # A counted row is listed many times, but has one number.
+    values = table.column(name).at(rows if rows.dtype == bool else np.unique(rows))
     numbers = values.present
-    if values.missing.any() or numbers.min() < 0 or not are_whole(numbers):
+    if numbers.dtype.kind not in "iuf" or values.missing.any() or numbers.min() < 0:
         return False
     # An index repeats where tables were stacked, or rows drawn with replacement.
-    return bool(nameless) or len(np.unique(numbers)) == len(numbers)
+    return are_whole(numbers) if nameless else are_different_whole(numbers)
 
 
 def check_leakage(
@@ -108,25 +104,21 @@ def check_leakage(
     used = [i for i, column in enumerate(columns) if column.kind != "dropped"]
     if len(used) < 2:
         return  # an only input is what the user means to learn from
-    serials = [i for i in used if _is_serial(columns[i], numbers[:, i])]
-    predicting: set[int] = set()
-    determining: set[int] = set()
+    suspects = [i for i in used if not (timed and np.all(np.diff(numbers[:, i]) >= 0))]
+    serials = [i for i in suspects if _is_serial(columns[i], numbers[:, i])]
+    predicting, determining = set(), set()
     for target in y.T[:MAX_TARGETS]:
         order = np.argsort(target)[: np.count_nonzero(~np.isnan(target))]
         codes = np.unique(target[order], return_inverse=True)[1]
         if not _varies_enough(codes):
             continue
-        for i in used:
+        for i in suspects:
             values = numbers[order, i]
             if i in serials and _predicts(values, codes, classes):
                 predicting.add(i)
             elif _gives_away(columns[i], values, codes, classes, many_to_one=named):
                 determining.add(i)
 
-    if timed:
-        clocks = {i for i in used if np.all(np.diff(numbers[:, i]) >= 0)}
-        predicting -= clocks
-        determining -= clocks
     if predicting:
         checks.warn(
             f"Column {_names(columns, predicting)} holds serial numbers, yet predicts y, as an ID "
@@ -210,7 +202,7 @@ def _determines(levels: np.ndarray, codes: np.ndarray) -> bool:
 
 def _is_serial(column: Column, values: np.ndarray) -> bool:
     """Whether these are different whole numbers, in the order of the rows or nearly consecutive."""
-    if column.kind != "number" or column.gaps or not are_whole(values):
+    if column.kind != "number" or not are_whole(values):
         return False
     words = re.findall("[A-Za-z][a-z]+|[A-Z]+|[a-z]", column.name)
     if any(word.lower().removesuffix("s") in TIME_WORDS for word in words):
@@ -218,8 +210,7 @@ def _is_serial(column: Column, values: np.ndarray) -> bool:
     steps = np.diff(values)
     if (steps > 0).all() or (steps < 0).all():
         return True
-    dense = len(values) > MIN_DENSITY * np.ptp(values)
-    return dense and len(np.unique(values)) == len(values)
+    return len(values) > MIN_DENSITY * np.ptp(values) and are_different_whole(values)
 
 
 def _predicts(serial: np.ndarray, codes: np.ndarray, classes: bool) -> bool:

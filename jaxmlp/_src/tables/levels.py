@@ -3,9 +3,9 @@
 import hashlib
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,19 @@ KEPT_LENGTH = 100
 # What `Levels.index` gives for a value that matches no level, and for one that spells a gap.
 UNKNOWN = -1
 GAP = -2
+
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def are_numerals(texts: Iterable[str]) -> bool:
+    return all(map(PLAIN_NUMBER.fullmatch, texts))
 
 
 def index_in(known: np.ndarray, values: Array) -> Array:
@@ -76,33 +89,19 @@ class Levels:
 
     def __init__(self, levels: Sequence[object]) -> None:
         self.indices = {shortened(level): index for index, level in enumerate(levels)}
+        self.are_text = all(isinstance(level, str) for level in levels)
+        self.grouped_by: dict[object, dict[Hashable, list[object]]] = {}  # filled when needed
 
-    @cached_property
-    def by_spacing(self) -> dict[Hashable, int]:
-        return self._by(lambda level: single_spaced(level) if isinstance(level, str) else level)
-
-    @cached_property
-    def by_case(self) -> dict[Hashable, int]:
-        return self._by(lambda level: folded(level) if isinstance(level, str) else level)
-
-    @cached_property
-    def by_meaning(self) -> dict[Hashable, int]:
-        return self._by(meaning)
-
-    def _by(self, key_of: Callable[[object], Hashable]) -> dict[Hashable, int]:
-        """Where two levels have the same key, neither is matched by it."""
-        keys = list(map(key_of, self.indices))
-        counts = Counter(keys)
-        return {key: index if counts[key] == 1 else UNKNOWN for index, key in enumerate(keys)}
-
-    def index(self, value: object) -> int:
+    def index(self, value: Any) -> int:
         """The index of the level that `value` stands for; or UNKNOWN; or GAP."""
         value = shortened(value)
         if value in self.indices:
             return self.indices[value]
-        if isinstance(value, str) and single_spaced(value) in self.by_spacing:
-            return self.by_spacing[single_spaced(value)]
-        if isinstance(value, str) and folded(value) in self.by_case:
-            return self.by_case[folded(value)]
-        key = meaning(value)
-        return self.by_meaning.get(key, GAP if key == "" else UNKNOWN)
+        as_text = (single_spaced, folded) if self.are_text and isinstance(value, str) else ()
+        keys: tuple[Callable[[Any], Hashable], ...] = (*as_text, meaning)
+        for key_of in keys:
+            if key_of not in self.grouped_by:
+                self.grouped_by[key_of] = grouped(self.indices, key_of)
+            if alike := self.grouped_by[key_of].get(key := key_of(value)):
+                return self.indices[alike[0]] if len(alike) == 1 else UNKNOWN
+        return GAP if key == "" else UNKNOWN

@@ -7,6 +7,7 @@ import numpy as np
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.tables.generated import Generated, generated_features
+from jaxmlp._src.tables.levels import index_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,8 @@ def _looked_up(lookup: Lookup, x: Array) -> Array:
     xp = numpy_for(x)
     if not len(lookup.cells):
         return xp.zeros((x.shape[0], lookup.values.shape[1]), x.dtype)
-    cells = cell_numbers(lookup.sources, lookup.strides, x)
-    known = xp.asarray(lookup.cells)
-    indices = xp.minimum(xp.searchsorted(known, cells), len(known) - 1)
-    found = (known[indices] == cells)[:, None]
-    return xp.where(found, xp.asarray(lookup.values)[indices], 0).astype(x.dtype)
+    indices = index_in(lookup.cells, cell_numbers(lookup.sources, lookup.strides, x))
+    return xp.where(indices[:, None] >= 0, xp.asarray(lookup.values)[indices], 0).astype(x.dtype)
 
 
 def expanded(expansion: Expansion, x: Array, measurements: Array) -> Array:

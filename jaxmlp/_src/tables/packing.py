@@ -7,15 +7,10 @@ import numpy as np
 
 from jaxmlp._src.base import packed, trees
 from jaxmlp._src.base.packed import Inputs, Part
-from jaxmlp._src.tables.encoding import (
-    Encoding,
-    columns_of_inputs,
-    level_numbers,
-    shown_codes,
-    to_inputs,
-)
+from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, shown_codes, to_inputs
+from jaxmlp._src.tables.levels import UNKNOWN, index_in
 
-PIECE_VALUES = 2**22  # more take memory, and fewer take time for each column of each piece
+CHUNK_VALUES = 2**22  # more take memory, and fewer take time for each column of each chunk
 
 
 def table_inputs(encoding: Encoding, numbers: np.ndarray, like: Inputs = None) -> Inputs:
@@ -32,11 +27,11 @@ def table_inputs(encoding: Encoding, numbers: np.ndarray, like: Inputs = None) -
 
 
 def _written_out(encoding: Encoding, numbers: np.ndarray, columns: list[int] | slice) -> np.ndarray:
-    """A piece at a time, since `to_inputs` makes several copies in float64."""
+    """A chunk at a time, since `to_inputs` makes several copies in float64."""
     dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
     packed.check_room(len(numbers), width, dtype, packed.COPIES)
     x = np.empty((len(numbers), width), dtype)
-    for rows in packed.row_pieces(len(numbers), width, PIECE_VALUES):
+    for rows in packed.row_pieces(len(numbers), width, CHUNK_VALUES):
         x[rows] = to_inputs(encoding, numbers[rows, columns])
     return x
 
@@ -54,7 +49,7 @@ def _parts(encoding: Encoding, numbers: np.ndarray) -> Iterator[Part]:
             encoding, columns=columns, centre=centre, gain=gain, tails=tails, coded=()
         )
 
-    if measurements := [i for i, column in enumerate(encoding.columns) if column.is_measurement]:
+    if measurements := encoding.measurement_columns.tolist():
         features, own = alone(measurements)
         yield Part(features, _written_out(own, numbers, measurements))
     for i, column in enumerate(encoding.columns):
@@ -62,10 +57,10 @@ def _parts(encoding: Encoding, numbers: np.ndarray) -> Iterator[Part]:
             features, own = alone([i])
             # The levels that have an indicator, then any other value, and then a gap.
             kinds = np.r_[shown_codes(column), np.inf, np.nan]
-            codes = np.searchsorted(kinds, numbers[:, i])
-            codes[(kinds[codes] != numbers[:, i]) & ~np.isnan(numbers[:, i])] = len(kinds) - 2
+            codes = index_in(kinds, numbers[:, i])
+            codes = np.where(codes == UNKNOWN, len(kinds) - 2 + np.isnan(numbers[:, i]), codes)
             yield Part(features, to_inputs(own, kinds[:, None]), codes)
     for feature, i in enumerate(encoding.coded, len(encoding.centre)):
-        column = encoding.columns[i]
-        levels = level_numbers(column, numbers[:, i], np)[:, 0].astype(int)
-        yield Part(np.array([feature]), np.arange(-1, len(column.levels))[:, None], levels + 1)
+        known = encoding.columns[i].codes
+        levels = np.arange(UNKNOWN, len(known))[:, None]
+        yield Part(np.array([feature]), levels, index_in(known, numbers[:, i]) - UNKNOWN)

@@ -25,6 +25,11 @@ def are_whole(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all())
 
 
+def are_different_whole(values: np.ndarray) -> bool:
+    """As serial numbers are."""
+    return are_whole(values) and len(np.unique(values)) == len(values)
+
+
 def is_constant(values: np.ndarray) -> bool:
     """Whether these floats are equal but for rounding."""
     span = np.ptp(values)

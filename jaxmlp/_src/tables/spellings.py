@@ -1,25 +1,22 @@
 """Giving one spelling to text that differs only in spaces, or in a case that means nothing."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from jaxmlp._src.tables.levels import MAX_LENGTH, folded, single_spaced
+from jaxmlp._src.tables.date_text import WORD
+from jaxmlp._src.tables.levels import MAX_LENGTH, folded, grouped, single_spaced
 from jaxmlp._src.tables.values import Values
 
 # Shorter text may be a symbol whose case matters: the alleles "A" and "a", the units "mW" and "MW".
 MIN_WORD_LETTERS = 3
-WORD = re.compile(r"[^\W\d_]+")
 
 
 def unified(columns: Sequence[Values]) -> tuple[list[Values], bool]:
     """These columns with each value in its commonest spelling; and whether that changed any."""
-    counts: Counter[str] = Counter()
-    for values in columns:
-        if values.is_text:
-            counts.update(values.present)
+    counts = Counter(chain.from_iterable(values.present for values in columns if values.is_text))
     usual: dict[str, str] = {}
     for spellings in _same_values(counts):
         commonest = max(sorted(spellings), key=counts.__getitem__)
@@ -36,29 +33,20 @@ def unified(columns: Sequence[Values]) -> tuple[list[Values], bool]:
 
 def differing_in_case(texts: Iterable[str]) -> list[list[str]]:
     """The groups of these different texts that are equal but for case and spaces."""
-    groups = defaultdict(list)
-    for text in texts:
-        if len(text) <= MAX_LENGTH:  # longer levels are matched by their digest, and so exactly
-            groups[folded(text)].append(text)
+    # Longer levels are matched by their digest, and so exactly.
+    groups = grouped((text for text in texts if len(text) <= MAX_LENGTH), folded)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _same_values(texts: Iterable[str]) -> list[list[str]]:
+def _same_values(texts: Iterable[str]) -> Iterator[list[str]]:
     """The groups of these different texts that plainly spell one value."""
     groups = differing_in_case(texts)
     # Where "Yes" and "yes" show that a column was typed freely, "No" and "no" are one word too.
     typed_freely = any(_is_one_word(group, MIN_WORD_LETTERS) for group in groups)
     min_letters = MIN_WORD_LETTERS - 1 if typed_freely else MIN_WORD_LETTERS
-    same = []
     for group in groups:
-        if _is_one_word(group, min_letters):
-            same.append(group)
-        else:
-            by_case = defaultdict(list)
-            for text in group:
-                by_case[single_spaced(text)].append(text)
-            same += by_case.values()
-    return same
+        is_one_word = _is_one_word(group, min_letters)
+        yield from [group] if is_one_word else grouped(group, single_spaced).values()
 
 
 def _is_one_word(spellings: Sequence[str], min_letters: int) -> bool:

@@ -21,8 +21,8 @@ MAX_LISTED = 12  # column names in a message
 class Table(NamedTuple):
     columns: dict[str, Any]  # not read until they are needed, since extra ones are ignored
     cases: int
-    named: bool  # otherwise the names are "0", "1", ...
-    flat: bool  # whether it came with one axis
+    named: bool = True  # otherwise the names are "0", "1", ...
+    flat: bool = False  # whether it came with one axis
     source: object = None  # the frame or series, whose rows may have labels
     bare: bool = False  # whether it is an array of numbers, such as JAX could trace
 
@@ -60,9 +60,8 @@ class Table(NamedTuple):
     def beside(self, argument: str, data: object) -> "Table":
         """An argument with one row per case: values of its own, or the name of a column."""
         if isinstance(data, str):
-            return Table(
-                {data: self.raw_column(data, argument)}, self.cases, named=False, flat=True
-            )
+            column = self.raw_column(data, argument)
+            return Table({data: column}, self.cases, named=False, flat=True)
         other = read_table(argument, data)
         if other.cases != self.cases or not other.columns:
             raise ValueError(
@@ -93,8 +92,7 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
     if is_pandas_dataframe(data):
         names = _names(argument, data.columns.tolist())
         if not dtypes and len(data) <= FEW_ROWS:
-            cells = dict(zip(names, _cells(data)))
-            return Table(cells, len(data), named=True, flat=False, source=data)
+            return Table(dict(zip(names, _cells(data))), len(data), source=data)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is sparse. Pass {argument}.toarray().")
     frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -110,7 +108,7 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
         if not dtypes and 0 < len(frame) <= FEW_ROWS:
             return _from_records(argument, frame.rows(named=True))
         columns = dict(zip(_names(argument, frame.columns), frame.iter_columns()))
-        return Table(columns, len(frame), named=True, flat=False, source=data)
+        return Table(columns, len(frame), source=data)
     if _is_record(data):
         return _from_mapping(argument, _as_mapping(data))
     if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
@@ -147,7 +145,7 @@ def _from_records(argument: str, rows: Sequence[Mapping[Any, Any]]) -> Table:
     """A name that only some rows have is missing in the others."""
     keys = list({key: None for row in rows for key in row})
     columns = ([row.get(key) for row in rows] for key in keys)
-    return Table(dict(zip(_names(argument, keys), columns)), len(rows), named=True, flat=False)
+    return Table(dict(zip(_names(argument, keys), columns)), len(rows))
 
 
 def _from_mapping(argument: str, data: Mapping[Any, Any]) -> Table:
@@ -160,7 +158,7 @@ def _from_mapping(argument: str, data: Mapping[Any, Any]) -> Table:
             raise ValueError(f"Column {key!r} of {argument} must have shape ({parts[0].cases},).")
     check_order(**{f"{argument}[{key!r}]": column for key, column in data.items()})
     columns = dict(zip(_names(argument, list(data)), (part.columns["0"] for part in parts)))
-    return Table(columns, parts[0].cases, named=True, flat=False)
+    return Table(columns, parts[0].cases)
 
 
 def _from_array(argument: str, data: Any) -> Table:
@@ -170,17 +168,12 @@ def _from_array(argument: str, data: Any) -> Table:
     fields = array.dtype.names
     if fields and array.ndim < 2:
         array = array.reshape(-1)
-        return Table({name: array[name] for name in fields}, len(array), named=True, flat=False)
+        return Table({name: array[name] for name in fields}, len(array))
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{argument} must be a dataframe, or an array of shape (cases,) or (cases, columns); "
             f"not a {type(data).__name__} of shape {array.shape}."
         )
-    columns = [array] if array.ndim == 1 else array.T.copy()
-    return Table(
-        {str(i): column for i, column in enumerate(columns)},
-        len(array),
-        named=False,
-        flat=array.ndim == 1,
-        bare=array.dtype.kind in "fiu",
-    )
+    flat = array.ndim == 1
+    columns = {str(i): column for i, column in enumerate([array] if flat else array.T.copy())}
+    return Table(columns, len(array), named=False, flat=flat, bare=array.dtype.kind in "fiu")

@@ -2,9 +2,10 @@
 
 import datetime
 import itertools
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -19,10 +20,18 @@ MAX_EXACT_INTEGER = 2**53  # floats hold every whole number below this
 EPOCH = datetime.datetime(1970, 1, 1)
 MAX_QUOTED = 60  # characters of a value in a message
 
+Found = TypeVar("Found")
+
 
 def quoted(value: object) -> str:
     """A value from the user's table, as a message shows it."""
     return repr(str(value)[:MAX_QUOTED])
+
+
+def if_most(read: Callable[[str], Found | None], texts: Sequence[str]) -> list[Found]:
+    """What `read` finds in these texts, if it finds something in most of them; or else nothing."""
+    found = list(filter(None, map(read, texts)))
+    return found if len(found) >= max(len(texts) / 2, 2) else []
 
 
 def as_text(value: object) -> str:
@@ -86,14 +95,20 @@ class Values(NamedTuple):
         if not found:
             return self
         gone = np.fromiter(map(found.__contains__, self.present), bool)
-        return self._replace(present=self.present[~gone], missing=_also_missing(self.missing, gone))
+        return self._replace(present=self.present[~gone], missing=gone).between(self.missing)
+
+    def between(self, gaps: np.ndarray) -> "Values":
+        """A longer column, in which these cases fill the places that are not `gaps`."""
+        missing = gaps.copy()
+        missing[~gaps] = self.missing
+        return self._replace(missing=missing)
 
 
 def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> Values:
     if isinstance(column, list):
         return _from_objects(name, column)
     if isinstance(column, np.ma.MaskedArray):
-        return _with_missing(np.ma.getmaskarray(column), _from_array(name, column.compressed()))
+        return _from_array(name, column.compressed()).between(np.ma.getmaskarray(column))
     if isinstance(column, np.ndarray):
         return _from_array(name, column)
     dtype = column.dtype
@@ -110,28 +125,15 @@ def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> V
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         return _from_zoned(column, dtype.time_zone, missing)
     # polars and pyarrow keep NaN apart from null.
-    return _with_missing(missing, _from_array(name, column.to_numpy()))
+    return _from_array(name, column.to_numpy()).between(missing)
 
 
 def _from_zoned(times: nw.Series[Any], description: str, missing: np.ndarray) -> Values:
     """Each dataframe library has its own copy of the zones' rules, or none. One copy serves all."""
     utc = times.dt.timestamp("us").to_numpy().astype("datetime64[us]")
     zone = zones.known_name(description)
-    if zone is None:
-        return Values(times.dt.replace_time_zone(None).to_numpy(), missing, utc=utc)
-    return Values(zones.from_utc(utc, zone), missing, utc=utc, zone=zone)
-
-
-def _also_missing(missing: np.ndarray, of_the_rest: np.ndarray) -> np.ndarray:
-    """`missing`, plus those of the other cases that `of_the_rest` marks."""
-    missing = missing.copy()
-    missing[~missing] = of_the_rest
-    return missing
-
-
-def _with_missing(missing: np.ndarray, rest: Values) -> Values:
-    """The whole column, from the values that `rest` holds for the cases that are not `missing`."""
-    return rest._replace(missing=_also_missing(missing, rest.missing))
+    clock = zones.from_utc(utc, zone) if zone else times.dt.replace_time_zone(None).to_numpy()
+    return Values(clock, missing, utc=utc, zone=zone)
 
 
 def _from_array(name: str, array: np.ndarray) -> Values:
@@ -200,17 +202,19 @@ def _numbers(values: list[Any]) -> np.ndarray:
 def _from_dates(name: str, dates: list[Any], missing: np.ndarray) -> Values:
     tzinfos = [getattr(date, "tzinfo", None) for date in dates]
     naive = [date.replace(tzinfo=None) if tz else date for date, tz in zip(dates, tzinfos)]
-    clock = Values(_as_datetime64(naive), missing)
-    if not any(tzinfos):
-        return clock
-    offsets = [date.utcoffset() if tz else None for date, tz in zip(dates, tzinfos)]
-    seconds = [np.nan if offset is None else offset.total_seconds() for offset in offsets]
-    values = _with_offsets(name, clock, np.array(seconds).astype("timedelta64[s]"))
-    descriptions = set(map(str, tzinfos))
-    zone = zones.known_name(*descriptions) if len(descriptions) == 1 else None
-    if values.utc is None or zone is None:
-        return values
-    return values._replace(present=zones.from_utc(values.utc, zone), zone=zone)
+    clock = _as_datetime64(naive)
+    offsets = [date.utcoffset() for date, tz in zip(dates, tzinfos) if tz]
+    seconds = [offset.total_seconds() for offset in offsets if offset is not None]
+    if len(seconds) < len(dates):
+        if seconds:
+            checks.warn(
+                f"Column {name!r} mixes times with and without a time zone, so each is read by its "
+                "own clock. Give them all one zone."
+            )
+        return Values(clock, missing)
+    utc, descriptions = clock - np.array(seconds).astype("timedelta64[s]"), set(map(str, tzinfos))
+    zone = zones.known_name(*descriptions) if len(descriptions) == 1 else ""
+    return Values(zones.from_utc(utc, zone) if zone else clock, missing, utc=utc, zone=zone)
 
 
 def _as_datetime64(dates: list[Any]) -> np.ndarray:
@@ -219,19 +223,6 @@ def _as_datetime64(dates: list[Any]) -> np.ndarray:
     # By way of integers, since NumPy's own conversion is several times slower.
     microseconds = ((date - EPOCH) // datetime.timedelta.resolution for date in dates)
     return np.fromiter(microseconds, np.int64, len(dates)).astype("datetime64[us]")
-
-
-def _with_offsets(name: str, clock: Values, offsets: np.ndarray) -> Values:
-    """`offsets` are from UTC, and NaT for a time with no zone."""
-    lacking = np.isnat(offsets)
-    if not lacking.any():
-        return clock._replace(utc=clock.present - offsets)
-    if not lacking.all():
-        checks.warn(
-            f"Column {name!r} mixes times with and without a time zone, so each is read by its "
-            "own clock. Give them all one zone."
-        )
-    return clock
 
 
 def as_numbers(label: str, values: Values) -> np.ndarray:

@@ -5,6 +5,7 @@ The rules come from `zoneinfo`, which uses the tzdata package where the system h
 """
 
 import datetime
+from contextlib import suppress
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,29 +20,25 @@ EARLIEST = np.datetime64("0001-01-03T00:00:00")
 LATEST = np.datetime64("9999-12-29T00:00:00")
 
 
-def known_name(description: str) -> str | None:
-    """The IANA name in a library's description of a zone, if there is one.
+def known_name(description: str) -> str:
+    """The IANA name in a library's description of a zone; or "".
 
     dateutil describes a zone by the path of its file, which ends in the name.
     """
     parts = description.removeprefix("tzfile(").strip("'\")").replace("\\", "/").split("/")
     if parts[-1] == "localtime":
-        return None  # it would mean another zone on another machine
+        return ""  # it would mean another zone on another machine
     for start in range(len(parts)):
-        try:
+        with suppress(KeyError, ValueError, OSError):
             return ZoneInfo("/".join(parts[start:])).key
-        except (KeyError, ValueError, OSError):
-            continue
-    return None
+    return ""
 
 
 def commonest_offset(clock: np.ndarray, utc: np.ndarray) -> str:
     """As a zone, such as "-07:00"."""
-    offsets, counts = np.unique((clock - utc) // np.timedelta64(1, "m"), return_counts=True)
-    offset = int(offsets[counts.argmax()])
-    hours, minutes = divmod(abs(offset), 60)
-    sign = "-" if offset < 0 else "+"
-    return f"{sign}{hours:02}:{minutes:02}"
+    minutes, counts = np.unique((clock - utc) // np.timedelta64(1, "m"), return_counts=True)
+    zone = datetime.timezone(datetime.timedelta(minutes=int(minutes[counts.argmax()])))
+    return datetime.time(tzinfo=zone).isoformat().removeprefix("00:00:00")
 
 
 def from_utc(utc: np.ndarray, zone: str) -> np.ndarray:
