@@ -16,7 +16,7 @@ SHARES = np.float32([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1])  # that a new bag may get 
 CLIP = 0.1  # a log ratio of errors levels off at this, so that no table decides alone
 TINY = 1e-7
 PORTFOLIO_SIZE = 24
-FIELD = 20  # about the total length of the entrants at effort 1
+FIELD = 20  # about the total length of the candidates at effort 1
 PARTS = 4  # of the tables, each of which is left out in turn
 WITHOUT = {
     "generated features": lambda one: not one.generated_gain,
@@ -127,22 +127,20 @@ def blended(table, chosen, rows=slice(None)):
     return blend_shares(np.random.default_rng(0), terms, losses, np.ones(terms.shape[1], "f4"))
 
 
-def replay(table, lengths, entrants, heat):
-    """The test error after the race of `recipes/default/race.py`, and the length that it trains."""
-    lengths, kept, folds = lengths[entrants], np.arange(len(entrants)), SETTINGS.folds
-    if heat < folds:
-        standings = blended(table, entrants, table.fold < heat)[1:]
-        kept = np.r_[
-            0, 1 + np.array(finalists(standings, lengths[1:], SETTINGS.finished_share), int)
-        ]
-    trained = (heat * lengths.sum() + (folds - heat) * lengths[kept].sum()) / folds
-    return test_error(table, blended(table, entrants[kept]), entrants[kept]), trained
+def replay(table, lengths, tried, first):
+    """The test error after `successive_halving`, and the length that it trains."""
+    lengths, kept, folds = lengths[tried], np.arange(len(tried)), SETTINGS.folds
+    if first < folds:
+        shares = blended(table, tried, table.fold < first)[1:]
+        kept = np.r_[0, 1 + np.array(finalists(shares, lengths[1:], SETTINGS.finished_share), int)]
+    trained = (first * lengths.sum() + (folds - first) * lengths[kept].sum()) / folds
+    return test_error(table, blended(table, tried[kept]), tried[kept]), trained
 
 
 def cross_validated(candidates, tables, allowed=lambda one: True, schedules=((FIELD, 2),)):
     """(schedules, tables, 2), as from `replay`. No table has a say in its own portfolio.
 
-    A schedule is the total length of the entrants, and the folds of the heat.
+    A schedule is the total length of the candidates, and the folds of the first round.
     """
     rows = np.flatnonzero(list(map(allowed, candidates)))
     candidates = [candidates[i] for i in rows]
@@ -151,21 +149,19 @@ def cross_validated(candidates, tables, allowed=lambda one: True, schedules=((FI
     found = np.zeros((len(schedules), len(tables), 2))
     for part in range(PARTS):
         others = [table for i, table in enumerate(tables) if i % PARTS != part]
-        chosen = np.array(choose(candidates, others, SETTINGS.entrants))
-        for s, (field, heat) in enumerate(schedules):
-            entrants = chosen[np.cumsum(lengths[chosen]) <= field]
-            found[s, part::PARTS] = [
-                replay(t, lengths, entrants, heat) for t in tables[part::PARTS]
-            ]
+        chosen = np.array(choose(candidates, others, SETTINGS.candidates))
+        for s, (field, first) in enumerate(schedules):
+            tried = chosen[np.cumsum(lengths[chosen]) <= field]
+            found[s, part::PARTS] = [replay(t, lengths, tried, first) for t in tables[part::PARTS]]
     return found
 
 
 def ablations(candidates, tables):
     schedules = {
         "The recipe": (FIELD, 2),
-        "A heat of one fold": (FIELD, 1),
-        "No race, in about the same time": (FIELD / 2, SETTINGS.folds),
-        "No race, with all the entrants": (FIELD, SETTINGS.folds),
+        "A first round of one fold": (FIELD, 1),
+        "No halving, in about the same time": (FIELD / 2, SETTINGS.folds),
+        "No halving, with all the candidates": (FIELD, SETTINGS.folds),
     }
     results = dict(
         zip(schedules, cross_validated(candidates, tables, schedules=schedules.values()))

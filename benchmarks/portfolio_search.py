@@ -27,9 +27,9 @@ from jaxmlp._src.recipes.default.configurations import Configuration, Entry
 from jaxmlp._src.recipes.default.inputs import with_learned_inputs
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.recipes.splitting import SplitChoice, split
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
 from jaxmlp._src.tables.schema import read_inputs, read_y
 from jaxmlp._src.tables.table import read_table
@@ -119,9 +119,8 @@ def train_on(data_folder, folder, name, configurations, file):
     """Each configuration gives two candidates: its best states, and its last."""
     warnings.simplefilter("ignore")
     metric, categorical, x, y, x_test, y_test = read(data_folder, folder, name)
-    table = read_table("x", x)
-    data = prepare(table, y, LIKELIHOODS[metric], "robust", None, None, None, categorical)
-    data, splits = split(data, table, 0, SplitChoice(*[None] * 5), SETTINGS.folds)
+    options = TableOptions(LIKELIHOODS[metric], categorical=categorical)
+    data, splits = prepare_and_split(read_table("x", x), y, options, Method(None), SETTINGS.folds)
     data, inputs = with_learned_inputs(0, data, splits, lambda: False)
     steps, supervisor = SETTINGS.usual_steps(len(x)), Supervisor(None, False, None)
     trainer = Trainer(splits, Starts(data, inputs), steps, 0, supervisor)

@@ -148,8 +148,10 @@ def test_class_probabilities_are_near_the_truth():
 
 
 def test_bags_are_temperature_scaled_and_scored_as_they_predict(monkeypatch):
-    blends, race = [], recipe.race
-    monkeypatch.setattr(recipe, "race", lambda *given: blends.append(race(*given)) or blends[0])
+    blends, halving = [], recipe.successive_halving
+    monkeypatch.setattr(
+        recipe, "successive_halving", lambda *given: blends.append(halving(*given)) or blends[0]
+    )
     labels, splits = np.digitize(NOISE[:120], [-0.4, 0.4]), jm.folds(0, 120, 8)
     jm.fit(X[:120], np.array(["a", "b", "c"])[labels], effort=0.3, splits=splits)
     (blend,) = blends

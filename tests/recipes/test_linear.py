@@ -172,3 +172,10 @@ def test_options_and_a_validation_set_leave_the_maximum_as_it_is(tmp_path):
         assert_agrees(model, reference)
     model = jm.fit(TABLE[:300], Y[:300], hidden=(), validation=(TABLE[300:], Y[300:]))
     assert_agrees(model, sm.OLS(Y[:300], DESIGN[:300]).fit())
+
+
+def test_each_fit_on_all_rows_has_the_penalty_of_its_first_fold():
+    x = np.c_[A, B, NOISE**2, A * B, A + B]
+    penalty = jm.per_member([20.0, 1.0, 2.0, 3.0, 4.0])
+    model = jm.fit(x, Y, hidden=(), penalty=penalty, standardize=False)
+    np.testing.assert_allclose(values(model.coefficients)[1:], Ridge(40).fit(x, Y).coef_, 1e-6)

@@ -9,8 +9,8 @@ from jax.typing import DTypeLike
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.implicit import DENSE_LIMIT
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.optimizers.curvature import DENSE_LIMIT
 
 # The default bounds on the gradient per case. In float32 this is about four times the machine
 # epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.

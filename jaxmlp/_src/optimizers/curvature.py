@@ -8,12 +8,10 @@ from jax.flatten_util import ravel_pytree
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.cases import PIECE, Batch, summed
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.implicit import DENSE_LIMIT  # noqa: F401  moved
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Objective, Penalty, outputs_with_offset
-
-# Parameters. Factoring a matrix of this size takes about a tenth of a second.
-DENSE_LIMIT = 2_000
 
 
 def hessian_matrix(objective: Objective, net: AnyModel) -> Array:

@@ -16,7 +16,7 @@ from jaxmlp._src.recipes.trend import TrendModel
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
 
-# Factors on the trend's sd. None is below 1, since a few lucky forecasts prove little.
+# Factors on the trend's sd. None is below 1, since a few close forecasts prove little.
 WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)
 
 

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.settings import is_linear
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
@@ -21,18 +20,12 @@ from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.default.fit import fit_default
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.linear.fit import fit_linear
-from jaxmlp._src.recipes.plain import Method, fit_plain, starting_scale
-from jaxmlp._src.recipes.splitting import SplitChoice, split
-from jaxmlp._src.recipes.time_order import (
-    Plan,
-    check_dates,
-    fit_in_time_order,
-    has_clock,
-    looks_forward,
-)
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.plain import fit_plain
+from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
+from jaxmlp._src.recipes.time_order import fit_in_time_order, is_forecast, looks_forward
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.data import Data, prepare
-from jaxmlp._src.tables.table import read_table
+from jaxmlp._src.tables.table import Table, read_table
 from jaxmlp._src.tables.target import MEASUREMENT
 from jaxmlp._src.training.train import warn_if_improving
 
@@ -74,7 +67,7 @@ def fit(
 ) -> Ensemble:
     """Fit a calibrated ensemble to a table.
 
-    Without `hidden`, a portfolio of networks races on the folds, and the best are blended and
+    Without `hidden`, a portfolio of networks is tried on the folds, and the best are blended and
     calibrated on their out-of-fold predictions. With `hidden` it is the lecture's method: folds ×
     starts early-stopped networks of that shape, in a plain average.
 
@@ -124,7 +117,7 @@ def fit(
     >>> bool(abs(jm.predict(ensemble, [[0.5]])[0] - np.sin(2)) < 0.1)
     True
     """
-    options = {
+    of_training = {
         "starts": starts,
         "activation": activation,
         "scale": scale,
@@ -133,58 +126,48 @@ def fit(
         "penalty": penalty,
         "batch_size": batch_size,
     }
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {k: value for k, value in of_training.items() if value is not None}
     given |= {"stopping": stopping} if stopping != Stopping() else {}
     if model is not None and (hidden, activation, scale) != (None, None, None):
         raise ValueError("Your own model fixes hidden, activation and scale. Leave those out.")
-    default = hidden is None and model is None
-    if default and (given or not standardize):
+    keeps_shape = likelihood is not None and likelihood != MEASUREMENT
+    method = Method(
+        hidden, model=model, standardize=standardize, key=key, keeps_shape=keeps_shape,
+        effort=1.0 if effort is None else effort, **given,
+    )  # fmt: skip
+    if method.is_default and (given or not standardize):
         raise ValueError(
             f"{next(iter(given), 'standardize')} needs hidden=, such as hidden=(20,). Without "
             "it, fit makes these choices itself, and effort= trades time for accuracy."
         )
-    if not default and effort is not None:
+    if not method.is_default and effort is not None:
         raise ValueError("effort is for the default ensemble. With hidden, raise starts or steps.")
 
-    linear = is_linear(hidden)
-    precision = jax.enable_x64(True) if linear else contextlib.nullcontext()
-    given["scale"] = starting_scale(scale, standardize)
-    method = Method(hidden, model=model, **given)
-
-    def recipe(data: Data, splits: Splits) -> Ensemble:
-        if default:
-            named = (likelihood is not None and likelihood != MEASUREMENT) or bool(
-                data.schema.marks
-            )
-            work = 1.0 if effort is None else effort
-            return fit_default(data, splits, work, key, supervisor, named)
-        return fit_plain(data, method, splits, key, supervisor)
-
+    options = TableOptions(
+        likelihood, folds, splits, groups, validation,
+        sample_weight, offset, exposure, trials, censored, categorical,
+    )  # fmt: skip
+    precision = jax.enable_x64(True) if method.is_linear else contextlib.nullcontext()
     with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:
-        table = read_table("x", x)
-        scaling = "robust" if default else "standard" if standardize else "none"
-        timed = looks_forward(splits, table.cases)
-        data = prepare(
-            table, y, likelihood, scaling, sample_weight, offset, groups, categorical, exposure,
-            linear=linear, timed=timed, trials=trials, censored=censored,
-        )  # fmt: skip
-        choice = SplitChoice(folds, splits, groups, validation, sample_weight)
-        data, splits = split(data, table, key, choice, SETTINGS.folds if default else PLAIN_FOLDS)
-        # One forward split may be a plain holdout, unless a column tells the time.
-        in_time_order = timed and (len(splits) > 1 or has_clock(data, table))
-        if in_time_order:
-            check_dates(data, table)
-        if linear:
-            rows = np.ones(len(data.x)) if validation is None else np.ravel(splits.estimation)
-            ensemble = fit_linear(data, method, splits, rows, key, supervisor)
-        elif in_time_order:
-            blocks = SETTINGS.folds if default else len(splits)
-            plan = Plan(recipe, blocks, has_trend=model is None, rescales=standardize)
-            ensemble = fit_in_time_order(data, table, splits, plan, supervisor)
-        else:
-            ensemble = recipe(data, splits)
+        ensemble = _fit_table(read_table("x", x), y, options, method, supervisor)
     if supervisor.interrupted:
         raise Interrupted(ensemble.run, ensemble)
     if ensemble.run is not None and stopping is not None:
         warn_if_improving(ensemble.run)
     return ensemble
+
+
+def _fit_table(
+    table: Table, y: TableLike, options: TableOptions, method: Method, supervisor: Supervisor
+) -> Ensemble:
+    """Choose the recipe, and run it."""
+    recipe, folds = (fit_default, SETTINGS.folds) if method.is_default else (fit_plain, PLAIN_FOLDS)
+    timed = looks_forward(options.splits, table.cases)
+    data, splits = prepare_and_split(table, y, options, method, folds, timed)
+    forecasts = timed and is_forecast(data, table, splits)
+    if method.is_linear:
+        rows = np.ones(len(data.x)) if options.validation is None else np.ravel(splits.estimation)
+        return fit_linear(data, method, splits, supervisor, rows)
+    if forecasts:
+        return fit_in_time_order(data, method, splits, supervisor, table, recipe)
+    return recipe(data, method, splits, supervisor)

@@ -1,32 +1,30 @@
 """The lecture's ensemble: networks of one shape, early-stopped, in a plain average."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.stacks import as_stack
-from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.network import Activation, AnyModel
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Stopping, build_problem
+from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.problem import build_problem
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.core.start import SMALL_SCALE, init
-from jaxmlp._src.models.model import Maker, draw_models
+from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.models.model import draw_models
 from jaxmlp._src.optimizers.adam import adam
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.pilot import pilot_fit
 from jaxmlp._src.recipes.plain_average import (
     average_of_run,
     origin_of,
     undiverged_members,
     validation_of,
 )
-from jaxmlp._src.recipes.splitting import for_stopping
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.training.cases import padded_length, split_cases
@@ -37,103 +35,74 @@ from jaxmlp._src.training.train import train_problem
 MINIBATCH_ABOVE, MINIBATCH = 4096, 256
 
 
-@dataclass(frozen=True)
-class Method:
-    """The options of `fit` that need `hidden` or `model`, with their defaults."""
-
-    hidden: tuple[int | PerMember, ...] | None
-    starts: int = 1
-    activation: Activation = "tanh"
-    scale: float | str = SMALL_SCALE
-    optimizer: OptimizerLike | None = None
-    steps: int = 10_000
-    penalty: PenaltyLike = 0.0
-    stopping: Stopping | None = field(default_factory=Stopping)
-    batch_size: int | None = None
-    model: Maker | None = None
-
-
-def starting_scale(scale: float | str | None, standardize: bool) -> float | str:
-    """The user's; or one that suits inputs of sd 1; or, for inputs of unknown size, a small one.
-
-    From small weights and few inputs all units start nearly linear, and many never part ways.
-    """
-    if scale is not None:
-        return scale
-    return "fan_in" if standardize else SMALL_SCALE
-
-
-def fit_plain(
-    data: Data, method: Method, splits: Splits, key: Key, supervisor: Supervisor
-) -> Ensemble:
+def fit_plain(data: Data, method: Method, splits: Splits, supervisor: Supervisor) -> Ensemble:
     """`fit` has read the table and split its rows. This starts, trains, averages and calibrates."""
-    nets = starting_networks(data, method, len(splits), key)
+    nets = starting_networks(data, method, len(splits))
     check_model(nets, data.x, data.schema.likelihood)
-    if data.schema.family.needs_pilot:
-        run = _train_after_pilot(nets, data, method, splits, key, supervisor)
-    else:
-        run = train_networks(nets, data, method, splits, key, supervisor)
+
+    def train(trained: Data) -> Run:
+        stage = "training" if trained is data else "finding the scale"
+        return train_networks(nets, trained, method, splits, supervisor, stage)
+
+    def outputs(run: Run) -> Validation:
+        members = undiverged_members(run)
+        return validation_of(data, run.best[members], origin_of(data, splits, members))[1]
+
+    run, estimated = pilot_fit(data, train, outputs)
+    if estimated is not data and supervisor.seconds_left():
+        # Go on from the pilot: at small weights, a narrow scale would make outliers of most rows.
+        final = train_networks(run.best, estimated, method, splits, supervisor, "training")
+        run = run if np.any(final.status == Status.UNFINISHED) else final
     return average_of_run(data, run, run.best)
 
 
-def starting_networks(data: Data, method: Method, splits: int, key: Key) -> AnyModel:
+def starting_networks(data: Data, method: Method, splits: int) -> AnyModel:
     members, outputs = checks.count("starts", method.starts) * splits, data.schema.outputs
     if method.model is not None:
-        return draw_models(method.model, key, members, data.x, outputs)
+        return draw_models(method.model, method.key, members, data.x, outputs)
+    # From small weights and few inputs all units start nearly linear, and many stay alike. So
+    # small weights are only for inputs of unknown size.
+    usual_scale = "fan_in" if method.standardize else SMALL_SCALE
     nets = init(
-        key,
+        method.key,
         (data.x.shape[1], *cast(tuple, method.hidden), outputs),
         members=members,
         activation=method.activation,
-        scale=method.scale,
+        scale=usual_scale if method.scale is None else method.scale,
         output_bias=data.first_outputs(),
     )
     return as_stack(nets)
 
 
 def train_networks(
-    nets: AnyModel,
-    data: Data,
-    method: Method,
-    splits: Splits,
-    key: Key,
-    supervisor: Supervisor,
-    stage: str = "training",
+    nets: AnyModel, data: Data, method: Method, splits: Splits, supervisor: Supervisor, stage: str
 ) -> Run:
-    """`train`, on a table that has been read, and under the clock of the whole fit."""
+    """`train`, on a table that has been read, and under the time limit of the whole fit."""
     likelihood = data.schema.likelihood
     optimizer = as_optimizer(adam() if method.optimizer is None else method.optimizer)
     batch_size = method.batch_size
     if batch_size is None and len(data.x) > MINIBATCH_ABOVE and not optimizer.converges:
         batch_size = MINIBATCH
     length = padded_length(len(data.x), batch_size)
+    # Held-out rows are weighed as in the scores, so that none chooses the best step alone.
+    lowered = data.for_scoring().weights / data.weights
+    weighed = Splits(splits.estimation, splits.validation * lowered)
     problem = build_problem(
         nets,
-        split_cases(
-            nets, data.cases(), likelihood, data.weights, for_stopping(data, splits), length
-        ),
+        split_cases(nets, data.cases(), likelihood, data.weights, weighed, length),
         likelihood,
         optimizer,
         steps=method.steps,
         penalty=method.penalty,
         stopping=method.stopping,
         batch_size=batch_size,
-        key=key,
+        key=method.key,
     )
     return train_problem(problem, nets, supervisor, stage, splits)
 
 
-def _train_after_pilot(
-    nets: AnyModel, data: Data, method: Method, splits: Splits, key: Key, supervisor: Supervisor
-) -> Run:
-    """The best outputs depend on the scale or the dispersion, so a first fit estimates that."""
-    guessed = data.with_noise_parameter(np.ones(data.targets.shape[1]))
-    pilot = train_networks(nets, guessed, method, splits, key, supervisor, "finding the scale")
-    if not supervisor.seconds_left():
-        return pilot
-    members = undiverged_members(pilot)
-    _, held = validation_of(data, pilot.best[members], origin_of(data, splits, members))
-    estimated = data.with_noise_parameter(data.schema.family.parameter_after_pilot(held))
-    # Go on from the pilot: at small weights, a narrow scale would make outliers of most rows.
-    run = train_networks(pilot.best, estimated, method, splits, key, supervisor)
-    return pilot if np.any(run.status == Status.UNFINISHED) else run
+def refitted(folds: Ensemble, run: Run, members: np.ndarray) -> Ensemble:
+    """The plain average of `members` that trained on all rows. `folds` scores and calibrates it."""
+    weights = np.full(len(members), 1 / len(members))
+    final = replace(folds, _members=run.last[members], weights=weights, run=run, _origin=None)
+    return scored_by(final, folds)

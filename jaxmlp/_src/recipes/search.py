@@ -11,7 +11,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.members import PerMember, member_values
 from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, is_linear, layer_sizes
+from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
@@ -25,14 +25,15 @@ from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
+from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.outputs import held_out_outputs
 from jaxmlp._src.predictive.units import user_log_prob
-from jaxmlp._src.recipes.plain import Method, starting_networks, starting_scale, train_networks
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
 from jaxmlp._src.recipes.plain_average import average_of_run, undiverged_members
-from jaxmlp._src.recipes.splitting import SplitChoice, split
+from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.data import Data, prepare
+from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.model_checks import check_model
@@ -66,13 +67,10 @@ class Search(Summarized):
 
     def _summary(self) -> Summary:
         order = np.argsort(-self.table["score"], kind="stable")
-        facts = {
-            "chosen": ", ".join(
-                f"{name} = {setting_text(value)}" for name, value in self.best.items()
-            )
-        }
+        title = f"Search of {len(order):,} settings, best first"
+        chosen = ", ".join(f"{name} = {setting_text(value)}" for name, value in self.best.items())
         columns = {name: [column[i] for i in order] for name, column in self.table.items()}
-        return Summary(f"Search of {len(order):,} settings, best first", facts, columns)
+        return Summary(title, {"chosen": chosen}, columns)
 
 
 def setting_text(value: Any) -> str:
@@ -233,32 +231,17 @@ def search(
             "uncalled. Otherwise pass a finished optimizer, such as adam(0.01), and no step_size."
         )
     steps = (LBFGS_STEPS if step_size is None else Method.steps) if steps is None else steps
-    stopping = stopping if stop_early else None
-    scale = starting_scale(scale, standardize)
     plain = Method(
-        shapes[0], starts, activation, scale, optimizer, steps, 0.0, stopping, batch_size
-    )
-
+        shapes[0], starts, activation, scale, optimizer, steps,
+        stopping if stop_early else None, batch_size, standardize, key,
+    )  # fmt: skip
+    options = TableOptions(
+        likelihood, folds, splits, groups, validation,
+        sample_weight, offset, exposure, trials, censored, categorical,
+    )  # fmt: skip
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
-        table = read_table("x", x)
-        scaling = "standard" if standardize else "none"
-        data = prepare(
-            table,
-            y,
-            likelihood,
-            scaling,
-            sample_weight,
-            offset,
-            groups,
-            categorical,
-            exposure,
-            linear=is_linear(shapes[0]),
-            trials=trials,
-            censored=censored,
-        )
-        choice = SplitChoice(folds, splits, groups, validation, sample_weight)
-        data, splits = split(data, table, key, choice, FOLDS[method])
-        run, found = _run_grid(data, splits, plain, axes, method, key, supervisor)
+        data, splits = prepare_and_split(read_table("x", x), y, options, plain, FOLDS[method])
+        run, found = _run_grid(data, splits, plain, axes, method, supervisor)
     if supervisor.interrupted:
         raise Interrupted(run, found.model)
     return found
@@ -270,14 +253,13 @@ def _run_grid(
     plain: Method,
     axes: dict[str, np.ndarray],
     method: str,
-    key: Key,
     supervisor: Supervisor,
 ) -> tuple[Run, Search]:
     settings = dict(zip(axes, sweep(*axes.values(), starts=plain.starts, folds=len(splits))))
     count = math.prod(map(len, axes.values()))
-    repeated = _starts_of_grid(data, plain, axes.get("hidden"), count, len(splits), key)
+    starts = _starts_of_grid(data, plain, axes.get("hidden"), count, len(splits))
     grid = _with_settings(plain, settings)
-    run = train_networks(repeated, data, grid, splits, key, supervisor, "searching")
+    run = train_networks(starts, data, grid, splits, supervisor, "searching")
     undiverged_members(run)  # which raises if there are none
     nets = run.best if method == "early_stopping" else run.last
     members = np.arange(len(nets)).reshape(count, -1)
@@ -288,40 +270,30 @@ def _run_grid(
     }
     if "hidden" in table:
         table["hidden"] = list(map(tuple, table["hidden"].astype(int).tolist()))
-    table |= dict(
-        zip(("score", "standard_error", "spread"), rows.T), diverged=rows[:, 3].astype(int)
-    )
+    table |= dict(zip(("score", "standard_error", "spread"), rows.T))
+    table["diverged"] = rows[:, 3].astype(int)
     if not np.isfinite(table["score"]).any():
         raise FloatingPointError("Members diverged under every setting. Try smaller step sizes.")
-    if method == "cross_validation":
-        best = int(np.argmax(table["score"]))
-        model = average_of_run(data, run, nets, members[best])
-    else:
-        best = int(np.argmax(own) // members.shape[1])
-        model = average_of_run(data, run, nets, np.array([np.argmax(own)]))
+    # Cross-validation chooses a setting, and the other methods one network.
+    refits = method == "cross_validation"
+    chosen = members[np.argmax(table["score"])] if refits else np.array([np.argmax(own)])
+    model = average_of_run(data, run, nets, chosen)
 
-    if method == "cross_validation" and supervisor.seconds_left():
+    if refits and supervisor.seconds_left():
         # The arrays keep their shapes, so that this can reuse the compiled program.
-        chosen = {
-            name: PerMember(node.values, node.index[members[best]])
-            for name, node in settings.items()
-        }
-        everything = Splits(np.ones_like(splits.estimation), np.zeros_like(splits.validation))
-        setting, starts = _with_settings(plain, chosen), trees.take(repeated, members[best])
-        final = train_networks(starts, data, setting, everything, key, supervisor, "refitting")
+        all_rows = Splits(np.ones_like(splits.estimation), np.zeros_like(splits.validation))
+        best, starts = grid.of_members(chosen, members.size), trees.take(starts, chosen)
+        final = train_networks(starts, data, best, all_rows, supervisor, "refitting")
         if not np.any(final.status == Status.UNFINISHED):
-            kept = undiverged_members(final)
-            weights = np.full(len(kept), 1 / len(kept))
-            refitted = replace(model, _members=final.last[kept], weights=weights, run=final)
-            model = scored_by(replace(refitted, _origin=None), model)
-    winner = {name: table[name][best] for name in axes}
+            model = refitted(model, final, undiverged_members(final))
+    winner = {name: table[name][chosen[0] // members.shape[1]] for name in axes}
     return run, Search(
         model, table, {n: v if n == "hidden" else float(v) for n, v in winner.items()}
     )
 
 
 def _starts_of_grid(
-    data: Data, plain: Method, shapes: np.ndarray | None, settings: int, splits: int, key: Key
+    data: Data, plain: Method, shapes: np.ndarray | None, settings: int, splits: int
 ) -> AnyModel:
     """The starts of every setting in turn. The `shapes` of the hidden layers vary slowest."""
     kinds = 1 if shapes is None else len(shapes)
@@ -329,7 +301,7 @@ def _starts_of_grid(
     if shapes is not None:
         hidden = tuple(per_member(np.repeat(units, each)) for units in shapes.T)
         plain = replace(plain, hidden=hidden, starts=plain.starts * kinds)
-    starts = starting_networks(data, plain, splits, key)
+    starts = starting_networks(data, plain, splits)
     check_model(starts, data.x, data.schema.likelihood)
     size = BYTES_PER_PARAMETER * settings // kinds * trees.size(starts)
     checks.fits_in_memory(size, "This grid", "Use fewer values or units.")

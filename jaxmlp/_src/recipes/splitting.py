@@ -1,4 +1,4 @@
-"""How a table's rows are divided, from the options of `fit`."""
+"""Reading a table and splitting its rows, by the options that `fit` and `search` share."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,17 +9,65 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.groups import MANY_CLASSES
 from jaxmlp._src.base.types import Key, TableLike
+from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.splits import Splits, folds, holdout
+from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import Data, prepare
 from jaxmlp._src.tables.packing import table_inputs
 from jaxmlp._src.tables.schema import read_inputs, read_offset, read_weights, read_y
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.training.splits import checked_splits
 
 
-def with_validation(
+class TableOptions(NamedTuple):
+    """In the order in which `fit` and `search` take them."""
+
+    likelihood: Likelihood | str | None = None
+    folds: int | None = None
+    splits: Splits | None = None
+    groups: TableLike = None
+    validation: TableLike = None
+    sample_weight: TableLike = None
+    offset: TableLike = None
+    exposure: TableLike = None
+    trials: TableLike = None
+    censored: TableLike = None
+    categorical: TableLike = None
+
+
+def prepare_and_split(
+    table: Table,
+    y: TableLike,
+    options: TableOptions,
+    method: Method,
+    default_folds: int,
+    timed: bool = False,
+) -> tuple[Data, Splits]:
+    """The splits are those that the user chose; or else `default_folds`, where 1 is a holdout."""
+    scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
+    of_columns = options._asdict()
+    del of_columns["folds"], of_columns["splits"], of_columns["validation"]
+    data = prepare(table, y, scaling=scaling, linear=method.is_linear, timed=timed, **of_columns)
+    ways = {
+        "folds or groups": options.folds if options.groups is None else options.groups,
+        "splits": options.splits,
+        "validation": options.validation,
+    }
+    given = [name for name, way in ways.items() if way is not None]
+    if len(given) > 1:
+        raise ValueError(
+            f"Pass either {given[0]}, or {given[1]}: each decides how cases are split."
+        )
+    if options.validation is not None:
+        return _with_validation(data, options.validation, options.sample_weight)
+    if options.splits is not None:
+        return data, _own_splits(data, checked_splits(options.splits, table.cases))
+    return data, _random_splits(data, method.key, options, default_folds)
+
+
+def _with_validation(
     data: Data, validation: TableLike, sample_weight: TableLike
 ) -> tuple[Data, Splits]:
     """`data` followed by the user's validation set, and the one split that tells them apart."""
@@ -52,18 +100,16 @@ def with_validation(
     extra = x, y[rows], read_offset(data.schema, table, None, None, rows), weights, usable
     joined = trees.concatenate([(data.x, data.y, data.offset, data.weights, data.rows), extra])
     held = (np.arange(len(joined[0])) >= len(data.x))[None].astype(np.float32)
+    splits = Splits(1 - held, held)
     raw = np.concatenate([data.y if data.unscaled is None else data.unscaled, raw[rows]])
     both = Data(data.schema, *joined, "", None, raw)  # type: ignore[call-arg]
     if data.measurements is not None:
         later = numbers[rows][:, data.schema.encoding.measurement_columns]
         both = replace(both, measurements=np.concatenate([data.measurements, later]))
-    return replace(both, source=source, given_weights=given), Splits(1 - held, held)
-
-
-def for_stopping(data: Data, splits: Splits) -> Splits:
-    """With held-out rows weighed as in the scores, so that none chooses the best step alone."""
-    lowered = data.for_scoring().weights / data.weights
-    return Splits(splits.estimation, splits.validation * lowered)
+    if not data.schema.counted:
+        inputs = np.hstack(jax.tree.leaves(both.x), dtype=float)  # x may be packed
+        _check_copies(find_copies(inputs, both.y, target.classes is not None), splits)
+    return replace(both, source=source, given_weights=given), splits
 
 
 def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
@@ -79,42 +125,6 @@ def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
         )
 
 
-class SplitChoice(NamedTuple):
-    """The arguments of `fit` that decide how rows are split."""
-
-    folds: int | None
-    splits: Splits | None
-    groups: TableLike
-    validation: TableLike
-    sample_weight: TableLike  # which a validation set may have a column for
-
-
-def split(
-    data: Data, table: Table, key: Key, choice: SplitChoice, default_folds: int
-) -> tuple[Data, Splits]:
-    """The splits that the user chose; or else `default_folds`, where 1 means a holdout."""
-    ways = {
-        "folds or groups": choice.folds if choice.groups is None else choice.groups,
-        "splits": choice.splits,
-        "validation": choice.validation,
-    }
-    given = [name for name, way in ways.items() if way is not None]
-    if len(given) > 1:
-        raise ValueError(
-            f"Pass either {given[0]}, or {given[1]}: each decides how cases are split."
-        )
-    if choice.validation is not None:
-        data, splits = with_validation(data, choice.validation, choice.sample_weight)
-        if not data.schema.counted:
-            classes = data.schema.target.classes is not None
-            numbers = np.hstack(jax.tree.leaves(data.x), dtype=float)  # x may be packed
-            _check_copies(find_copies(numbers, data.y, classes), splits)
-        return data, splits
-    if choice.splits is not None:
-        return data, _own_splits(data, checked_splits(choice.splits, table.cases))
-    return data, _random_splits(data, key, choice, default_folds)
-
-
 def _own_splits(data: Data, splits: Splits) -> Splits:
     """On the rows that are used."""
     rows = data.user_rows()
@@ -125,21 +135,21 @@ def _own_splits(data: Data, splits: Splits) -> Splits:
     return checked_splits(usable, len(data.x))
 
 
-def _random_splits(data: Data, key: Key, choice: SplitChoice, default_folds: int) -> Splits:
+def _random_splits(data: Data, key: Key, options: TableOptions, default_folds: int) -> Splits:
     """Classes are stratified. Groups stay together: the user's, or else copies of a row."""
-    if isinstance(choice.folds, Splits):
+    if isinstance(options.folds, Splits):
         raise TypeError("folds takes a number. Pass your own as splits=.")
     cases, classes = len(data.x), data.schema.target.classes
     stratifiable = classes is not None and len(classes) <= max(cases / 2, MANY_CLASSES)
     stratify = data.y[:, 0] if stratifiable and data.y.shape[1] == 1 else None
-    if choice.folds is None and default_folds == 1:
+    if options.folds is None and default_folds == 1:
         return holdout(key, cases, stratify=stratify, groups=data.groups)
 
     most = cases if data.groups is None else len(np.unique(data.groups))
-    if choice.folds is None:
+    if options.folds is None:
         count = max(min(default_folds, most), 2)
-    elif choice.groups is None and data.groups is not None:  # the user did not know of the copies
-        count = min(checks.count("The number of folds", choice.folds, 2), most)
+    elif options.groups is None and data.groups is not None:  # the user did not know of the copies
+        count = min(checks.count("The number of folds", options.folds, 2), most)
     else:
-        count = choice.folds
+        count = options.folds
     return folds(key, cases, count, stratify=stratify, groups=data.groups)

@@ -10,7 +10,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
 from jaxmlp._src.predictive.trend import Trend
 from jaxmlp._src.recipes.backtest import scored_with_forecasts
+from jaxmlp._src.recipes.default.settings import SETTINGS
+from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.recipes.trend import TrendModel, trend_model
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data, table_digest
@@ -34,13 +35,6 @@ IN_STEP = 0.99  # the correlation from which two columns, or a date and the rows
 FINAL_TIME_SHARE = 0.6  # of a time limit; the rest is for the backtest
 
 
-class Plan(NamedTuple):
-    recipe: Callable[[Data, Splits], Ensemble]
-    folds: int  # of the model that predicts
-    has_trend: bool  # the user's own model may have its own use for the time
-    rescales: bool  # whether targets are standardised
-
-
 def looks_forward(splits: Splits | None, cases: int) -> bool:
     """Whether each of the user's splits validates only on rows after all that it trains on."""
     if splits is None:
@@ -51,13 +45,12 @@ def looks_forward(splits: Splits | None, cases: int) -> bool:
     )
 
 
-def has_clock(data: Data, table: Table) -> bool:
-    return bool(_clock_columns(data, _numbers(data, table)))
-
-
-def check_dates(data: Data, table: Table) -> None:
-    """Some dates, such as of birth, need not be in order. So one that is will do."""
+def is_forecast(data: Data, table: Table, splits: Splits) -> bool:
+    """One split that looks forward may be a plain holdout, unless a column tells the time."""
     columns, numbers = data.schema.encoding.columns, _numbers(data, table)
+    if len(splits) == 1 and not _clock_columns(data, numbers):
+        return False
+    # Some dates, such as of birth, need not be in order. So one that is will do.
     dates = [i for i, column in enumerate(columns) if column.kind == "date"]
     if dates and not any(_is_sorted(numbers[:, i]) for i in dates):
         name = columns[max(dates, key=lambda i: abs(_with_rows(numbers[:, i])))].name
@@ -65,35 +58,43 @@ def check_dates(data: Data, table: Table) -> None:
             f"splits takes the rows to be in time order, but the dates in column {name!r} are out "
             "of order. If those are the rows' times, sort the table by them, oldest first."
         )
+    return True
 
 
 def fit_in_time_order(
-    data: Data, table: Table, splits: Splits, plan: Plan, supervisor: Supervisor
+    data: Data,
+    method: Method,
+    splits: Splits,
+    supervisor: Supervisor,
+    table: Table,
+    recipe: Callable[[Data, Method, Splits, Supervisor], Ensemble],
 ) -> Ensemble:
     numbers = _numbers(data, table)
-    clocks = _clock_columns(data, numbers) if plan.has_trend else []
+    # The user's own model may have its own use for the time.
+    clocks = _clock_columns(data, numbers) if method.model is None else []
     trend, model, trained = None, None, data
     if clocks:
         data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
-        data, trend, model = _with_trend(data, numbers, clocks, plan.rescales)
+        data, trend, model = _with_trend(data, numbers, clocks, method.standardize)
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=np.asarray(trend.without_clocks(data.x)), offset=offset)
     trained = replace(trained, warns=False)
 
     limit = supervisor.time_limit
     supervisor.time_limit = FINAL_TIME_SHARE * limit
-    final = plan.recipe(trained, _blocked_folds(data, plan.folds))
+    blocked = _blocked_folds(data, SETTINGS.folds if method.is_default else len(splits))
+    final = recipe(trained, method, blocked, supervisor)
     supervisor.time_limit = limit
-    fact = "trained on all rows; scored by forecasts of later rows from earlier ones"
-    facts = {"time order": fact}
+    scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
+    summary = {"time order": scored}
     if clocks:
-        facts["trend"] = f"over {data.schema.encoding.columns[clocks[0]].name}"
-    final = replace(_carrying(final, trend), _facts=(*final._facts, *facts.items()))
+        summary["trend"] = f"over {data.schema.encoding.columns[clocks[0]].name}"
+    final = replace(_carrying(final, trend), _facts=(*final._facts, *summary.items()))
     if not supervisor.seconds_left():
         return replace(final, out_of_fold=None)
 
     supervisor.part = "backtest: "
-    folds = plan.recipe(trained, splits)
+    folds = recipe(trained, method, splits, supervisor)
     if not supervisor.seconds_left():
         final = replace(final, _facts=(*final._facts, ("unfinished", "training was cut short")))
     if trend is not None and model is not None:

@@ -2,8 +2,8 @@
 
 A *configuration* is a set of hyperparameters and a way to initialise. A *bag* is one
 configuration trained on every split, so that it has an out-of-fold prediction for each row.
-The configurations of a *portfolio* race on a few splits. Those that help a blend there become
-whole bags, which are blended and calibrated. All stages run the same compiled program.
+The configurations of a *portfolio* are tried on a few splits. Those that help a blend there
+become whole bags, which are blended and calibrated. All stages run the same compiled program.
 
 In reading order:
 
@@ -11,7 +11,7 @@ In reading order:
     settings.py         how wide the members are, how many there are, and how long they train
     configurations.py   what can differ between members
     portfolio.py        the table of configurations, which was chosen offline
-    race.py             the schedule
+    halving.py          the schedule, which is successive halving
     bags.py             training bags, and their out-of-fold outputs
     problem.py          what the training loop is given for that
     blend.py            the weight of each bag

@@ -14,7 +14,7 @@ from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.outputs import held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
 from jaxmlp._src.recipes.default.configurations import Entry
-from jaxmlp._src.recipes.default.race import Blend
+from jaxmlp._src.recipes.default.halving import Blend
 from jaxmlp._src.tables.data import Data
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
@@ -38,10 +38,10 @@ def fit_calibration(
 
     @functools.cache
     def residuals() -> np.ndarray:
+        """(rows, targets), out of fold. A row that no split holds out gets NaN."""
         outputs = trainer.held_out(members, data)
-        return _residuals(
-            data, Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
-        )
+        mixture = Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
+        return np.where(mixture.weights.any(axis=0)[:, None], data.y - mixture.mean(), np.nan)
 
     def learn_noise(aspect: str) -> tuple[FeatureNetwork | None, np.ndarray | None]:
         if not trainer.supervisor.seconds_left():
@@ -66,12 +66,6 @@ def _supports(data: Data) -> list[Support]:
     target, may_drift = data.schema.target, data.offset is not None
     columns = zip(data.unscaled.T, target.centre, target.scale)
     return [find_support(y, centre, scale, may_drift) for y, centre, scale in columns]
-
-
-def _residuals(data: Data, mixture: Mixture) -> np.ndarray:
-    """(rows, targets), out of fold. A row that no split holds out gets NaN."""
-    is_held_out = mixture.weights.any(axis=0)
-    return np.where(is_held_out[:, None], data.y - mixture.mean(), np.nan)
 
 
 def _train_noise_networks(

@@ -46,8 +46,8 @@ def choose_formulas(
         return [[]] * len(splits)
 
     numbers = np.ascontiguousarray(data.measurements[rows].T)
-    pieces = np.array_split(candidates, len(candidates) // AT_A_TIME + 1)
-    bins = np.vstack([binned(_values(piece, numbers)) for piece in pieces])
+    chunks = np.array_split(candidates, len(candidates) // AT_A_TIME + 1)
+    bins = np.vstack([binned(_values(chunk, numbers)) for chunk in chunks])
     is_classes = data.schema.target.classes is not None
     weights = (splits.estimation * data.weights)[:, rows].T
     booster = Booster.starting(responses[rows], weights, is_classes)

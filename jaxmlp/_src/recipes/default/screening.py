@@ -1,11 +1,11 @@
 """Screening: which inputs a sparse linear model of the target finds useful."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit
 
+from jaxmlp._src.base.packed import thinning
 from jaxmlp._src.base.weights import effective_rows
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import Data
@@ -39,16 +39,15 @@ def inclusion_by_split(
     splits: Splits,
     columns_of_split: np.ndarray,
     responses: np.ndarray,
-    too_late: Callable[[], bool] = lambda: False,
+    too_late: Callable[[], bool],
 ) -> np.ndarray:
     """(splits, inputs): inclusion probabilities, each split's from its own estimation rows."""
-    most_rows = max(MOST_VALUES // columns_of_split.shape[1], THINNED_ROWS)
     probabilities = np.zeros(columns_of_split.shape)
     for split, weights in enumerate(splits.estimation * data.weights):
         if too_late():
             break
         rows = np.flatnonzero(weights)
-        rows = rows[:: math.ceil(len(rows) / most_rows)]
+        rows = rows[thinning(len(rows), columns_of_split.shape[1], MOST_VALUES, THINNED_ROWS)]
         x = data.x[rows][:, columns_of_split[split]]
         probabilities[split] = inclusion_probabilities(
             x, responses[rows], weights[rows], data.schema.encoding.measured

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 class Settings:
     folds: int = 8  # with more, each member sees more rows, but a bag costs more
 
-    # The race. It has a lower error than training a shorter portfolio on every fold in that time.
-    entrants: int = 16  # at effort 1: the most that fit a small table in about two seconds
-    fewest_entrants: int = 3  # the third is the first that suits few rows and many columns
-    most_entrants: int = 64  # more would only slow predictions
-    heat_share: float = 1 / 4  # of the folds; half as many do about as well
-    finished_share: float = 0.4  # of the entrants' total length
+    # Successive halving beats training a shorter portfolio on every fold in the same time.
+    candidates: int = 16  # at effort 1: the most that fit a small table in about two seconds
+    fewest_candidates: int = 3  # the third is the first that suits few rows and many columns
+    most_candidates: int = 64  # more would only slow predictions
+    first_round_share: float = 1 / 4  # of the folds; half as many do about as well
+    finished_share: float = 0.4  # of the candidates' total length
 
     # A configuration of length 1 takes steps_at_1000_rows × (rows / 1000) ** growth steps. The
     # portfolio was chosen under this rule. Outside its range, time would not follow the need.
@@ -38,20 +38,19 @@ class Settings:
     small_table_columns: int = 256
     column_multiple: int = 32  # for larger ones
 
-    def entrants_for(self, effort: float) -> int:
+    def candidates_for(self, effort: float) -> int:
         """Effort goes in equal parts to more configurations and to longer ones."""
-        return min(
-            max(round(self.entrants * effort**0.5), self.fewest_entrants), self.most_entrants
-        )
+        wanted = round(self.candidates * effort**0.5)
+        return min(max(wanted, self.fewest_candidates), self.most_candidates)
 
     def usual_steps(self, rows: int, effort: float = 1) -> float:
         fewest, most = self.budgeted_rows
         growth = (min(max(rows, fewest), most) / 1000) ** self.growth
         return self.steps_at_1000_rows * growth * effort**0.5 / self._widening(rows)
 
-    def heat_splits(self, splits: int) -> int:
-        """With too few to spare one, every entrant trains on all."""
-        return int(self.heat_share * splits) or splits
+    def first_round_splits(self, splits: int) -> int:
+        """With too few to spare one, every candidate trains on all."""
+        return int(self.first_round_share * splits) or splits
 
     def units_for(self, rows: int) -> int:
         return self.units * self._widening(rows)

@@ -1,19 +1,17 @@
 """The covariance of a linear model's parameters, and the standard errors of its coefficients."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.stats import median_abs_deviation
 
+from jaxmlp._src.optimizers.solver import inverse_root
 from jaxmlp._src.predictive.coefficients import term_inputs
-from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, inverse_root, outputs_of
+from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, outputs_of
 from jaxmlp._src.tables.data import Data
 from jaxmlp._src.tables.schema import Schema
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows
 FEWEST_CLUSTERS = 10  # with fewer, the sandwich is far too small, and very noisy
-NUDGE = 1e-3  # of the log of a noise parameter, for finite differences
 ESTIMABLE = 1e-6  # the most that a term may lie along a direction in which columns are collinear
 
 
@@ -21,8 +19,7 @@ def covariance_root(
     objective: LinearObjective,
     basis: Basis,
     parameters: np.ndarray,
-    smooth: bool,
-    expected: bool,
+    expected: bool = False,
     groups: np.ndarray | None = None,
     jointly: bool = False,
 ) -> np.ndarray:
@@ -34,15 +31,16 @@ def covariance_root(
     """
     f, weights = outputs_of(objective.data, parameters), objective.weights[:, None, None]
     slopes, curvatures = objective.by_case(f, expected)
-    information = basis.gram(weights * (curvatures if smooth else _smoothed(objective, f)))
-    for target in range(objective.data.targets.shape[1] if jointly else 0):
-        shift = _through_noise_parameter(objective, basis, parameters, target)
-        information = information - np.outer(shift, shift)
+    curvatures = curvatures if objective.smooth else _smoothed(objective, f)
+    information = basis.gram(weights * curvatures)
+    if jointly:  # this is the Schur complement of the noise parameters
+        _, seconds, mixed = objective.of_noise(basis, parameters)
+        information -= mixed.T / np.where(seconds > 0, seconds, np.inf) @ mixed
     root, _ = inverse_root(information + objective.of_penalty(basis, parameters)[1])
     if groups is not None:
         scatter_root = _scatter_root(basis, objective.weights[:, None] * slopes, groups)
         return basis.to_parameters(scatter_root @ root @ root.T)
-    if not smooth:
+    if not objective.smooth:
         # Such a loss is seldom a true log likelihood, so this is Huber's sandwich.
         scatter = basis.gram(weights * slopes[:, :, None] * slopes[:, None])
         values, vectors = np.linalg.eigh(scatter)
@@ -52,24 +50,6 @@ def covariance_root(
         fitted = np.sum(root * (information @ root)) / f.shape[1]  # for each target
         spread = np.sqrt(_dispersion(objective, f, fitted))
     return basis.to_parameters(root.T) * spread
-
-
-def _through_noise_parameter(
-    objective: LinearObjective, basis: Basis, parameters: np.ndarray, target: int
-) -> np.ndarray:
-    """c / √d, where d is that parameter's curvature, and c its mixed one with the coefficients.
-
-    Leaving the parameter free takes c cᵀ / d off their information.
-    """
-    data, f = objective.data, outputs_of(objective.data, parameters)
-    value = np.asarray(data.schema.family.given)
-    factors = np.exp(NUDGE * (np.arange(len(value)) == target))
-    above, below = (
-        replace(objective, data=data.with_noise_parameter(value * factors**s)) for s in (1, -1)
-    )
-    change = objective.weights[:, None] * (above.by_case(f)[0] - below.by_case(f)[0]) / 2
-    bend = above.value(parameters) + below.value(parameters) - 2 * objective.value(parameters)
-    return basis.gradient(change) / np.sqrt(bend if bend > 0 else np.inf)
 
 
 def _scatter_root(basis: Basis, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:

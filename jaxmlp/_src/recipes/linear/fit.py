@@ -10,20 +10,19 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.members import PerMember, is_per_member
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Key, Tree
+from jaxmlp._src.core.implicit import DENSE_LIMIT
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import as_penalty
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.likelihoods.parameters import NoiseParameter
-from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_derivatives
+from jaxmlp._src.optimizers.curvature import output_derivatives
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.predictive.calibration import Calibration
 from jaxmlp._src.predictive.coefficients import Leverage, term_inputs, term_names
-from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
-from jaxmlp._src.predictive.finish import assemble, extrapolation_of
-from jaxmlp._src.predictive.outputs import held_out_outputs
+from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.finish import extrapolation_of
+from jaxmlp._src.predictive.summary import table_facts
 from jaxmlp._src.recipes.linear.errors import clusters, covariance_root, standard_errors
 from jaxmlp._src.recipes.linear.maximum import (
     Basis,
@@ -36,11 +35,14 @@ from jaxmlp._src.recipes.linear.maximum import (
     outputs_of,
     parameters_of,
 )
-from jaxmlp._src.recipes.plain import Method, starting_networks, train_networks
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.pilot import pilot_fit
+from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
 from jaxmlp._src.recipes.plain_average import (
     origin_of,
     plain_average,
     undiverged_members,
+    validation_of,
     warn_of_diverged,
 )
 from jaxmlp._src.runtime.supervisor import Supervisor
@@ -54,15 +56,15 @@ WEAK_PENALTY = 0.5 / 5**2
 SATURATED = 1e-7  # of a row's first curvature: with less, its output is on its way to infinity
 SHRUNK = 10  # a standard error that the weak penalty cuts by this factor was bounded by it alone
 MOST_ROUNDS, SETTLED = 20, 5e-4  # for a noise parameter; the second is a change of its logarithm
-MOST_STRETCH, LONGEST_STEP = 20, 1.0  # of such a change, by the secant method
 PROBED_ROWS = 2000  # enough for an average
 
 
 class Solution(NamedTuple):
     run: Run
-    maxima: list[Maximum]  # one for each member
-    objectives: list[LinearObjective]
+    unbounded: np.ndarray  # for each member, whether it has no finite maximum
     final: int  # the best member of those that had all rows
+    objective: LinearObjective  # that member's
+    parameters: np.ndarray  # likewise
 
 
 @dataclass(frozen=True)
@@ -73,30 +75,28 @@ class Solver:
     splits: Splits
     basis: Basis | None  # None with too many parameters for a matrix of curvatures
     smooth: bool
-    key: Key
     supervisor: Supervisor
 
     def solve(self, data: Data, nets: Network, penalty: object, stage: str) -> Solution:
-        method = replace(self.method, penalty=penalty)
+        method, count = replace(self.method, penalty=penalty), len(self.splits)
         one_slope = data.schema.family.has_one_slope
         starts = OneSlopeNetwork(nets.weights, nets.biases) if one_slope else nets
-        run = train_networks(starts, data, method, self.splits, self.key, self.supervisor, stage)
+        run = train_networks(starts, data, method, self.splits, self.supervisor, stage)
         if one_slope:  # going on with `train` would free the other slopes
             run = replace(run, _resume=None)
         objectives = [self._objective(data, nets, penalty, i) for i in range(len(nets))]
         maxima = [Maximum(parameters) for parameters in parameters_of(run.last)]
         members = undiverged_members(run)
         # Those that had all rows go first, since time may run out.
-        for i in sorted(members, key=lambda i: -(i % len(self.splits))):
-            maxima[i] = self._finished(objectives[i], maxima[i].parameters)
-        finals = members[members % len(self.splits) == len(self.splits) - 1]
-        if not len(finals):
+        for i in sorted(members, key=lambda i: -(i % count)):
+            maxima[i] = self.finished(objectives[i], maxima[i].parameters)
+        parameters, reached, unbounded = map(np.array, zip(*maxima))
+        if not len(finals := members[members % count == count - 1]):
             raise FloatingPointError("The fit on all rows diverged. Lower the step size.")
-        final = min(finals, key=lambda i: objectives[i].value(maxima[i].parameters))
-        nets = as_network(np.array([maximum.parameters for maximum in maxima]))
-        status = np.where([maximum.reached for maximum in maxima], Status.CONVERGED, run.status)
-        run = replace(run, best=nets, last=nets, status=status.astype(run.status.dtype))
-        return Solution(run, maxima, objectives, int(final))
+        final = min(finals, key=lambda i: objectives[i].value(parameters[i]))
+        status = np.where(reached, Status.CONVERGED, run.status).astype(run.status.dtype)
+        run = replace(run, best=as_network(parameters), last=as_network(parameters), status=status)
+        return Solution(run, unbounded, int(final), objectives[final], parameters[final])
 
     def _objective(self, data: Data, nets: Network, penalty: object, i: int) -> LinearObjective:
         def own(node: object) -> np.ndarray:
@@ -105,13 +105,16 @@ class Solver:
 
         weights = data.weights * self.splits.estimation[i % len(self.splits)]
         strengths = jax.tree.map(own, as_penalty(penalty, nets), is_leaf=is_per_member)
-        return LinearObjective(data, np.asarray(weights, float), strengths)
+        return LinearObjective(data, np.asarray(weights, float), strengths, self.smooth)
 
-    def _finished(self, objective: LinearObjective, parameters: np.ndarray) -> Maximum:
-        if not self.smooth:
+    def finished(
+        self, objective: LinearObjective, parameters: np.ndarray, jointly: bool = False
+    ) -> Maximum:
+        """After Newton's steps, where those are possible."""
+        if not self.smooth or not self.supervisor.seconds_left():
             return Maximum(parameters)
         if self.basis is not None:
-            return climb(objective, self.basis, parameters, self.supervisor.seconds_left)
+            return climb(objective, self.basis, parameters, self.supervisor.seconds_left, jointly)
         first, last = (
             np.trace(objective.by_case(f, expected=True)[1], axis1=1, axis2=2)
             for f in (_first_outputs(objective.data), outputs_of(objective.data, parameters))
@@ -120,59 +123,56 @@ class Solver:
 
 
 def fit_linear(
-    data: Data, method: Method, splits: Splits, rows: np.ndarray, key: Key, supervisor: Supervisor
+    data: Data, method: Method, splits: Splits, supervisor: Supervisor, rows: np.ndarray
 ) -> Ensemble:
     """`rows` has 1 for those that the final model trains on. JAX must be in float64."""
+    family = data.schema.family
     all_splits = Splits(
         np.vstack([splits.estimation, rows]), np.vstack([splits.validation, 0 * rows])
     )
-    starts = parameters_of(cast(Network, starting_networks(data, method, len(all_splits), key)))
+    starts = parameters_of(cast(Network, starting_networks(data, method, len(all_splits))))
     starts[: len(all_splits), :-1] = 0  # so that the first start is the same for every key
-    if data.schema.family.has_one_slope:
+    if family.has_one_slope:
         starts[:, :-1, 1:] = 0
     nets = as_network(starts)
-    method = _with_settings_for_all_rows(method, len(splits))
+    # Where a setting is `per_member`, each start's fit on all rows gets that of its first fold.
+    of_folds = np.arange(method.starts * len(splits)).reshape(-1, len(splits))
+    method = method.of_members(np.c_[of_folds, of_folds[:, 0]].ravel(), of_folds.size)
     penalised = callable(method.penalty) or any(map(np.any, jax.tree.leaves(method.penalty)))
-    solver = _solver(data, method, all_splits, penalised, key, supervisor)
-
+    solver = _solver(data, method, all_splits, penalised, supervisor)
     # No penalty is given for each member, so that a weak one can use the same compiled program.
     penalty = method.penalty if penalised else per_member(np.zeros(len(nets)))
-    trained = data
-    if data.schema.family.needs_pilot:
-        trained = data.with_noise_parameter(np.ones(data.targets.shape[1]))
-    free = found = solver.solve(trained, nets, penalty, "training")
-    unbounded = np.array([maximum.unbounded for maximum in free.maxima])
-    if unbounded.any() and not penalised and supervisor.seconds_left():
-        penalty = per_member(WEAK_PENALTY * unbounded)
-        found = solver.solve(trained, nets, penalty, "training with a weak penalty")
-    bounded = found
-    if data.schema.family.needs_pilot:
-        found = _with_noise_parameter(data, solver, found, penalty)
+    unbounded_terms: list[str] = []
 
-    ensemble = _ensemble(data, solver, found, splits)
-    if bounded is not free and unbounded[free.final]:
-        ensemble = _with_warning(ensemble, _unbounded_terms(solver, free, bounded))
-    return ensemble
+    def train(data: Data) -> Solution:
+        nonlocal penalty, unbounded_terms
+        free = solver.solve(data, nets, penalty, "training")
+        if penalised or not free.unbounded.any() or not supervisor.seconds_left():
+            return free
+        penalty = per_member(WEAK_PENALTY * free.unbounded)
+        bounded = solver.solve(data, nets, penalty, "training with a weak penalty")
+        if free.unbounded[free.final]:
+            unbounded_terms = _unbounded_terms(solver.basis, free, bounded)
+        return bounded
 
-
-def _with_settings_for_all_rows(method: Method, folds: int) -> Method:
-    """Where a setting is `per_member`, each start's fit on all rows gets that of its first fold."""
-
-    def extended(node: Tree) -> Tree:
-        if not isinstance(node, PerMember) or len(node.index) != method.starts * folds:
-            return node
-        index = np.reshape(node.index, (-1, folds))
-        return cast(Tree, PerMember(node.values, np.c_[index, index[:, 0]].ravel()))
-
-    given = method.optimizer, method.penalty
-    if not any(map(is_per_member, jax.tree.leaves(given, is_leaf=is_per_member))):
-        return method
-    optimizer, penalty = jax.tree.map(extended, given, is_leaf=is_per_member)
-    return replace(method, optimizer=optimizer, penalty=penalty)
+    found, estimated = pilot_fit(data, train, lambda fit: fit.objective.fitted(fit.parameters))
+    # Newton's method moves the coefficients and the noise parameter together, so two rounds do.
+    # With too many coefficients for that, they take turns until the parameter settles.
+    for number in range(MOST_ROUNDS if family.needs_pilot else 0):
+        if not supervisor.seconds_left():
+            break
+        stage = f"finding the scale, round {number + 1}"
+        found = solver.solve(estimated, found.run.last, penalty, stage)
+        best = solver.finished(found.objective, found.parameters, jointly=True).parameters
+        value = cast(np.ndarray, family.estimate(found.objective.fitted(best)).parameter())
+        if abs(np.log(value / estimated.schema.family.given)).max() < SETTLED:
+            break
+        estimated = data.with_noise_parameter(value)
+    return _ensemble(data, solver.basis, found, splits, unbounded_terms)
 
 
 def _solver(
-    data: Data, method: Method, splits: Splits, penalised: bool, key: Key, supervisor: Supervisor
+    data: Data, method: Method, splits: Splits, penalised: bool, supervisor: Supervisor
 ) -> Solver:
     dense = (data.x.shape[1] + 1) * data.schema.outputs <= DENSE_LIMIT
     basis = basis_for(data, data.weights * splits.estimation[-1], penalised) if dense else None
@@ -184,7 +184,7 @@ def _solver(
         method = replace(method, optimizer=lbfgs(), steps=steps)
     if isinstance(method.stopping, Stopping):  # training refuses anything else
         method = replace(method, stopping=None)
-    return Solver(method, splits, basis, smooth, key, supervisor)
+    return Solver(method, splits, basis, smooth, supervisor)
 
 
 def _first_outputs(data: Data) -> np.ndarray:
@@ -192,130 +192,91 @@ def _first_outputs(data: Data) -> np.ndarray:
     return f if data.offset is None else f + data.offset
 
 
-def _with_noise_parameter(data: Data, solver: Solver, found: Solution, penalty: object) -> Solution:
-    """The coefficients and the noise parameter depend on each other, so they take turns.
-
-    Each turn closes only a share of the distance that is left. The last two turns tell that share.
-    """
-    logs = np.zeros(data.targets.shape[1])
-    step = last_change = np.full_like(logs, np.nan)
-    for number in range(MOST_ROUNDS):
-        f = outputs_of(data, found.maxima[found.final].parameters)[None]
-        weights = found.objectives[found.final].weights
-        fitted = Validation(f, np.ones((1, len(data.x))), data.y, weights)
-        change = np.log(cast(np.ndarray, data.schema.family.estimate(fitted).parameter())) - logs
-        with np.errstate(all="ignore"):
-            stretch = np.clip(np.nan_to_num(step / (last_change - change)), 1, MOST_STRETCH)
-        extra = np.clip((stretch - 1) * change, -LONGEST_STEP, LONGEST_STEP)
-        step, last_change = change + extra, change
-        if (number and abs(step).max() < SETTLED) or not solver.supervisor.seconds_left():
-            break
-        logs, stage = logs + step, f"finding the scale, round {number + 1}"
-        found = solver.solve(
-            data.with_noise_parameter(np.exp(logs)), found.run.last, penalty, stage
-        )
-    return found
-
-
-def _root(
-    solver: Solver,
-    found: Solution,
-    expected: bool,
-    groups: np.ndarray | None = None,
-    jointly: bool = False,
-) -> np.ndarray:
-    assert solver.basis is not None
-    objective, maximum = found.objectives[found.final], found.maxima[found.final]
-    return covariance_root(
-        objective, solver.basis, maximum.parameters, solver.smooth, expected, groups, jointly
-    )
-
-
-def _ensemble(data: Data, solver: Solver, found: Solution, splits: Splits) -> Ensemble:
-    run, schema, family = found.run, data.schema, data.schema.family
+def _ensemble(
+    data: Data, basis: Basis | None, found: Solution, splits: Splits, unbounded_terms: list[str]
+) -> Ensemble:
+    run, family = found.run, data.schema.family
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
         warn_of_diverged(diverged)
-    members = members[members % len(solver.splits) < len(splits)]
-    origin = origin_of(data, splits, members % len(solver.splits))
+    members = members[members % (len(splits) + 1) < len(splits)]
+    origin = origin_of(data, splits, members % (len(splits) + 1))
     folds = plain_average(data, run.last[members], origin, {})
-    final = run.last[np.array([found.final])]
-    facts = {"networks": final.describe()} | family.linear_facts(final.biases[0][0])
-    jointly = family.is_open and family.parameter_moves_outputs
-    if run.status[found.final] == Status.UNFINISHED:
-        facts["unfinished"] = "training was cut short"
+    if folds.out_of_fold is not None:  # these rows chose nothing
+        folds = replace(folds, out_of_fold=replace(folds.out_of_fold, flatters=False))
+    ensemble = refitted(folds, run, np.array([found.final]))
 
-    names = term_names(schema)
-    leverage = None
-    if solver.basis is None:
-        errors = np.full((len(names), family.contrasts(np.zeros(schema.outputs)).size), np.nan)
-        facts["standard errors"] = f"none, with over {DENSE_LIMIT:,} parameters"
-    else:
-        # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
-        groups = clusters(data)
-        expected = not (family.needs_pilot or family.has_one_slope)
-        root = _root(solver, found, expected, groups, jointly)
-        if groups is not None:
-            facts["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
-        elif data.groups is not None and not data.copied:
-            facts["standard errors"] = "as for independent rows, since the groups are too few"
-        errors = standard_errors(schema, solver.basis, root)
-        if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
-            facts["not determined by the rows"] = listing(unknown)
-        if family.widening_scale() is not None and not jointly:
-            by_target = np.moveaxis(np.nan_to_num(family.contrasts(root)), -1, 0)
-            leverage = Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT)
+    summary = table_facts(data) | {"networks": ensemble._members.describe()}
+    summary |= family.linear_facts(found.parameters[-1])
+    if run.status[found.final] == Status.UNFINISHED:
+        summary["unfinished"] = "training was cut short"
+    jointly = family.is_open and family.parameter_moves_outputs
+    errors, leverage, of_errors = _errors(data, basis, found, jointly)
+    summary |= of_errors
+    if unbounded_terms:
+        checks.warn(
+            f"There is no finite estimate for {listing(list(map(repr, unbounded_terms)))}, as "
+            "when a column separates the classes, or a level has only counts of 0. A weak penalty "
+            "keeps the coefficients finite, so trust the sign of these and not their size. Drop "
+            "the column, merge levels, or pass penalty=."
+        )
+        held = f"held by a penalty of {WEAK_PENALTY:g}"
+        summary["no finite estimate"] = f"{listing(unbounded_terms)}; {held}"
 
     adjustment = folds._calibration.adjustment
     if jointly:  # any other value would not suit the coefficients
-        adjustment = NoiseParameter(np.array([found.objectives[0].data.schema.family.given]))
+        adjustment = NoiseParameter(np.array([found.objective.data.schema.family.given]))
     elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
         shared = 0.0 if leverage is None else leverage.variance(x).mean(axis=0)
-        outputs = held_out_outputs(
-            folds._members, origin.split_of, origin.held_out, data.x, data.offset
-        )
-        held = Validation(outputs.f, outputs.weights(folds.weights), data.y, data.weights)
-        adjustment = family.estimate(held, shared)
-    ensemble = assemble(data, final, np.ones(1), None, adjustment, facts)
+        _, held_out = validation_of(data, folds._members, origin)
+        adjustment = family.estimate(held_out._replace(case_weights=data.weights), shared)
     extrapolation, copula = extrapolation_of(ensemble, data), folds._calibration.copula
-    calibration = Calibration(adjustment, extrapolation, leverage, copula=copula)
-    rows_of_errors = tuple(map(tuple, errors.tolist()))
-    ensemble = replace(ensemble, _calibration=calibration, run=run, _errors=rows_of_errors)
-    if folds.out_of_fold is not None:  # these rows chose nothing
-        folds = replace(folds, out_of_fold=replace(folds.out_of_fold, flatters=False))
-    return scored_by(ensemble, folds)
-
-
-def _unbounded_terms(solver: Solver, free: Solution, bounded: Solution) -> list[str]:
-    """The names of those that only the weak penalty holds, the most decisive first."""
-    schema = free.objectives[0].data.schema
-    names, inputs = term_names(schema), term_inputs(schema)
-    before, after = (
-        abs(schema.family.contrasts(inputs @ found.maxima[found.final].parameters))
-        for found in (free, bounded)
+    return replace(
+        ensemble,
+        _calibration=Calibration(adjustment, extrapolation, leverage, copula=copula),
+        _facts=tuple(summary.items()),
+        _errors=tuple(map(tuple, errors.tolist())),
     )
-    if solver.basis is None:
+
+
+def _errors(
+    data: Data, basis: Basis | None, found: Solution, jointly: bool
+) -> tuple[np.ndarray, Leverage | None, dict[str, str]]:
+    """The standard errors, (terms, outputs); what they add to intervals; and their summary rows."""
+    schema, family, names = data.schema, data.schema.family, term_names(data.schema)
+    if basis is None:
+        errors = np.full((len(names), family.contrasts(np.zeros(schema.outputs)).size), np.nan)
+        return errors, None, {"standard errors": f"none, with over {DENSE_LIMIT:,} parameters"}
+    # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
+    expected, groups = not (family.needs_pilot or family.has_one_slope), clusters(data)
+    root = covariance_root(found.objective, basis, found.parameters, expected, groups, jointly)
+    errors, summary = standard_errors(schema, basis, root), {}
+    if groups is not None:
+        summary["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
+    elif data.groups is not None and not data.copied:
+        summary["standard errors"] = "as for independent rows, since the groups are too few"
+    if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
+        summary["not determined by the rows"] = listing(unknown)
+    if family.widening_scale() is None or jointly:
+        return errors, None, summary
+    by_target = np.moveaxis(np.nan_to_num(family.contrasts(root)), -1, 0)
+    return errors, Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT), summary
+
+
+def _unbounded_terms(basis: Basis | None, free: Solution, bounded: Solution) -> list[str]:
+    """The names of those that only the weak penalty holds, the most decisive first."""
+    schema = free.objective.data.schema
+    names, inputs, contrasts = term_names(schema), term_inputs(schema), schema.family.contrasts
+    before, after = (abs(contrasts(inputs @ found.parameters)) for found in (free, bounded))
+    if basis is None:
         sizes = (before - after).max(axis=1) / np.linalg.norm(inputs, axis=1)
         held = sizes >= sizes[1:].max() / 2
     else:
-        loose, tight = (
-            np.linalg.norm(schema.family.contrasts(inputs @ _root(solver, found, False)), axis=0)
-            for found in (free, bounded)
-        )
+        roots = (covariance_root(one.objective, basis, one.parameters) for one in (free, bounded))
+        loose, tight = (np.linalg.norm(contrasts(inputs @ root), axis=0) for root in roots)
         sizes = (after / np.maximum(tight, np.finfo(float).tiny)).max(axis=1)
         held = (loose > SHRUNK * tight).any(axis=1)
     # The intercept is named only where no column is to blame.
     return [names[i] for i in np.argsort(-sizes) if held[i] and i > 0] or names[:1]
-
-
-def _with_warning(ensemble: Ensemble, terms: list[str]) -> Ensemble:
-    named = listing([repr(term) for term in terms])
-    checks.warn(
-        f"There is no finite estimate for {named}, as when a column separates the classes, or a "
-        "level has only counts of 0. A weak penalty keeps the coefficients finite, so trust the "
-        "sign of these and not their size. Drop the column, merge levels, or pass penalty=."
-    )
-    fact = "no finite estimate", f"{listing(terms)}; held by a penalty of {WEAK_PENALTY:g}"
-    return replace(ensemble, _facts=(*ensemble._facts, fact))

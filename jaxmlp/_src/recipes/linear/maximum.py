@@ -7,7 +7,7 @@ A model's parameters are one array of shape (inputs + 1, outputs), whose last ro
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -22,16 +22,18 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Penalty
+from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.optimizers.curvature import output_derivatives, penalty_hessian
+from jaxmlp._src.optimizers.solver import Expansion, minimize
 from jaxmlp._src.tables.data import Data
 
 COLLINEAR = 1e-9  # of the largest singular value: below it, rounding would decide the coefficients
-FLAT = 1e-13  # of the largest curvature: about what rounding leaves of a zero
-CLOSE = 1e-7  # a change of every output that is too small to matter
-NO_GAIN = 1e-11  # nats per case
+NO_GAIN = 5e-12  # nats per case
 # Toward a maximum at infinity, Newton's steps move a logit or a log mean by 1, and gain nothing.
 RUNAWAY_STEP = 0.5
-MOST_STEPS, MOST_HALVINGS = 50, 30  # many more than a smooth likelihood needs
+# Of the log of a noise parameter, for finite differences. JAX has no second derivative of the gamma
+# or the negative binomial tail by that parameter, and would take two seconds to compile others.
+NUDGE = 1e-3
 
 
 def as_network(parameters: np.ndarray) -> Network:
@@ -49,69 +51,60 @@ def outputs_of(data: Data, parameters: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Coordinates in which the inputs are orthonormal, however they are scaled or correlated."""
+    """Coordinates in which the inputs are orthonormal, however they are scaled or correlated.
+
+    There is one for each pair of a direction of `inputs` and of `outputs`; then come the `biases`.
+    """
 
     inputs: np.ndarray  # (inputs + 1, directions)
     outputs: np.ndarray  # (outputs, directions): all but a shift that changes no probability
+    biases: np.ndarray  # (outputs, directions) that read no input, such as gaps between cutpoints
     unseen: np.ndarray  # (inputs + 1, directions) that move no output, since columns are collinear
     z: np.ndarray  # (cases, directions): the inputs in these coordinates
+
+    @property
+    def pairs(self) -> int:
+        return self.inputs.shape[1] * self.outputs.shape[1]
 
     def gram(self, curvatures: np.ndarray) -> np.ndarray:
         """Σ z zᵀ ⊗ curvature, over cases, from curvatures of shape (cases, outputs, outputs)."""
         z, turned = self.z, self.outputs.T @ curvatures @ self.outputs
-        outputs = self.outputs.shape[1]
-        blocks = np.zeros((z.shape[1], outputs, z.shape[1], outputs))
-        for a, b in zip(*np.triu_indices(outputs)):
+        blocks = np.zeros((z.shape[1], turned.shape[1]) * 2)
+        for a, b in zip(*np.triu_indices(turned.shape[1])):
             if turned[:, a, b].any():
                 blocks[:, a, :, b] = blocks[:, b, :, a] = z.T @ (turned[:, a, b, None] * z)
-        return blocks.reshape(z.shape[1] * outputs, -1)
+        mixed = np.tensordot(z.T, self.outputs.T @ (curvatures @ self.biases), 1)
+        mixed = mixed.reshape(self.pairs, self.biases.shape[1])
+        of_biases = self.biases.T @ curvatures.sum(axis=0) @ self.biases
+        return np.block([[blocks.reshape(self.pairs, -1), mixed], [mixed.T, of_biases]])
 
-    def gradients(self, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def gradients(self, slopes: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """(groups, coordinates), from each case's derivatives by its outputs, and its group."""
+        groups = np.zeros(len(slopes), int) if groups is None else groups
         places = groups, np.arange(len(groups))
         sums = [csr_array((values, places)) @ self.z for values in (slopes @ self.outputs).T]
-        return np.stack(sums, axis=-1).reshape(groups.max() + 1, -1)
-
-    def gradient(self, slopes: np.ndarray) -> np.ndarray:
-        return self.gradients(slopes, np.zeros(len(slopes), int))[0]
+        of_biases = [np.bincount(groups, values) for values in (slopes @ self.biases).T]
+        return np.column_stack([np.stack(sums, axis=-1).reshape(-1, self.pairs), *of_biases])
 
     def to_parameters(self, coordinates: np.ndarray) -> np.ndarray:
         """(..., inputs + 1, outputs) from flat coordinates on the last axis."""
-        shaped = coordinates.reshape(*coordinates.shape[:-1], self.inputs.shape[1], -1)
-        return self.inputs @ shaped @ self.outputs.T
+        pairs, biases = np.split(coordinates, [self.pairs], axis=-1)
+        shaped = pairs.reshape(*pairs.shape[:-1], self.inputs.shape[1], -1)
+        parameters = self.inputs @ shaped @ self.outputs.T
+        parameters[..., -1, :] += biases @ self.biases.T
+        return parameters
 
     def from_gradient(self, gradient: np.ndarray) -> np.ndarray:
         """Flat, from derivatives by the parameters, which are flat on the last axis too."""
         shaped = gradient.reshape(*gradient.shape[:-1], len(self.inputs), -1)
-        return (self.inputs.T @ shaped @ self.outputs).reshape(*gradient.shape[:-1], -1)
-
-
-class OneSlopeBasis(Basis):
-    """Only the first output reads the inputs. The coordinates end with the others' biases."""
-
-    def gram(self, curvatures: np.ndarray) -> np.ndarray:
-        mixed, of_biases = self.z.T @ curvatures[:, 0, 1:], curvatures[:, 1:, 1:].sum(axis=0)
-        return np.block([[super().gram(curvatures[:, :1, :1]), mixed], [mixed.T, of_biases]])
-
-    def gradients(self, slopes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        of_biases = [np.bincount(groups, values) for values in slopes.T[1:]]
-        return np.column_stack([super().gradients(slopes[:, :1], groups), *of_biases])
-
-    def to_parameters(self, coordinates: np.ndarray) -> np.ndarray:
-        first, biases = np.split(coordinates, [self.inputs.shape[1]], axis=-1)
-        others = np.zeros((*biases.shape[:-1], len(self.inputs), biases.shape[-1]))
-        others[..., -1, :] = biases
-        return np.concatenate([super().to_parameters(first), others], axis=-1)
-
-    def from_gradient(self, gradient: np.ndarray) -> np.ndarray:
-        shaped = gradient.reshape(*gradient.shape[:-1], len(self.inputs), -1)
-        return np.concatenate([super().from_gradient(shaped[..., 0]), shaped[..., -1, 1:]], axis=-1)
+        pairs = (self.inputs.T @ (shaped @ self.outputs)).reshape(*gradient.shape[:-1], -1)
+        return np.concatenate([pairs, shaped[..., -1, :] @ self.biases], axis=-1)
 
 
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class OneSlopeNetwork(Network):
-    """The same, for the steps before Newton's."""
+    """Only the first output reads the inputs. It is for the steps before Newton's."""
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
         weights = self.weights[0].at[:, 1:].set(0)  # type: ignore[union-attr]
@@ -130,14 +123,14 @@ def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
     _, values, directions = np.linalg.svd(triangle / sizes)
     rank = np.count_nonzero(values > COLLINEAR * values[0])
     seen, unseen = np.split(directions.T / sizes[:, None], [rank], axis=1)
-    inputs, outputs = seen / values[:rank], np.eye(data.schema.outputs)
+    inputs, family = seen / values[:rank], data.schema.family
     if penalised:
         inputs, unseen = np.c_[inputs, unseen], unseen[:, :0]
-    if data.schema.family.has_one_slope:
-        return OneSlopeBasis(inputs, np.eye(1), unseen, x @ inputs)
-    if data.schema.family.ignores_shift():
-        outputs = orth(np.asarray(data.schema.family.centred(outputs)))
-    return Basis(inputs, outputs, unseen, x @ inputs)
+    sloped = 1 if family.has_one_slope else data.schema.outputs
+    outputs, biases = np.split(np.eye(data.schema.outputs), [sloped], axis=1)
+    if family.ignores_shift():
+        outputs = orth(np.asarray(family.centred(outputs)))
+    return Basis(inputs, outputs, biases, unseen, x @ inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +140,7 @@ class LinearObjective:
     data: Data
     weights: np.ndarray
     penalty: Penalty
+    smooth: bool  # whether the loss has a curvature, which one with kinks lacks
 
     @property
     def is_penalised(self) -> bool:
@@ -155,7 +149,7 @@ class LinearObjective:
     def value(self, parameters: np.ndarray) -> float:
         rows = self.weights > 0
         f = outputs_of(self.data, parameters)[None, rows]
-        with np.errstate(all="ignore"):  # a trial step may overflow
+        with np.errstate(all="ignore"):  # a poor start may overflow
             mixture = Mixture(self.data.schema.likelihood, f, np.ones((1, 1)))
             loss = -self.weights[rows] @ np.asarray(mixture.member_log_probs(self.data.y[rows]))[0]
         if self.is_penalised:
@@ -177,16 +171,41 @@ class LinearObjective:
         gradient, hessian = programs.call(_derivatives, self.penalty, as_network(parameters))
         return basis.from_gradient(gradient), basis.from_gradient(basis.from_gradient(hessian).T)
 
+    def derivatives(
+        self, basis: Basis, parameters: np.ndarray, jointly: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and Hessian in the basis, and `jointly` by the noise parameters' logs."""
+        slopes, curvatures = self.by_case(outputs_of(self.data, parameters))
+        gradient, hessian = self.of_penalty(basis, parameters)
+        gradient = gradient + basis.gradients(self.weights[:, None] * slopes)[0]
+        hessian = hessian + basis.gram(self.weights[:, None, None] * curvatures)
+        if not jointly:
+            return gradient, hessian
+        firsts, seconds, mixed = self.of_noise(basis, parameters)
+        return np.r_[gradient, firsts], np.block([[hessian, mixed.T], [mixed, np.diag(seconds)]])
+
+    def of_noise(self, basis: Basis, parameters: np.ndarray) -> list[np.ndarray]:
+        """By the log of each target's noise parameter: first, second and mixed derivatives."""
+        f, middle, found = outputs_of(self.data, parameters), self.value(parameters), []
+        for nudge in NUDGE * np.eye(self.data.targets.shape[1]):
+            above, below = self.with_noise_moved(nudge), self.with_noise_moved(-nudge)
+            rise, fall = above.value(parameters) - middle, middle - below.value(parameters)
+            change = self.weights[:, None] * (above.by_case(f)[0] - below.by_case(f)[0])
+            mixed = basis.gradients(change)[0] / (2 * NUDGE)
+            found.append(((rise + fall) / (2 * NUDGE), (rise - fall) / NUDGE**2, mixed))
+        return [np.array(derivatives) for derivatives in zip(*found)]
+
+    def with_noise_moved(self, logs: np.ndarray) -> "LinearObjective":
+        value = self.data.schema.family.given * np.exp(logs)
+        return replace(self, data=self.data.with_noise_parameter(value))
+
+    def fitted(self, parameters: np.ndarray) -> Validation:
+        f = outputs_of(self.data, parameters)[None]
+        return Validation(f, np.ones(f.shape[:2]), self.data.y, self.weights)
+
 
 def _derivatives(penalty: Penalty, net: Network) -> tuple[Array, Array]:
     return ravel_pytree(jax.grad(penalty)(net))[0], penalty_hessian(penalty, net)
-
-
-def inverse_root(hessian: np.ndarray) -> tuple[np.ndarray, bool]:
-    """R such that R Rᵀ is the inverse; and whether a direction is flat, and so was only bounded."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessian))
-    floor = max(FLAT * abs(values).max(), FLAT**2)
-    return vectors / np.sqrt(np.maximum(abs(values), floor)), bool(abs(values).min() < floor)
 
 
 class Maximum(NamedTuple):
@@ -196,30 +215,24 @@ class Maximum(NamedTuple):
 
 
 def climb(
-    objective: LinearObjective, basis: Basis, parameters: np.ndarray, has_time: Callable[[], object]
+    objective: LinearObjective,
+    basis: Basis,
+    start: np.ndarray,
+    has_time: Callable[[], object],
+    jointly: bool = False,
 ) -> Maximum:
-    """Newton's method, with each step halved until it descends."""
-    data, weights = objective.data, objective.weights
-    value, no_gain = objective.value(parameters), NO_GAIN * weights.sum()
-    for _ in range(MOST_STEPS):
-        if not has_time():
-            break
-        slopes, curvatures = objective.by_case(outputs_of(data, parameters))
-        gradient, hessian = objective.of_penalty(basis, parameters)
-        gradient = gradient + basis.gradient(weights[:, None] * slopes)
-        root, is_flat = inverse_root(hessian + basis.gram(weights[:, None, None] * curvatures))
-        scaled = root.T @ gradient
-        step = basis.to_parameters(-root @ scaled)
-        moved = abs(data.x @ step[:-1] + step[-1])[weights > 0].max()
-        if scaled @ scaled < no_gain and (is_flat or moved > RUNAWAY_STEP):
-            return Maximum(parameters, unbounded=True)
-        if scaled @ scaled < no_gain or moved < CLOSE:
-            return Maximum(parameters + step, reached=True)
-        for _ in range(MOST_HALVINGS):
-            if (trial := objective.value(parameters + step)) < value:
-                break
-            step /= 2
-        else:  # at a kink, or where rounding hides all progress
-            return Maximum(parameters, unbounded=is_flat)
-        parameters, value = parameters + step, trial
-    return Maximum(parameters)
+    """Newton's method from `start`. `jointly` lets the logs of the noise parameters move too."""
+    data, size = objective.data, basis.pairs + basis.biases.shape[1]
+
+    def expand(point: np.ndarray) -> Expansion:
+        moved = objective.with_noise_moved(point[size:]) if jointly else objective
+        parameters = start + basis.to_parameters(point[:size])
+        return moved.value(parameters), lambda: moved.derivatives(basis, parameters, jointly)
+
+    origin = np.zeros(size + jointly * data.targets.shape[1])
+    found = minimize(expand, origin, NO_GAIN * objective.weights.sum(), has_time=has_time)
+    step = basis.to_parameters(found.step[:size])
+    distance = abs(data.x @ step[:-1] + step[-1])[objective.weights > 0].max()
+    unbounded = found.is_flat or (found.converged and distance > RUNAWAY_STEP)
+    parameters = start + basis.to_parameters((found.point if unbounded else found.polished)[:size])
+    return Maximum(parameters, found.converged and not unbounded, unbounded)

@@ -1,5 +1,6 @@
-"""The schedule: race the portfolio on a few splits, finish the bags that help, and blend those."""
+"""Successive halving: try every candidate on a few splits, finish those that help, and blend."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxmlp._src.recipes.default.bags import Bag, Trainer
 from jaxmlp._src.recipes.default.blend import blend_shares, finalists
 from jaxmlp._src.recipes.default.configurations import Configuration
 from jaxmlp._src.recipes.default.settings import SETTINGS
+from jaxmlp._src.recipes.pilot import pilot_fit
 from jaxmlp._src.tables.data import Data
 
 PILOT_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
@@ -25,41 +27,29 @@ class Blend(NamedTuple):
     data: Data  # with the likelihood that the latest bags were trained on
 
 
-def race(data: Data, trainer: Trainer, entrants: list[Configuration]) -> Blend:
+def successive_halving(data: Data, trainer: Trainer, candidates: list[Configuration]) -> Blend:
+    """The names of the stages seed their random numbers."""
     every = range(len(trainer.splits))
-    heat = every[: SETTINGS.heat_splits(len(every))]
-    # The first trains on every split at once, so that a fit that is cut short has a whole bag.
-    data, bags = _lead(data, trainer, entrants[0])
-    if trainer.supervisor.seconds_left():
-        bags += trainer.train_bags(data, [(one, heat) for one in entrants[1:]], "racing")
+    few = every[: SETTINGS.first_round_splits(len(every))]
 
-    if heat != every and trainer.supervisor.seconds_left():
-        standings = _blend(data, trainer, bags, heat).shares[1:]
+    def outputs(bags: list[Bag]) -> Validation:
+        _, _, rows, f, _ = _blend(data, trainer, bags, every)
+        return Validation(f, np.ones((1, len(rows))), data.y[rows], data.weights[rows])
+
+    # The first trains on every split at once, so that a fit that is cut short has a whole bag.
+    first = functools.partial(trainer.train_bags, wanted=[(candidates[0], every)], stage="training")
+    bags, data = pilot_fit(data, first, outputs, PILOT_NOISE_SCALE)
+    if trainer.supervisor.seconds_left():
+        bags += trainer.train_bags(data, [(one, few) for one in candidates[1:]], "racing")
+
+    if few != every and trainer.supervisor.seconds_left():
+        shares = _blend(data, trainer, bags, few).shares[1:]
         lengths = np.array([bag.configuration.length for bag in bags[1:]])
-        chosen = [bags[1 + i] for i in finalists(standings, lengths, SETTINGS.finished_share)]
-        wanted = [(bag.configuration, every[len(heat) :]) for bag in chosen]
+        chosen = [bags[1 + i] for i in finalists(shares, lengths, SETTINGS.finished_share)]
+        wanted = [(bag.configuration, every[len(few) :]) for bag in chosen]
         rests = trainer.train_bags(data, wanted, "finishing the best")
         bags += [bag.joined(rest) for bag, rest in zip(chosen, rests)]
     return _blend(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
-
-
-def _lead(data: Data, trainer: Trainer, first: Configuration) -> tuple[Data, list[Bag]]:
-    """The first bag, and the data for the others.
-
-    With heavy tails, what counts as an outlier depends on the scale of the noise. If that is
-    unknown, this bag trains with a guess, and the others with its estimate.
-    """
-    every, family = range(len(trainer.splits)), data.schema.family
-    if not family.needs_pilot:
-        return data, trainer.train_bags(data, [(first, every)], "training")
-    guess = family.parameter_for(np.full(data.targets.shape[1], PILOT_NOISE_SCALE))
-    guessed = data.with_noise_parameter(guess)
-    bags = trainer.train_bags(guessed, [(first, every)], "training")
-    pilot = _blend(guessed, trainer, bags, every)
-    held = Validation(
-        pilot.f, np.ones((1, len(pilot.rows))), data.y[pilot.rows], data.weights[pilot.rows]
-    )
-    return data.with_noise_parameter(family.parameter_after_pilot(held)), bags
 
 
 def _blend(data: Data, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:
