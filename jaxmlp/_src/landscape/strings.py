@@ -79,18 +79,27 @@ def descend_images(
     return moved
 
 
-def _space_evenly(
-    string: np.ndarray, pins: np.ndarray, images: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The second step, for one string: `images` at even arc lengths, by linear interpolation.
+def reparametrize(strings: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The second step: space the images evenly by arc length, with linear interpolation.
 
-    Each of the `pins` keeps its point, and takes the place of the nearest new image.
+    A pinned image keeps its point, and takes the place of the new image that is nearest to it.
     """
-    arc = arc_lengths(string[None])[0]
-    even = np.linspace(0, arc[-1], images)
-    places = np.rint(arc[pins] / even[1]).astype(int).clip(1, images - 2)
-    even[places] = arc[pins]
-    return np.transpose([np.interp(even, arc, parameter) for parameter in string.T]), places
+    count = strings.shape[1]
+    arcs = arc_lengths(strings)
+    # Where each new image lies, as a fractional index into the old ones.
+    source = np.array(
+        [np.interp(np.linspace(0, arc[-1], count), arc, np.arange(count)) for arc in arcs]
+    )
+    rows, old = np.nonzero(pinned)
+    new = np.rint(arcs[rows, old] / spacing(strings)[rows]).astype(int).clip(1, count - 2)
+    source[rows, new] = old
+    pinned = np.zeros_like(pinned)
+    pinned[rows, new] = True
+
+    before = np.minimum(source.astype(int), count - 2)
+    fraction = (source - before)[..., None]
+    every = np.arange(len(strings))[:, None]
+    return (1 - fraction) * strings[every, before] + fraction * strings[every, before + 1], pinned
 
 
 def relax(
@@ -117,10 +126,9 @@ def relax(
             break
         report(done / MAX_ROUNDS, len(moving) * (strings.shape[1] - 2))
         old = strings[moving]
-        for row, string in zip(moving, descend_images(landscape, old, pinned[moving])):
-            strings[row], places = _space_evenly(string, pinned[row], len(string))
-            pinned[row] = np.bincount(places, minlength=len(string)) > 0
-        new = strings[moving]
+        descended = descend_images(landscape, old, pinned[moving])
+        new, pinned[moving] = reparametrize(descended, pinned[moving])
+        strings[moving] = new
         largest_move = np.linalg.norm(new - old, axis=2).max(axis=1)
         goes_on = largest_move > CONVERGED_MOVE * spacing(new)
         if roughly and done % WATCH_EVERY == 0:
@@ -143,7 +151,9 @@ def remove_loops(landscape: Landscape, string: np.ndarray) -> np.ndarray:
         skipped = last_close if last_close > NEXT_IMAGES else 0
         kept.append(copies[skipped])
         ahead = ahead[skipped + 1 :]
-    return _space_evenly(np.array(kept), np.zeros(len(kept), bool), len(string))[0]
+    arc = arc_lengths(np.array([kept]))[0]
+    even = np.linspace(0, arc[-1], len(string))
+    return np.transpose([np.interp(even, arc, parameter) for parameter in np.transpose(kept)])
 
 
 def overshoots(landscape: Landscape, strings: np.ndarray) -> np.ndarray:
