@@ -16,7 +16,7 @@ The distinct optima
     optima         `find_optima`: grouping them into a table
 
 What lies between optima
-    following      Eigenvector following, which descends to minima and climbs to saddles
+    following      Descending to minima and climbing to saddles, by eigenvector following
     strings        The string method
     connect        `connect`: a low path between two optima
     saddle_search  Collecting saddles, and the minima that each joins

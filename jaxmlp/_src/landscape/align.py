@@ -37,21 +37,14 @@ def pad_to_same_sizes(*nets: Network) -> list[Network]:
             "These must have the same inputs, outputs, number of layers and activation, "
             f"not {list(nets)}."
         )
-    sizes = np.max([net.sizes for net in nets], axis=0)
+    members = (net.member_shapes() for net in nets)
+    largest = jax.tree.map(lambda *arrays: np.max([a.shape for a in arrays], axis=0), *members)
 
-    def padded(values: Array, *shape: int) -> Array:
-        stack_axes = values.ndim - len(shape)
-        added = [(0, size - had) for size, had in zip(shape, values.shape[stack_axes:])]
-        return numpy_for(values).pad(values, [(0, 0)] * stack_axes + added)
+    def padded(values: Array, shape: np.ndarray) -> Array:
+        added = [(0, size - had) for size, had in zip(shape, values.shape[-len(shape) :])]
+        return numpy_for(values).pad(values, [(0, 0)] * (values.ndim - len(shape)) + added)
 
-    return [
-        Network(
-            tuple(padded(w, *sizes[i : i + 2]) for i, w in enumerate(net.weights)),
-            tuple(padded(b, size) for b, size in zip(net.biases, sizes[1:])),
-            net.activation,
-        )
-        for net in nets
-    ]
+    return [jax.tree.map(padded, net, largest) for net in nets]
 
 
 def check_pairs(a: AnyModel, b: AnyModel) -> None:

@@ -183,7 +183,7 @@ class Landscape:
         )
 
     def hessian(self, vector: np.ndarray) -> np.ndarray:
-        return np.asarray(self._call(_hessian, self.models(vector)))
+        return np.asarray(self._call(hessian_matrix, self.models(vector)))
 
     def map(self, function: Callable[..., Result], vectors: np.ndarray, *shared: object) -> Result:
         """`function(objective, model, *shared)` at each point.
@@ -195,13 +195,13 @@ class Landscape:
             padded = np.resize(
                 vectors[first : first + self._chunk], (self._chunk, *vectors.shape[1:])
             )
-            results.append(self._call(_vmapped(function), self.models(padded), *shared))
+            results.append(self._call(function, self.models(padded), *shared))
         return trees.take(trees.concatenate(results), slice(len(vectors)))
 
-    def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """`function(problem, *arguments)`, compiled once for all optimisers."""
+    def _call(self, function: Callable[..., Result], nets: AnyModel, *shared: object) -> Result:
+        """As `map`, for one model or one chunk. It is compiled once for all optimisers."""
         problem = replace(self.problem, optimizer=cast(Optimizer, None))
-        return programs.call(function, problem, *arguments, options=self._options)
+        return programs.call(_of_problem(function), problem, nets, *shared, options=self._options)
 
     @property
     def has_unpenalised_weights(self) -> bool:
@@ -249,19 +249,18 @@ def _evaluate(objective: Objective, net: AnyModel, projector: Array) -> tuple[Ar
     return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection.ravel()
 
 
-def _hessian(problem: Problem, net: AnyModel) -> Array:
-    return hessian_matrix(problem.objective(), net)
-
-
-def _penalty_pulls_back(problem: Problem, net: AnyModel) -> list[Array]:
-    gradient = jax.grad(problem.penalty)(net)
+def _penalty_pulls_back(objective: Objective, net: AnyModel) -> list[Array]:
+    gradient = jax.grad(objective.penalty)(net)
     return [jnp.all(leaf > 0) for leaf in jax.tree.leaves(gradient)]
 
 
 @functools.cache  # programs are looked up by function, so each must be wrapped only once
-def _vmapped(function: Callable[..., Result]) -> Callable[..., Result]:
+def _of_problem(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
-    def vmapped(problem: Problem, nets: AnyModel, *shared: object) -> Result:
-        return jax.vmap(lambda net: function(problem.objective(), net, *shared))(nets)
+    def wrapped(problem: Problem, nets: AnyModel, *shared: object) -> Result:
+        def of_one(net: AnyModel) -> Result:
+            return function(problem.objective(), net, *shared)
 
-    return vmapped
+        return jax.vmap(of_one)(nets) if nets.stack_shape else of_one(nets)
+
+    return wrapped

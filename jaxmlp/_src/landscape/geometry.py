@@ -120,10 +120,6 @@ def spectrum(
     return jnp.linalg.eigvalsh(matrix)
 
 
-def _flat(net: AnyModel) -> Array:
-    return ravel_pytree(net)[0]
-
-
 @jax.jit
 def _values_on_slice(objective: Objective, net: AnyModel, axes: Array, coordinates: Array) -> Array:
     """The objective at `net + axes @ row`, for each row of `coordinates`."""
@@ -153,7 +149,8 @@ def _bind(
 
 def _line(objective: Objective, a: AnyModel, b: AnyModel, points: int) -> tuple[Array, Array]:
     """Even positions from 0 at `a` to 1 at `b`, and the objective at each."""
-    direction = (_flat(b) - _flat(a)).astype(_flat(a).dtype)
+    first, last = (ravel_pytree(net)[0] for net in (a, b))
+    direction = (last - first).astype(first.dtype)
     position = jnp.linspace(0, 1, checks.count("points", points, 2), dtype=direction.dtype)
     return position, _values_on_slice(objective, a, direction[:, None], position[:, None])
 
@@ -254,8 +251,8 @@ def plane(
     if any(map(is_stack, (a, b, c))):
         raise ValueError("a, b and c must be single networks. Pick members, as in nets[0].")
     objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
-    origin = _flat(a)
-    axes, corners = _plane_through(origin, _flat(b), _flat(c))
+    origin, *others = (ravel_pytree(net)[0] for net in (a, b, c))
+    axes, corners = _plane_through(origin, *others)
     shown = corners
     if path is not None:
         shadow = (to_vectors(path.networks) - origin) @ axes

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import jax_key
 from jaxmlp._src.base.settings import activation_name
 from jaxmlp._src.base.stacks import over_members
@@ -98,7 +99,7 @@ def apply_symmetry(net: Network, symmetry: Symmetry) -> Network:
 
 
 def _check_layer(net: Network, order: Array, factor: Array) -> None:
-    if any(isinstance(part, jax.core.Tracer) for part in (order, factor)):
+    if trees.is_traced(order, factor):
         return
     order, factor = np.asarray(order), np.asarray(factor)
     if not np.array_equal(np.sort(order), np.arange(len(order))):

@@ -83,7 +83,7 @@ def _over_two_inputs(ax: Axes, result: Optima, i: int, x: np.ndarray, y: np.ndar
         f = np.c_[0 * f[:, 0], f[:, 0]]
     scores = (f if f.shape[1] == len(result.classes) else Ordinal().mean(f)).T.reshape(-1, *u.shape)
     for code, own in enumerate(scores):
-        lead, colour = own - np.delete(scores, code, 0).max(axis=0), style.line_style(code)["color"]
+        lead, colour = own - np.delete(scores, code, 0).max(axis=0), style.colour(code)
         if lead.min() < 0 < lead.max():
             ax.contourf(u, v, lead, [0, np.inf], colors=[colour], alpha=0.15)
             ax.contour(u, v, lead, [0], colors="black", linewidths=0.8)

@@ -152,8 +152,8 @@ def posterior(
         column_of = None
         if relevance:
             column_of = columns_of_parameters(nets[0], columns_of_inputs(data.schema.encoding))
-        problem = data.cases(), data.weights, data.schema.likelihood, prior, column_of
-        sampled = run_chains(nets, *problem, replicas, draws, steps, acceptance, key, supervisor)
+        arguments = data.cases(), data.weights, data.schema.likelihood, prior, column_of
+        sampled = run_chains(nets, *arguments, replicas, draws, steps, acceptance, key, supervisor)
         ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
         raise Interrupted(None, ensemble)
