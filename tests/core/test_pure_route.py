@@ -46,13 +46,13 @@ def test_train_one_runs_the_core_and_the_base_alone(likelihood, outputs, batch_s
 
     seen = functions_run_by(call)
     assert {folder for folder, _ in seen} == {"core", "base"}
-    assert ("core", "objective") in seen
+    assert {("core", name) for name in ("batch_loss", "step", "check", "record")} <= seen
 
 
 @pytest.mark.slow
 def test_fit_runs_the_same_functions():
     seen = functions_run_by(lambda: jm.fit(X, Y, hidden=(13,), steps=10, folds=2))
-    assert {("core", name) for name in ("init", "folds", "objective", "advance", "mean")} <= seen
+    assert {("core", name) for name in ("init", "folds", "batch_loss", "advance", "mean")} <= seen
 
 
 @pytest.fixture(scope="module")

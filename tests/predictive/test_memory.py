@@ -9,8 +9,9 @@ from scipy import special
 from support import assert_close, numpy_forward
 
 import jaxmlp as jm
-from jaxmlp._src.base import machine, packed
+from jaxmlp._src.base import machine
 from jaxmlp._src.predictive import pieces, predict, query
+from jaxmlp._src.tables import packed
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
 from jaxmlp._src.tables.schema import read_inputs

@@ -9,7 +9,7 @@ import pytest
 from support import assert_close, compilations, flat, numpy_forward, read, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.base.minibatches import Cursor, next_rows
+from jaxmlp._src.core.batches import Cursor, next_rows
 from jaxmlp._src.runtime import blocks, scheduler, stores
 
 X, Y = jm.noisy_sine(0)
@@ -168,7 +168,7 @@ def test_minibatches_never_touch_validation_cases():
     )
 
 
-def test_many_cases_are_summed_in_pieces():
+def test_many_cases_are_summed_in_chunks():
     x, y = jm.noisy_sine(0, 32_769)
     run = train_sine(NETS[0], x=x, y=y, steps=1)
     gradient = jm.backprop(NETS[0], x, y, "gaussian").gradient

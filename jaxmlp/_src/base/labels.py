@@ -1,10 +1,10 @@
 """Labels: those of classes, and those that pandas gives rows."""
 
+import sys
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from narwhals.stable.v2.dependencies import is_pandas_dataframe, is_pandas_series
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import listing
@@ -16,11 +16,9 @@ def check_order(**arguments: Any) -> None:
 
     Its users may expect rows to be paired by them.
     """
-    indexes = [
-        (name, data.index)
-        for name, data in arguments.items()
-        if is_pandas_dataframe(data) or is_pandas_series(data)
-    ]
+    pandas = sys.modules.get("pandas")  # unless it has been imported, no argument can be its
+    kinds = getattr(pandas, "DataFrame", ()), getattr(pandas, "Series", ())
+    indexes = [(name, data.index) for name, data in arguments.items() if isinstance(data, kinds)]
     for name, index in indexes[1:]:
         first, labels = indexes[0]
         if not labels.equals(index) and Counter(labels) == Counter(index):

@@ -27,46 +27,50 @@ def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Callab
 
 
 def while_loop(
-    goes_on: Callable[[Tree], Array], body: Callable[[Tree], Tree], first: Tree, most: int | None
+    goes_on: Callable[[Tree], Array], body: Callable[[Tree], Tree], first: Tree, bound: int | None
 ) -> Tree:
-    """`lax.while_loop`. Given the `most` turns that it can take, it has a reverse derivative too.
+    """`lax.while_loop`. With a static `bound` on its iterations, it has a reverse derivative too.
 
-    That derivative keeps the state before each turn, and computes the turn again on its way back.
+    That keeps the state before each iteration, and computes the iteration again on its way back.
     Without a derivative, this costs nothing.
     """
-    if most is None:
+    if bound is None:
         return lax.while_loop(goes_on, body, first)
-    (test, of_test), (turn, of_turn) = (without_closure(f, first) for f in (goes_on, body))
+    (test, of_test), (iterate, of_body) = (without_closure(f, first) for f in (goes_on, body))
 
     @jax.custom_jvp
-    def loop(of_test: list, of_turn: list, first: Tree) -> Tree:
+    def loop(of_test: list, of_body: list, first: Tree) -> Tree:
         return lax.while_loop(
-            functools.partial(test, of_test), functools.partial(turn, of_turn), first
+            functools.partial(test, of_test), functools.partial(iterate, of_body), first
         )
 
-    def unrolled(of_test: list, of_turn: list, first: Tree) -> Tree:
+    def unrolled(of_test: list, of_body: list, first: Tree) -> Tree:
         @functools.partial(jax.checkpoint, prevent_cse=False)  # which a scan makes needless
-        def turn_or_rest(state: Tree, _: None) -> tuple[Tree, None]:
-            go_on = functools.partial(turn, of_turn)
+        def iterate_or_rest(state: Tree, _: None) -> tuple[Tree, None]:
+            go_on = functools.partial(iterate, of_body)
             return lax.cond(test(of_test, state), go_on, lambda state: state, state), None
 
-        return lax.scan(turn_or_rest, first, length=most)[0]
+        return lax.scan(iterate_or_rest, first, length=bound)[0]
 
     loop.defjvp(lambda values, changes: jax.jvp(unrolled, values, changes))
-    return loop(of_test, of_turn, first)
+    return loop(of_test, of_body, first)
 
 
 def fori_loop(
-    begin: Numeric, end: Numeric, body: Callable[[Array, Tree], Tree], first: Tree, most: int | None
+    begin: Numeric,
+    end: Numeric,
+    body: Callable[[Array, Tree], Tree],
+    first: Tree,
+    bound: int | None,
 ) -> Tree:
     """`lax.fori_loop`, likewise."""
-    if most is None:
+    if bound is None:
         return lax.fori_loop(begin, end, body, first)
 
-    def turn(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+    def iterate(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
         return carry[0] + 1, body(*carry)
 
-    return while_loop(lambda carry: carry[0] < end, turn, (jnp.asarray(begin), first), most)[1]
+    return while_loop(lambda carry: carry[0] < end, iterate, (jnp.asarray(begin), first), bound)[1]
 
 
 @jax.custom_jvp

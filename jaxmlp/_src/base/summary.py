@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 MAX_ROWS = 12
+Columns: TypeAlias = Mapping[str, Sequence[object] | np.ndarray]
 
 
 class Summary(NamedTuple):
     title: str
-    facts: Mapping[str, object]
-    columns: Mapping[str, Sequence[object] | np.ndarray] | None = None
+    rows: Mapping[str, object]
+    columns: Columns | None = None
 
 
 class Summarized:
@@ -22,23 +23,23 @@ class Summarized:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        title, facts, columns = self._summary()
-        width = max(map(len, facts), default=0)
-        lines = [title, *(f"  {name:<{width}}  {_cell(fact)}" for name, fact in facts.items())]
+        title, rows, columns = self._summary()
+        width = max(map(len, rows), default=0)
+        lines = [title, *(f"  {name:<{width}}  {_cell(value)}" for name, value in rows.items())]
         if columns:
-            rows, rest = _rows(columns)
-            widths = [max(map(len, column)) for column in zip(*rows)]
-            lines += ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
+            table, rest = _table(columns)
+            widths = [max(map(len, column)) for column in zip(*table)]
+            lines += ["  " + "  ".join(map(str.rjust, row, widths)) for row in table]
             lines += [f"  {rest}"] if rest else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        title, facts, columns = self._summary()
+        title, rows, columns = self._summary()
         html = f"<b>{escape(title)}</b>"
-        html += _html_table([(name, _cell(fact)) for name, fact in facts.items()], "left")
+        html += _html_table([(name, _cell(value)) for name, value in rows.items()], "left")
         if columns:
-            rows, rest = _rows(columns)
-            html += _html_table(rows, "right", header=True) + escape(rest)
+            table, rest = _table(columns)
+            html += _html_table(table, "right", header=True) + escape(rest)
         # The classes keep Jupyter from reading a label's dollar signs as TeX.
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
@@ -52,7 +53,7 @@ def _cell(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def _rows(columns: Mapping[str, Sequence[object] | np.ndarray]) -> tuple[list[Sequence[str]], str]:
+def _table(columns: Columns) -> tuple[list[Sequence[str]], str]:
     hidden = len(next(iter(columns.values()))) - MAX_ROWS
     cells = [[_cell(value) for value in column[:MAX_ROWS]] for column in columns.values()]
     return [list(columns), *zip(*cells)], f"and {hidden:,} more" if hidden > 0 else ""

@@ -39,6 +39,9 @@ def register(cls: Class) -> Class:
     `register_dataclass` does; and in jax 0.10 it lets the structures of two classes with like
     fields compare equal, so a cache can hand out the program that was traced for the other.
     """
+    if "_is_pytree" in vars(cls):  # temporary
+        return cls  # temporary
+    cls._is_pytree = True  # type: ignore[attr-defined]  # temporary
     fields = dataclasses.fields(cls)
     static = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in static]
@@ -103,6 +106,12 @@ def patterned(tree: Tree) -> Tree:
 
 def take(tree: Tree, index: Numeric | slice | None) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def put(tree: Tree, rows: np.ndarray, values: Tree) -> None:
+    """The inverse of `take`, in place in NumPy leaves. Any further rows of `values` are ignored."""
+    for leaf, new in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
+        leaf[rows] = np.asarray(new)[: len(rows)]
 
 
 def concatenate(trees: list[Tree]) -> Tree:
@@ -177,6 +186,6 @@ def fingerprint(*parts: object, cleaned: Callable[[np.ndarray], np.ndarray] = np
     digest = hashlib.sha256()
     for leaf in (np.atleast_1d(np.asarray(leaf)) for leaf in jax.tree.leaves(parts)):
         digest.update(f"{leaf.dtype}{leaf.shape}".encode())
-        for piece in np.array_split(leaf, leaf.size // DIGESTED_AT_A_TIME + 1):
-            digest.update(np.ravel(cleaned(piece)).view(np.uint8).data)
+        for chunk in np.array_split(leaf, leaf.size // DIGESTED_AT_A_TIME + 1):
+            digest.update(np.ravel(cleaned(chunk)).view(np.uint8).data)
     return digest.hexdigest()

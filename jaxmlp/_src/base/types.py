@@ -1,7 +1,7 @@
 """Names for the types that every layer uses."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import chex
 import jax
@@ -14,6 +14,9 @@ ArrayLike: TypeAlias = chex.Numeric | Sequence["ArrayLike"]
 Key: TypeAlias = int | jax.Array
 # A frame of any library, a series, an array, rows in a list, or the name of a column.
 TableLike: TypeAlias = object
+
+# None, where a pytree leaves out a part whose type does not say that it may be missing.
+ABSENT: Any = None
 
 Tree = TypeVar("Tree")  # a pytree, where the result has the structure of the argument
 Arrays = TypeVar("Arrays", np.ndarray, jax.Array)  # where the result is of the same library

@@ -143,21 +143,21 @@ def run_chains(
         record=record_steps,
         key=key,
     )
-    state = schedule(problem, fresh_state(problem, starts), supervisor, "sampling")
-    if np.any(state.progress.status == Status.DIVERGED):
+    run = schedule(problem, fresh_state(problem, starts), supervisor, "sampling")
+    if np.any(run.status == Status.DIVERGED):
         raise FloatingPointError(
             "The posterior density is not finite where a chain is. Check the starts, and any "
             "model, likelihood or prior of your own."
         )
 
-    steps_taken = int(state.progress.steps_taken.min())
+    steps_taken = int(run.steps_taken.min())
     if recorded := int(np.sum(record_steps <= steps_taken)):
         # Chains that were cut short drop the same share of their states as whole ones do.
         first = recorded * dropped // len(record_steps)
-        states = jax.tree.map(lambda leaf: leaf[:, first:recorded], state.path)
+        states = jax.tree.map(lambda leaf: leaf[:, first:recorded], run.history.networks)
     else:
-        states = jax.tree.map(lambda leaf: leaf[:, None], state.last)
-    divergences = int(cast(Ladder, state.iterate.optimizer).chains.divergences[:, 0].sum())
+        states = jax.tree.map(lambda leaf: leaf[:, None], run.last)
+    divergences = int(cast(Ladder, run._optimizer_state).chains.divergences[:, 0].sum())
     trajectories = len(nets) * max((steps_taken - 1) // segments - warm_up, 0)
     return Chains(cast(Draw, states), steps_taken / loop_steps, divergences, trajectories)
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base.cases import as_batch
-from jaxmlp._src.base.stacks import over_members
 from jaxmlp._src.base.types import Array, ArrayLike
+from jaxmlp._src.core.cases import as_batch
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
+from jaxmlp._src.core.model import over_members
 from jaxmlp._src.core.network import Network, needs_network
 from jaxmlp._src.core.objective import total_loss
 from jaxmlp._src.core.xla import dot

@@ -1,18 +1,57 @@
-"""The order of minibatches: a fresh permutation for each member and pass, which is never stored."""
+"""Taking the cases a few at a time: in chunks, for a sum over all; or in shuffled minibatches.
 
+Each member has a fresh permutation for each pass, which is never stored.
+"""
+
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base.cases import Batch, Cases, cases_last
 from jaxmlp._src.base.keys import scramble
-from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.types import Array, Numeric, Tree
+from jaxmlp._src.core.cases import Batch, Cases, LazyInputs, cases_last
 
+CHUNK_CASES = 4096  # evaluated at a time, so that memory does not follow cases × units
+VECTOR = 16  # float32s in the widest vector of a processor
 SHUFFLE_ROUNDS = 8  # each leaves half of the positions alone, so 1 in 256 is never moved
 FLOAT_BITS = 24  # a float32 holds so many exactly
+
+
+def chunk_size(cases: int, most: int = CHUNK_CASES) -> int:
+    """For chunks of about equal size, in whole vectors."""
+    chunks = math.ceil(cases / most)
+    return VECTOR * math.ceil(cases / (VECTOR * chunks)) if chunks > 1 else max(cases, 1)
+
+
+def summed(function: Callable[[Batch], Tree], batch: Batch, count: Numeric | None = None) -> Tree:
+    """`function`, which sums over its cases, applied to chunks of `batch` and added up.
+
+    Cases past `count`, which may be traced, are padding: small chunks skip most of that.
+    """
+    total = batch.weights.shape[-1]
+    size = chunk_size(total, CHUNK_CASES if count is None else CHUNK_CASES // VECTOR)
+
+    def of_cases(cases: Cases, weights: Array) -> Tree:
+        x = cases.x.unpacked() if isinstance(cases.x, LazyInputs) else cases.x
+        return function(Batch(cases._replace(x=x), weights))
+
+    def of_chunk(number: Array) -> Tree:
+        # The last chunk overlaps the one before it, and gives the shared cases no weight.
+        start = jnp.minimum(number * size, total - size)
+        part = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size, axis=-1), batch)
+        is_new = jnp.broadcast_to(start + jnp.arange(size) >= number * size, part.weights.shape)
+        return of_cases(part.cases, jnp.where(is_new, part.weights, 0))
+
+    if total <= size:
+        return of_cases(*batch)
+    chunks = -(-(total if count is None else cast(int, count)) // size)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, 0))
+    return lax.fori_loop(0, chunks, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zero)
 
 
 class Cursor(NamedTuple):
@@ -52,30 +91,9 @@ def next_rows(cursor: Cursor, size: int, count: jax.Array, seed: Array) -> tuple
 
 
 def gather(cases: Cases, weights: Array, rows: Array) -> Batch:
+    chex.assert_rank([weights, rows], 1)
+
     def take(values: jax.Array) -> Array:
         return values.at[rows].get(mode="promise_in_bounds")
 
     return Batch(cases_last(jax.tree.map(take, cases)), take(jnp.asarray(weights)))
-
-
-def weighted_rows(weights: Array) -> Array:
-    """The numbers of the rows whose weight is not 0, and then zeros up to the same length."""
-    return jnp.nonzero(weights, size=len(weights))[0].astype(jnp.int32)
-
-
-def shuffled_batches(
-    cases: Cases, weights: Array, usable: Array, size: int, seed: Array
-) -> Callable[[Cursor], tuple[Batch, Cursor]]:
-    """A function that gives the next minibatch of the `usable` rows, as `weighted_rows` lists them.
-
-    On average, the weights of a minibatch have the sum that `weights` has.
-    """
-    count = jnp.sum(weights != 0, dtype=jnp.int32)
-    weights = weights * count.astype(weights.dtype) / size
-
-    def next_batch(cursor: Cursor) -> tuple[Batch, Cursor]:
-        places, cursor = next_rows(cursor, size, count, seed)
-        rows = jnp.asarray(usable).at[places].get(mode="promise_in_bounds")
-        return gather(cases, weights, rows), cursor
-
-    return next_batch

@@ -2,30 +2,43 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from dataclasses import Field, dataclass, field, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import settings, trees
-from jaxmlp._src.base.settings import PerLayer
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import PerLayer, checked_step_size, per_layer
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 
 State = TypeVar("State")
-Net = TypeVar("Net", bound=AnyModel)
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Optimizer(Generic[State]):
-    """An update rule, or a sampler. Subclasses are pytrees, so that their numbers are traced."""
+    """An update rule, or a sampler. Subclass it, give it a `name`, and write `init` and `step`.
+
+    A subclass becomes a frozen dataclass and a pytree. So its fields are traced, and may differ
+    by member. Splits, stopping, history and checkpoints come from the loop in train.py.
+    """
 
     name: ClassVar[str]
     patience: ClassVar[int] = 10_000  # steps that its plateaus can last; see `Stopping`
     converges: ClassVar[bool] = False  # whether it ends by itself at an optimum
     descends: ClassVar[bool] = True  # if not, as in a sampler, a rising objective is no divergence
     jacobians: ClassVar[bool] = False  # whether a step holds every parameter's slope at each case
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        declared = {name: a for name, a in vars(cls).items() if isinstance(a, Field)}  # temporary
+        trees.register(dataclass(frozen=True)(cls))
+        # So that a subclass may still be decorated with `dataclass` itself.  # temporary
+        del cls.__setattr__, cls.__delattr__  # temporary
+        for name, declaration in declared.items():  # temporary
+            setattr(cls, name, declaration)  # temporary
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
         """This optimiser, checked against what it will train."""
@@ -36,6 +49,7 @@ class Optimizer(Generic[State]):
         return self.converges
 
     def init(self, key: Array, net: AnyModel) -> State:
+        """What it remembers from step to step: a pytree of arrays, or () for nothing."""
         raise NotImplementedError
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
@@ -69,8 +83,6 @@ class Schedule:
     function: Callable[[Numeric], Numeric] = field(metadata=trees.STATIC)
 
 
-@trees.register
-@dataclass(frozen=True)
 class GradientDescent(Optimizer[tuple[Array, Any]]):
     """The state counts the steps for schedules, and holds any memory that `direction` keeps."""
 
@@ -78,7 +90,7 @@ class GradientDescent(Optimizer[tuple[Array, Any]]):
     name = "gradient_descent"
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
-        sizes = settings.per_layer("step_size", self.step_size, net.layer_count)
+        sizes = per_layer("step_size", self.step_size, net.layer_count)
         return replace(self, step_size=tuple(Schedule(s) if callable(s) else s for s in sizes))
 
     def init(self, key: Array, net: AnyModel) -> tuple[Array, Any]:
@@ -106,4 +118,4 @@ def gradient_descent(step_size: PerLayer) -> Optimizer:
     >>> optimizer = jm.gradient_descent((0.3, 0.1))
     >>> run = jm.train(jm.init(0, (1, 3, 1), members=8), x, y, "gaussian", optimizer, steps=100)
     """
-    return GradientDescent(settings.checked_step_size(step_size))
+    return GradientDescent(checked_step_size(step_size))

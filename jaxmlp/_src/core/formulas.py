@@ -1,12 +1,19 @@
 """What makes a class of formulas, such as a likelihood, into a pytree that any layer can call."""
 
 import dataclasses
+import functools
 import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import for_each_component
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.namespace import numpy_for, varies_by_component
 from jaxmlp._src.base.quantiles import draw_by_inversion
+from jaxmlp._src.base.types import Array
 
 BUILT_IN: dict[str, Any] = {}  # the likelihoods' classes, by name
 FOR_ONE_CASE = ("loss", "constant", "mean", "variance", "cdf")  # as users write them
@@ -38,3 +45,45 @@ class Formulas:
             # What a user's __post_init__ derived from the fields is lost when JAX rebuilds this.
             derives = hasattr(type(self), "__post_init__") and not name.startswith("__")
             return object.__getattribute__(dataclasses.replace(self) if derives else self, name)
+
+
+def for_each_component(method: Any) -> Callable[..., Array]:
+    """Let a JAX method that is written for one case take (members, cases, ...) arrays too.
+
+    Fields of its object that have that shape are mapped along. NumPy arrays give a NumPy result,
+    computed in float64.
+    """
+
+    @functools.wraps(method)
+    def mapped(self: object, *arrays: Array, **named: Array) -> Array:
+        if not any(map(varies_by_component, arrays)):
+            return method.__get__(self, type(self))(*arrays, **named)
+        leaves, structure = jax.tree.flatten((self, arrays))
+        varying = {i: leaf for i, leaf in enumerate(leaves) if varies_by_component(leaf)}
+        shape = jnp.broadcast_shapes(*(leaf.shape[:2] for leaf in varying.values()))
+        xp = numpy_for(*varying.values())
+        varying = {i: xp.broadcast_to(a, (*shape, a.shape[2])) for i, a in varying.items()}
+
+        def one(component: dict[int, Array]) -> Array:
+            filled = [component.get(i, leaf) for i, leaf in enumerate(leaves)]
+            owner, arguments = jax.tree.unflatten(structure, filled)
+            return jnp.ravel(method.__get__(owner, type(owner))(*arguments))
+
+        if xp is jnp:
+            return jax.vmap(jax.vmap(one))(varying)
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return np.asarray(jax.vmap(jax.vmap(one))(varying), float)
+
+    return mapped
+
+
+def check_positive_field(likelihood: object, name: str) -> None:
+    value = getattr(likelihood, name)
+    if isinstance(value, tuple | list):
+        likelihood.__dict__[name] = value = np.asarray(value, float)
+    checks.positive(name, value)
+
+
+def check_targets(y: np.ndarray, impossible: np.ndarray, rule: str) -> None:
+    if impossible.any():
+        raise ValueError(f"y holds {y[impossible][0]:g}, but {rule}.")

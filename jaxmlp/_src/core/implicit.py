@@ -12,8 +12,8 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
-from jaxmlp._src.base.stacks import Net
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.model import Net
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.core.xla import dot
 

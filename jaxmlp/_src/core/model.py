@@ -1,10 +1,10 @@
-"""Stacks: pytrees of parameters whose leaves share a leading axis of members."""
+"""What every model offers; and stacks, whose arrays share a leading axis of members."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 import jax
 import numpy as np
@@ -16,21 +16,37 @@ from jaxmlp._src.base.surroundings import check_not_forked
 from jaxmlp._src.base.types import Array, Arrays, Numeric
 
 
-class Stackable:
-    """What every model has besides its mathematics: a member axis, shapes and types.
+class Group(NamedTuple):
+    """What one array of the parameters is. Fixed ones are carried along, and never trained."""
 
-    A model overrides any default here that does not suit it.
+    layer: int
+    role: Literal["weight", "bias", "other", "fixed"]
+
+
+class AnyModel:
+    """A pytree of parameters that computes outputs.
+
+    A model writes the first three methods, and overrides any default that does not suit it.
     """
 
     takes_integers: ClassVar[bool] = False  # otherwise inputs become floats
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
+        """(outputs, cases) from (inputs, cases). In training, a random model gets a key."""
+        raise NotImplementedError
+
+    def groups(self) -> Sequence[Group]:
+        """One for each leaf, in their order. Penalties and step sizes follow them."""
         raise NotImplementedError
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
         """() for one member, and (members,) for a stack."""
         raise NotImplementedError
+
+    @property
+    def layer_count(self) -> int:
+        return max(group.layer for group in self.groups()) + 1
 
     @property
     def parameter_count(self) -> int:
@@ -93,14 +109,22 @@ class Stackable:
         return (self[i] for i in range(len(self)))
 
 
-Net = TypeVar("Net", bound=Stackable)
+Net = TypeVar("Net", bound=AnyModel)
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 
 
-def is_stack(net: Stackable) -> bool:
+def as_inputs(x: Arrays, inputs: int) -> Arrays:
+    """`x` as (cases, inputs). With one input, (cases,) will do."""
+    x = x[:, None] if x.ndim == 1 and inputs == 1 else x
+    if x.ndim != 2 or x.shape[1] != inputs:
+        raise ValueError(f"x must have shape (cases, {inputs}) for this network, not {x.shape}.")
+    return x
+
+
+def is_stack(net: AnyModel) -> bool:
     check_not_forked()  # every pure function asks this first
-    if not isinstance(net, Stackable):
+    if not isinstance(net, AnyModel):
         raise TypeError(
             f"Expected a Network, such as init returns, or a Model; not {type(net).__name__}. "
             "Wrap your own parameters as Model(apply, params)."
@@ -136,7 +160,7 @@ def as_stack(nets: Net, copies: int = 1, dtype: DTypeLike | None = None) -> Net:
     return nets if stacked else jax.tree.map(lambda leaf: np.repeat(leaf[None], copies, 0), nets)
 
 
-def to_vectors(nets: Stackable) -> np.ndarray:
+def to_vectors(nets: AnyModel) -> np.ndarray:
     """(*stack_shape, parameters), in the order of `ravel_pytree`."""
     shape = nets.stack_shape
     leaves = jax.tree.leaves(nets)
@@ -144,7 +168,7 @@ def to_vectors(nets: Stackable) -> np.ndarray:
     return np.concatenate(vectors, axis=-1)
 
 
-def in_arrays(nets: Stackable, positions: tuple[int, ...]) -> np.ndarray:
+def in_arrays(nets: AnyModel, positions: tuple[int, ...]) -> np.ndarray:
     """(parameters,), in the same order: whether each is in one of the leaves at `positions`."""
     sizes = [leaf.size for leaf in jax.tree.leaves(nets.member_shapes())]
     return np.repeat(np.isin(range(len(sizes)), positions), sizes)
@@ -157,7 +181,7 @@ class VectorLayout(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]  # of one member's leaves
 
     @classmethod
-    def of(cls, nets: Stackable) -> "VectorLayout":
+    def of(cls, nets: AnyModel) -> "VectorLayout":
         leaves, structure = jax.tree.flatten(nets.member_shapes())
         return cls(structure, tuple(leaf.shape for leaf in leaves))
 

@@ -3,19 +3,20 @@
 Inside, cases lie on the last axis, since that is the long one, which the processor vectorises.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
 
-from jaxmlp._src.base import settings, trees
-from jaxmlp._src.base.cases import as_inputs
-from jaxmlp._src.base.stacks import Stackable, over_members
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, ArrayLike, Arrays
 from jaxmlp._src.core import xla
+from jaxmlp._src.core.model import AnyModel, Group, as_inputs, over_members
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -29,31 +30,24 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def activation_function(activation: Activation) -> Callable[[Array], Array]:
-    settings.check_choice("activation", activation, ACTIVATIONS)
-    return activation if callable(activation) else ACTIVATIONS[activation]
+    if callable(activation):
+        return activation
+    if isinstance(activation, str) and activation in ACTIVATIONS:
+        return ACTIVATIONS[activation]
+    raise ValueError(
+        f"activation must be one of {', '.join(ACTIVATIONS)} or an elementwise JAX function, "
+        f"not {activation!r}."
+    )
 
 
-class Group(NamedTuple):
-    """What one array of the parameters is. Fixed ones are carried along, and never trained."""
-
-    layer: int
-    role: Literal["weight", "bias", "other", "fixed"]
+def activation_name(activation: object) -> str:
+    return activation if isinstance(activation, str) else getattr(activation, "__name__", "own")
 
 
-class AnyModel(Stackable):
-    """The protocol of models: a pytree of parameters that computes outputs."""
-
-    def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
-        """(outputs, cases) from (inputs, cases). In training, a random model gets a key."""
-        raise NotImplementedError
-
-    def groups(self) -> Sequence[Group]:
-        """One for each leaf, in their order. Penalties and step sizes follow them."""
-        raise NotImplementedError
-
-    @property
-    def layer_count(self) -> int:
-        return max(group.layer for group in self.groups()) + 1
+def _floats(values: ArrayLike) -> Array:
+    if isinstance(values, jax.Array | np.ndarray) and jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    return jnp.asarray(values, dtype=float)
 
 
 @trees.register
@@ -80,12 +74,25 @@ class Network(AnyModel):
 
     def __post_init__(self) -> None:
         activation_function(self.activation)
-        self.__dict__.update(settings.checked_layers(self.weights, self.biases))
+        weights, biases = tuple(map(_floats, self.weights)), tuple(map(_floats, self.biases))
+        if not (
+            len(weights) == len(biases) > 0
+            and all(w.ndim >= 2 for w in weights)
+            and all(b.shape == (*w.shape[:-2], w.shape[-1]) for w, b in zip(weights, biases))
+            and all(b.shape == w.shape[:-1] for b, w in zip(biases, weights[1:]))
+        ):
+            raise ValueError(
+                "Each layer needs weights of shape (fan_in, fan_out) and biases of shape "
+                "(fan_out,), and its fan_out is the next layer's fan_in. Got weights "
+                f"{[w.shape for w in weights]} and biases {[b.shape for b in biases]}."
+            )
+        self.__dict__.update(weights=weights, biases=biases)
 
     def h(self, a: Array) -> Array:
         return activation_function(self.activation)(a)
 
     def last_hidden(self, x: Array) -> Array:
+        chex.assert_shape(x, (self.sizes[0], None))
         z = x
         for layer, (w, b) in enumerate(zip(self.weights[:-1], self.biases[:-1])):
             z = self.h(xla.affine(w, b, z, reads_inputs=layer == 0))  # h(wᵀz + b)
@@ -119,14 +126,14 @@ class Network(AnyModel):
         return self.sizes[-1]
 
     def describe(self) -> str:
-        shape = settings.activation_name(self.activation) if len(self.sizes) > 2 else "linear"
+        shape = activation_name(self.activation) if len(self.sizes) > 2 else "linear"
         return f"sizes {self.sizes}, {shape}"
 
     def __repr__(self) -> str:
         if not hasattr(self.weights[0], "shape"):  # JAX also builds trees of placeholders
             return f"Network({self.weights}, {self.biases})"
         members = f", members={len(self)}" if self.stack_shape else ""
-        return f"Network(sizes={self.sizes}, {settings.activation_name(self.activation)}{members})"
+        return f"Network(sizes={self.sizes}, {activation_name(self.activation)}{members})"
 
 
 @over_members

@@ -1,27 +1,23 @@
 """What training minimises: minus the log likelihood, plus a penalty on the weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxmlp._src.base import settings, trees
-from jaxmlp._src.base.cases import (
-    Batch,
-    Cases,
-    as_arguments,
-    as_batch,
-    piece_count,
-    sum_over_targets,
-    summed,
-)
-from jaxmlp._src.base.settings import PerLayer
-from jaxmlp._src.base.stacks import Net, over_members
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, ArrayLike, Numeric, Tree
+from jaxmlp._src.core.batches import chunk_size, summed
+from jaxmlp._src.core.cases import Batch, Cases, as_batch
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import PerLayer, per_layer
+from jaxmlp._src.core.model import AnyModel, Net, over_members
 
 PenaltyLike: TypeAlias = object  # λ for each layer or for all, or a function of the model
 
@@ -54,10 +50,9 @@ def objective(
     """
     likelihood = as_likelihood(likelihood)
     batch = as_batch(net, x, y, likelihood, sample_weight, offset, assume_finite)
-    f = outputs_with_offset(net, batch.cases, key)
     if not isinstance(penalty, Penalty):
         penalty = as_penalty(penalty, net).sparing_fixed(net, jnp.moveaxis(batch.cases.x, -1, 0))
-    return total_loss(likelihood, f, batch) + penalty(net)
+    return batch_loss(net, likelihood, batch, key) + penalty(net)
 
 
 @over_members
@@ -86,8 +81,15 @@ def nll(
     """
     likelihood = as_likelihood(likelihood)
     batch = as_batch(net, x, y, likelihood, sample_weight, offset)
-    loss = total_loss(likelihood, outputs_with_offset(net, batch.cases), batch)
-    return loss + jnp.sum(batch.weights * case_constants(likelihood, batch.cases))
+    constant = jnp.sum(batch.weights * case_constants(likelihood, batch.cases))
+    return batch_loss(net, likelihood, batch) + constant
+
+
+def batch_loss(
+    net: AnyModel, likelihood: Likelihood, batch: Batch, key: Array | None = None
+) -> Array:
+    """Σ cᵢ Eᵢ. `objective`, `nll` and every step of training call this."""
+    return total_loss(likelihood, outputs_with_offset(net, batch.cases, key), batch)
 
 
 def outputs_with_offset(net: AnyModel, cases: Cases, key: Array | None = None) -> Array:
@@ -96,20 +98,35 @@ def outputs_with_offset(net: AnyModel, cases: Cases, key: Array | None = None) -
 
 
 def total_loss(likelihood: Likelihood, f: Array, batch: Batch) -> Array:
+    chex.assert_shape(batch.weights, f.shape[1:])
     # An output that overflows on a case of weight 0 must not reach the gradient.
     f = jnp.where(batch.weights[None] != 0, f, 0)
     return jnp.sum(batch.weights * case_losses(likelihood, f, batch.cases))
 
 
 def case_losses(likelihood: Likelihood, f: Array, cases: Cases) -> Array:
-    """(cases,), from outputs of shape (outputs, cases)."""
+    """One for each case, from outputs with cases last."""
+    chex.assert_shape([f, cases.y], (None, cases.y.shape[-1]))
     losses = jax.vmap(likelihood.loss, -1, -1)(f, cases.y)
-    return sum_over_targets(losses, cases, len(f), f"{type(likelihood).__name__}.loss")
+    return _sum_over_targets(losses, cases, len(f), f"{type(likelihood).__name__}.loss")
 
 
 def case_constants(likelihood: Likelihood, cases: Cases) -> Array:
     constants = jax.vmap(lambda y: jnp.full_like(y, likelihood.constant(y)), -1, -1)(cases.y)
-    return sum_over_targets(constants, cases, 1, f"{type(likelihood).__name__}.constant")
+    return _sum_over_targets(constants, cases, 1, f"{type(likelihood).__name__}.constant")
+
+
+def _sum_over_targets(terms: Array, cases: Cases, outputs: int, source: str) -> Array:
+    """(cases,), from what `source` gave for each case. Missing targets are left out."""
+    rows = jnp.atleast_2d(terms)
+    if rows.ndim > 2 or len(rows) not in (1, len(cases.y), outputs):
+        raise ValueError(
+            f"{source} must return shape {cases.y.shape[:1]}, one number for each target of one "
+            f"case, not {terms.shape[:-1]}."
+        )
+    if cases.observed is not None:
+        rows = jnp.where(cases.observed != 0, cases.observed * rows, 0)
+    return jnp.sum(rows, axis=0)
 
 
 @over_members
@@ -137,21 +154,31 @@ class Penalty:
         return replace(self, fixed=net.fixed_arrays(x, self.function))
 
     def __call__(self, net: AnyModel) -> Array:
-        if self.function is not None:
-            if self.fixed:
-                net = trees.with_leaves_of(jax.lax.stop_gradient(net), self.fixed, net)
-            return settings.penalty_value(self.function(net), net)
-        pairs = enumerate(zip(jax.tree.leaves(net), net.groups()))
-        leaves = (pair for position, pair in pairs if position not in self.fixed)
-        terms = (self.strengths[g.layer] * jnp.sum(w**2) for w, g in leaves if g.role == "weight")
-        return settings.penalty_value(sum(terms), net)
+        dtype = jax.dtypes.canonicalize_dtype(trees.float_type(net))
+        if self.function is None:
+            pairs = enumerate(zip(jax.tree.leaves(net), net.groups()))
+            free = ((w, g) for i, (w, g) in pairs if g.role == "weight" and i not in self.fixed)
+            return jnp.asarray(sum(self.strengths[g.layer] * jnp.sum(w**2) for w, g in free), dtype)
+        if self.fixed:
+            net = trees.with_leaves_of(jax.lax.stop_gradient(net), self.fixed, net)
+        value = jnp.asarray(self.function(net), dtype)
+        if value.ndim:
+            raise ValueError(f"penalty must return one number, not shape {value.shape}.")
+        return value
 
 
 def as_penalty(penalty: PenaltyLike, net: AnyModel) -> Penalty:
     if callable(penalty):
         return penalty if isinstance(penalty, Penalty) else Penalty(function=penalty)
-    has_weights = any(group.role == "weight" for group in net.groups())
-    return Penalty(settings.penalty_strengths(penalty, net.layer_count, has_weights))
+    strengths = per_layer("penalty", penalty, net.layer_count)
+    if all(group.role != "weight" for group in net.groups()) and (
+        trees.is_traced(strengths) or any(map(np.any, jax.tree.leaves(strengths)))
+    ):
+        raise ValueError(
+            "penalty applies to weights: arrays with two or more axes, or with a name such as w. "
+            "This model has none, so pass a function: penalty=lambda net: ..."
+        )
+    return Penalty(strengths)
 
 
 @trees.register
@@ -179,13 +206,11 @@ class Objective:
         return self.derivative(jax.value_and_grad, net)
 
     def derivative(self, transform: Callable[..., Callable[..., Tree]], at: object) -> Tree:
-        """Such as `jax.grad`. A large batch is taken in pieces, which share the penalty."""
-        share = self.penalty_share / piece_count(self.batch)
-        penalty = Penalty(function=lambda net: share * self.penalty(net))
+        """Such as `jax.grad`. A large batch is taken in chunks, which share the penalty."""
+        cases = self.batch.weights.shape[-1]
+        share = self.penalty_share / max(math.ceil(cases / chunk_size(cases)), 1)
 
-        def of_piece(piece: Batch) -> Tree:
-            fixed: dict[str, Any] = {"likelihood": self.likelihood, "penalty": penalty}
-            fixed |= as_arguments(piece)
-            return transform(lambda net: objective(net, **fixed, key=self.key))(at)
+        def on_chunk(chunk: Batch, net: AnyModel) -> Array:
+            return batch_loss(net, self.likelihood, chunk, self.key) + share * self.penalty(net)
 
-        return summed(of_piece, self.batch)
+        return summed(lambda chunk: transform(partial(on_chunk, chunk))(at), self.batch)

@@ -5,21 +5,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, settings, trees
-from jaxmlp._src.base.cases import Batch, Cases, SplitCases, cases_last
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import seed_of
-from jaxmlp._src.base.members import first_value
-from jaxmlp._src.base.minibatches import Cursor, shuffled_batches, weighted_rows
-from jaxmlp._src.base.recording import steps_to_record
-from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric
+from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric, Tree
+from jaxmlp._src.core.batches import Cursor, gather, next_rows
+from jaxmlp._src.core.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp._src.core.descent import Optimizer, as_optimizer
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import PerMember, check_members, first_value, is_per_member, varying
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Objective, Penalty, PenaltyLike, as_penalty
+from jaxmlp._src.core.run import steps_to_record
 
+CHECK_EVERY = 10  # steps, unless the user says: a check costs about as much as a step
 # Where steps are quick and only divergence can stop them, checks would be much of the work.
 QUICK_STEP = 2**20  # cases × parameters
 EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is made
@@ -52,8 +55,18 @@ class Stopping:
             checks.count("patience", self.patience, 0)
 
 
-class Turns(NamedTuple):
-    """Bounds on the two loops of training."""
+class Limits(NamedTuple):
+    """When to check and when to end, as traced numbers."""
+
+    steps: Array
+    check_every: Array
+    margin: Array
+    patience: Array
+    enough_cases: Array  # for validation; with fewer, patience grows in proportion
+
+
+class LoopBounds(NamedTuple):
+    """Reverse mode needs a static bound on each of the two loops of training."""
 
     checks: int
     steps: int  # from one check to the next
@@ -70,65 +83,67 @@ class Problem:
     cases: Cases
     estimation: Array  # (cases,) weights
     validation: Array
-    limits: settings.Limits
+    limits: Limits
     record_steps: Array
     seed: Array
     unpadded: Numeric | None  # the number of cases, where all that follow them are padding
     batch_size: int | None = field(metadata=trees.STATIC)
     record_params: bool = field(metadata=trees.STATIC)
     thins_checks: bool = field(metadata=trees.STATIC)
+    # The cases are the batches of the steps up to the next check, in their order.
+    is_stream: bool = field(default=False, metadata=trees.STATIC)
+    member_steps: Numeric | None = None  # where this member ends, if before `limits.steps`
+    surrogate: Likelihood | None = None  # a loss for the steps to descend, in place of the true one
+    # The numbers of each side's rows, followed by rows of weight 0. Listing the first saves a
+    # search on the device. Given the second, a check reads no other rows, and so scores only them.
+    estimation_rows: Array | None = None
+    validation_rows: Array | None = None
 
     def objective(self) -> Objective:
         """On all estimation cases, divided by their total weight."""
+        chex.assert_shape([self.estimation, self.validation], (len(self.cases.y),))
         total = jnp.sum(self.estimation)
         batch = Batch(cases_last(self.cases), self.estimation / total)
-        return Objective(self.likelihood, self.penalty, batch, 1 / total)
+        return Objective(self.surrogate or self.likelihood, self.penalty, batch, 1 / total)
 
     def batches(self, seed: Array) -> Callable[[Array, Cursor], tuple[Objective, Cursor]]:
         """A function that gives each step its objective: on all cases, or on the next minibatch."""
-        whole = self.objective()
-        if self.batch_size is None:
+        whole, size = self.objective(), self.batch_size
+        if size is None:
             return lambda step, cursor: (whole, cursor)
-        rows = self.estimation_rows()
-        next_batch = shuffled_batches(self.cases, whole.batch.weights, rows, self.batch_size, seed)
 
-        def next_objective(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
-            batch, cursor = next_batch(cursor)
-            return replace(whole, batch=batch), cursor
+        def in_order(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
+            rows = step % self.limits.check_every * size + jnp.arange(size, dtype=jnp.int32)
+            batch = gather(self.cases, self.estimation, rows)
+            return replace(whole, batch=batch, penalty_share=1.0), cursor
 
-        return next_objective
+        if self.is_stream:
+            return in_order
 
-    def estimation_rows(self) -> Array:
-        return weighted_rows(self.estimation)
+        usable, weights = self.estimation_rows, whole.batch.weights
+        if usable is None:
+            usable = jnp.nonzero(self.estimation, size=len(weights))[0].astype(jnp.int32)
+        count = jnp.sum(weights != 0, dtype=jnp.int32)
+        weights = weights * count.astype(weights.dtype) / size  # a minibatch's sum to 1 on average
 
-    @property
-    def last_step(self) -> Numeric:
-        return self.limits.steps
+        def shuffled(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
+            places, cursor = next_rows(cursor, size, count, seed)
+            rows = jnp.asarray(usable).at[places].get(mode="promise_in_bounds")
+            return replace(whole, batch=gather(self.cases, weights, rows)), cursor
 
-    @property
-    def gathered_cases(self) -> int:
-        """How many a member holds a copy of."""
-        return self.batch_size or 0
-
-    def checked(self) -> "Problem":
-        """The problem with only the cases that a check reads."""
-        return self
-
-    def baseline_loss(self, net: AnyModel) -> Numeric | None:
-        """For the test of divergence: how high the objective may go, if above its first value."""
-        return None if self.optimizer.descends else jnp.inf
+        return shuffled
 
     def check_interval(self, step: Numeric) -> Numeric:
         every = self.limits.check_every
         late = self.thins_checks and step >= EARLY_CHECKS * every
         return every * (1 + (THINNING - 1) * late)
 
-    def most_turns(self) -> Turns:
+    def loop_bounds(self) -> LoopBounds:
         steps = int(self.limits.steps)
         interval = max(min(int(self.check_interval(steps)), steps), 1)
         pauses = np.count_nonzero((self.record_steps < steps) & (self.record_steps % interval > 0))
         early = EARLY_CHECKS if self.thins_checks else 0
-        return Turns(1 + math.ceil(steps / interval) + int(pauses) + early, interval)
+        return LoopBounds(1 + math.ceil(steps / interval) + int(pauses) + early, interval)
 
 
 def build_problem(
@@ -147,7 +162,7 @@ def build_problem(
 ) -> Problem:
     """Check the options of `train`. `net` is a NumPy stack; or one model, which may be traced."""
     optimizer = as_optimizer(optimizer).prepared(net, batch_size)
-    batch_size = settings.checked_batch_size(batch_size, data.unpadded)
+    batch_size = checked_batch_size(batch_size, data.unpadded)
     validated = data.splits is not None
     if stopping is not None and not isinstance(stopping, Stopping):
         raise TypeError(f"stopping must be a Stopping(...) or None, not {stopping!r}.")
@@ -159,24 +174,54 @@ def build_problem(
         rule = stopping.margin, optimizer.patience, ENOUGH_CASES
     else:
         rule = stopping.margin, stopping.patience, 0
-    pass_steps = 1 if batch_size is None else math.ceil(data.unpadded / batch_size)
-    limits = settings.limits(steps, check_every, pass_steps, *rule)
-
     only_diverges = optimizer.descends and not (validated or optimizer.converges)
     quick = data.unpadded * net.parameter_count <= QUICK_STEP
+    thins_checks = check_every is None and only_diverges and quick
+    if check_every is None:  # a check reads all cases, so it waits until the steps have too
+        check_every = max(CHECK_EVERY, math.ceil(data.unpadded / batch_size) if batch_size else 1)
+    counts = checks.count("steps", steps, 0), checks.count("check_every", check_every)
+
     penalty = as_penalty(penalty, net)
     if data.cases.x is not None:  # a stream has no cases yet
         penalty = penalty.sparing_fixed(net, first_value(data.cases.x))
     return Problem(
-        *settings.in_float_type((likelihood, optimizer, penalty), net),
+        *_in_float_type((likelihood, optimizer, penalty), net),
         cases=data.cases,
         estimation=data.estimation,
         validation=data.validation,
-        limits=limits,
-        record_steps=steps_to_record(record, 0, int(limits.steps), int(limits.check_every)),
+        limits=Limits(*np.array(counts, np.int32), *np.array(rule, np.float32)),
+        record_steps=steps_to_record(record, 0, *counts),
         seed=seed_of(key),
         unpadded=np.int32(data.unpadded),
         batch_size=batch_size,
         record_params=record is not None,
-        thins_checks=check_every is None and only_diverges and quick,
+        thins_checks=thins_checks,
     )
+
+
+def checked_batch_size(batch_size: int | None, cases: int) -> int | None:
+    """None for all cases."""
+    if batch_size is None or checks.count("batch_size", batch_size) >= cases:
+        return None
+    return int(batch_size)
+
+
+def _in_float_type(settings: Tree, net: AnyModel) -> Tree:
+    """The numbers of a likelihood, an optimiser and a penalty, as arrays of the model's type."""
+    for node in varying(settings):
+        if node.values.ndim != 1:
+            raise ValueError(
+                "A per_member step size or penalty takes one number per member. "
+                "For one per layer too, use a tuple of them."
+            )
+        checks.positive("Each per_member step size or penalty", node.values, or_zero=True)
+    check_members(settings, math.prod(net.stack_shape))
+    # A stack is trained from the host, and one model under the user's transformations.
+    xp, dtype = np if net.stack_shape else jnp, trees.float_type(net)
+
+    def cast(node: Array | PerMember) -> Array | PerMember:
+        if is_per_member(node):
+            return replace(node, values=xp.asarray(node.values, dtype))
+        return xp.asarray(node, dtype)
+
+    return jax.tree.map(cast, settings, is_leaf=is_per_member)

@@ -1,19 +1,24 @@
-"""What training returns."""
+"""A `Run`: the state of the training loop, and what training returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.types import ABSENT, Array, ArrayLike
+from jaxmlp._src.core.batches import Cursor
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.splits import Splits
 
-Models: TypeAlias = Any  # a `Network` or a `Model`, or a stack
+HISTORY_LENGTH = 64  # steps, unless the user chooses them: enough for a smooth curve
+NEVER = checks.MAX_COUNT + 1  # a step that no run reaches
 
 
 class Status(IntEnum):
@@ -56,10 +61,48 @@ class History:
     steps: Array
     estimation: Array
     validation: Array
-    networks: Models | None
+    networks: AnyModel | None
 
     def __repr__(self) -> str:
         return f"History({np.shape(self.steps)[-1]} steps)"
+
+
+def steps_to_record(
+    record: ArrayLike | None, first: int, last: int, check_every: int
+) -> np.ndarray:
+    """The user's `record`, checked; or else checks from `first` to `last`, on a log scale."""
+    if record is None:
+        checks_made = np.geomspace(1, max(last / check_every, 1), HISTORY_LENGTH - 2).round()
+        steps = np.unique([0, *np.minimum(checks_made * check_every, last), last])
+        steps = steps[steps >= first]
+        # Padded to one length, so that another number of steps compiles nothing.
+        return np.pad(steps, (0, HISTORY_LENGTH - len(steps)), constant_values=NEVER).astype("i4")
+    steps = checks.numbers("record", record).round()
+    if steps.ndim != 1 or not len(steps) or not ((first <= steps) & (steps <= last)).all():
+        raise ValueError(
+            f"record must list steps from {first:,} to {last:,}, "
+            f"such as np.geomspace({max(first, 1)}, {last}, 50)."
+        )
+    return np.unique(steps).astype("i4")
+
+
+class Watch(NamedTuple):
+    """What the test for divergence remembers."""
+
+    first_value: Array  # of the objective per case; NaN until the start has been checked
+    blown_up_steps: Array  # spent far above that, since the objective was last below it
+
+
+@trees.register
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """What all members of a run were trained with, for `train` to know again. It holds no data."""
+
+    likelihood: Likelihood
+    digest: str = field(metadata=trees.STATIC)  # of the objective; "" for a stream
+    optimizer: str = field(metadata=trees.STATIC)  # its identity
+    inputs: np.ndarray | None  # no rows of x: it gives their shape and type
+    code: dict[str, np.ndarray]  # the fingerprint of the user's likelihood, penalty and optimiser
 
 
 @trees.register
@@ -86,16 +129,21 @@ class Run(Summarized):
     (Network(sizes=(1, 3, 1), tanh, members=8), Network(sizes=(1, 3, 1), tanh))
     """
 
-    best: Models
-    last: Models
+    best: AnyModel
+    last: AnyModel
     status: Array
     steps_taken: Array
     best_step: Array
     best_score: Array
     history: History
     last_score: Array = np.nan  # type: ignore[assignment]
-    splits: Any = None
-    _resume: Any = None  # what `train` needs to go on. It always has a member axis
+    splits: Splits | None = None
+    # What else the loop carries for each member. `train_one` leaves these out of its result.
+    _iterate: AnyModel | None = None  # what the steps move, if the optimiser reports another point
+    _optimizer_state: Any = None  # once `train` has returned, a dict of its leaves by their paths
+    _cursor: Cursor = ABSENT  # the place in the minibatches
+    _watch: Watch = ABSENT
+    _resume: Provenance | None = None  # without it, `train` cannot go on from this run
 
     def __len__(self) -> int:
         if not np.ndim(self.status):
@@ -120,28 +168,28 @@ class Run(Summarized):
             return rows[members % len(rows)]
 
         steps = self.history.steps  # which all members share, unless `vmap` has repeated them
-        shared = {"history": replace(self.history, steps=None), "splits": None, "_resume": None}  # type: ignore[arg-type]
-        run = jax.tree.map(take, replace(self, **shared))  # type: ignore[arg-type]
+        own = replace(self, history=replace(self.history, steps=ABSENT), splits=None, _resume=None)
+        run = jax.tree.map(take, own)
         return replace(
             run,
             history=replace(run.history, steps=take(steps) if steps.ndim > 1 else steps),
             splits=jax.tree.map(take_split, self.splits),
-            _resume=self._resume and self._resume.of_members(members.ravel()),
+            _resume=self._resume,
         )
 
     def _summary(self) -> Summary:
-        facts: dict[str, object] = {"networks": self.best}
+        rows: dict[str, object] = {"networks": self.best}
         if isinstance(self.status, jax.core.Tracer) or not hasattr(self.status, "shape"):
-            return Summary("Run", facts)
+            return Summary("Run", rows)
         codes, counts = np.unique(self.status, return_counts=True)
-        facts["status"] = ", ".join(f"{n:,} {Status(code).name}" for code, n in zip(codes, counts))
-        facts["steps taken"] = _median_and_range(self.steps_taken, ",.0f")
+        rows["status"] = ", ".join(f"{n:,} {Status(code).name}" for code, n in zip(codes, counts))
+        rows["steps taken"] = _median_and_range(self.steps_taken, ",.0f")
         if np.isfinite(self.best_score).any():
-            facts["best step"] = _median_and_range(self.best_step, ",.0f")
-            facts["validation log probability"] = _median_and_range(self.best_score, ".4f")
+            rows["best step"] = _median_and_range(self.best_step, ",.0f")
+            rows["validation log probability"] = _median_and_range(self.best_score, ".4f")
         if Status.DIVERGED in codes:
-            facts["advice"] = "lower the step size of the members that diverged"
-        return Summary("Run", facts)
+            rows["advice"] = "lower the step size of the members that diverged"
+        return Summary("Run", rows)
 
 
 def _median_and_range(values: Array, style: str) -> str:

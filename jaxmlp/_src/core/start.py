@@ -7,15 +7,16 @@ from itertools import pairwise
 import jax
 import numpy as np
 
-from jaxmlp._src.base import settings, trees
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.keys import uniforms
-from jaxmlp._src.base.members import PerMember, is_per_member, member_values
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import ArrayLike, Key
+from jaxmlp._src.core.members import PerMember, check_members, is_per_member, member_values, varying
 from jaxmlp._src.core.network import Activation, Network
 from jaxmlp._src.core.widths import stack_of_widths
 
 SMALL_SCALE = 0.1  # of the starting parameters, as in the lecture
+BYTES_PER_PARAMETER = 16  # while a stack is drawn
 
 
 def init(
@@ -44,7 +45,19 @@ def init(
     >>> jm.init(0, (1, jm.per_member([1, 2, 4, 8]), 1))[2]
     Network(sizes=(1, 4, 1), tanh)
     """
-    all_sizes, stack = settings.checked_start(sizes, members, scale, output_bias)
+    stack = _stack_shape(members, varying((sizes, scale)))
+    all_sizes = _sizes_of_members(sizes)
+    largest = tuple(all_sizes.max(axis=0).tolist())
+    checks.fits_in_memory(
+        BYTES_PER_PARAMETER * math.prod(stack) * sum((m + 1) * n for m, n in pairwise(largest)),
+        f"{math.prod(stack):,} networks of sizes {largest}",
+        "Ask for fewer members or fewer units.",
+    )
+    if not (isinstance(scale, str) and scale == "fan_in"):
+        limits = scale.values if is_per_member(scale) else scale
+        checks.positive('scale, unless it is "fan_in",', limits, or_zero=True)
+    if output_bias is not None and np.shape(output_bias) not in ((), largest[-1:]):  # type: ignore[arg-type]
+        raise ValueError(f"output_bias must be a number or have shape {largest[-1:]}.")
     limit = member_values(scale)[:, None, None] if is_per_member(scale) else scale
 
     def draw(sizes: Sequence[int]) -> Network:
@@ -63,3 +76,39 @@ def init(
     if np.ptp(all_sizes, axis=0).any():
         return jax.device_put(stack_of_widths(draw, all_sizes))
     return jax.device_put(draw(all_sizes[0].tolist()))
+
+
+def _stack_shape(members: int | None, differing: list[PerMember]) -> tuple[int, ...]:
+    if members is not None:
+        members = checks.count("members", members, most=math.inf)
+    elif differing:
+        members = len(differing[0].index)
+    else:
+        return ()
+    check_members(differing, members)
+    if any(node.values.ndim != 1 for node in differing):
+        raise ValueError("A per_member size or scale takes one number per member.")
+    return (members,)
+
+
+def _sizes_of_members(sizes: Sequence[int | PerMember]) -> np.ndarray:
+    """(members or 1, layers)."""
+    columns = []
+    for size in sizes if isinstance(sizes, tuple | list) else layer_sizes("sizes", sizes):
+        values = member_values(size).tolist() if is_per_member(size) else [size]
+        columns.append(layer_sizes("sizes", values))
+    if len(columns) < 2:
+        raise ValueError(f"sizes must be (inputs, *hidden, outputs), not {sizes}.")
+    if varying((sizes[0], sizes[-1])):
+        raise ValueError("Only hidden sizes can be per_member, since all members share x and y.")
+    return np.stack(np.broadcast_arrays(*columns), axis=1)
+
+
+def layer_sizes(name: str, sizes: object) -> tuple[int, ...]:
+    if not isinstance(sizes, tuple | list):
+        raise ValueError(f"{name} must be a tuple of layer sizes, such as (20,), not {sizes!r}.")
+    return tuple(checks.count(f"Each size in {name}", size) for size in sizes)
+
+
+def is_linear(hidden: object) -> bool:
+    return hidden is not None and not layer_sizes("hidden", hidden)

@@ -1,42 +1,118 @@
-"""Whether a member's objective has blown up.
+"""What a check finds, and whether that ends a member's training."""
 
-With Adam, or a bounded loss, it can do so and stay finite. But healthy runs have brief spikes too.
-So the objective must be far above its first value, and stay there.
-"""
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base.state import Progress
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.batches import summed
+from jaxmlp._src.core.cases import Batch
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.objective import case_constants, case_losses, outputs_with_offset, total_loss
+from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import Run, Status, Watch
 
+# Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
+# steps often cost eight such cases five or six, which later steps win back.
+DEFINITELY_WORSE = 10
+
+# With Adam, or a bounded loss, the objective can blow up and stay finite. But healthy runs have
+# brief spikes too. So it must be far above its first value, and stay there.
 FAR = 2  # times the size of the first value
 SMALLEST_SIZE = 0.5  # that a first value counts as: the Gaussian loss of a standardised target
 LASTING_STEPS = 30  # three checks, at their usual spacing
 LASTING_CHECKS = 4  # in a stream, where one odd batch spoils a whole check
 
 
-def watch_divergence(
-    old: Progress,
-    step: Array,
-    value: Array,
-    check_every: Array,
-    ending: Array,
-    baseline: Numeric | None,
-) -> tuple[Progress, Array]:
-    """The progress after a check that found the objective at `value`, and whether it has diverged.
+class Evaluation(NamedTuple):
+    objective: Array  # per case
+    is_finite: Array  # whether that is
+    estimation: Array  # the mean log probability of those cases
+    validation: Array  # likewise: the score
+    validation_cases: Array  # their effective number, given their weights
 
-    `ending` says that this is the final check. A `baseline` is a value to which the objective may
-    rise for good reasons.
-    """
-    first = jnp.where(step == 0, value, old.first_value)
+
+def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
+    """A function that scores a network in one pass over the cases. Without any, a score is NaN."""
+    if problem.validation_rows is not None:
+        cases, held = trees.take((problem.cases, problem.validation), problem.validation_rows)
+        problem = replace(problem, cases=cases, estimation=held, validation=held, unpadded=None)
+    whole, likelihood, total = problem.objective(), problem.likelihood, jnp.sum(problem.validation)
+    shares = problem.validation / jnp.where(total > 0, total, 1)
+    both = Batch(whole.batch.cases, jnp.stack([whole.batch.weights, shares]))
+
+    def means(terms: Array, part: Batch) -> Array:
+        return jnp.sum(jnp.where(part.weights != 0, part.weights * terms[None], 0), axis=1)
+
+    constants = summed(lambda part: means(case_constants(likelihood, part.cases), part), both)
+    constants = jnp.where(jnp.stack([True, total > 0]), constants, jnp.nan)
+    validation_cases = 1 / jnp.sum(shares**2)
+
+    def evaluate(net: AnyModel) -> Evaluation:
+        def mean_losses(part: Batch) -> Array:
+            f = outputs_with_offset(net, part.cases)
+            return means(case_losses(likelihood, f, part.cases), part)
+
+        losses = summed(mean_losses, both, problem.unpadded if problem.batch_size else None)
+        objective = losses[0] + whole.penalty_share * problem.penalty(net)
+        scores = -losses - constants
+        return Evaluation(
+            objective, jnp.isfinite(objective), scores[0], scores[1], validation_cases
+        )
+
+    return evaluate
+
+
+def baseline_loss(problem: Problem, net: AnyModel) -> Numeric | None:
+    """How high the objective may rise for good reasons, where its first value does not tell."""
+    if problem.is_stream:  # the batches change, and zero outputs say more of them
+        batch = problem.objective().batch
+        f = jnp.zeros_like(jax.eval_shape(outputs_with_offset, net, batch.cases))
+        return total_loss(problem.likelihood, f, batch)
+    # A sampler's objective may rise without limit, and so may a loss on validation cases.
+    return None if problem.optimizer.descends and problem.validation_rows is None else jnp.inf
+
+
+def decide(
+    problem: Problem, run: Run, count: Array, found: Evaluation, baseline: Numeric | None
+) -> tuple[Array, Watch]:
+    """The status after `count` steps, by the table under "Early stopping" in docs/method.md."""
+    limits = problem.limits
+    out_of_steps = count >= (limits.steps if problem.member_steps is None else problem.member_steps)
+    # With few validation cases, an early best step may be chance, so patience is stretched.
+    stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
+    waited = count - run.best_step - run.best_step  # since 2 × best_step may overflow
+    out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
+
+    value = found.objective
+    first = jnp.where(count == 0, value, run._watch.first_value)
     first = first if baseline is None else jnp.fmax(first, baseline)
     blown_up = value > first + FAR * jnp.maximum(jnp.abs(first), SMALLEST_SIZE)
     # A check after a long pause still sees just one spike.
-    since = jnp.minimum(step - old.steps_taken, check_every)
-    steps = jnp.where(value <= first, 0, old.blown_up_steps + jnp.where(blown_up, since, 0))
-
-    lasting = ending | (steps >= LASTING_STEPS)
+    since = jnp.where(blown_up, jnp.minimum(count - run.steps_taken, limits.check_every), 0)
+    blown_up_steps = jnp.where(value <= first, 0, run._watch.blown_up_steps + since)
+    lasting = out_of_steps | out_of_patience | (blown_up_steps >= LASTING_STEPS)
     if baseline is not None:
-        lasting &= (steps > LASTING_CHECKS * check_every) | (steps == step)
-    diverged = ~jnp.isfinite(value) | (blown_up & lasting)
-    return old._replace(first_value=first, blown_up_steps=steps), diverged
+        lasting &= (blown_up_steps > LASTING_CHECKS * limits.check_every) | (
+            blown_up_steps == count
+        )
+
+    fall = run.best_score - found.validation
+    definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
+    # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
+    overfits = definitely_worse & (value <= first)
+
+    endings = {
+        Status.DIVERGED: ~found.is_finite | (blown_up & lasting),
+        Status.CONVERGED: problem.optimizer.converged(run._optimizer_state),
+        Status.STOPPED: overfits | out_of_patience,
+        Status.OUT_OF_STEPS: out_of_steps,
+    }
+    status = jnp.int32(Status.UNFINISHED)
+    for ending, applies in reversed(endings.items()):  # so the first that applies wins
+        status = jnp.where(applies, jnp.int32(ending), status)
+    return status, Watch(first, blown_up_steps)

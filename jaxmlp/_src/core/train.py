@@ -1,188 +1,222 @@
-"""The one training loop: take steps, score the validation cases, keep the best, and stop early."""
+"""The one training loop: take steps, score the validation cases, keep the best, and stop early.
+
+Its state is a `Run`. `start` makes one, `step`, `record` and `check` each return the next, and
+`advance` repeats them.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxmlp._src.base import loops
-from jaxmlp._src.base.cases import Batch, summed
-from jaxmlp._src.base.divergence import watch_divergence
+from jaxmlp._src.base import loops, trees
 from jaxmlp._src.base.keys import scramble, step_key
-from jaxmlp._src.base.members import one_member
-from jaxmlp._src.base.recording import next_recorded_step, record
-from jaxmlp._src.base.run import Status
-from jaxmlp._src.base.state import (
-    BEFORE_START,
-    Iterate,
-    Progress,
-    State,
-    first_state,
-    first_that_applies,
-)
-from jaxmlp._src.base.trees import branch, select, take, with_leaves_of
-from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base.types import ABSENT, Array, Numeric
+from jaxmlp._src.core.batches import Cursor
 from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import case_constants, case_losses, outputs_with_offset
-from jaxmlp._src.core.problem import Problem, Turns
+from jaxmlp._src.core.members import one_member
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.core.problem import LoopBounds, Problem
+from jaxmlp._src.core.run import NEVER, History, Run, Status, Watch
+from jaxmlp._src.core.stopping import Evaluation, baseline_loss, decide, evaluator
 
-# Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
-# steps often cost eight such cases five or six, which later steps win back.
-DEFINITELY_WORSE = 10
+BEFORE_START = -1  # the step of a member whose starting point has not been checked yet
 
 
-def start(problem: Problem, net: AnyModel, member: Numeric) -> State:
+class Loop(NamedTuple):
+    """One member's problem, and what is worked out once so that no step or check repeats it."""
+
+    problem: Problem
+    seed: Array
+    next_objective: Callable[[Array, Cursor], tuple[Objective, Cursor]]
+    baseline: Numeric | None  # see `baseline_loss`
+    choose: Callable[..., dict]  # between two networks: `trees.select`, or `trees.branch`
+
+
+def start(problem: Problem, net: AnyModel, member: Numeric) -> Run:
+    """The run before its first check. Its history has a slot for each step to be recorded."""
     optimizer, key = problem.optimizer, step_key(scramble(problem.seed, member), BEFORE_START)
-    reports = type(optimizer).report is not Optimizer.report
-    recorded = len(problem.record_steps)
-    return first_state(net, optimizer.init(key, net), recorded, problem.record_params, reports)
+    zero, nan = jnp.zeros((), jnp.int32), jnp.array(jnp.nan, trees.float_type(net))
+    slots = len(problem.record_steps)
+    scores = jnp.full(slots, nan)
+    recorded = net if problem.record_params else None
+    networks = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), recorded)
+    return Run(
+        best=net,
+        last=net,
+        status=zero,
+        steps_taken=zero,
+        best_step=zero,
+        best_score=nan,
+        last_score=nan,
+        history=History(ABSENT, scores, scores, networks),
+        _iterate=None if type(optimizer).report is Optimizer.report else net,
+        _optimizer_state=optimizer.init(key, net),
+        _cursor=Cursor(zero, zero),
+        _watch=Watch(nan, zero),
+    )
 
 
 def advance(
     problem: Problem,
-    state: State,
+    run: Run,
     member: Numeric,
     first: Numeric,
     last: Array,
     axis: str | None = None,
-    most: Turns | None = None,
-) -> State:
+    bounds: LoopBounds | None = None,
+) -> Run:
     """Train one member from step `first`, which has been checked, to the check at step `last`.
 
     Under a `vmap` named `axis` all members share one step counter. So steps need no masks: a
-    finished member steps on with the rest, and each check puts its state back. Given the `most`
-    turns of its two loops, it can be differentiated in reverse.
+    finished member steps on with the rest, and those steps are then thrown away.
     """
-    optimizer, seed = problem.optimizer, scramble(problem.seed, member)
-    next_objective, evaluate = problem.batches(seed), evaluator(problem.checked())
-    most_checks, most_steps = most or (None, None)
-    baseline, either = problem.baseline_loss(state.best), select if axis else branch
+    chex.assert_rank([run.status, first, last], 0)
+    chex.assert_equal_shape([run.history.validation, problem.record_steps])
+    seed, choose = scramble(problem.seed, member), trees.select if axis else trees.branch
+    loop = Loop(problem, seed, problem.batches(seed), baseline_loss(problem, run.best), choose)
+    evaluate = evaluator(problem)
+    most_checks, most_steps = bounds or (None, None)
 
-    def take_step(step: Array, old: Iterate) -> Iterate:
-        objective, cursor = next_objective(step, old.cursor)
-        key = step_key(seed, step)
-        objective = replace(objective, key=key if old.params.is_random else None, step=step)
-        return Iterate(*optimizer.step(key, old.params, old.optimizer, objective), cursor)
-
-    def steps_then_check(carry: tuple[Array, State]) -> tuple[Array, State]:
-        begin, old = carry
-        interval = problem.check_interval(begin)
-        to_record = next_recorded_step(problem.record_steps, begin, last) - begin
-        end = begin + jnp.minimum(interval - begin % interval, to_record)
-        iterate = loops.fori_loop(jnp.maximum(begin, 0), end, take_step, old.iterate, most_steps)
-
-        net = optimizer.report(iterate.params, iterate.optimizer)
-        net = with_leaves_of(iterate.params, problem.penalty.fixed, net)
-        found, converged = evaluate(net), optimizer.converged(iterate.optimizer)
-        progress = check(problem, old.progress, end, found, converged, baseline)
-
-        finite = jnp.isfinite(found.objective)
-        running = old.progress.status == Status.UNFINISHED.value
-        kept = running & finite
-        # A pause that is only for the record must not change the result.
-        checked = running & ((end % interval == 0) | (end == problem.limits.steps) | ~finite)
-        return end, State(
-            either(kept, iterate, old.iterate),
-            either(checked & (progress.best_step == end), net, old.best),
-            select(checked, progress, old.progress),
-            record(old.scores, found.scores, problem.record_steps, begin, kept),
-            record(old.path, net, problem.record_steps, begin, kept),
-            None if old.reported is None else select(kept, net, old.reported),
+    def steps_then_check(carry: tuple[Array, Run]) -> tuple[Array, Run]:
+        begin, run = carry
+        end, check_is_due = next_pause(problem, begin, last)
+        moved = loops.fori_loop(
+            jnp.maximum(begin, 0), end, partial(step, loop), moving_part(run), most_steps
         )
+        net = reported(problem, moved)
+        found = evaluate(net)
+        is_sound = is_running(run) & found.is_finite
+        run = keep_steps(loop, run, moved, net, is_sound)
+        run = record(problem, run, begin, found, is_sound)
+        return end, check(loop, run, end, found, check_is_due)
 
-    def goes_on(carry: tuple[Array, State]) -> Array:
-        step, state = carry
-        running = (state.progress.status == Status.UNFINISHED.value).astype(jnp.int32)
-        return (step < last) & ((running if axis is None else lax.pmax(running, axis)) > 0)
+    def goes_on(carry: tuple[Array, Run]) -> Array:
+        count, run = carry
+        running = is_running(run).astype(jnp.int32)
+        return (count < last) & ((running if axis is None else lax.pmax(running, axis)) > 0)
 
-    return loops.while_loop(goes_on, steps_then_check, (jnp.int32(first), state), most_checks)[1]
-
-
-class Evaluation(NamedTuple):
-    objective: Array  # per case
-    scores: Array  # the mean log probability of the estimation cases, and of the validation cases
-    validation_cases: Array  # their effective number, given their weights
-
-
-def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
-    """A function that scores a network in one pass over the cases. Without any, a score is NaN."""
-    whole, likelihood, total = problem.objective(), problem.likelihood, jnp.sum(problem.validation)
-    shares = problem.validation / jnp.where(total > 0, total, 1)
-    both = Batch(whole.batch.cases, jnp.stack([whole.batch.weights, shares]))
-
-    def means(terms: Array, part: Batch) -> Array:
-        return jnp.sum(jnp.where(part.weights != 0, part.weights * terms[None], 0), axis=1)
-
-    constants = summed(lambda part: means(case_constants(likelihood, part.cases), part), both)
-    constants = jnp.where(jnp.stack([True, total > 0]), constants, jnp.nan)
-    validation_cases = 1 / jnp.sum(shares**2)
-
-    def evaluate(net: AnyModel) -> Evaluation:
-        def mean_losses(part: Batch) -> Array:
-            f = outputs_with_offset(net, part.cases)
-            return means(case_losses(likelihood, f, part.cases), part)
-
-        losses = summed(mean_losses, both, problem.unpadded if problem.batch_size else None)
-        objective = losses[0] + whole.penalty_share * problem.penalty(net)
-        return Evaluation(objective, -losses - constants, validation_cases)
-
-    return evaluate
+    return loops.while_loop(goes_on, steps_then_check, (jnp.int32(first), run), most_checks)[1]
 
 
-def check(
-    problem: Problem,
-    old: Progress,
-    step: Array,
-    found: Evaluation,
-    converged: Array,
-    baseline: Numeric | None,
-) -> Progress:
-    """Note the best score so far, and decide whether the member has finished."""
-    limits, score, finite = problem.limits, found.scores[1], jnp.isfinite(found.objective)
-    improved = finite & ((score > old.best_score) | jnp.isnan(old.best_score))
-    best_step, best_score = select(improved, (step, score), (old.best_step, old.best_score))
-
-    out_of_steps = step >= problem.last_step
-    # With few validation cases, an early best step may be luck, so patience is stretched.
-    stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
-    waited = step - best_step - best_step  # since 2 × best_step may overflow
-    out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
-    ending = out_of_steps | out_of_patience
-    new, diverged = watch_divergence(
-        old, step, found.objective, limits.check_every, ending, baseline
-    )
-
-    fall = best_score - score
-    definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
-    # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
-    overfits = definitely_worse & (found.objective <= new.first_value)
-    status = first_that_applies(
-        {
-            Status.DIVERGED: diverged,
-            Status.CONVERGED: converged,
-            Status.STOPPED: overfits | out_of_patience,
-            Status.OUT_OF_STEPS: out_of_steps,
-        }
-    )
-    last_score = jnp.where(finite, score, old.last_score)
-    return Progress(status, step, best_step, best_score, last_score, *new[-2:])
+def step(loop: Loop, count: Array, run: Run) -> Run:
+    """The step that follows `count` others: one update by the optimiser, on the next batch."""
+    objective, cursor = loop.next_objective(count, run._cursor)
+    key = step_key(loop.seed, count)
+    objective = replace(objective, key=key if run.last.is_random else None, step=count)
+    net, state = loop.problem.optimizer.step(key, run.last, run._optimizer_state, objective)
+    return replace(run, last=net, _optimizer_state=state, _cursor=cursor)
 
 
-def start_members(shared: Problem, nets: AnyModel, indices: Array) -> State:
+def check(loop: Loop, run: Run, count: Array, found: Evaluation, is_due: Array) -> Run:
+    """Keep the network if its score is the best so far, and decide whether the member ends."""
+    score, finite = found.validation, found.is_finite
+    # Recording a step must not trigger an early-stopping check.
+    checked = is_running(run) & (is_due | ~finite)
+    improved = checked & finite & ((score > run.best_score) | jnp.isnan(run.best_score))
+    run = _where(improved, run, loop.choose, best=run.last)
+    run = _where(improved, run, best_step=count, best_score=score)
+    run = _where(checked & finite, run, last_score=score)
+    status, watch = decide(loop.problem, run, count, found, loop.baseline)
+    return _where(checked, run, status=status, steps_taken=count, _watch=watch)
+
+
+def record(problem: Problem, run: Run, after: Array, found: Evaluation, wanted: Array) -> Run:
+    """Write to the history, in the slot of the first recorded step `after` that one.
+
+    Later pauses overwrite the slot until its step is reached.
+    """
+    slot = jnp.sum(problem.record_steps <= after)
+    wanted &= slot < len(problem.record_steps)
+
+    def write(series: Array, new: Array) -> Array:
+        old = lax.dynamic_index_in_dim(series, slot, keepdims=False)
+        return lax.dynamic_update_index_in_dim(series, jnp.where(wanted, new, old), slot, 0)
+
+    net = run.last if problem.record_params else None
+    entry = History(ABSENT, found.estimation, found.validation, net)
+    return replace(run, history=jax.tree.map(write, run.history, entry))
+
+
+def finish(run: Run, record_steps: np.ndarray) -> Run:
+    """Close the history of one member, or of a stack in NumPy arrays.
+
+    Past a member's end its scores are NaN, and its networks stay at `last`.
+    """
+    xp, history, axes = numpy_for(run.status), run.history, run.status.ndim
+    steps = record_steps[record_steps < NEVER]
+    last_finite = run.steps_taken - (run.status == Status.DIVERGED.value).astype("i4")
+    reached = xp.broadcast_to(steps, (*run.status.shape, len(steps))) <= last_finite[..., None]
+
+    def scores(series: Array) -> Array:
+        return xp.where(reached, series[..., : len(steps)], np.nan)
+
+    def held(series: Array, final: Array) -> Array:
+        mask = reached.reshape(*reached.shape, *[1] * (final.ndim - axes))
+        return xp.where(mask, series, xp.expand_dims(final, axes))
+
+    networks = history.networks and jax.tree.map(held, history.networks, run.last)
+    sides = scores(history.estimation), scores(history.validation)
+    return replace(run, history=History(xp.asarray(steps), *sides, networks))
+
+
+def next_pause(problem: Problem, count: Array, last: Array) -> tuple[Array, Array]:
+    """The next step that is checked, recorded or `last`; and whether it is checked."""
+    interval, steps = problem.check_interval(count), problem.record_steps
+    to_record = jnp.minimum(jnp.min(jnp.where(steps > count, steps, last)), last) - count
+    end = count + jnp.minimum(interval - count % interval, to_record)
+    return end, (end % interval == 0) | (end == problem.limits.steps)
+
+
+def moving_part(run: Run) -> Run:
+    """Only what a step changes, so that the inner loop carries no more."""
+    empty, net = jax.tree.map(lambda _: None, run), run._iterate or run.last
+    return replace(empty, last=net, _optimizer_state=run._optimizer_state, _cursor=run._cursor)
+
+
+def reported(problem: Problem, moved: Run) -> AnyModel:
+    """The network to score and return, which for most optimisers is the one that they move."""
+    net = problem.optimizer.report(moved.last, moved._optimizer_state)
+    return trees.with_leaves_of(moved.last, problem.penalty.fixed, net)
+
+
+def keep_steps(loop: Loop, run: Run, moved: Run, net: AnyModel, wanted: Array) -> Run:
+    """Take over the steps that led to `moved`, for which the optimiser reports `net`."""
+    iterate = None if run._iterate is None else moved.last
+    carried = {"_optimizer_state": moved._optimizer_state, "_cursor": moved._cursor}
+    return _where(wanted, run, loop.choose, last=net, _iterate=iterate, **carried)
+
+
+def is_running(run: Run) -> Array:
+    return run.status == Status.UNFINISHED.value
+
+
+def _where(
+    condition: Array, run: Run, choose: Callable[..., dict] = trees.select, **new: object
+) -> Run:
+    """`run`, with these fields set if the condition holds."""
+    return replace(run, **choose(condition, new, {name: getattr(run, name) for name in new}))
+
+
+def start_members(shared: Problem, nets: AnyModel, indices: Array) -> Run:
     """`start` for a stack. Each member finds its own settings and split by its row of `indices`."""
     return jax.vmap(lambda net, own: start(one_member(shared, own), net, own[0]))(nets, indices)
 
 
-def advance_members(shared: Problem, states: State, indices: Array, span: Array) -> State:
+def advance_members(shared: Problem, runs: Run, indices: Array, span: Array) -> Run:
     """`advance` for a stack, from step `span[0]` to step `span[1]`. This is what `train` runs."""
 
-    def member(state: State, own: Array, axis: str | None = "members") -> State:
-        return advance(one_member(shared, own), state, own[0], span[0], span[1], axis)
+    def member(run: Run, own: Array, axis: str | None = "members") -> Run:
+        return advance(one_member(shared, own), run, own[0], span[0], span[1], axis)
 
     if len(indices) == 1 and shared.batch_size:  # vmap would double the time that tracing takes
-        return take(member(take(states, 0), indices[0], None), None)
-    return jax.vmap(member, axis_name="members")(states, indices)
+        return trees.take(member(trees.take(runs, 0), indices[0], None), None)
+    return jax.vmap(member, axis_name="members")(runs, indices)

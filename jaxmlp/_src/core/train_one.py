@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +9,20 @@ import numpy as np
 from jax import lax
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.cases import one_split
 from jaxmlp._src.base.loops import with_derivative_of, without_closure
-from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import is_stack
-from jaxmlp._src.base.state import BEFORE_START, State, as_run
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, ArrayLike, Key, Tree
+from jaxmlp._src.base.types import ABSENT, Array, ArrayLike, Key, Tree
+from jaxmlp._src.core.cases import one_split, weighted_cases
 from jaxmlp._src.core.implicit import as_optimum
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import varying
+from jaxmlp._src.core.model import AnyModel, is_stack
 from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Problem, Stopping, Turns, build_problem
+from jaxmlp._src.core.problem import LoopBounds, Problem, Stopping, build_problem
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.train import advance, evaluator, start
+from jaxmlp._src.core.stopping import evaluator
+from jaxmlp._src.core.train import BEFORE_START, advance, finish, start
 
 
 @entry_point
@@ -63,29 +61,30 @@ def train_one(
     if is_stack(net) or varying((x, y, sample_weight, offset, penalty, optimizer)):
         raise ValueError("train_one takes one member. For several, vmap it or use train.")
     net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(likelihood)
-    data = one_split(net, x, y, likelihood, sample_weight, offset, splits)
+    data = one_split(net, *weighted_cases(net, x, y, likelihood, sample_weight, offset), splits)
     problem = build_problem(
         net, data, likelihood, optimizer, steps=steps, penalty=penalty, stopping=stopping,
         batch_size=batch_size, check_every=check_every, record=record, key=key,
     )  # fmt: skip
     record_steps = np.asarray(problem.record_steps)
     if not _may_be_differentiated(problem, net):
-        return as_run(_from_start_to_end(problem, net, None), record_steps, data.splits)
-    if not problem.optimizer.searches_lines(net):
-        state = _from_start_to_end(problem, net, problem.most_turns())
-        return as_run(state, record_steps, data.splits)
-    # The steps of a line search change erratically with the problem, though their end does not.
-    train, closure = without_closure(lambda: _from_start_to_end(problem, net, None))
-    run = as_run(train(lax.stop_gradient(closure)), record_steps, None)
-    return replace(_with_derivatives_of_optimum(problem, net, run), splits=data.splits)
+        run = finish(_from_start_to_end(problem, net, None), record_steps)
+    elif not problem.optimizer.searches_lines(net):
+        run = finish(_from_start_to_end(problem, net, problem.loop_bounds()), record_steps)
+    else:  # the steps of a line search change erratically with the problem, but their end does not
+        train, closure = without_closure(lambda: _from_start_to_end(problem, net, None))
+        run = finish(train(lax.stop_gradient(closure)), record_steps)
+        run = _with_derivatives_of_optimum(problem, net, run)
+    return replace(run, splits=data.splits)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _from_start_to_end(problem: Problem, net: AnyModel, most: Turns | None) -> State:
-    if most is not None:  # a pass over only the unpadded cases is itself a loop of unknown length
+def _from_start_to_end(problem: Problem, net: AnyModel, bounds: LoopBounds | None) -> Run:
+    if bounds is not None:  # a pass over only the unpadded cases is itself a loop of unknown length
         problem = replace(problem, unpadded=None)
-    state = start(problem, net, 0)
-    return advance(problem, state, 0, BEFORE_START, problem.limits.steps, most=most)
+    run = start(problem, net, 0)
+    run = advance(problem, run, 0, BEFORE_START, problem.limits.steps, bounds=bounds)
+    return replace(run, _iterate=None, _optimizer_state=None, _cursor=ABSENT, _watch=ABSENT)
 
 
 def _may_be_differentiated(problem: Problem, net: AnyModel) -> bool:
@@ -101,19 +100,20 @@ def _with_derivatives_of_optimum(problem: Problem, net: AnyModel, run: Run) -> R
     tolerance = getattr(problem.optimizer, "tolerance", None) or 0.0
     optimum, is_stationary = as_optimum(problem.objective(), run.last, tolerance)
     optimum = trees.with_leaves_of(net, problem.penalty.fixed, optimum)
-    score = evaluator(problem)(optimum).scores[1]
+    score = evaluator(problem)(optimum).validation
+    # Zero or NaN times this sum has that derivative by everything that the run depends on.
     every_cause = sum(map(jnp.sum, jax.tree.leaves((net, optimum, score))))
 
-    def like(source: Tree, value: Tree, applies: Any) -> Tree:
+    def like(source: Tree, value: Tree, applies: Array | bool) -> Tree:
         def of_leaf(source: Array, value: Array) -> Array:
-            doubt = every_cause * jnp.where(applies, 0, jnp.nan).astype(value.dtype)
-            return with_derivative_of(source + doubt, value)
+            nan_derivative = every_cause * jnp.where(applies, 0, jnp.nan).astype(value.dtype)
+            return with_derivative_of(source + nan_derivative, value)
 
         return jax.tree.map(of_leaf, source, value)
 
     converged = is_stationary & (run.status == Status.CONVERGED.value)
     best_is_last = converged & (run.best_step == run.steps_taken)
-    along_the_way = replace(run.history, steps=None)  # type: ignore[arg-type]
+    along_the_way = replace(run.history, steps=ABSENT)
     return replace(
         run,
         last=like(optimum, run.last, converged),

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._src.base import settings, trees
-from jaxmlp._src.base.cases import as_inputs
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays, Numeric
-from jaxmlp._src.core.network import Activation, AnyModel, Group, Network
+from jaxmlp._src.core.model import AnyModel, Group, as_inputs
+from jaxmlp._src.core.network import Activation, Network, activation_name
 
 
 @trees.register
@@ -43,9 +43,8 @@ class PaddedNetwork(AnyModel):
     @property
     def widths(self) -> np.ndarray:
         """(*stack_shape, hidden layers)."""
-        return np.stack([np.asarray(units).sum(axis=-1) for units in self.present], axis=-1).astype(
-            int
-        )
+        widths = [np.asarray(units).sum(axis=-1) for units in self.present]
+        return np.stack(widths, axis=-1).astype(int)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -75,7 +74,7 @@ class PaddedNetwork(AnyModel):
         return Network(tuple(weights), tuple(biases), self.activation)
 
     def describe(self) -> str:
-        return f"sizes up to {self.sizes}, {settings.activation_name(self.activation)}"
+        return f"sizes up to {self.sizes}, {activation_name(self.activation)}"
 
     def __repr__(self) -> str:
         are_arrays = all(isinstance(units, np.ndarray | jax.Array) for units in self.present)
@@ -86,7 +85,7 @@ class PaddedNetwork(AnyModel):
 
 
 def stack_of_widths(draw: Callable[[Sequence[int]], Network], sizes: np.ndarray) -> PaddedNetwork:
-    """`sizes` is (members, layers). Member i is member i of the stack that `draw` gives for its."""
+    """`sizes` is (members, layers). Each member starts as it would in a stack of its own sizes."""
     distinct, kind_of_member = np.unique(sizes, axis=0, return_inverse=True)
     largest, kind_of_member = sizes.max(axis=0), kind_of_member.ravel()
 

@@ -13,7 +13,6 @@ gradient G has shape (inputs, outputs), a step is:
 The output layer, and all that is no weight, get the same steps without the rotation.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -21,8 +20,8 @@ import jax.numpy as jnp
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Net, Optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.core.xla import dot, transposed
 
@@ -125,8 +124,6 @@ def _update_moments(state: State, gradients: tuple[Array, Array]) -> State:
     return state._replace(mean=mean, square=square)
 
 
-@trees.register
-@dataclass(frozen=True)
 class Soap(Optimizer[State]):
     steps: Numeric  # the length of the schedule
     step_size: Numeric  # at its peak

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import jax
 
 from jaxmlp._src.base import checks, machine, programs, trees
-from jaxmlp._src.base.cases import PIECE
-from jaxmlp._src.base.members import first_value, is_per_member
-from jaxmlp._src.base.state import State
+from jaxmlp._src.core.batches import CHUNK_CASES
+from jaxmlp._src.core.members import first_value, is_per_member
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import Run
+from jaxmlp._src.core.train import moving_part
 from jaxmlp._src.runtime import hosts
 
 CPU_BLOCK = 2**16  # numbers in a block's units: with their derivatives they stay in cache
@@ -68,24 +69,27 @@ class Plan:
 
 
 def _gathered_numbers(problem: Problem) -> int:
-    """Of the data, for one member: its minibatches, and whatever it has a version of its own of."""
-    numbers = 0
+    """How much of the data one member copies: its minibatches, listed rows and own data sets."""
+    numbers, gathered = 0, problem.batch_size or 0
+    if problem.validation_rows is not None:
+        gathered += len(first_value(problem.validation_rows))
     for part in problem.cases:
         if part is not None:
             cases, *of_case = first_value(part).shape
-            numbers += math.prod(of_case) * (problem.gathered_cases + cases * is_per_member(part))
+            numbers += math.prod(of_case) * (gathered + cases * is_per_member(part))
     return numbers
 
 
-def plan(problem: Problem, member: State, members: int, devices: list[jax.Device]) -> Plan:
+def plan(problem: Problem, member: Run, members: int, devices: list[jax.Device]) -> Plan:
     """Choose the block sizes, or refuse a run that cannot fit. `member` gives one's shapes."""
     workers = int(hosts.largest(len(devices))[0]) * jax.process_count()
     x, parameters = first_value(problem.cases.x), trees.size(member.best)
     cases, units = len(x), member.best.unit_count(x)
     per_case = units * (1 + parameters // JACOBIAN_SHARE if problem.optimizer.jacobians else 1)
-    work = (problem.batch_size or min(cases, PIECE)) * per_case + trees.size(member.iterate)
-    # A check reads whole pieces, and each member of a block holds its own case weights.
-    checking = min(cases, PIECE) * per_case + WEIGHT_ARRAYS * cases
+    chunk = min(cases, CHUNK_CASES)
+    work = (problem.batch_size or chunk) * per_case + trees.size(moving_part(member))
+    # A check reads whole chunks, and each member of a block holds its own case weights.
+    checking = chunk * per_case + WEIGHT_ARRAYS * cases
     numbers_in_use = COPIES * max(work, checking) + GATHERED_COPIES * _gathered_numbers(problem)
     in_use = trees.float_type(member.best).itemsize * numbers_in_use
     data = trees.nbytes(jax.tree.leaves(problem.cases))

@@ -1,12 +1,14 @@
 """A file from which an interrupted call goes on."""
 
 import time
+from collections.abc import Mapping
 
 import jax
 import numpy as np
 
 from jaxmlp._src.base import archive, checks, trees
-from jaxmlp._src.base.state import State
+from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.run import Run
 from jaxmlp._src.runtime import hosts
 from jaxmlp._src.runtime.lock import JobLock
 from jaxmlp._src.runtime.probe import Fingerprint, differences
@@ -48,22 +50,19 @@ class Checkpoint:
     def close(self) -> None:
         self._lock.release()
 
-    def resume(
-        self, stage: str, digest: str, fingerprint: Fingerprint, fresh: State
-    ) -> State | None:
-        """The stage's saved state, if it has one."""
+    def resume(self, stage: str, digest: str, fingerprint: Fingerprint, fresh: Run) -> Run:
+        """The stage's saved run, or `fresh` if it has none."""
         prefix = f"fingerprint.{stage}."
         # A stage may be new, but only in an empty file or after one that matched.
         if stage not in self.stages and (self.matched or not self.stages):
             self.matched = True
-            self.arrays = {n: a for n, a in self.arrays.items() if not n.startswith(prefix)}
-            self.arrays |= {prefix + name: part for name, part in fingerprint.items()}
-            return None
-        state = None
+            self._replace_arrays(prefix, fingerprint)
+            return fresh
+        run = None
         if self.stages.get(stage) == digest:
-            state = trees.refill(fresh, self._arrays_under(f"{stage}."))
-        changed = differences(self._arrays_under(prefix), fingerprint) if state else []
-        if state is None or changed:
+            run = trees.refill(fresh, self._arrays_under(f"{stage}."))
+        changed = differences(self._arrays_under(prefix), fingerprint) if run else []
+        if run is None or changed:
             culprits = " and ".join(sorted({name.partition(".")[0] for name in changed}))
             which = f" (the {culprits} changed)" if changed else ""
             raise ValueError(
@@ -71,22 +70,25 @@ class Checkpoint:
                 "it is. Repeat the call that wrote it, or use another path."
             )
         self.matched = True
-        return state
+        return run
 
     def _arrays_under(self, prefix: str) -> dict[str, np.ndarray]:
         return {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
+
+    def _replace_arrays(self, prefix: str, new: Mapping[str, Array]) -> None:
+        self.arrays = {n: a for n, a in self.arrays.items() if not n.startswith(prefix)}
+        self.arrays |= {prefix + name: np.asarray(a) for name, a in new.items()}
 
     def is_due(self) -> bool:
         """The same in every process, since all must help to bring the state to the host."""
         return bool(hosts.largest(jax.process_index() == 0 and time.monotonic() >= self.due)[0])
 
-    def write(self, stage: str, digest: str, state: State) -> None:
+    def write(self, stage: str, digest: str, run: Run) -> None:
         began = time.monotonic()
         if jax.process_index() > 0:
             return
         self.stages[stage] = digest
-        self.arrays = {n: a for n, a in self.arrays.items() if not n.startswith(f"{stage}.")}
-        self.arrays |= {f"{stage}.{name}": np.asarray(a) for name, a in trees.named(state).items()}
+        self._replace_arrays(f"{stage}.", trees.named(run))
         try:
             archive.write(self.path, {"checkpoint": self.stages}, self.arrays)
         except OSError as error:

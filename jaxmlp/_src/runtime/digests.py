@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.members import each_value, first_value, is_per_member
-from jaxmlp._src.base.state import State
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import each_value, first_value, is_per_member
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import Run
+from jaxmlp._src.core.train import moving_part
 from jaxmlp._src.runtime import probe
 from jaxmlp._src.runtime.own_code import holds_own_code, structure_without_code
 from jaxmlp._src.runtime.probe import Fingerprint
@@ -56,28 +57,28 @@ def objective_fingerprint(problem: Problem, nets: AnyModel) -> Fingerprint:
     return parts
 
 
-def call_digest(problem: Problem, state: State) -> str:
+def call_digest(problem: Problem, run: Run) -> str:
     """With `call_fingerprint`, it covers all that decides where training ends."""
-    whole_numbers = [leaf for leaf in jax.tree.leaves(state.iterate) if not _is_float(leaf)]
-    structure = structure_without_code((problem, state))
-    return trees.fingerprint(structure, problem, whole_numbers, state.progress.status)
+    whole_numbers = [leaf for leaf in jax.tree.leaves(moving_part(run)) if not _is_float(leaf)]
+    structure = structure_without_code((problem, run))
+    return trees.fingerprint(structure, problem, whole_numbers, run.status)
 
 
-def call_fingerprint(problem: Problem, state: State) -> Fingerprint:
+def call_fingerprint(problem: Problem, run: Run) -> Fingerprint:
     """Of all the user's code, and of where the members start."""
-    nets = state.best
+    nets = run.best
     return (
-        _of_starts(state)
+        _of_starts(run)
         | probe.of_model(nets, first_value(problem.cases.x), in_training=True)
         | objective_fingerprint(problem, nets)
         | of_optimizer(problem.optimizer, nets, int(problem.limits.steps))
     )
 
 
-def _of_starts(state: State) -> Fingerprint:
+def _of_starts(run: Run) -> Fingerprint:
     """A random projection of each member's part of each array."""
     rng, parts = probe.numbers(), {}
-    for name, leaf in trees.named(state.iterate).items():
+    for name, leaf in trees.named(moving_part(run)).items():
         if _is_float(leaf) and leaf.size:
             rows = leaf.reshape(len(leaf), -1)
             direction = rng.normal(size=rows.shape[1])

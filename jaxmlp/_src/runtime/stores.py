@@ -1,102 +1,131 @@
-"""Where the members' state lives between rounds: on the host, or on the devices."""
+"""Where a stack's run starts, and where it lives between rounds: on the host, or on the devices."""
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.members import separate
-from jaxmlp._src.base.state import Progress, State
 from jaxmlp._src.base.surroundings import host_settings
-from jaxmlp._src.base.types import Array, Tree
+from jaxmlp._src.base.types import ABSENT, Array, Tree
+from jaxmlp._src.core.members import is_per_member, separate
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.train import advance_members
+from jaxmlp._src.core.run import Run
+from jaxmlp._src.core.train import advance_members, start_members
 from jaxmlp._src.runtime import blocks, hosts
 
+START_BYTES, START_MEMBERS = 2**20, 256  # at most, in one call that starts members
+Progress: TypeAlias = tuple[Array, Array]  # each member's status, and the steps that it has taken
 
-class Store(Protocol):
-    runs_ahead: bool  # whether `advance` returns before the work is done
 
-    def compile(self, block: int) -> None:
-        """Make the program for blocks of this size, so that no round is timed with it."""
+def start_run(problem: Problem, nets: AnyModel, status: np.ndarray | None = None) -> Run:
+    """The run of a stack before its first step, in writable NumPy arrays.
 
-    def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
-        """Train these members from one step to another."""
+    Members whose `status` says that they have finished will stay where they are.
+    """
+    members = len(nets)
+    with trees.precision_of(nets):
+        # Without the cases, the same small program serves other tables.
+        bare = jax.tree.map(lambda _: None, problem, is_leaf=is_per_member)
+        bare = replace(
+            bare, optimizer=problem.optimizer, record_steps=problem.record_steps, seed=problem.seed
+        )
+        shared, indices = separate(bare, members)
+        shapes = programs.result_shapes(
+            start_members, shared, *trees.take((nets, indices), slice(1))
+        )
+        member = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), shapes)
+        blocks.plan(problem, member, members, store_and_devices()[1])  # refuses what cannot fit
 
-    def progress(self, *, latest: bool) -> Progress:
-        """In NumPy. Unless `latest`, it may be a round old, so that the devices never wait."""
-
-    def to_host(self) -> State: ...
+        run = jax.tree.map(lambda a: np.empty((members, *a.shape), a.dtype), member)
+        size = int(np.clip(START_BYTES // trees.nbytes(member), 1, START_MEMBERS))
+        for rows in _blocks(np.arange(members), size):
+            block = trees.take((nets, indices), np.resize(rows, size))
+            started = programs.call(start_members, shared, *block, options=programs.UNOPTIMISED)
+            trees.put(run, rows, started)
+    if status is not None:
+        run.status[:] = status
+    return run
 
 
 def _blocks(rows: np.ndarray, block: int) -> list[np.ndarray]:
     return [rows[first : first + block] for first in range(0, len(rows), block)]
 
 
-class HostStore:
-    """For a CPU: NumPy holds the state, and a thread for each core takes the next block."""
+class Store:
+    """Holds a run while it trains. `run` is on the host, and as recent as it was last fetched."""
 
-    runs_ahead = False
+    run: Run
+    runs_ahead = False  # whether `advance` returns before the work is done
 
-    def __init__(self, problem: Problem, state: State, plan: blocks.Plan) -> None:
-        self.state, self.plan = state, plan
+    def compile(self, block: int) -> None:
+        """Make the program for blocks of this size, so that no round is timed with it."""
+        raise NotImplementedError
+
+    def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
+        """Train these members from one step to another, in blocks of the size last compiled."""
+        raise NotImplementedError
+
+    def fetch_progress(self, *, latest: bool) -> None:
+        """Update `status` and `steps_taken`. Unless `latest`, they may be a round old."""
+
+    def fetch(self) -> None:
+        """Update all of `run`."""
+
+
+class HostStore(Store):
+    """For a CPU: NumPy holds the run, and a thread for each core takes the next block."""
+
+    def __init__(self, problem: Problem, run: Run, plan: blocks.Plan) -> None:
+        self.run, self.plan = run, plan
         shared, self.indices = separate(problem, plan.members)
         self.shared = {device: jax.device_put(shared, device) for device in set(plan.devices)}
-        self.programs: dict[tuple[jax.Device, int], Callable[..., State]] = {}
+        self.programs: dict[jax.Device, Callable[..., Run]] = {}
 
     def _arguments(self, device: jax.Device, rows: np.ndarray) -> tuple[object, ...]:
-        return self.shared[device], trees.take(self.state, rows), self.indices[rows]
+        return self.shared[device], trees.take(self.run, rows), self.indices[rows]
 
     def compile(self, block: int) -> None:
         for device in self.shared:
             arguments = *self._arguments(device, np.zeros(block, int)), np.zeros(2, np.int32)
-            self.programs[device, block] = programs.compiled(
+            self.programs[device] = programs.compiled(
                 advance_members, *arguments, options=self.plan.options(block)
             )
 
     def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
         parts = _blocks(hosts.my_share(rows), block)
-        queue, leaves = iter(parts), jax.tree.leaves(self.state)
-        x64 = trees.default_float() == np.float64
+        queue, x64 = iter(parts), trees.default_float() == np.float64
 
         def work(device: jax.Device) -> None:
             # A CPU's memory is the host's, so no transfer needs guarding.
             with host_settings(), jax.enable_x64(x64), jax.transfer_guard("allow"):
                 for part in queue:
                     arguments = self._arguments(device, np.resize(part, block))
-                    new = self.programs[device, block](*arguments, span)
-                    for leaf, values in zip(leaves, jax.tree.leaves(new)):
-                        leaf[part] = np.asarray(values)[: len(part)]
+                    trees.put(self.run, part, self.programs[device](*arguments, span))
 
         first, *others = self.plan.devices[: max(len(parts), 1)]
         with ThreadPoolExecutor(max(len(others), 1)) as pool:
             helpers = pool.map(work, others)
             work(first)
             list(helpers)
-        hosts.exchange(self.state, rows)
-
-    def progress(self, *, latest: bool) -> Progress:
-        return self.state.progress
-
-    def to_host(self) -> State:
-        return self.state
+        hosts.exchange(self.run, rows)
 
 
 def _advance_places(
-    shared: Problem, indices: Array, state: State, places: Array, span: Array
-) -> tuple[State, Progress]:
+    shared: Problem, indices: Array, run: Run, places: Array, span: Array
+) -> tuple[Run, Progress]:
     """Gather a block of a shard, train it, and put it back. Places past the end are padding."""
     rows = jnp.where(places < len(indices), places, places[0])
-    new = advance_members(shared, trees.take(state, rows), indices[rows], span)
-    state = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), state, new)
-    # A copy, which can still be read once the next round has taken over the state's memory.
-    return state, jax.tree.map(jnp.copy, state.progress)
+    new = advance_members(shared, trees.take(run, rows), indices[rows], span)
+    run = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), run, new)
+    # Copies, which can still be read once the next round has taken over the run's memory.
+    return run, (jnp.copy(run.status), jnp.copy(run.steps_taken))
 
 
 @dataclass
@@ -104,64 +133,55 @@ class Shard:
     device: jax.Device
     rows: np.ndarray  # its members, rising
     fixed: tuple[Problem, Array]  # the problem, and its members' indices
-    state: State
+    run: Run
+    program: Callable[..., tuple[Run, Progress]] = ABSENT
 
 
-class DeviceStore:
+class DeviceStore(Store):
     """For accelerators: each device keeps a shard, and only progress comes back in a round."""
 
     runs_ahead = True
 
-    def __init__(self, problem: Problem, state: State, plan: blocks.Plan) -> None:
-        self.host, self.plan, self.everyone = state, plan, np.arange(plan.members)
+    def __init__(self, problem: Problem, run: Run, plan: blocks.Plan) -> None:
+        self.run, self.plan, self.everyone = run, plan, np.arange(plan.members)
         shared, indices = separate(problem, plan.members)
         mine, self.shards = hosts.my_share(self.everyone), []
         for number, device in enumerate(plan.devices[: len(mine)]):
             rows = mine[number :: len(plan.devices)]
-            fixed, own = jax.device_put(((shared, indices[rows]), trees.take(state, rows)), device)
+            fixed, own = jax.device_put(((shared, indices[rows]), trees.take(run, rows)), device)
             self.shards.append(Shard(device, rows, fixed, own))
         self.unread: list[list[tuple[np.ndarray, Progress]]] = []  # by round, then by shard
-        self.programs: dict[tuple[int, int], Callable[..., tuple[State, Progress]]] = {}
 
     def compile(self, block: int) -> None:
-        for number, shard in enumerate(self.shards):
+        for shard in self.shards:
             sent = jax.device_put((np.zeros(block, np.int32), np.zeros(2, np.int32)), shard.device)
-            self.programs[number, block] = programs.compiled(
-                _advance_places,
-                *shard.fixed,
-                shard.state,
-                *sent,
-                options=self.plan.options(block),
-                donate=(2,),
+            arguments, options = (*shard.fixed, shard.run, *sent), self.plan.options(block)
+            shard.program = programs.compiled(
+                _advance_places, *arguments, options=options, donate=(2,)
             )
 
     def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
         self.unread.append([])
-        for number, shard in enumerate(self.shards):
+        for shard in self.shards:
             progress = None
             for part in _blocks(np.flatnonzero(np.isin(shard.rows, rows)), block):
                 places = np.pad(part, (0, block - len(part)), constant_values=len(shard.rows))
                 sent = jax.device_put((places.astype(np.int32), span), shard.device)
-                shard.state, progress = self.programs[number, block](
-                    *shard.fixed, shard.state, *sent
-                )
+                shard.run, progress = shard.program(*shard.fixed, shard.run, *sent)
             if progress is not None:
                 self.unread[-1].append((shard.rows, progress))
 
-    def progress(self, *, latest: bool) -> Progress:
-        while len(self.unread) > (0 if latest else 1):
-            self._fetch(self.host.progress, self.unread.pop(0))
-        return self.host.progress
+    def fetch_progress(self, *, latest: bool) -> None:
+        while len(self.unread) > (0 if latest else 1):  # so the devices need not wait
+            self._copy((self.run.status, self.run.steps_taken), self.unread.pop(0))
 
-    def to_host(self) -> State:
+    def fetch(self) -> None:
         self.unread.clear()
-        self._fetch(self.host, [(shard.rows, shard.state) for shard in self.shards])
-        return self.host
+        self._copy(self.run, [(shard.rows, shard.run) for shard in self.shards])
 
-    def _fetch(self, whole: Tree, parts: list[tuple[np.ndarray, Tree]]) -> None:
+    def _copy(self, whole: Tree, parts: list[tuple[np.ndarray, Tree]]) -> None:
         for rows, part in parts:
-            for leaf, values in zip(jax.tree.leaves(whole), jax.device_get(jax.tree.leaves(part))):
-                leaf[rows] = values
+            trees.put(whole, rows, jax.device_get(part))
         hosts.exchange(whole, self.everyone)
 
 

@@ -5,43 +5,10 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.core.xla import affine
-from jaxmlp._src.optimizers.from_optax import Optax
-from jaxmlp._src.storage.format_2 import old_digest
-from jaxmlp._src.training.resume import ResumeState, optimizer_identity
-
-
-@trees.register
-@dataclass(frozen=True, eq=False)
-class PositionalResumeState(ResumeState):
-    """Its optimiser's state is a list of leaves, and its digest took in the cases' padding."""
-
-    def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
-        assert problem.unpadded is not None
-        cases = int(problem.unpadded)
-        multiples = 16, max(16, 2 ** (cases.bit_length() - 4))  # for all cases, or for minibatches
-        lengths = {multiple * -(-cases // multiple) for multiple in multiples}
-        return any(self.digest == old_digest(problem, nets, length) for length in lengths)
-
-    def state_for(self, problem: Problem, nets: AnyModel, fresh: object) -> object | None:
-        optimizer = problem.optimizer
-        paths = list(trees.named(fresh))
-        if len(paths) != len(self.optimizer_state):
-            return None
-        state = trees.refill(fresh, dict(zip(paths, self.optimizer_state)))
-        if self.optimizer == optimizer_identity(optimizer, fresh):
-            return state
-        if state is None or not isinstance(optimizer, Optax) or self.optimizer != optimizer.name:
-            return None
-        checks.warn(
-            "This run's file does not say which optax transformation trained it, so its state is "
-            "taken to be this one's. If it was another, pass run.last in place of the run."
-        )
-        return state
 
 
 def _cubic(t: Array) -> Array:

@@ -1,26 +1,28 @@
 """What only formats 1 and 2 have: their noise, and how they knew the user's code again."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
+from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import AnyModel
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import Provenance, Run
 from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.rescaled import Rescaled
 from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.model import Model
+from jaxmlp._src.optimizers.from_optax import Optax
 from jaxmlp._src.runtime.digests import objective_parts
 from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.training.resume import ResumeState
+from jaxmlp._src.training.resume import has_objective, kept_state, optimizer_identity
 
 
 @trees.register
@@ -57,18 +59,42 @@ class StudentNoise(Adjustment):
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class HashedResumeState(ResumeState):
+class HashedProvenance(Provenance):
     """It has no fingerprint. Its digest took in one value of the user's penalty."""
 
-    def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
-        return self.digest == old_digest(problem, nets)
 
-
-def old_digest(problem: Problem, nets: AnyModel, length: int | None = None) -> str:
+@has_objective.register
+def _has_old_objective(provenance: HashedProvenance, problem: Problem, nets: AnyModel) -> bool:
     values = []
     if problem.penalty.function is not None:
         values.append(programs.call(Penalty.__call__, problem.penalty, trees.patterned(nets[0])))
-    return trees.fingerprint(objective_parts(problem, length), values)
+    # The digest of format 1 also took in the padding: that for all cases, or for minibatches.
+    cases = int(cast(int, problem.unpadded))
+    multiples = 1, 16, max(16, 2 ** (cases.bit_length() - 4))
+    lengths = dict.fromkeys(multiple * -(-cases // multiple) for multiple in multiples)
+    digests = (trees.fingerprint(objective_parts(problem, length), values) for length in lengths)
+    return provenance.digest in digests
+
+
+@kept_state.register
+def _kept_old_state(
+    provenance: HashedProvenance, saved: dict | list, problem: Problem, fresh: Run
+) -> object | None:
+    """Format 1 held the leaves in a list, and did not tell optax's transformations apart."""
+    if isinstance(saved, dict):
+        return kept_state.dispatch(Provenance)(provenance, saved, problem, fresh)
+    optimizer, like = problem.optimizer, fresh._optimizer_state
+    paths = list(trees.named(like))
+    state = trees.refill(like, dict(zip(paths, saved))) if len(paths) == len(saved) else None
+    if state is None or provenance.optimizer == optimizer_identity(optimizer, like):
+        return state
+    if not isinstance(optimizer, Optax) or provenance.optimizer != optimizer.name:
+        return None
+    checks.warn(
+        "This run's file does not say which optax transformation trained it, so its state is "
+        "taken to be this one's. If it was another, pass run.last in place of the run."
+    )
+    return state
 
 
 def old_values(value: Any, saved: Fields) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ drops, a step returns any other value, such as its fields: the outer record's st
 from collections.abc import Callable
 from math import inf, nan
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -123,17 +124,15 @@ def _resume_fields(sequel: Fields | None, best_score: np.ndarray) -> Fields:
     fields: Fields = sequel | {"digest": sequel["objective"], "code": {}}
     if isinstance(sequel["likelihood"], Poisson | NegativeBinomial):
         # Their `loss` has changed by a constant, so saved values of the objective no longer hold.
-        first = sequel["progress"].first_value
+        first = sequel["progress"]["first_value"]
         never_exceeded = np.where(np.isnan(first), first, np.inf)
-        fields["progress"] = sequel["progress"]._replace(first_value=never_exceeded)
+        fields["progress"] = sequel["progress"] | {"first_value": never_exceeded}
         if sequel["optimizer"].endswith("]"):  # a full-batch optimiser, which remembers some
             fields["optimizer"] = ""
-    positional = isinstance(sequel["optimizer_state"], list)
-    resume = RECORDS["PositionalResumeState" if positional else "HashedResumeState"]
     return {
-        "last_score": sequel["progress"].last_score,
+        "last_score": sequel["progress"]["last_score"],
         "splits": None if sequel["held_out"] is None else _splits(sequel["held_out"]),
-        "resume": resume.build(fields, check=False),
+        "resume": _from_3(Record("HashedResumeState", fields)),
     }
 
 
@@ -151,7 +150,29 @@ def _splits(held_out: np.ndarray) -> Splits:
 
 
 def _from_3(record: Record) -> object:
-    return record
+    name, fields = record
+    match name:
+        case "Progress":
+            return fields  # most of which its `Run` holds too
+        case "ResumeState" | "HashedResumeState" | "PositionalResumeState":
+            kind = RECORDS["Provenance" if name == "ResumeState" else "HashedProvenance"]
+            watch = RECORDS["Watch"].build(fields["progress"], check=False)
+            return fields | {"watch": watch, "resume": kind.build(fields, check=False)}
+        case "Run":
+            fields = fields | _loop_state(fields["resume"] or {}, fields["status"])
+    return Record(name, fields)
+
+
+def _loop_state(resume: Fields, status: np.ndarray) -> Fields:
+    """What a `Run` holds in place of its `ResumeState`, whose arrays had just one member axis."""
+    own = {name: resume.get(name) for name in ("iterate", "optimizer_state", "cursor", "watch")}
+
+    def like_status(leaf: object) -> object:
+        if np.ndim(status) == 1 or not isinstance(leaf, np.ndarray | jax.Array):
+            return leaf  # a pickled pytree may hold masks or shapes
+        return leaf.reshape((*np.shape(status), *leaf.shape[1:]))
+
+    return jax.tree.map(like_status, own) | {"resume": resume.get("resume")}
 
 
 MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2, 3: _from_3}

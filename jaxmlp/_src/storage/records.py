@@ -13,8 +13,6 @@ from jaxmlp._src.analysis.importance import Importance
 from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.minibatches import Cursor
-from jaxmlp._src.base.run import History, Run, Status
-from jaxmlp._src.base.state import Progress
 from jaxmlp._src.bayes.laplace import Laplace
 from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import Backprop
@@ -22,6 +20,7 @@ from jaxmlp._src.core.descent import GradientDescent
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
 from jaxmlp._src.core.network import Group, Network
 from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.run import History, Provenance, Run, Status, Watch
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.core.widths import PaddedNetwork
 from jaxmlp._src.landscape.connect import CurvedPath
@@ -58,8 +57,8 @@ from jaxmlp._src.predictive.predict import Uncertainty
 from jaxmlp._src.predictive.trend import Trend
 from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.runtime.supervisor import Interrupted
-from jaxmlp._src.storage.format_1 import PositionalResumeState, WaveNetwork
-from jaxmlp._src.storage.format_2 import HashedResumeState, StudentNoise
+from jaxmlp._src.storage.format_1 import WaveNetwork
+from jaxmlp._src.storage.format_2 import HashedProvenance, StudentNoise
 from jaxmlp._src.storage.record_type import Fields, RecordType
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.tables.columns import Column
@@ -69,9 +68,6 @@ from jaxmlp._src.tables.lookups import Expansion, Lookup
 from jaxmlp._src.tables.sample import Sample
 from jaxmlp._src.tables.schema import Schema
 from jaxmlp._src.tables.target import Target
-from jaxmlp._src.training.resume import ResumeState
-
-RESUME_FIELDS = "likelihood digest optimizer optimizer_state cursor progress iterate inputs code"
 
 
 def _pack_splits(splits: Splits) -> Fields:
@@ -99,21 +95,18 @@ IN_FILES = {
     "WaveNetwork": RecordType(WaveNetwork, "weights biases scales frequencies phases traits"),
     "Run": RecordType(
         Run,
-        "best last status steps_taken best_step best_score history last_score splits resume",
-        {"resume": "_resume"},
+        "best last status steps_taken best_step best_score history last_score splits "
+        "iterate optimizer_state cursor watch resume",
+        {name: f"_{name}" for name in ("iterate", "optimizer_state", "cursor", "watch", "resume")},
     ),
     "History": RecordType(History, "steps estimation validation networks"),
     "Splits": RecordType(
         Splits, "estimation validation type", to_fields=_pack_splits, from_fields=_unpack_splits
     ),
-    "ResumeState": RecordType(ResumeState, RESUME_FIELDS),
-    "HashedResumeState": RecordType(HashedResumeState, RESUME_FIELDS),
-    "PositionalResumeState": RecordType(PositionalResumeState, RESUME_FIELDS),
+    "Provenance": RecordType(Provenance, "likelihood digest optimizer inputs code"),
+    "HashedProvenance": RecordType(HashedProvenance, "likelihood digest optimizer inputs code"),
     "Cursor": RecordType(Cursor, "epoch position"),
-    "Progress": RecordType(
-        Progress,
-        "status steps_taken best_step best_score last_score first_value blown_up_steps",
-    ),
+    "Watch": RecordType(Watch, "first_value blown_up_steps"),
     "Ensemble": RecordType(
         Ensemble,
         "schema members weights calibration origin out_of_fold run facts diagnostics relevance "

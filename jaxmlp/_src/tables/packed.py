@@ -1,13 +1,11 @@
 """Inputs that are too large to write out, since each category stands for many features.
 
 The features of one category take only a few combinations of values. So each row keeps one small
-code for them, and they are looked up a minibatch or a piece at a time.
+code for them, and they are looked up a minibatch or a chunk at a time.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.chunks import row_chunks
+from jaxmlp._src.core.cases import LazyInputs
 
 # Smaller inputs are written out: that is quicker, and lets tables share compiled programs.
 MOST_DENSE_BYTES = 2**28
 COPIES = 3  # of the inputs in training: as read, as checked, and on the device
 # Looked-up values are compiled into programs, so they must be far fewer than the rows.
 FEWEST_ROWS_PER_CODE = 64
-AT_A_TIME = 2**20  # values
 
 
 class Part(NamedTuple):
@@ -33,32 +32,20 @@ class Part(NamedTuple):
     codes: np.ndarray | None = None  # (rows,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
 class Recipe:
     """Feature j is `numbers[number[j]]`; or for index -1, `values[start[j] + codes[code[j]]]`."""
 
-    number: np.ndarray
-    code: np.ndarray
-    start: np.ndarray
-    values: np.ndarray
-
-    @cached_property
-    def _digest(self) -> str:
-        return trees.fingerprint(self.number, self.code, self.start, self.values)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self._digest == other._digest
-
-    def __hash__(self) -> int:
-        return hash(self._digest)
-
-    def __repr__(self) -> str:
-        return self._digest
+    digest: str  # of the arrays. JAX compares recipes by it, to tell which programs they share
+    number: np.ndarray = field(compare=False, repr=False)
+    code: np.ndarray = field(compare=False, repr=False)
+    start: np.ndarray = field(compare=False, repr=False)
+    values: np.ndarray = field(compare=False, repr=False)
 
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Packed:
+class Packed(LazyInputs):
     """Stands for a (rows, features) array.
 
     `x[rows]` stays packed. `x[rows, features]` and `np.asarray(x)` are written out.
@@ -87,7 +74,7 @@ class Packed:
         return trees.take(self, index)
 
     def __matmul__(self, matrix: np.ndarray) -> np.ndarray:
-        return np.concatenate([self[rows, :] @ matrix for rows in row_pieces(*self.shape)])
+        return np.concatenate([self[rows, :] @ matrix for rows in row_chunks(*self.shape)])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self._written_out(slice(None)), dtype)
@@ -97,13 +84,12 @@ class Packed:
         number, code, start = (a[features] for a in (recipe.number, recipe.code, recipe.start))
         check_room(len(self), len(start), self.dtype)
         x, plain = np.empty((len(self), len(start)), self.dtype), np.flatnonzero(number >= 0)
-        for rows in row_pieces(*x.shape):
+        for rows in row_chunks(*x.shape):
             x[rows] = recipe.values.take(start + self.codes[rows].take(code, axis=1))
             x[rows, plain] = self.numbers[rows].take(number[plain], axis=1)
         return x
 
     def unpacked(self) -> jax.Array:
-        """(features, cases) in JAX, from leaves that have cases last."""
         recipe = self.recipe
         places = recipe.start[:, None] + self.codes[recipe.code].astype(jnp.int32)
         looked_up = jnp.asarray(recipe.values).at[places].get(mode="promise_in_bounds")
@@ -123,36 +109,6 @@ class Packed:
 
 
 Inputs: TypeAlias = Any  # a NumPy array with rows first, or `Packed`
-
-
-def row_pieces(rows: int, width: int, values: int = AT_A_TIME) -> list[slice]:
-    """Runs of rows that hold about so many values each. Even no rows make one piece."""
-    size = max(values // max(width, 1), 1)
-    return [slice(first, first + size) for first in range(0, max(rows, 1), size)]
-
-
-def joined(pieces: Iterable[Any], rows: int, axis: int = 0) -> np.ndarray:
-    """`np.concatenate`, without holding the pieces beside the whole."""
-    whole, done = None, 0
-    for piece in map(np.asarray, pieces):
-        length = piece.shape[axis]
-        if length == rows:
-            return piece
-        if whole is None:
-            shape = (*piece.shape[:axis], rows, *piece.shape[axis + 1 :])
-            size = math.prod(shape) * piece.itemsize
-            checks.fits_in_memory(size, f"The answers for {rows:,} rows", "Pass fewer at a time.")
-            whole = np.empty(shape, piece.dtype)
-        np.moveaxis(whole, axis, 0)[done : done + length] = np.moveaxis(piece, axis, 0)
-        done += length
-    assert whole is not None
-    assert done == rows
-    return whole
-
-
-def thinning(rows: int, width: int, values: int, fewest: int = 1) -> slice:
-    """Evenly spaced rows that hold at most about so many values."""
-    return slice(None, None, math.ceil(rows / max(values // max(width, 1), fewest)) or 1)
 
 
 def check_room(rows: int, features: int, dtype: np.dtype, copies: int = 1) -> None:
@@ -194,7 +150,8 @@ def pack(parts: Iterable[Part], rows: int, width: int, dtype: np.dtype) -> Packe
             start[part.features] = sum(map(len, values)) + kinds * np.arange(count)
             codes.append(part.codes.astype(np.min_scalar_type(kinds)))
             values.append(part.values.T.ravel().astype(dtype))
-    recipe = Recipe(number, code, start, np.concatenate(values))
+    arrays = number, code, start, np.concatenate(values)
+    recipe = Recipe(trees.fingerprint(*arrays), *arrays)
     return Packed(np.hstack(numbers), np.stack(codes, axis=1), recipe)
 
 

@@ -3,25 +3,25 @@
 from functools import partial
 from typing import Any, cast
 
+import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.cases import VECTOR, Cases, SplitCases, as_cases
 from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.members import (
+from jaxmlp._src.base.types import Array, ArrayLike
+from jaxmlp._src.core.batches import VECTOR
+from jaxmlp._src.core.cases import Cases, LazyInputs, SplitCases, as_cases
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.members import (
     PerMember,
     check_members,
     each_value,
     first_value,
     is_per_member,
 )
-from jaxmlp._src.base.packed import Packed
-from jaxmlp._src.base.settings import checked_batch_size
-from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.training.splits import checked_splits
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.problem import checked_batch_size
+from jaxmlp._src.core.splits import Splits, checked_splits
 
 PADDING_BITS = 4  # with minibatches, the number of cases is rounded up to so many leading bits
 
@@ -118,11 +118,14 @@ def _with_checked_values(
         x_type, outputs = nets.input_type(x), nets.output_count(x)
 
     def checked(name: str, values: np.ndarray) -> np.ndarray:
-        if isinstance(values, Packed):
-            checks.finite(name, values.numbers)
+        if isinstance(values, LazyInputs):
+            for leaf in jax.tree.leaves(values):
+                checks.finite(name, leaf)
             stand_in = np.argmax(used)
             places = np.where(used, np.arange(len(used)), stand_in)
-            return values[np.pad(places, (0, length - len(used)), constant_values=stand_in)]
+            return trees.take(
+                values, np.pad(places, (0, length - len(used)), constant_values=stand_in)
+            )
         dtype = x_type if name == "x" else trees.float_type(nets)
         rows = np.zeros((length, *values.shape[1:]), dtype)
         with np.errstate(over="ignore"):

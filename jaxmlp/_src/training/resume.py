@@ -1,69 +1,101 @@
 """Going on from an earlier run."""
 
+import functools
 import zlib
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import replace
 
 import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.cases import SplitCases
-from jaxmlp._src.base.members import first_value, is_per_member
-from jaxmlp._src.base.minibatches import Cursor
-from jaxmlp._src.base.recording import HISTORY_LENGTH
-from jaxmlp._src.base.run import History, Run, Status
-from jaxmlp._src.base.state import Progress, State, as_run
-from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.cases import SplitCases
 from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import first_value, is_per_member, varying
+from jaxmlp._src.core.model import AnyModel, as_stack
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import HISTORY_LENGTH, History, Provenance, Run, Status
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.train import finish
 from jaxmlp._src.optimizers.from_optax import Optax
 from jaxmlp._src.runtime.digests import objective_digest, objective_fingerprint
 from jaxmlp._src.runtime.probe import Fingerprint, differences
 from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
+from jaxmlp._src.runtime.stores import start_run
 
 # In place of the digest, in the run of an ensemble that was saved without its rows.
 SPLITS_NOT_SAVED = "splits not saved"
 
 
-@trees.register
-@dataclass(frozen=True, eq=False)
-class ResumeState:
-    """What it takes to go on from a run, besides its networks. It holds no data."""
+def stack_and_run(
+    nets: AnyModel | Run, settings: object, least: int = 1
+) -> tuple[AnyModel, Run | None]:
+    """The networks to train, and the earlier run if there is one. Both have a member axis.
 
-    likelihood: Likelihood
-    digest: str = field(metadata=trees.STATIC)  # of the objective; "" for a stream
-    optimizer: str = field(metadata=trees.STATIC)  # its identity
-    optimizer_state: Any  # the leaves, by their paths
-    cursor: Cursor
-    progress: Progress
-    iterate: AnyModel | None  # what the steps move, if the optimiser reports another point
-    inputs: np.ndarray | None  # no rows of x: it gives their shape and type
-    code: Fingerprint  # of the user's likelihood, penalty and optax transformation
+    One network is copied `least` times, or for each value of a `per_member` among the `settings`.
+    """
+    if not isinstance(nets, Run):
+        return as_stack(nets, max([least, *(len(node.index) for node in varying(settings))])), None
+    if nets._resume is None:
+        raise ValueError("Only a Run from train or train_stream can go on. Pass run.last instead.")
+    run = nets if np.ndim(nets.status) else nets[None]
+    return as_stack(run.last), run
 
-    def of_members(self, members: Array) -> Self:
-        names = "optimizer_state", "cursor", "progress", "iterate"
-        return replace(self, **{name: trees.take(getattr(self, name), members) for name in names})
 
-    def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
-        """Whether the likelihood, the penalty, the data and the splits are those of `problem`."""
-        if self.digest != objective_digest(problem):
-            return False
-        changed = differences(self.code, objective_fingerprint(problem, nets))
-        return not set(changed) - {DIRECTIONS}
+def with_provenance(problem: Problem, run: Run, splits: Splits | None) -> Run:
+    """What `train` returns: the finished run, with all that it takes to save it and to go on."""
+    provenance = Provenance(
+        problem.likelihood,
+        "" if problem.is_stream else objective_digest(problem),
+        optimizer_identity(problem.optimizer, run._optimizer_state),
+        np.array(first_value(problem.cases.x)[:0]),
+        objective_fingerprint(problem, run.best) | _optax_directions(problem, run.best),
+    )
+    state = trees.named(run._optimizer_state)  # a file cannot hold the classes of optax's states
+    run = finish(run, np.asarray(problem.record_steps))
+    return replace(run, splits=splits, _optimizer_state=state, _resume=provenance)
 
-    def state_for(self, problem: Problem, nets: AnyModel, fresh: object) -> object | None:
-        """The optimiser's saved state, in the form of a `fresh` one; None if it is another's."""
-        if self.optimizer != optimizer_identity(problem.optimizer, fresh):
-            return None
-        if DIRECTIONS in differences(self.code, _optax_directions(problem, nets)):
-            return None
-        # `optax.inject_hyperparams` keeps settings in the state, where the new ones must win.
-        settings = {n: a for n, a in trees.named(fresh).items() if "hyperparams" in n.split(".")}
-        return trees.refill(fresh, self.optimizer_state | settings)
+
+# Runs from older files have a subclass of `Provenance`, which registers its own two answers.
+@functools.singledispatch
+def has_objective(provenance: Provenance, problem: Problem, nets: AnyModel) -> bool:
+    """Whether the likelihood, the penalty, the data and the splits are those of `problem`."""
+    if provenance.digest != objective_digest(problem):
+        return False
+    changed = differences(provenance.code, objective_fingerprint(problem, nets))
+    return not set(changed) - {DIRECTIONS}
+
+
+@functools.singledispatch
+def kept_state(provenance: Provenance, saved: dict, problem: Problem, fresh: Run) -> object | None:
+    """The optimiser's `saved` state, in the form of the `fresh` run's; None if it is another's."""
+    state = fresh._optimizer_state
+    if provenance.optimizer != optimizer_identity(problem.optimizer, state):
+        return None
+    if DIRECTIONS in differences(provenance.code, _optax_directions(problem, fresh.best)):
+        return None
+    # `optax.inject_hyperparams` keeps settings in the state, where the new ones must win.
+    settings = {n: a for n, a in trees.named(state).items() if "hyperparams" in n.split(".")}
+    return trees.refill(state, saved | settings)
+
+
+def restart(earlier: Run, problem: Problem, same_objective: bool) -> Run:
+    """The run from which `problem` goes on. Its scores hold only under the same objective."""
+    assert earlier._resume is not None
+    run = fresh = start_run(problem, as_stack(earlier.last))
+    goes_on = earlier.status != Status.DIVERGED
+    state = kept_state(earlier._resume, earlier._optimizer_state, problem, fresh)
+    if same_objective:
+        run = replace(earlier, last=fresh.last, history=fresh.history, splits=None, _resume=None)
+        # Another optimiser may get further than one that converged.
+        converged = (earlier.status == Status.CONVERGED) & (state is None)
+        goes_on = (earlier.status == Status.OUT_OF_STEPS) | converged
+    iterate = earlier._iterate or fresh._iterate
+    # The memory of a full-batch optimiser describes one objective, and misleads on another.
+    if state is None or (problem.optimizer.converges and not same_objective):
+        iterate, state = fresh._iterate, fresh._optimizer_state
+    status = np.where(goes_on, np.int32(Status.UNFINISHED), earlier.status)
+    run = replace(run, status=status, _iterate=iterate, _optimizer_state=state)
+    return jax.tree.map(np.array, run)  # a copy, since training changes it in place
 
 
 def optimizer_identity(optimizer: Optimizer, state: object) -> str:
@@ -80,49 +112,6 @@ def _optax_directions(problem: Problem, nets: AnyModel) -> Fingerprint:
         return {}
     parts = of_optimizer(problem.optimizer, nets, int(problem.limits.steps))
     return {name: part for name, part in parts.items() if name == DIRECTIONS}
-
-
-def resumable_run(problem: Problem, state: State, splits: Splits | None, digest: str) -> Run:
-    resume = ResumeState(
-        problem.likelihood,
-        digest,
-        optimizer_identity(problem.optimizer, state.iterate.optimizer),
-        trees.named(state.iterate.optimizer),
-        state.iterate.cursor,
-        state.progress,
-        None if state.reported is None else state.iterate.params,
-        np.array(first_value(problem.cases.x)[:0]),
-        objective_fingerprint(problem, state.best) | _optax_directions(problem, state.best),
-    )
-    return as_run(state, np.asarray(problem.record_steps), splits, resume)
-
-
-def resumable(run: Run) -> Run:
-    """`run`, with a member axis."""
-    if run._resume is None:
-        raise ValueError("Only a Run from train or train_stream can go on. Pass run.last instead.")
-    return run if np.ndim(run.status) else run[None]
-
-
-def carry_over(run: Run, problem: Problem, fresh: State, same_objective: bool) -> State:
-    """`fresh`, with what still holds of `run`. Scores hold only under the same objective."""
-    resume, optimizer, iterate = run._resume, problem.optimizer, fresh.iterate
-    kept = resume.state_for(problem, fresh.best, iterate.optimizer)
-    # The memory of a full-batch optimiser describes one objective, and misleads on another.
-    if kept is not None and (same_objective or not optimizer.converges):
-        iterate = iterate._replace(params=resume.iterate or run.last, optimizer=kept)
-
-    if same_objective:
-        goes_on = run.status == Status.OUT_OF_STEPS
-        if kept is None:  # another optimiser may get further
-            goes_on |= run.status == Status.CONVERGED
-        iterate, progress = iterate._replace(cursor=resume.cursor), resume.progress
-        best = run.best
-    else:
-        goes_on, progress, best = run.status != Status.DIVERGED, fresh.progress, fresh.best
-    status = np.where(goes_on, np.int32(Status.UNFINISHED), run.status)
-    state = fresh._replace(iterate=iterate, best=best, progress=progress._replace(status=status))
-    return jax.tree.map(np.array, state)
 
 
 def validates_on_trained_cases(run: Run, data: SplitCases) -> bool:

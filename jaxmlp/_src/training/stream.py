@@ -1,34 +1,31 @@
 """True on-line learning: from a stream of batches, with no finite training set."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import TypeAlias, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.cases import Cases, SplitCases
-from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.minibatches import Cursor, gather
-from jaxmlp._src.base.recording import NEVER
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import as_stack
-from jaxmlp._src.base.state import State
 from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, ArrayLike, Numeric
+from jaxmlp._src.base.types import ABSENT, ArrayLike
+from jaxmlp._src.core.cases import Cases, SplitCases
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.objective import Objective, PenaltyLike, outputs_with_offset, total_loss
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import Problem, Stopping, build_problem
+from jaxmlp._src.core.run import NEVER, Run, Status
+from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.train import is_running
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.scheduler import fresh_state, running, schedule
+from jaxmlp._src.runtime.scheduler import schedule
+from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.cases import checked_cases
 from jaxmlp._src.training.model_checks import check_model
-from jaxmlp._src.training.resume import carry_over, resumable, resumable_run
+from jaxmlp._src.training.resume import restart, stack_and_run, with_provenance
 
 Given: TypeAlias = tuple[ArrayLike, ...]
 Checked: TypeAlias = tuple[Cases, np.ndarray]  # and the weights
@@ -68,15 +65,15 @@ def train_stream(
     >>> run.steps_taken.tolist()
     [300, 300]
     """
-    earlier = resumable(nets) if isinstance(nets, Run) else None
-    copies = max([1, *(len(node.index) for node in varying((penalty, optimizer)))])
-    stack = as_stack(earlier.last if earlier else cast(AnyModel, nets), copies)
+    stack, earlier = stack_and_run(nets, (penalty, optimizer))
     likelihood = as_likelihood(likelihood)
     most = checks.MAX_COUNT if steps is None else checks.count("steps", steps)
     none = np.zeros(0)  # `_holding` puts in the cases
-    without_cases = build_problem(
+    # A stream has no `Splits`. Of the last field, `build_problem` asks only whether it is None.
+    data = SplitCases(Cases(ABSENT, none), none, none, checks.MAX_COUNT, cast(Splits, validation))
+    problem = build_problem(
         stack,
-        SplitCases(Cases(cast(Array, None), none), none, none, checks.MAX_COUNT, validation),
+        data,
         likelihood,
         optimizer,
         steps=most,
@@ -85,37 +82,34 @@ def train_stream(
         batch_size=1,
         check_every=check_every,
     )
-    problem = replace(StreamProblem(**vars(without_cases)), unpadded=None)
+    problem = replace(problem, is_stream=True, unpadded=None)
     held = None if validation is None else _checked(validation, stack, likelihood)
     source = (_checked(batch, stack, likelihood) for batch in islice(batches, most))
 
-    state, taken, failure = None, 0, None
+    run, taken, failure = None, 0, None
     with Supervisor(time_limit, progress, None) as supervisor:
-        while state is None or (len(running(state.progress)) and supervisor.seconds_left()):
+        while run is None or (is_running(run).any() and supervisor.seconds_left()):
             buffer, failure = _next_buffer(source, int(check_every), supervisor)
-            is_last = len(buffer) < check_every
-            if buffer:
-                taken += len(buffer)
-                problem = _holding(problem, buffer, held)
-                if is_last:
-                    problem = replace(
-                        problem, limits=problem.limits._replace(steps=np.int32(taken))
-                    )
-                if state is None:
-                    x = np.concatenate([cases.x for cases, _ in buffer])
-                    check_model(stack, x, likelihood)
-                    problem = replace(problem, penalty=problem.penalty.sparing_fixed(stack, x))
-                    state = _first_state(problem, stack, earlier)
-                # What was taken from the stream is trained on, whatever the clock says.
-                state = schedule(problem, state, supervisor, stop=taken, timed=False)
+            if not buffer:
+                break
+            taken, is_last = taken + len(buffer), len(buffer) < check_every
+            limits = problem.limits._replace(steps=np.int32(taken if is_last else most))
+            problem = replace(_holding(problem, buffer, held), limits=limits)
+            if run is None:
+                x = np.concatenate([cases.x for cases, _ in buffer])
+                check_model(stack, x, likelihood)
+                problem = replace(problem, penalty=problem.penalty.sparing_fixed(stack, x))
+                run = restart(earlier, problem, False) if earlier else start_run(problem, stack)
+            # What was taken from the stream is trained on, whatever the clock says.
+            run = schedule(problem, run, supervisor, stop=taken, timed=False)
             if is_last:
                 break
-        if state is not None:
+        if run is not None:
             cut_short = bool(failure or not supervisor.seconds_left())
-            run = _run_of_stream(problem, state, taken, cut_short and taken < most)
-    if state is None and supervisor.interrupted:
+            run = _ended(problem, run, taken, cut_short and taken < most)
+    if run is None and supervisor.interrupted:
         raise Interrupted(earlier)
-    if state is None:
+    if run is None:
         raise failure or ValueError("batches is empty. If it is a used-up generator, make it anew.")
 
     if failure:
@@ -127,41 +121,14 @@ def train_stream(
     return run
 
 
-@trees.register
-@dataclass(frozen=True, eq=False)
-class StreamProblem(Problem):
-    """Its cases are the batches of the steps up to the next check, in their order."""
-
-    def batches(self, seed: Array) -> Callable[[Array, Cursor], tuple[Objective, Cursor]]:
-        whole, size = self.objective(), cast(int, self.batch_size)
-
-        def next_objective(step: Array, cursor: Cursor) -> tuple[Objective, Cursor]:
-            rows = step % self.limits.check_every * size + jnp.arange(size, dtype=jnp.int32)
-            batch = gather(self.cases, self.estimation, rows)
-            return replace(whole, batch=batch, penalty_share=1.0), cursor
-
-        return next_objective
-
-    def baseline_loss(self, net: AnyModel) -> Numeric:
-        """The batches change, so the first value says little of them. Zero outputs say more."""
-        batch = self.objective().batch
-        f = jnp.zeros_like(jax.eval_shape(outputs_with_offset, net, batch.cases))
-        return total_loss(self.likelihood, f, batch)
-
-
-def _first_state(problem: Problem, stack: AnyModel, earlier: Run | None) -> State:
-    fresh = fresh_state(problem, stack)
-    return fresh if earlier is None else carry_over(earlier, problem, fresh, same_objective=False)
-
-
-def _run_of_stream(problem: Problem, state: State, taken: int, cut_short: bool) -> Run:
-    going = np.isin(state.progress.status, [Status.UNFINISHED, Status.OUT_OF_STEPS])
-    state.progress.status[going] = Status.UNFINISHED if cut_short else Status.OUT_OF_STEPS
+def _ended(problem: Problem, run: Run, taken: int, cut_short: bool) -> Run:
+    going = np.isin(run.status, [Status.UNFINISHED, Status.OUT_OF_STEPS])
+    run.status[going] = Status.UNFINISHED if cut_short else Status.OUT_OF_STEPS
     # The slot after the last recorded step that was passed holds the final check.
     steps = np.array(problem.record_steps)
     final = np.searchsorted(steps, taken)
     steps[final], steps[final + 1 :] = taken, NEVER
-    return resumable_run(replace(problem, record_steps=steps), state, None, digest="")
+    return with_provenance(replace(problem, record_steps=steps), run, None)
 
 
 def _checked(batch: Given, stack: AnyModel, likelihood: Likelihood) -> Checked:
@@ -186,7 +153,7 @@ def _next_buffer(
     return buffer, None
 
 
-def _holding(problem: StreamProblem, buffer: list[Checked], held: Checked | None) -> StreamProblem:
+def _holding(problem: Problem, buffer: list[Checked], held: Checked | None) -> Problem:
     """The problem whose cases are these batches, padded to one size, and then the validation."""
     longest = max(len(weights) for _, weights in buffer)
     size = max(problem.batch_size or 1, 2 ** (longest - 1).bit_length())

@@ -1,36 +1,34 @@
 """`train`: the core's loop for a whole stack, on all cores."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.cases import SplitCases
-from jaxmlp._src.base.members import PerMember, varying
-from jaxmlp._src.base.recording import steps_to_record
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
+from jaxmlp._src.core.cases import SplitCases
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.members import PerMember
+from jaxmlp._src.core.model import AnyModel, as_stack
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.problem import Problem, Stopping, build_problem
+from jaxmlp._src.core.run import Run, Status, steps_to_record
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.digests import objective_digest
-from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.scheduler import schedule
+from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.cases import checked_cases
 from jaxmlp._src.training.model_checks import check_model
 from jaxmlp._src.training.resume import (
-    carry_over,
+    has_objective,
     join_histories,
-    resumable,
-    resumable_run,
+    restart,
+    stack_and_run,
     validates_on_trained_cases,
+    with_provenance,
 )
 
 LATE = 0.9  # of its steps: a member whose best comes after that was still improving
@@ -97,12 +95,10 @@ def train(
     (8,)
     """
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
-        earlier = resumable(nets) if isinstance(nets, Run) else None
-        copies = [
-            len(node.index) for node in varying((x, y, sample_weight, offset, penalty, optimizer))
-        ]
-        copies.append(len(splits) if isinstance(splits, Splits) else 1)
-        stack = as_stack(earlier.last if earlier else cast(AnyModel, nets), max(copies))
+        settings = x, y, sample_weight, offset, penalty, optimizer
+        stack, earlier = stack_and_run(
+            nets, settings, len(splits) if isinstance(splits, Splits) else 1
+        )
         likelihood = as_likelihood(likelihood)
 
         def problem_with(splits: Splits | None) -> tuple[SplitCases, Problem]:
@@ -144,9 +140,9 @@ def train_problem(
     splits: Splits | None = None,
     status: np.ndarray | None = None,
 ) -> Run:
-    """One stage of a call. For `status`, see `fresh_state`."""
-    state = schedule(problem, fresh_state(problem, nets, status), supervisor, stage)
-    return resumable_run(problem, state, splits, objective_digest(problem))
+    """One stage of a call. For `status`, see `start_run`."""
+    run = schedule(problem, start_run(problem, nets, status), supervisor, stage)
+    return with_provenance(problem, run, splits)
 
 
 def _go_on(
@@ -156,8 +152,8 @@ def _go_on(
     record: ArrayLike | None,
     supervisor: Supervisor,
 ) -> Run:
-    nets, limits = as_stack(earlier.last), problem.limits
-    same = earlier._resume.has_objective(problem, nets)
+    assert earlier._resume is not None
+    limits, same = problem.limits, has_objective(earlier._resume, problem, as_stack(earlier.last))
     taken = int(earlier.steps_taken.max()) if same else 0
     last = taken + checks.count("steps", int(limits.steps), 1, checks.MAX_COUNT - taken)
     first = taken + 1 if same else 0
@@ -167,9 +163,8 @@ def _go_on(
         record_steps=steps_to_record(record, first, last, int(limits.check_every)),
         record_params=record is not None,
     )
-    state = carry_over(earlier, problem, fresh_state(problem, nets), same)
-    state = schedule(problem, state, supervisor)
-    run = resumable_run(problem, state, splits, objective_digest(problem))
+    run = schedule(problem, restart(earlier, problem, same), supervisor)
+    run = with_provenance(problem, run, splits)
     return join_histories(earlier, run) if same else run
 
 
@@ -180,7 +175,7 @@ def _object_to_splits(earlier: Run, with_own_splits: Problem) -> None:
         "have trained on. To go on as before, pass splits=run.splits. To start afresh from its "
         "networks, pass run.last in place of the run."
     )
-    if earlier._resume.has_objective(with_own_splits, earlier.last):
+    if earlier._resume and has_objective(earlier._resume, with_own_splits, earlier.last):
         raise ValueError(message)
     checks.warn(message)
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.run import Status
-from jaxmlp._src.base.state import State
 from jaxmlp._src.base.surroundings import one_blas_thread
 from jaxmlp._src.base.types import Key
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.likelihoods.parameters import fit_temperature
@@ -21,7 +20,8 @@ from jaxmlp._src.predictive.outputs import HeldOut, compile_outputs_ahead, held_
 from jaxmlp._src.recipes.default.configurations import Configuration, Entry
 from jaxmlp._src.recipes.default.problem import bag_problem
 from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.scheduler import schedule
+from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import Data
 
@@ -65,18 +65,18 @@ class Trainer:
 
     def train(
         self, data: Data, entries: Sequence[Entry], stage: str, starts: FeatureNetwork | None = None
-    ) -> State:
+    ) -> Run:
         """The name of the stage seeds the minibatches, and the starts if none are given."""
         rng = generator(self.key, stage)
         members = starts or self.starts.draw(rng, entries)
         compile_outputs_ahead(members[:1], data.x)
         problem = bag_problem(data, self.splits, members, entries, self.usual_steps, rng)
-        state = fresh_state(problem, members)
+        run = start_run(problem, members)
         if self.supervisor.will_not_train():
-            return state  # not worth compiling for
+            return run  # not worth compiling for
         # After each eigendecomposition OpenBLAS's threads spin, which can halve the speed.
         with one_blas_thread:
-            return schedule(problem, state, self.supervisor, stage)
+            return schedule(problem, run, self.supervisor, stage)
 
     def held_out(
         self, members: FeatureNetwork, data: Data, rows: np.ndarray | slice = slice(None)
@@ -103,12 +103,12 @@ class Trainer:
         return bag._replace(members=members), f * factor
 
 
-def bags_of(wanted: Sequence[tuple[Configuration, range]], state: State) -> list[Bag]:
-    """From the state that `Trainer.train` returned for their entries."""
+def bags_of(wanted: Sequence[tuple[Configuration, range]], run: Run) -> list[Bag]:
+    """From the run that `Trainer.train` returned for their entries."""
     bags, first = [], 0
     for configuration, splits in wanted:
         own, first = np.arange(first, first + len(splits)), first + len(splits)
-        kept = cast(FeatureNetwork, state.best if configuration.stops_early else state.last)
-        diverged = bool(np.any(state.progress.status[own] == Status.DIVERGED))
+        kept = cast(FeatureNetwork, run.best if configuration.stops_early else run.last)
+        diverged = bool(np.any(run.status[own] == Status.DIVERGED))
         bags.append(Bag(configuration, kept[own], diverged))
     return bags

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import jax
@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.members import PerMember, first_value
-from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.objective import Objective
+from jaxmlp._src.core.members import PerMember
 from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.feature_network import FeatureNetwork
@@ -33,7 +32,7 @@ class Clipped(Likelihood):
     """For gradients: no case's is above a limit. For a Gaussian, they are those of Huber's loss."""
 
     likelihood: Likelihood
-    steepest: Array
+    steepest: Array  # the most that an output's derivative can be, for any one case
 
     def loss(self, f: Array, y: Array) -> Array:
         slopes = jax.grad(lambda f: jnp.sum(self.likelihood.loss(f, y)))(jax.lax.stop_gradient(f))
@@ -44,40 +43,6 @@ class Clipped(Likelihood):
         return self.likelihood.target_count(outputs)
 
 
-@trees.register
-@dataclass(frozen=True, eq=False)
-class BagProblem(Problem):
-    """Nobody sees a member's score on its estimation rows, which would be most of a check."""
-
-    # The rows of each side, found once on the host. Rows of weight 0 fill up each list.
-    listed_estimation: Array
-    listed_validation: Array
-    steepest: Array  # the most that an output's derivative can be, for any one case
-
-    def objective(self) -> Objective:
-        return replace(super().objective(), likelihood=Clipped(self.likelihood, self.steepest))
-
-    @property
-    def last_step(self) -> Numeric:
-        """Each member has a schedule of its own length."""
-        return cast(Soap, self.optimizer).steps
-
-    @property
-    def gathered_cases(self) -> int:
-        return super().gathered_cases + len(first_value(self.listed_validation))
-
-    def estimation_rows(self) -> Array:
-        return self.listed_estimation
-
-    def checked(self) -> Problem:
-        cases, weights = trees.take((self.cases, self.validation), self.listed_validation)
-        return replace(self, cases=cases, estimation=weights, validation=weights, unpadded=None)
-
-    def baseline_loss(self, net: object) -> float:
-        """A validation loss may rise without limit, so only one that is not finite has diverged."""
-        return np.inf
-
-
 def bag_problem(
     data: Data,
     splits: Splits,
@@ -85,7 +50,7 @@ def bag_problem(
     entries: Sequence[Entry],
     usual_steps: float,
     rng: np.random.Generator,
-) -> BagProblem:
+) -> Problem:
     """There is one entry for each member."""
 
     def per_member(values: Sequence[float]) -> Array:
@@ -119,15 +84,17 @@ def bag_problem(
         check_every=interval,
         key=int(rng.integers(2**32, dtype=np.uint32)),
     )
-    # Use minibatches even for a tiny table, and record the last step only.
-    problem = replace(problem, batch_size=batch_size, record_steps=np.array([max(steps)], np.int32))
     most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
     checked_rows = max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS)
-    return BagProblem(
-        **vars(problem),
-        listed_estimation=_listed(estimation, length),
-        listed_validation=_listed(validation, checked_rows),
-        steepest=setting("steepest"),
+    return replace(
+        problem,
+        batch_size=batch_size,  # even for a tiny table
+        record_steps=np.array([max(steps)], np.int32),
+        member_steps=per_member(steps),
+        surrogate=Clipped(problem.likelihood, setting("steepest")),
+        estimation_rows=_listed(estimation, length),
+        # Nobody sees a member's score on its estimation rows, which would be most of a check.
+        validation_rows=_listed(validation, checked_rows),
     )
 
 

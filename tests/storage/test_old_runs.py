@@ -1,0 +1,27 @@
+"""Format 3 kept what the loop carries apart from its `Run`, always with one member axis."""
+
+import numpy as np
+import pytest
+from support import assert_close, train_sine
+
+import jaxmlp as jm
+from jaxmlp._src.base import trees
+from jaxmlp._src.storage import migrations
+from jaxmlp._src.storage.records import to_record
+from jaxmlp._src.storage.tree import Record
+
+OPTIONS = {"optimizer": jm.adam(), "batch_size": 16, "steps": 10}
+
+
+@pytest.mark.parametrize("index", [slice(None), 5, np.arange(8).reshape(2, 4)])
+@pytest.mark.usefixtures("unoptimised")
+def test_a_run_of_any_shape_takes_over_its_resume_state(index):
+    whole = train_sine(**OPTIONS)
+    run, members = whole[index], np.ravel(np.arange(8)[index])
+    names = ("iterate", "optimizer_state", "cursor", "watch")
+    own = trees.take({name: to_record(whole).fields[name] for name in names}, members)
+    fields = {name: value for name, value in to_record(run).fields.items() if name not in names}
+    progress = migrations.build(Record("Progress", own.pop("watch")._asdict()), 3)
+    resume = to_record(run._resume).fields | own | {"progress": progress}
+    fields["resume"] = migrations.build(Record("ResumeState", resume), 3)
+    assert_close(migrations.build(Record("Run", fields), 3), run, 0, nan=True)
