@@ -21,6 +21,7 @@ import portfolio
 import tabarena
 from common import parser, run
 
+from jaxmlp._src.predictive.arguments import read_y
 from jaxmlp._src.predictive.outputs import member_outputs
 from jaxmlp._src.recipes.default.bags import Trainer, bags_of
 from jaxmlp._src.recipes.default.configurations import Configuration, Entry
@@ -31,7 +32,6 @@ from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.schema import read_inputs, read_y
 from jaxmlp._src.tables.table import read_table
 
 # The values of each setting. One that is listed twice is drawn twice as often.
@@ -124,8 +124,8 @@ def train_on(data_folder, folder, name, configurations, file):
     data, inputs = with_learned_inputs(0, data, splits, lambda: False)
     steps, supervisor = SETTINGS.usual_steps(len(x)), Supervisor(None, False, None)
     trainer = Trainer(splits, Starts(data, inputs), steps, 0, supervisor)
-    test_table, numbers = read_inputs(data.schema, x_test)
-    x_test, mean = to_inputs(data.schema.encoding, numbers), data.schema.likelihood.mean
+    test_table, numbers = data.encoder.read(x_test)
+    x_test, mean = to_inputs(data.encoder.encoding, numbers), data.likelihood.mean
 
     out_of_fold, test, every_split = [], [], range(len(splits))
     for i, configuration in enumerate(configurations):
@@ -144,7 +144,7 @@ def train_on(data_folder, folder, name, configurations, file):
         metric=metric,
         fold=splits.validation.argmax(axis=0),
         y=data.y[:, 0],
-        y_test=read_y(data.schema, y_test, test_table)[:, 0],
+        y_test=read_y(data.encoder, y_test, test_table)[:, 0],
         out_of_fold=np.float32(out_of_fold),
         test=np.float32(test),
     )

@@ -12,6 +12,8 @@ from pathlib import Path
 import common
 import numpy as np
 
+from jaxmlp._src.predictive.ensemble import adjustment_of
+
 EXAMPLES = {  # the options, and the least test log probability or the most error rate
     "rdata": ({"hidden": (8,)}, {"least": 0.81}),
     "bdata": ({"hidden": (15,)}, {"least": -0.242}),
@@ -165,7 +167,7 @@ def ranks(arguments):
         (ws, vs), (bs, _) = post.networks.weights, post.networks.biases
         pairs = [
             (jm.predict_members(post, x[:1])[:, 0], f[0]),
-            (post._calibration.adjustment.values[:, 0], noise),
+            (adjustment_of(post).values[:, 0], noise),
             *(
                 (np.sum(drawn**2, axis=1), np.sum(true**2))
                 for drawn, true in [(ws[:, 0], w[0]), (vs[..., 0], v), (bs, b)]

@@ -7,6 +7,7 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
+from jaxmlp._src import table_records as _table_records  # noqa: F401
 from jaxmlp._src.analysis.compare import Comparison, compare
 from jaxmlp._src.analysis.effect import Effect, effect
 from jaxmlp._src.analysis.explain import Explanation, explain
@@ -50,6 +51,7 @@ from jaxmlp._src.models.model import Model
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import bfgs, conjugate_gradient, lbfgs
 from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
+from jaxmlp._src.predictive.as_ensemble import as_ensemble
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.predict import (
@@ -63,7 +65,6 @@ from jaxmlp._src.predictive.predict import (
     sample,
     uncertainty,
 )
-from jaxmlp._src.recipes.as_ensemble import as_ensemble
 from jaxmlp._src.recipes.fit import fit
 from jaxmlp._src.recipes.posterior import posterior
 from jaxmlp._src.recipes.search import Search, search

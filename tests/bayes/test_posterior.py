@@ -15,6 +15,7 @@ import jaxmlp as jm
 from jaxmlp._src.bayes import chains
 from jaxmlp._src.bayes.leave_one_out import smoothed_weights
 from jaxmlp._src.bayes.prior import columns_of_parameters
+from jaxmlp._src.predictive.ensemble import adjustment_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2)) @ [[1, 0.8], [0, 0.6]]
@@ -108,7 +109,7 @@ def test_amounts_with_an_exposure_agree_with_weighted_draws_from_the_prior():
     options["replicas"] = 3
     post = jm.posterior(X, y, hidden=(), exposure=years, standardize=False, **options)
     (weights,), (biases,) = post.networks.weights, post.networks.biases
-    draws = np.c_[weights[..., 0], biases, np.log(post._calibration.adjustment.values)]
+    draws = np.c_[weights[..., 0], biases, np.log(adjustment_of(post).values)]
 
     lines, shape = rng.normal(0, 0.3, (100_000, 3)), rng.gamma(3, 1 / 3, (100_000, 1)) / 0.7**2
     means = years * np.exp(lines @ np.c_[X, np.ones(12)].T)
@@ -175,7 +176,7 @@ def test_the_truth_ranks_uniformly_among_the_draws():
             (ws[:, 0], w0),
             (vs[..., 0], v),
             (bs, b),
-            (post._calibration.adjustment.values, noise),
+            (adjustment_of(post).values, noise),
         ]
         below = [np.sum(drawn**2, axis=1) < np.sum(true**2) for drawn, true in pairs]
         ranks.append(np.sum([*below, jm.predict_members(post, X[:1])[:, 0] < f[0]], axis=1))
@@ -209,7 +210,7 @@ def test_a_table_of_counts_with_an_own_model(tmp_path):
     assert list(post.relevance) == ["zone", "age", "idle", "same"]
     truth = stats.nbinom.logpmf(table.claims, 4, 4 / (4 + mean)).sum()
     assert 0 < jm.log_prob(post, table, "claims").sum() - truth < 10  # half a nat per parameter
-    assert_close(post._calibration.adjustment.values.mean(), 0.25, 0.05)
+    assert_close(adjustment_of(post).values.mean(), 0.25, 0.05)
     jm.save(post, tmp_path / "post.npz")
     loaded = jm.load(tmp_path / "post.npz", like=transposed)
     assert (loaded.diagnostics, loaded.relevance) == (post.diagnostics, post.relevance)

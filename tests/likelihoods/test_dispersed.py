@@ -7,8 +7,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustment import Validation
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.predictive.noise import Validation, estimate_noise
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 LAWS = {
@@ -62,7 +61,7 @@ def test_mixture_with_a_dispersion_for_each_member(kind):
 def test_the_dispersion_of_each_target_is_found(kind):
     f = np.random.default_rng(1).normal(1, 0.5, (1, 3000, 2))
     y = LAWS[kind](np.exp(f[0]), np.array([0.2, 1.0])).rvs(random_state=0)
-    found = family_of(kind()).estimate(Validation(f, np.ones((1, 3000)), 1.0 * y, np.ones(3000)))
+    found = estimate_noise(kind(), Validation(f, np.ones((1, 3000)), 1.0 * y, np.ones(3000)))
     assert found.parameter() == pytest.approx([0.2, 1.0], rel=0.12)
 
 

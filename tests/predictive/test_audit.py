@@ -7,10 +7,8 @@ from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs,
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.likelihoods.adjustment import Validation
-from jaxmlp._src.likelihoods.family import family_of
-from jaxmlp._src.likelihoods.learned_noise import fit_noise
-from jaxmlp._src.likelihoods.parameters import fit_temperature
+from jaxmlp._src.calibrate.learned_noise import fit_noise
+from jaxmlp._src.predictive.noise import Validation, fit_temperature
 
 RNG = np.random.default_rng(0)
 RATE = np.exp(2.5 + 0.6 * X[:, 0])
@@ -119,9 +117,9 @@ def test_the_units_of_weights_leave_intervals_alone():
 def test_the_units_of_weights_leave_calibration_alone(unit):
     f, alone, weights = X[None, :, :1], np.ones((1, 300)), np.exp(X[:, 1])
     y = X[:, :1] + (np.exp(X[:, 0]) * NOISE)[:, None]
-    family = family_of(jm.Gaussian())
     noises = [
-        fit_noise(family, Validation(f, alone, y, weights * u), None, None) for u in (1, unit)
+        fit_noise(jm.Gaussian(), Validation(f, alone, y, weights * u), None, None)
+        for u in (1, unit)
     ]
     assert_close(*noises, 1e-3)
     found = [

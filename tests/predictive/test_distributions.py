@@ -8,6 +8,7 @@ from simulated import NOISE, X_TEST, X, Y, clean, covered, fit, truth
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp._src.predictive.ensemble import adjustment_of
 from jaxmlp.sklearn import EnsembleRegressor
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -38,7 +39,7 @@ def test_a_linear_model_finds_the_maximum_likelihood_and_covers(name):
         return -log_prob(FAMILIES[name](exposure * np.exp(p[0] + x @ p[1:3]), p[3]), y).sum()
 
     best = optimize.minimize(loss, [3, 0.5, -0.03, 0.5], method="Nelder-Mead").x
-    dispersion = model._calibration.adjustment.values.item()
+    dispersion = adjustment_of(model).values.item()
     assert_close(list(model.coefficients.values()) / best[:3], np.ones(3), 0.005)
     assert dispersion == pytest.approx(best[3], rel=0.02)  # ours is from held-out rows
     assert f"{dispersion:.4g}" in repr(model)

@@ -69,7 +69,7 @@ def test_the_file_holds_no_training_input(method, tmp_path):
     )
     with np.load(tmp_path / "model.npz") as file:
         stored = np.concatenate([a.ravel() for a in file.values() if a.dtype.kind == "f"])
-    for rows in (X, to_inputs(ensemble._schema.encoding, X)[:, :2]):
+    for rows in (X, to_inputs(ensemble._encoder.encoding, X)[:, :2]):
         assert not np.isin(rows.astype("f"), stored.astype("f")).all(axis=1).any()
 
 
@@ -88,7 +88,7 @@ def counts():
 
 
 def test_counts_widen_about_the_same_mean(counts):
-    x, encoding = np.array([[1.0, 1.0], [1.0, -1.0]]), counts._schema.encoding
+    x, encoding = np.array([[1.0, 1.0], [1.0, -1.0]]), counts._encoder.encoding
     members = np.exp(jm.apply(counts.networks, to_inputs(encoding, x))[..., 0])
     assert_close(jm.predict(counts, x), members.mean(axis=0))
     assert_close(jm.predict_members(counts, x), members)

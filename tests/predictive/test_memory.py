@@ -10,11 +10,10 @@ from support import assert_close, numpy_forward
 
 import jaxmlp as jm
 from jaxmlp._src.base import machine
-from jaxmlp._src.predictive import pieces, predict, query
+from jaxmlp._src.predictive import chunked, predict, query
 from jaxmlp._src.tables import packed
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*still improving")
@@ -52,7 +51,7 @@ def test_packed_inputs_are_those_that_predictions_get(scaling, monkeypatch):
     monkeypatch.setattr(packed, "MOST_DENSE_BYTES", 0)
     x, y = mixed_table(2000)
     data = prepared(x, y, scaling)
-    expected = to_inputs(data.schema.encoding, read_inputs(data.schema, x)[1]).astype(np.float32)
+    expected = to_inputs(data.encoder.encoding, data.encoder.read(x)[1]).astype(np.float32)
     assert isinstance(data.x, packed.Packed)
     np.testing.assert_array_equal(data.x, expected)
 
@@ -91,10 +90,10 @@ def test_encodings_that_cannot_fit_are_refused_before_they_are_learned(monkeypat
 
 
 def test_many_classes_take_little_more_memory_than_the_answer(monkeypatch):
-    for module in (pieces, query, predict):
+    for module in (chunked, query, predict):
         monkeypatch.setattr(module, "AT_A_TIME", 2**16)
     monkeypatch.setattr("jaxmlp._src.predictive.audit.MOST_CALIBRATION_CASES", 500)
-    monkeypatch.setattr("jaxmlp._src.predictive.ensemble.DISAGREEMENT_OUTPUTS", 2**16)
+    monkeypatch.setattr("jaxmlp._src.predictive.finish.DISAGREEMENT_OUTPUTS", 2**16)
     rows, classes, rng = 10_000, 200, np.random.default_rng(0)
     x, nets = rng.normal(size=(rows, 2)), jm.init(0, (2, 4, classes), members=2, scale=3.0)
     chances = np.array([special.softmax(numpy_forward(net, x), axis=1) for net in nets])

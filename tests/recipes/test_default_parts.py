@@ -11,7 +11,6 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.likelihoods.family import family_of
 from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
 from jaxmlp._src.optimizers.soap import BAND, WARM_UP, Soap
 from jaxmlp._src.recipes.default.blend import blend_shares
@@ -117,9 +116,7 @@ def test_damped_soap_descends_the_gradient_and_prunes_only_the_scales():
 
 
 def shares_of(likelihood, f, y, weights):
-    family = family_of(likelihood)
-    terms = family.blend_terms(f, y)
-    return blend_shares(np.random.default_rng(0), terms, family.blend_losses, weights)
+    return blend_shares(np.random.default_rng(0), likelihood, f, y, weights)
 
 
 def test_the_blend_weighs_bags_by_their_precision():

@@ -97,7 +97,7 @@ def test_it_is_saved_and_exported_with_them(model, tmp_path):
 
 
 def test_features_follow_inputs_that_were_moved(model):
-    encoding = model._schema.encoding
+    encoding = model._encoder.encoding
     before, after = to_inputs(encoding, X[:50]), to_inputs(encoding, X[50:100])
     before[:, :6] = after[:, :6]
     assert_close(regenerated(encoding, before), after)

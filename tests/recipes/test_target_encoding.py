@@ -9,7 +9,6 @@ import jaxmlp as jm
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
-from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 RNG = np.random.default_rng(0)
@@ -42,8 +41,8 @@ def test_an_estimation_row_sees_its_level_but_not_its_own_target(splits):
 
 def test_held_out_rows_are_encoded_again_as_they_were_and_unknown_levels_get_zeros():
     data, columns = encoded(Y)
-    numbers = read_inputs(data.schema, np.r_[X, [[999, np.nan]]])[1]
-    encoding = for_held_out_rows(data.schema.encoding)
+    numbers = data.encoder.read(np.r_[X, [[999, np.nan]]])[1]
+    encoding = for_held_out_rows(data.encoder.encoding)
     x = to_inputs(encoding, numbers)
     for split_columns, held in zip(columns, SPLITS.validation > 0):
         assert_close(x[:-1][held][:, split_columns], data.x[held][:, split_columns])
@@ -52,7 +51,7 @@ def test_held_out_rows_are_encoded_again_as_they_were_and_unknown_levels_get_zer
 
 
 def test_new_rows_get_one_encoding_for_all_splits_so_that_differences_tell_nothing():
-    lookup = encoded(Y)[0].schema.encoding.expansion.lookups[0]
+    lookup = encoded(Y)[0].encoder.encoding.expansion.lookups[0]
     means, log_counts = lookup.values[:, ::2], lookup.values[:, 1::2]
     assert_close(np.corrcoef(means.T), np.ones((8, 8)))
     assert not np.ptp(log_counts, axis=1).any()
@@ -64,7 +63,7 @@ def test_a_level_less_its_pair_does_not_give_the_row_that_is_left():
     level, is_last = np.arange(1800) // 6, np.arange(1800) % 6 == 5
     x = np.c_[level, (level + is_last) % 50].astype(float)
     data, _ = encoded(NOISE[:1800], jm.folds(0, 1800, 8), x)
-    of_level, _, of_pair = data.schema.encoding.expansion.lookups
+    of_level, _, of_pair = data.encoder.encoding.expansion.lookups
     assert len(of_pair.cells) == 300  # the pairs of one row are gone
     both = np.c_[of_level.values[:, :2], of_pair.values[np.argsort(of_pair.cells % 300), :2]]
     last = NOISE[:1800][is_last]

@@ -49,7 +49,7 @@ def recover(path, classes):
 
     `classes` are in the order of the tables' columns.
     """
-    encoding = contents(path)[0]["schema"]["encoding"]
+    encoding = contents(path)[0]["encoder"]["encoding"]
     levels = [encoding["columns"][i]["levels"] for i in encoding["coded"]]
     width = 2 if len(classes) == 2 else len(classes) + 1
     pairs = defaultdict(dict)
@@ -123,7 +123,7 @@ def test_the_same_attempt_succeeds_without_a_minimum_count(path, monkeypatch):
 
 def test_no_statistic_of_a_column_is_the_value_of_a_row(model, path):
     jm.save(model, path)
-    encoding = contents(path)[0]["schema"]["encoding"]
+    encoding = contents(path)[0]["encoder"]["encoding"]
     income = encoding["columns"][3]
     assert income["ends"][0] <= PEOPLE.income.min() < PEOPLE.income.max() <= income["ends"][1]
     kept = [*income["ends"], income["size"], encoding["centre"][0]]

@@ -6,7 +6,6 @@ import polars as pl
 
 from jaxmlp._src.tables.data import prepare
 from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.schema import read_inputs
 from jaxmlp._src.tables.table import read_table
 
 
@@ -19,13 +18,13 @@ def read(x, y=None, likelihood=None, weights=None, offset=None, groups=None, cat
 
 
 def inputs(data, x):
-    return to_inputs(data.schema.encoding, read_inputs(data.schema, x)[1])
+    return to_inputs(data.encoder.encoding, data.encoder.read(x)[1])
 
 
 def numbers(data, column):
     """What a later column "c" is read as, before any scaling."""
-    return read_inputs(data.schema, {"c": column})[1][:, 0]
+    return data.encoder.read({"c": column})[1][:, 0]
 
 
 def column_of(data, name="c"):
-    return next(column for column in data.schema.encoding.columns if column.name == name)
+    return next(column for column in data.encoder.encoding.columns if column.name == name)

@@ -23,7 +23,7 @@ def assert_dropped(x, y, name, note):
     assert (column_of(data, name).kind, column_of(data, name).note) == ("dropped", note)
     clean = x.drop(columns=name)
     assert_close(data.x, read(clean, y).x, 0)
-    assert_close(inputs(data, clean)[data.rows], data.x)
+    assert_close(inputs(data, clean)[data.source.used], data.x)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_toy_data_are_left_alone():
         (TABLE, TABLE),
         (pd.concat([TABLE[:100]] * 3), np.tile(NOISE[:100], 3)),
     ]:
-        assert all(column.kind == "number" for column in read(x, y).schema.encoding.columns)
+        assert all(column.kind == "number" for column in read(x, y).encoder.encoding.columns)
 
 
 @pytest.mark.parametrize(

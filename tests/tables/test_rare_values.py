@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 
-from jaxmlp._src.base import privacy
 from jaxmlp._src.predictive.boxes import box_around
 from jaxmlp._src.tables.data import prepare
+from jaxmlp._src.tables.microaggregation import microaggregated
 from jaxmlp._src.tables.table import read_table
 
 ROW = np.arange(200)
@@ -26,7 +26,7 @@ def prepared(**options):
 
 def test_what_fewer_than_five_rows_share_is_not_learned():
     data = prepared()
-    town, employer, *others, age = data.schema.encoding.columns
+    town, employer, *others, age = data.encoder.encoding.columns
     assert town.levels.tolist() == ["Hamar", "Oslo"] and "under 5 rows" in town.note
     assert [column.kind for column in others] == ["dropped"] * 3
     assert age.gaps and not age.has_rare_values
@@ -35,16 +35,14 @@ def test_what_fewer_than_five_rows_share_is_not_learned():
 
 
 def test_a_linear_model_keeps_every_level_and_column():
-    columns = prepared(linear=True).schema.encoding.columns
+    columns = prepared(linear=True).encoder.encoding.columns
     assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
     assert all(column.has_rare_values for column in columns)
 
 
 def test_rare_numbers_become_means_of_five_or_the_nearest_shared_number():
-    assert (
-        privacy.microaggregated(np.r_[0:5, 20:25, [9] * 5]).tolist() == [2] * 5 + [9] * 5 + [22] * 5
-    )
-    assert privacy.microaggregated(np.r_[[0] * 5, [1] * 5, 7]).tolist() == [0] * 5 + [1] * 6
+    assert microaggregated(np.r_[0:5, 20:25, [9] * 5]).tolist() == [2] * 5 + [9] * 5 + [22] * 5
+    assert microaggregated(np.r_[[0] * 5, [1] * 5, 7]).tolist() == [0] * 5 + [1] * 6
 
 
 def test_a_box_holds_its_rows_and_does_not_follow_the_outermost():

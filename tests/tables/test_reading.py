@@ -17,7 +17,6 @@ from reading import column_of, inputs, read
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.tables.schema import read_inputs
 
 pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
 
@@ -59,7 +58,7 @@ def test_an_instant_is_the_same_in_any_zone(later):
     data = read(HOURS)
     clock = (HOURS.dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds().to_numpy()
     for x in forms(later):
-        assert_close(read_inputs(data.schema, x)[1][:, 0], clock[: len(x)], 0)
+        assert_close(data.encoder.read(x)[1][:, 0], clock[: len(x)], 0)
     as_text = read(HOURS.astype(str))  # whose offset changes in March
     assert_close(inputs(as_text, {"c": later}), as_text.x)
 
@@ -135,7 +134,7 @@ def test_levels_whose_case_may_matter(levels):
 
 def test_spellings_of_one_class():
     data = read(A, np.resize(["yes", "no", "Yes ", "NO", "yes", "no"], N))
-    assert data.schema.target.classes.tolist() == ["no", "yes"]
+    assert data.encoder.target.classes.tolist() == ["no", "yes"]
     assert_close(data.y[:, 0], np.resize([1, 0], N), 0)
 
 

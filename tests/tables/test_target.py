@@ -21,13 +21,13 @@ CODES = RNG.integers(1, 4, 600)
 )
 def test_many_whole_values_are_measurements(y):
     data = read(X[: len(y)], y)
-    assert isinstance(data.schema.likelihood, jm.Gaussian)
-    assert_close(data.schema.target.in_units(data.y), np.asarray(y, float))
+    assert isinstance(data.likelihood, jm.Gaussian)
+    assert_close(data.encoder.target.in_units(data.y), np.asarray(y, float))
 
 
 def test_numerals_among_labels_are_classes():
     y = np.array(["1", "2", "U"])[CODES - 1]
-    assert read(X, y).schema.target.classes.tolist() == ["1", "2", "U"]
+    assert read(X, y).encoder.target.classes.tolist() == ["1", "2", "U"]
     with pytest.warns(UserWarning, match=r"y looks numeric.*'\?'"):
         read(X, np.where(y == "U", "?", y))
 
@@ -39,20 +39,20 @@ def test_few_integers_are_refused():
 
 def test_counts_and_marks_are_measurements():
     for y in (RNG.poisson(3, 600), RNG.geometric(0.4, 600), RNG.integers(40, 101, 600)):
-        assert isinstance(read(X, y).schema.likelihood, jm.Gaussian)
+        assert isinstance(read(X, y).encoder.likelihood, jm.Gaussian)
     with pytest.warns(UserWarning, match="whole numbers 10, 20, 30"):
         read(X, 10 * CODES)
-    assert read(X, CODES, "measurement").schema.target.classes is None
+    assert read(X, CODES, "measurement").encoder.target.classes is None
 
 
 def test_few_whole_floats_get_a_warning():
     y = np.r_[np.nan, CODES[1:]]
     with pytest.warns(UserWarning, match=r'whole numbers 1, 2, 3.*likelihood="categorical"'):
-        assert isinstance(read(X, y).schema.likelihood, jm.Gaussian)
-    assert read(X, y, "gaussian").schema.target.classes is None
-    assert read(X, y, "categorical").schema.target.classes.tolist() == [1, 2, 3]
+        assert isinstance(read(X, y).encoder.likelihood, jm.Gaussian)
+    assert read(X, y, "gaussian").encoder.target.classes is None
+    assert read(X, y, "categorical").encoder.target.classes.tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("y", [CODES / 2, PRICES * 1.0, np.array([3.0, 1.0, 4.0, 5.0])])
 def test_other_floats_get_none(y):
-    assert isinstance(read(X[: len(y)], y).schema.likelihood, jm.Gaussian)
+    assert isinstance(read(X[: len(y)], y).encoder.likelihood, jm.Gaussian)

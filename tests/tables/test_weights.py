@@ -74,9 +74,9 @@ def of_survey():
 )
 def test_a_tally_is_read_as_the_rows_that_it_counts(table):
     data = read(table)
-    assert np.bincount(data.user_rows()).tolist() == table.n.tolist()
+    assert np.bincount(data.source.row_of_case).tolist() == table.n.tolist()
     assert (data.weights == 1).all()
-    assert all(c.kind == "dropped" for c in data.schema.encoding.columns if c.name == "index")
+    assert all(c.kind == "dropped" for c in data.encoder.encoding.columns if c.name == "index")
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.folds import origin_of
+from jaxmlp._src.analysis.folds import scored_origin
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.weights import capped, mean_and_error
+from jaxmlp._src.calibrate.learned_noise import LearnedNoise
+from jaxmlp._src.likelihoods.links import is_discrete
+from jaxmlp._src.predictive.ensemble import step_of
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
 from jaxmlp._src.predictive.query import Fitted, ensemble_of
 
@@ -78,7 +81,7 @@ def compare(a: Fitted, b: Fitted) -> Comparison:
         raise ValueError("These fits weigh their rows differently. Give both one sample_weight.")
     differences = (first.log_prob - second.log_prob)[both] - _head_start(first, second, both)
 
-    counts = [each for each, fit in zip(weights, fits) if fit.schema.counted]
+    counts = [each for each, fit in zip(weights, fits) if fit.encoder.counted]
     if counts and all(fit.sample.groups is None for fit in fits):
         mean = float(np.average(differences, weights=counts[0]))
         variance = np.average((differences - mean) ** 2, weights=counts[0]) / (counts[0].sum() - 1)
@@ -111,9 +114,9 @@ class _Scored:
         if scores._sample is None:
             raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")
         self.log_prob, self.sample = np.asarray(scores.log_prob), scores._sample
-        self.schema, self.adjustment = ensemble._schema, ensemble._calibration.adjustment
-        self.origin, mass = origin_of(ensemble), self.sample.with_mass
-        self.with_mass = float(self.schema.family.is_discrete) if mass is None else mass
+        self.encoder, self.noise = ensemble._encoder, step_of(ensemble, LearnedNoise)
+        self.origin, mass = scored_origin(ensemble), self.sample.with_mass
+        self.with_mass = float(is_discrete(self.encoder.likelihood)) if mass is None else mass
 
 
 def _head_start(a: _Scored, b: _Scored, rows: np.ndarray) -> float:
@@ -122,9 +125,9 @@ def _head_start(a: _Scored, b: _Scored, rows: np.ndarray) -> float:
         return 0.0
     if {a.with_mass, b.with_mass} == {0, 1}:
         discrete, other = (a, b) if a.with_mass else (b, a)
-        scales = discrete.schema.target.scale
-        supports = discrete.adjustment.supports_of(discrete.schema.family, len(scales))
-        log_step = np.sum(np.log(np.array([support.step for support in supports]) * scales))
+        scales = discrete.encoder.target.scale
+        steps = [1] if discrete.noise is None else [one.step for one in discrete.noise.supports]
+        log_step = np.sum(np.log(np.array(steps) * scales))
         if np.quantile(other.log_prob[rows] + log_step, 0.9) < len(scales) * np.log(MOST_IN_A_STEP):
             return float(log_step if discrete is a else -log_step)
     raise ValueError(

@@ -7,44 +7,47 @@ import numpy as np
 
 from jaxmlp._src.analysis.folds import mean_and_band
 from jaxmlp._src.analysis.probes import Report, in_turn, probe
+from jaxmlp._src.analysis.query import TableQuery
 from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.query import Query
-from jaxmlp._src.predictive.units import in_user_units, member_predictions
+from jaxmlp._src.likelihoods.auxiliary import WithTrials
+from jaxmlp._src.likelihoods.binomial import Binomial
+from jaxmlp._src.predictive.distribution import Predictive
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.columns import Column, column_numbers, column_values
 from jaxmlp._src.tables.distribution_shift import check_like_training
 from jaxmlp._src.tables.levels import commonest, index_in
+from jaxmlp._src.tables.microaggregation import microaggregated
 from jaxmlp._src.tables.table import read_table
 
 TAIL = 0.025  # of the values at each end, which the grid leaves out
 FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns
 
 
-def place_of(query: Query, name: object) -> int:
+def place_of(query: TableQuery, name: object) -> int:
     names = query.ensemble.columns
     if str(name) not in names:
         raise ValueError(f"The model has no input {name!r}. Its inputs are {listing(names, 12)}.")
     place = names.index(str(name))
-    if (column := query.schema.encoding.columns[place]).kind == "dropped":
+    if (column := query.encoder.encoding.columns[place]).kind == "dropped":
         raise ValueError(f"Column {name!r} has no effect, since it was dropped: {column.note}.")
     return place
 
 
-def output_labels(query: Query) -> tuple[str, ...]:
-    target, family = query.target, query.schema.family
+def output_labels(query: TableQuery) -> tuple[str, ...]:
+    target, likelihood = query.target, query.encoder.likelihood
     names = ("y",) if target.names == ("0",) else target.names
     if target.classes is None:
-        per_trial = family.marks == "trials" and query.trials is None and not family.is_share
+        counts = isinstance(likelihood, WithTrials) and type(likelihood.plain) is Binomial
+        per_trial = counts and query.trials is None
         return (f"{names[0]} per trial",) if per_trial else names
     return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
 
 
-def _grid_points(query: Query, place: int, grid: TableLike) -> np.ndarray:
+def _grid_points(query: TableQuery, place: int, grid: TableLike) -> np.ndarray:
     """As the column's numbers, from the user's values or their count."""
-    column = query.schema.encoding.columns[place]
+    column = query.encoder.encoding.columns[place]
     if np.isscalar(grid):
         return _grid(column, np.asarray(query.numbers[:, place]), checks.count("grid", grid, 2))
     table = read_table("grid", grid)
@@ -72,7 +75,7 @@ def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
     is_shared = counts >= privacy.MIN_COUNT
     if 1 < is_shared.sum() <= count and counts[~is_shared].sum() <= 2 * TAIL * len(values):
         return distinct[is_shared]
-    low, high = np.quantile(privacy.microaggregated(values), [TAIL, 1 - TAIL])
+    low, high = np.quantile(microaggregated(values), [TAIL, 1 - TAIL])
     if low == high:
         low, high = privacy.rounded_outward(distinct[[0, -1]], count)
     points = np.linspace(low, high, count)
@@ -85,7 +88,7 @@ def _grid(column: Column, values: np.ndarray, count: int) -> np.ndarray:
 class PartialDependence(NamedTuple):
     """Averages over the rows of a query, as some of their columns are set to other values."""
 
-    query: Query
+    query: TableQuery
     weights: np.ndarray
     coverage: float
     progress: bool | None
@@ -94,10 +97,10 @@ class PartialDependence(NamedTuple):
         self, places: list[int], grids: Sequence[TableLike]
     ) -> tuple[tuple[np.ndarray, ...], list[np.ndarray]]:
         """For one column or two: their values; and the mean and its band, in the user's units."""
-        columns = [self.query.schema.encoding.columns[place] for place in places]
+        columns = [self.query.encoder.encoding.columns[place] for place in places]
         points = [_grid_points(self.query, place, grid) for place, grid in zip(places, grids)]
 
-        def by_member(query: Query) -> np.ndarray:
+        def by_member(query: TableQuery) -> np.ndarray:
             """(members, first points, second points if any, outputs)."""
             donors = np.tile(points[0][:, None], query.numbers.shape[1])
             if len(places) == 1:
@@ -111,12 +114,12 @@ class PartialDependence(NamedTuple):
         stage = f"varying {columns[0].name if len(places) == 1 else 'the pair'}"
         with progress_bar(self.progress, stage) as report:
             parts = mean_and_band(self.query, by_member, self.coverage)
-        parts = [np.asarray(in_user_units(self.query.schema, part)) for part in parts]
+        parts = [np.asarray(self.query.target.in_units(part)) for part in parts]
         return tuple(map(column_values, columns, points)), parts
 
     def most_moving(self) -> list[int]:
         """The columns with the largest sd of their effect, over values as common as in x."""
-        query, places = self.query, self.query.schema.encoding.used_columns
+        query, places = self.query, self.query.encoder.encoding.used_columns
 
         def evenly_by_weight(rows: np.ndarray, count: int) -> np.ndarray:
             shares = np.cumsum(self.weights[rows]) / self.weights.sum()
@@ -131,12 +134,12 @@ class PartialDependence(NamedTuple):
 
 
 def _member_curves(
-    query: Query, weights: np.ndarray, places: list[int], grids: np.ndarray, report: Report
+    query: TableQuery, weights: np.ndarray, places: list[int], grids: np.ndarray, report: Report
 ) -> list[np.ndarray]:
     """For each column, (members, points, outputs). `grids` is (points, columns)."""
 
-    def by_member(mixture: Mixture, _: np.ndarray) -> Array:
-        return member_predictions(query.schema, mixture).swapaxes(0, 1)
+    def by_member(predictive: Predictive, _: np.ndarray) -> Array:
+        return predictive.predictions(predictive.member_means()).swapaxes(0, 1)
 
     shares, curves = weights / weights.sum(), dict.fromkeys(places, np.zeros(()))
     every = np.arange(len(weights))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.analysis.curves import PartialDependence, output_labels, place_of
+from jaxmlp._src.analysis.query import TableQuery
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.predictive.query import Fitted, Query
+from jaxmlp._src.predictive.query import Fitted
 from jaxmlp._src.tables.columns import column_values
 from jaxmlp._src.tables.schema import read_weights_again
 
@@ -135,13 +136,13 @@ def effect(
     >>> round(float(found.mean[0]), 1)  # sin(1.6)
     1.0
     """
-    query, coverage = Query(model, x, offset, exposure), checks.fraction("coverage", coverage)
-    if not query.on_host("effect").table.cases:
+    query, coverage = TableQuery(model, x, offset, exposure), checks.fraction("coverage", coverage)
+    if not query.on_host("effect").rows.cases:
         raise ValueError("x has no rows to average over.")
-    weights = read_weights_again(query.schema, query.table, sample_weight)
+    weights = read_weights_again(query.encoder, query.rows, sample_weight)
     if grid is None:
         grid = POINTS if pair is None else PAIR_POINTS
-    if query.table.cases == 1 and np.isscalar(grid):
+    if query.rows.cases == 1 and np.isscalar(grid):
         raise ValueError(
             "x has one row, too few to make a grid from. Pass more, or values as grid=."
         )
@@ -160,7 +161,7 @@ def effect(
 
 def _effect(average: PartialDependence, place: int, grid: TableLike) -> Effect:
     query, coverage = average.query, average.coverage
-    column, values = query.schema.encoding.columns[place], np.asarray(query.numbers[:, place])
+    column, values = query.encoder.encoding.columns[place], np.asarray(query.numbers[:, place])
     (grid,), (mean, lower, upper) = average.over([place], [grid])
     rug, seen, labels = None, values[~np.isnan(values)], output_labels(query)
     if column.kind != "category":
@@ -180,6 +181,6 @@ def _interaction(average: PartialDependence, pair: object, grid: Any) -> Interac
     query, names = average.query, tuple(map(str, pair))
     places = [place_of(query, name) for name in pair]
     grids, (mean, lower, upper) = average.over(places, grids)
-    kinds = tuple(query.schema.encoding.columns[place].kind == "category" for place in places)
+    kinds = tuple(query.encoder.encoding.columns[place].kind == "category" for place in places)
     labels = output_labels(query)
     return Interaction(names, grids, mean, lower, upper, average.coverage, labels, kinds)

@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from jaxmlp._src.analysis.curves import output_labels
+from jaxmlp._src.analysis.query import TableQuery
 from jaxmlp._src.analysis.shapley import draw_orders, exact_values, sampled_values
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.predictive.query import Fitted, Query
-from jaxmlp._src.predictive.units import in_user_units
+from jaxmlp._src.predictive.query import Fitted
 from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.schema import read_inputs, read_weights_again
+from jaxmlp._src.tables.schema import read_weights_again
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import as_text
 
@@ -106,9 +106,9 @@ def explain(
     >>> bool(np.allclose(found.base + found.values.sum(axis=1), jm.predict(model, x[:5])))
     True
     """
-    query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
-    schema, rows = query.on_host("explain").schema, query.table.cases
-    table, others = read_inputs(schema, background)
+    query = TableQuery(model, x, offset, exposure).with_trials(trials, means_only=True)
+    schema, rows = query.on_host("explain").encoder, query.rows.cases
+    table, others = schema.read(background)
     if not (rows and table.cases):
         raise ValueError("explain needs at least one row in x, and one in background.")
     weights = read_weights_again(schema, table, sample_weight)
@@ -149,9 +149,9 @@ def explain(
 
     if schema.target.classes is None:
         values, errors = (schema.target.shaped(a * schema.target.scale) for a in (values, errors))
-    bases = np.asarray(in_user_units(schema, bases))
+    bases = np.asarray(schema.target.in_units(bases))
     base, labels = bases[0] if one_base else bases, output_labels(query)
-    cells = tuple(_cells(query.table, name) for name in query.ensemble.columns)
+    cells = tuple(_cells(query.rows, name) for name in query.ensemble.columns)
     return Explanation(query.ensemble.columns, values, errors, base, labels, cells)
 
 

@@ -6,43 +6,49 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from jaxmlp._src.analysis.query import TableQuery
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.likelihoods.links import link_of
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin, fold_ensemble
-from jaxmlp._src.predictive.query import Query
+from jaxmlp._src.predictive.extrapolation import Extrapolation
 from jaxmlp._src.tables.encoding import for_held_out_rows
+from jaxmlp._src.tables.schema import schema_of
 
 
-def origin_of(ensemble: Ensemble) -> Origin | None:
+def scored_origin(ensemble: Ensemble) -> Origin | None:
     """That of the members which gave its out-of-fold scores."""
     return fold_ensemble(ensemble)._origin
 
 
-def held_out_parts(query: Query, held_out: np.ndarray) -> Iterator[tuple[Query, np.ndarray]]:
+def held_out_parts(
+    query: TableQuery, held_out: np.ndarray
+) -> Iterator[tuple[TableQuery, np.ndarray]]:
     """Queries of the members that held out the same rows, each with the numbers of those rows.
 
     `held_out` is (splits, rows). Training rows need no extrapolation variance.
     """
     ensemble = fold_ensemble(query.ensemble)
     assert ensemble._origin is not None
-    schema = replace(ensemble._schema, encoding=for_held_out_rows(ensemble._schema.encoding))
+    schema = schema_of(ensemble)
+    schema = replace(schema, encoding=for_held_out_rows(schema.encoding))
+    steps = [step for step in ensemble._steps if not isinstance(step, Extrapolation)]
     patterns, pattern_of_row = np.unique(held_out.T, axis=0, return_inverse=True)
     for number, splits in enumerate(patterns):
         own = np.flatnonzero(splits[ensemble._origin.split_of])
         if not len(own):
             continue
-        adjustment = ensemble._calibration.adjustment.of_splits(np.flatnonzero(splits))
         part = replace(
             ensemble,
-            _schema=schema,
+            _encoder=schema,
             _members=trees.take(ensemble._members, own),
             weights=ensemble.weights[own] / ensemble.weights[own].sum(),
-            _calibration=replace(ensemble._calibration, adjustment=adjustment, extrapolation=None),
+            _steps=tuple(step.of_splits(np.flatnonzero(splits)) for step in steps),
         )
         yield query.of(part), np.flatnonzero(pattern_of_row.ravel() == number)
 
 
 def mean_and_band(
-    query: Query, curves_of: Callable[[Query], np.ndarray], coverage: float
+    query: TableQuery, curves_of: Callable[[TableQuery], np.ndarray], coverage: float
 ) -> list[np.ndarray]:
     """The mean and the two ends of curves that have members first.
 
@@ -64,10 +70,10 @@ def mean_and_band(
         ends = np.quantile(curves, [tail, 1 - tail], axis=0, weights=weights, method="inverted_cdf")
         return [mean, *ends]
     # On the scale of the link, a symmetric band holds only possible values.
-    link, inverse = query.schema.family.link, query.schema.family.inverse_link
+    link = link_of(query.encoder.likelihood)
     shares = weights * (origin.split_of == splits[:, None])
     by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
     # Folds share most of their rows, so they differ less than new samples would, by this factor.
     factor = 1 / origin.held_out_shares[splits].mean() - 1
     half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
-    return [mean, inverse(link(mean) - half), inverse(link(mean) + half)]
+    return [mean, link.inverse(link(mean) - half), link.inverse(link(mean) + half)]

@@ -4,24 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.folds import held_out_parts, origin_of
+from jaxmlp._src.analysis.folds import held_out_parts, scored_origin
 from jaxmlp._src.analysis.probes import NO_COLUMN, in_turn, probe
+from jaxmlp._src.analysis.query import TableQuery
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, Key, TableLike
 from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.data import data_digest
+from jaxmlp._src.predictive.distribution import Predictive
 from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble
 from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
-from jaxmlp._src.predictive.query import Fitted, Query
-from jaxmlp._src.predictive.units import user_log_prob
+from jaxmlp._src.predictive.query import Fitted
 from jaxmlp._src.runtime.supervisor import progress_bar
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import table_digest
-from jaxmlp._src.tables.schema import read_weights_again, read_y
+from jaxmlp._src.tables.schema import read_weights_again
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
@@ -78,9 +78,9 @@ def importance(
     >>> jm.importance(jm.fit(x, y, hidden=(3,)), x, y).columns
     ('0',)
     """
-    query = Query(model, x, offset, exposure).on_host("importance")
+    query = TableQuery(model, x, offset, exposure).on_host("importance")
     repeats = checks.count("repeats", repeats)
-    y = read_y(query.schema, y, query.table, trials, censored)
+    y = np.asarray(query.targets(y, trials, censored))
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
     query, y = query.take(rows), y[rows]
@@ -95,14 +95,14 @@ def importance(
     else:
         donors = np.array([rng.permutation(len(y)) for _ in range(repeats)])
 
-    def log_probs(mixture: Mixture, cases: np.ndarray) -> Array:
-        return user_log_prob(query.schema, mixture, y[cases])
+    def log_probs(predictive: Predictive, cases: np.ndarray) -> Array:
+        return query.target.log_prob(predictive, y[cases])
 
     def donors_of(chunk: np.ndarray) -> np.ndarray:
         return np.asarray(query.numbers[donors[:, chunk]])
 
     losses = np.full(query.numbers.shape, np.nan)
-    probed = [NO_COLUMN, *query.schema.encoding.used_columns]
+    probed = [NO_COLUMN, *query.encoder.encoding.used_columns]
     with progress_bar(progress, "shuffling columns") as report:
         for (part, own), report_part in in_turn(parts, report):
             for chunk, column, found in probe(part, own, probed, donors_of, log_probs, report_part):
@@ -119,9 +119,9 @@ def importance(
     return Importance(columns, values[order], errors[order], origin is not None)
 
 
-def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
+def _origin_if_training(query: TableQuery, y: np.ndarray) -> Origin | None:
     """Which members held out which of these rows, if they are the training table."""
-    origin = origin_of(query.ensemble)
+    origin = scored_origin(query.ensemble)
     if origin is not None and origin.sizes is not None and origin.sizes[0] == len(y):
         checks.warn(
             "x has as many rows as the training table. If it is that table, these values flatter: "
@@ -129,21 +129,21 @@ def _origin_if_training(query: Query, y: np.ndarray) -> Origin | None:
         )
     if origin is None or origin.rows is None or len(origin.rows) != len(y):
         return None
-    same = origin.digest == table_digest(query.numbers[origin.rows], y[origin.rows])
+    same = origin.digest == data_digest(query.numbers[origin.rows], y[origin.rows])
     return origin if same else None
 
 
 def _scored_rows(
-    query: Query, y: np.ndarray, sample_weight: TableLike, origin: Origin | None
+    query: TableQuery, y: np.ndarray, sample_weight: TableLike, origin: Origin | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The numbers of the rows, their weights and their groups, read as `fit` reads them."""
-    schema, scores = query.schema, fold_ensemble(query.ensemble).out_of_fold
+    schema, scores = query.encoder, fold_ensemble(query.ensemble).out_of_fold
     sample = None if origin is None or scores is None else scores._sample
-    as_fitted = sample_weight is None and schema.sample_weight not in query.table.columns
+    as_fitted = sample_weight is None and schema.sample_weight not in query.rows.columns
     if sample is not None and as_fitted:
         weights = sample.shares().astype(float)
     else:
-        weights = read_weights_again(schema, query.table, sample_weight)
+        weights = read_weights_again(schema, query.rows, sample_weight)
     usable = ~np.isnan(y).all(axis=1) if origin is None else origin.rows
     rows = np.flatnonzero(usable & (weights > 0))
 

@@ -7,11 +7,13 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from jaxmlp._src.analysis.query import TableQuery
+from jaxmlp._src.analysis.varied import Varied
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.base.varied import Varied
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.ensemble import mixture_at
-from jaxmlp._src.predictive.query import AT_A_TIME, FEWEST_AT_A_TIME, Query
+from jaxmlp._src.calibrate.trend import Trend
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.ensemble import predictive_at, step_of
+from jaxmlp._src.predictive.query import AT_A_TIME, FEWEST_AT_A_TIME
 from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, to_inputs
 from jaxmlp._src.tables.lookups import expanded
 
@@ -35,11 +37,11 @@ def in_turn(items: Sequence[Item], report: Report) -> Iterator[tuple[Item, Repor
 
 
 def probe(
-    query: Query,
+    query: TableQuery,
     rows: np.ndarray,
     columns: Sequence[int],
     donors_of: Callable[[np.ndarray], np.ndarray],
-    question: Callable[[Mixture, np.ndarray], Array],
+    question: Callable[[Predictive, np.ndarray], Array],
     report: Report,
     means_only: bool = False,
 ) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
@@ -49,9 +51,9 @@ def probe(
     1, columns). With `NO_COLUMN`, nothing changes. `question` gets the mixture at many cases, and
     the row that each case came from. It answers with cases first.
     """
-    encoding, probes = query.schema.encoding, len(donors_of(rows[:1]))
+    encoding, probes = query.encoder.encoding, len(donors_of(rows[:1]))
     wide = len(encoding.centre) >= FEWEST_WIDE_INPUTS and not (encoding.shape or encoding.integers)
-    width = probes * max(len(query.ensemble) * query.schema.outputs, encoding.width)
+    width = probes * max(len(query.ensemble) * query.encoder.outputs, encoding.width)
     size = max(AT_A_TIME // width, FEWEST_AT_A_TIME // probes, 1)
     size = min(size, MOST_WIDE_ROWS) if wide else size
     chunks = np.split(rows, range(size, len(rows), size))
@@ -68,7 +70,9 @@ def probe(
                 x = to_inputs(encoding, _swapped(numbers, donors, some[0]))
             else:  # padded, so that all calls share one program
                 x = encoded.varied(some + [NO_COLUMN] * (together - len(some)))
-            found = question(mixture_at(query.ensemble, x, offset, means_only=means_only), cases)
+            if step_of(query.ensemble, Trend):  # which reads whole rows
+                x = np.asarray(x)
+            found = question(predictive_at(query.ensemble, x, offset, means_only=means_only), cases)
             by_column = np.asarray(found).reshape(together, probes, len(chunk), *found.shape[1:])
             for column, answers in zip(some, by_column):
                 yield chunk, column, answers

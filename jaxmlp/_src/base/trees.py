@@ -39,9 +39,6 @@ def register(cls: Class) -> Class:
     `register_dataclass` does; and in jax 0.10 it lets the structures of two classes with like
     fields compare equal, so a cache can hand out the program that was traced for the other.
     """
-    if "_is_pytree" in vars(cls):  # temporary
-        return cls  # temporary
-    cls._is_pytree = True  # type: ignore[attr-defined]  # temporary
     fields = dataclasses.fields(cls)
     static = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in static]

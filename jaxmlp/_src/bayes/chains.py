@@ -17,9 +17,9 @@ from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy, Prior, hierarchy_of
 from jaxmlp._src.bayes.tempering import Ladder, Tempering, default_replicas
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.problem import build_problem
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.noise_parameter import first_noise, has_open_noise, largest_noise
 from jaxmlp._src.runtime.scheduler import fresh_state, schedule
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.training.cases import padded_length, split_cases
@@ -166,11 +166,11 @@ def _initial_draws(
     nets: AnyModel, cases: Cases, likelihood: Likelihood, prior: Hierarchy, fixed: tuple[int, ...]
 ) -> Draw:
     """`nets`, with the hyperparameters at which the chains begin."""
-    family, learned, flat = family_of(likelihood), None, to_vectors(nets)
-    if family.is_open:
+    learned, flat = None, to_vectors(nets)
+    if has_open_noise(likelihood):
         y = cases.y if cases.observed is None else np.where(cases.observed, cases.y, np.nan)
-        spread = family.largest_parameter(np.asarray(y))
-        learned = family.parameter_for(np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise))
+        spread = largest_noise(likelihood, np.asarray(y))
+        learned = first_noise(likelihood, np.maximum(spread / INITIAL_NOISE_DIVISOR, prior.noise))
     widths = prior.widths if prior.shape is None else np.maximum(prior.widths, MIN_INITIAL_SCALE)
     scales, learned = jax.tree.map(
         lambda values: np.tile(values.astype(flat.dtype), (len(nets), 1)),

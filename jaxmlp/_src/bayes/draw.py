@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.stacks import VectorLayout, in_arrays
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.core.model import AnyModel, Group
 
 OwnPrior: TypeAlias = Callable[[Any], Numeric]  # minus the log density of one model
 

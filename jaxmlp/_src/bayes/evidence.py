@@ -20,7 +20,8 @@ from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.stacks import in_arrays, to_vectors
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.prior import by_parameter
-from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Objective, Penalty, case_constants
 from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix, penalty_hessian
 from jaxmlp._src.optimizers.quadratic import scaled_eigh

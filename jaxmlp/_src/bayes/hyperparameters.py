@@ -11,7 +11,7 @@ from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.potential import potential_change
 from jaxmlp._src.bayes.prior import Hierarchy
 from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.auxiliary import plain_of
 
 # For each target, between two trajectories. More would mix better, but each reads every case.
 NOISE_PROPOSALS = 4
@@ -35,7 +35,7 @@ def metropolis_noise(key: Array, draw: Draw, prior: Hierarchy, objective: Object
     # jumps have sizes between those two, and the square root makes the small ones commoner.
     jumps = normals(key, "noise jump", like) * objective.penalty_share ** (size_uniforms**0.5 / 2)
     # The noise parameter is the scale to this power, since a dispersion is like a variance.
-    power = family_of(objective.likelihood).parameter_power
+    power = plain_of(objective.likelihood).noise_power
 
     def metropolis_step(i: Array, old: Array) -> Array:
         log_change = power * jumps[i]

@@ -18,9 +18,10 @@ from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel, needs_one_width
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import ignores_shift
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_jacobian
 from jaxmlp._src.training.cases import checked_cases
 
@@ -204,7 +205,7 @@ def laplace(
         copies[members],
         getattr(net, "share", None),
         roots[members],
-        family_of(likelihood).ignores_shift(),
+        ignores_shift(likelihood),
     )
 
 

@@ -10,9 +10,8 @@ import math
 import numpy as np
 from scipy.special import softmax
 
-from jaxmlp._src.likelihoods.family import TINY
-
 MAX_PARETO_SHAPE = 0.7  # above it, a few draws carry a case's weight, and its score is optimistic
+SMALLEST_EXCESS = 1e-150  # over the cutoff; it keeps a tail of equal weights finite
 FEWEST_IN_TAIL = 5  # weights, to fit a distribution to
 GRID_POINTS = 30  # and the root of the tail's length more: of Zhang and Stephens's (2009) estimate
 PRIOR_SHAPE, PRIOR_WEIGHT = 0.5, 10  # toward which the shape is drawn, as if by so many weights
@@ -27,7 +26,7 @@ def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if length >= FEWEST_IN_TAIL:
         largest = np.argsort(ratios, axis=1)[:, -length - 1 :]
         cutoff, tail = np.split(np.take_along_axis(ratios, largest, axis=1), [1], axis=1)
-        shapes, scales = _fit_pareto(tail - cutoff + math.sqrt(TINY))
+        shapes, scales = _fit_pareto(tail - cutoff + SMALLEST_EXCESS)
         above = 1 - (np.arange(length) + 0.5) / length
         with np.errstate(over="ignore"):  # no weight passes the largest raw one anyway
             excess = (scales / shapes)[:, None] * (above ** -shapes[:, None] - 1)

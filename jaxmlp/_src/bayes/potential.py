@@ -11,13 +11,13 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.objective import Objective, case_constants, case_losses, outputs_with_offset
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.noise_parameter import with_noise
 
 
 def likelihood_of(draw: Draw, objective: Objective) -> Likelihood:
     """The likelihood, with the draw's noise level if that is being sampled."""
     given = objective.likelihood
-    return given if draw.learned is None else family_of(given).with_parameter(draw.learned)
+    return given if draw.learned is None else with_noise(given, draw.learned)
 
 
 def potential_change(objective: Objective, old: Draw, new: Draw) -> Array:

@@ -14,7 +14,7 @@ from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.keys import normals, uniforms
 from jaxmlp._src.base.settings import per_layer
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight
 PROBE_CASES = 8  # several, so that a ReLU unit is likely to be active on at least one

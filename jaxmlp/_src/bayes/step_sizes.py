@@ -15,7 +15,7 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.potential import likelihood_of
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Objective, outputs_with_offset
 from jaxmlp._src.optimizers.curvature import output_jacobian
 

@@ -7,7 +7,7 @@ The coldest has β = 1, and only its states are kept. Ladders share nothing, so 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -50,8 +50,6 @@ class Ladder(NamedTuple):
         return jnp.exp(-jnp.cumulative_sum(jnp.exp(self.log_gaps), include_initial=True))
 
 
-@trees.register
-@dataclass(frozen=True, eq=False)
 class Tempering(Optimizer[Ladder]):
     """The sampler, as the training loop sees it. A step is one segment of every trajectory."""
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import Field, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
 import jax
@@ -33,12 +33,7 @@ class Optimizer(Generic[State]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        declared = {name: a for name, a in vars(cls).items() if isinstance(a, Field)}  # temporary
         trees.register(dataclass(frozen=True)(cls))
-        # So that a subclass may still be decorated with `dataclass` itself.  # temporary
-        del cls.__setattr__, cls.__delattr__  # temporary
-        for name, declaration in declared.items():  # temporary
-            setattr(cls, name, declaration)  # temporary
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
         """This optimiser, checked against what it will train."""

@@ -43,6 +43,12 @@ class Likelihood(Formulas):
     outputs_per_target: ClassVar[int] = 1
     scale_target: ClassVar[bool] = False
     resolution: ClassVar[int] = 0  # the distance between possible values: 1 for counts
+    # How the mean follows from f: "identity", "log", or another of `likelihoods.links.LINKS`. With
+    # it, a fit starts near the mean of y, and intervals widen away from the training cases.
+    link_function: ClassVar[str | None] = None
+    # The field that sets the size of the noise. If it holds None, an ensemble estimates it.
+    noise_field: ClassVar[str | None] = None
+    noise_power: ClassVar[int] = 1  # that field goes as the noise's sd to this power
 
     def loss(self, f: Array, y: Array) -> Array:
         """Minus the log probability of each target, less terms without `f`: (targets,)."""
@@ -114,6 +120,8 @@ class Gaussian(Likelihood, built_in="gaussian"):
 
     sd: Numeric | None = None
     scale_target = True
+    link_function = "identity"
+    noise_field = "sd"
 
     def __post_init__(self) -> None:
         check_positive_field(self, "sd")
@@ -142,6 +150,7 @@ class Bernoulli(Likelihood, built_in="bernoulli"):
     """
 
     resolution = 1
+    link_function = "logit"
 
     def loss(self, f: Array, y: Array) -> Array:
         return softplus((1 - 2 * y) * f)
@@ -166,6 +175,8 @@ class Categorical(Likelihood, built_in="categorical"):
     >>> jm.Categorical().mean(jnp.zeros(4)).tolist()
     [0.25, 0.25, 0.25, 0.25]
     """
+
+    link_function = "softmax"
 
     def loss(self, f: Array, y: Array) -> Array:
         xp = numpy_for(f, y)

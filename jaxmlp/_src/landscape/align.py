@@ -12,9 +12,9 @@ from optax.assignment import hungarian_algorithm
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.stacks import Result, is_stack
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Net
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel, Network, needs_network
+from jaxmlp._src.core.model import AnyModel, Net
+from jaxmlp._src.core.network import Network, needs_network
 from jaxmlp._src.core.xla import dot
 from jaxmlp._src.landscape.symmetry import (
     centre_outputs,
@@ -24,7 +24,7 @@ from jaxmlp._src.landscape.symmetry import (
     rescales,
     with_output_layer,
 )
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import link_of
 
 EXTRA_SWEEPS = 4  # over a deep network's layers; a fixed number, so that it works under jit
 
@@ -182,5 +182,5 @@ def nearest_copy(net: Net, reference: Net, likelihood: Likelihood) -> Net:
         return net
     moved = align(net, reference, rescale=False)
     gap = reference.biases[-1] - moved.biases[-1]
-    bias = moved.biases[-1] + (gap - family_of(likelihood).centred(gap))  # the shift that is free
+    bias = moved.biases[-1] + (gap - link_of(likelihood).centred(gap))  # the shift that is free
     return cast(Net, with_output_layer(moved, moved.weights[-1], bias))

@@ -9,7 +9,8 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.landscape.evaluator import Landscape, Points, loss_tolerance
 from jaxmlp._src.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polished, is_zero

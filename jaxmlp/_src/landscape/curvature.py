@@ -15,7 +15,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Objective, outputs_with_offset
 from jaxmlp._src.landscape.evaluator import (
     Landscape,
@@ -28,7 +29,7 @@ from jaxmlp._src.landscape.evaluator import (
 from jaxmlp._src.landscape.kinks import SAMPLING_RADIUS, Bundle, bundles_at
 from jaxmlp._src.landscape.simplify import is_live, summed_inputs, zero_redundant_units
 from jaxmlp._src.landscape.symmetry import centre_outputs
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import LogOdds, ignores_shift, link_of
 from jaxmlp._src.optimizers.quadratic import newton_step, scaled_eigh
 
 EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
@@ -170,7 +171,7 @@ class UnitDiagnostics(NamedTuple):
 
 def unit_diagnostics(objective: Objective, net: AnyModel) -> UnitDiagnostics:
     """For `Landscape.map`."""
-    likelihood, family = objective.likelihood, family_of(objective.likelihood)
+    likelihood = objective.likelihood
     x = real_inputs(objective)
     f = outputs_with_offset(net, objective.batch.cases._replace(x=x))
     predictions = jax.vmap(likelihood.mean, -1)(f)
@@ -178,14 +179,15 @@ def unit_diagnostics(objective: Objective, net: AnyModel) -> UnitDiagnostics:
     live_parameters = jnp.ones(net.parameter_count, bool)
     can_saturate = []
     if isinstance(net, Network):
-        if family.ignores_shift():
+        if ignores_shift(likelihood):
             net = centre_outputs(net)
         net = zero_redundant_units(net, x, DEAD_UNIT * output_range(net.outputs(x)))
         live_units += sum(is_live(net, layer).sum() for layer in range(len(net.weights) - 1))
         live_parameters = ravel_pytree(net)[0] != 0
         if net.flips:  # tanh and logistic, which are also the activations that saturate
             can_saturate += summed_inputs(net, x)[:-1]
-    can_saturate += family.logits(net.outputs(x))
+    if isinstance(link_of(likelihood), LogOdds):
+        can_saturate.append(net.outputs(x))
     saturation = jnp.max(jnp.array([0.0, *(abs(a).max() for a in can_saturate)]))
     return UnitDiagnostics(predictions, live_units, live_parameters, saturation)
 

@@ -21,11 +21,12 @@ from jaxmlp._src.base.stacks import VectorLayout, in_arrays, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel, Network, needs_one_width
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Network, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike
 from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.landscape.symmetry import with_output_layer
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import ignores_shift, link_of
 from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, hessian_matrix
 from jaxmlp._src.optimizers.eigenvector_following import EigenvectorFollowing
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
@@ -226,7 +227,7 @@ class Landscape:
         do that, and the output weights can unless they are penalised.
         """
         net = self.template
-        if not (family_of(self.problem.likelihood).ignores_shift() and isinstance(net, Network)):
+        if not (ignores_shift(self.problem.likelihood) and isinstance(net, Network)):
             return np.eye(net.parameter_count)[:, self.is_free]
         zero = jax.tree.map(np.zeros_like, net)
         weights, bias = zero.weights[-1], zero.biases[-1]
@@ -243,7 +244,7 @@ def _evaluate(objective: Objective, net: AnyModel, projector: Array) -> tuple[Ar
     has_midpoints = jnp.issubdtype(x.dtype, jnp.floating)
     midpoints = (x + jnp.roll(x, 1, axis=-1)) / 2 if has_midpoints else x
     f = jnp.nan_to_num(net.outputs(jnp.concatenate([x, midpoints], axis=-1)))
-    f = family_of(objective.likelihood).centred(f, axis=0)
+    f = link_of(objective.likelihood).centred(f, axis=0)
     f = f.reshape(len(f), 2, -1)  # (outputs, cases or midpoints, cases)
     projection = jnp.einsum("osc,ock->sk", f, projector)
     return loss, ravel_pytree(gradient)[0], output_range(f[:, 0]), projection.ravel()

@@ -15,7 +15,8 @@ from jaxmlp._src.base.cases import as_batch
 from jaxmlp._src.base.stacks import Result, is_stack, over_members, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel, needs_one_width
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.landscape.align import nearest_copy, over_pairs, with_same_parameters
 from jaxmlp._src.optimizers.curvature import hessian_matrix

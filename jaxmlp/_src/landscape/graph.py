@@ -16,7 +16,7 @@ from jaxmlp._src.base.summary import Summarized, Summary, listing
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import strings
 from jaxmlp._src.landscape.census import has_relu_kinks

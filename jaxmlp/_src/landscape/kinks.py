@@ -5,13 +5,11 @@ it. As in bundle methods, nearby gradients are collected, and the shortest vecto
 stands for the gradient. Where the loss is smooth, that is the gradient.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.landscape.evaluator import Landscape, Points, scale_of
 from jaxmlp._src.optimizers.directions import Bfgs
@@ -28,8 +26,6 @@ EXTRA_TRIALS = 10
 NNLS_ITERATIONS = 50  # per row; generous, since SciPy raises an error when they run out
 
 
-@trees.register
-@dataclass(frozen=True)
 class NonsmoothBfgs(Bfgs):
     """BFGS with the weak Wolfe condition: slope ≥ c₂ × the slope at the start of the search.
 

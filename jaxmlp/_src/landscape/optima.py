@@ -16,7 +16,8 @@ from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import Activation, AnyModel, Network
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Activation, Network
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.core.start import init
 from jaxmlp._src.landscape import census
@@ -28,7 +29,7 @@ from jaxmlp._src.landscape.curvature import (
     with_curvature,
 )
 from jaxmlp._src.landscape.evaluator import Landscape, cluster, group_points, loss_tolerance
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import Classes, ignores_shift, link_of
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.training.model_checks import check_model
@@ -198,10 +199,10 @@ def find_optima(
         likelihood = as_likelihood(likelihood)
         if is_per_member(x) or is_per_member(y):
             raise ValueError("find_optima compares starts on one objective, so no per_member.")
-        family, classes = family_of(likelihood), None
-        if is_text(y) and family.class_codes(2) is not None:
-            labels = np.asarray(y, str)
-            classes = family.classes(lambda: np.unique(labels), 1)
+        link, classes = link_of(likelihood), None
+        if is_text(y) and isinstance(link, Classes):
+            classes = np.unique(np.asarray(y, str))
+            link.check_labels(classes, 1)
             y = class_codes(classes, y)
         if isinstance(starts, AnyModel) and (hidden, activation, scale) != (None, None, None):
             raise ValueError("Your own starts fix hidden, activation and scale. Leave those out.")
@@ -209,7 +210,8 @@ def find_optima(
             x, y = checks.numbers("x", x), checks.numbers("y", y)
             hidden = layer_sizes("hidden", (3,) if hidden is None else hidden)
             inputs = x.shape[1] if x.ndim > 1 else 1
-            sizes = inputs, *hidden, family.output_count_for(y)
+            codes = max(int(np.max(y[np.isfinite(y)], initial=0)) + 1, 2)
+            sizes = inputs, *hidden, link.output_count(math.prod(y.shape[1:]), codes)
             count = checks.count("starts", starts)
             scale = 1.0 if scale is None else scale
             starts = init(key, sizes, members=count, activation=activation or "tanh", scale=scale)
@@ -219,13 +221,13 @@ def find_optima(
         landscape = Landscape(nets, *data, supervisor, optimizer, steps, key)
         cases = landscape.problem.cases
         check_model(nets, cases.x, likelihood)
-        if classes is None:
-            classes = family.class_codes(nets.output_count(cases.x))
+        if classes is None and isinstance(link, Classes):
+            classes = np.arange(link.class_count(nets.output_count(cases.x)))
         ends = census.train_starts(landscape, nets, steps)
     if supervisor.interrupted:
         raise Interrupted(ends.run)
     if function_tolerance is None:
-        function_tolerance = SIMILAR * (1 if family.ignores_shift() else float(np.ptp(cases.y)))
+        function_tolerance = SIMILAR * (1 if ignores_shift(likelihood) else float(np.ptp(cases.y)))
     try:
         with jax.enable_x64(True):
             return replace(_tabulate(landscape, ends, function_tolerance), classes=classes)

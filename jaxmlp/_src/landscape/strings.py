@@ -14,7 +14,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.landscape import following
 from jaxmlp._src.landscape.align import nearest_copy

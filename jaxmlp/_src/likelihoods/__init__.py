@@ -1,16 +1,5 @@
-"""The other built-in likelihoods, one in each file; and the families that all of them belong to.
+"""The built-in likelihoods beyond the lecture's three, one in each file.
 
-A likelihood is a set of formulas. Its `Family` (start at family.py) knows what a whole fit needs
-besides: how to read and scale the target, and how to estimate the noise. The families are
-measurements, classes, amounts and successes. An `Adjustment` is what they estimate out of fold.
+`links` says how each one's outputs stand to its targets, `noise_parameter` reads and sets the size
+of its noise, and `auxiliary` adds censoring or a number of trials to any of them.
 """
-
-# Each of these modules registers its families on import.
-from jaxmlp._src.likelihoods import (  # noqa: F401
-    amounts,
-    binomial,
-    classes,
-    marked_families,
-    measurements,
-    ordinal,
-)

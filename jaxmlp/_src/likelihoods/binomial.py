@@ -8,8 +8,6 @@ from jaxmlp._src.base.settings import check_positive_field, check_targets
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.xla import softplus
-from jaxmlp._src.likelihoods.classes import first_log_odds, log_odds
-from jaxmlp._src.likelihoods.family import BuiltIn, family_of
 from jaxmlp._src.likelihoods.log_link import (
     half_deviance,
     safe_log,
@@ -31,6 +29,7 @@ class Binomial(Likelihood, built_in="binomial"):
 
     trials: Numeric = 1
     resolution = 1
+    link_function = "binomial logit"
 
     def __post_init__(self) -> None:
         check_positive_field(self, "trials")
@@ -90,37 +89,3 @@ class BinomialShare(Binomial):
 
     def check(self, y: np.ndarray, outputs: int) -> None:
         check_targets(y, (y < 0) | (y > 1), "this model takes shares of the trials, from 0 to 1")
-
-
-@family_of.register(Binomial)
-class Successes(BuiltIn):
-    link_name = "log odds"
-    takes_logits = True
-
-    @property
-    def _most(self) -> Numeric:
-        return self.likelihood.unit * self.likelihood.trials
-
-    def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
-        return first_log_odds(y / self._most, weights, offset)
-
-    def link(self, predictions: np.ndarray) -> np.ndarray:
-        return log_odds(predictions / self._most)
-
-    def inverse_link(self, values: np.ndarray) -> np.ndarray:
-        return self._most * special.expit(values)
-
-    def logits(self, f: Array) -> list[Array]:
-        return [f]
-
-    @property
-    def is_discrete(self) -> bool:
-        return True
-
-    def advice_to_widen(self) -> str:
-        return "The trials of a row may not be independent. Try the shares as a measurement."
-
-
-@family_of.register(BinomialShare)
-class Shares(Successes):
-    is_share = True

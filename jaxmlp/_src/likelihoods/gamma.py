@@ -28,6 +28,8 @@ class Gamma(LogLink, built_in="gamma"):
     """
 
     dispersion: Numeric | None = None
+    noise_field = "dispersion"
+    noise_power = 2
 
     def __post_init__(self) -> None:
         check_positive_field(self, "dispersion")

@@ -20,6 +20,7 @@ class Heteroscedastic(Likelihood, built_in="heteroscedastic"):
 
     outputs_per_target = 2
     scale_target = True
+    link_function = "identity"
 
     def sd(self, f: Array) -> Array:
         xp = numpy_for(f)

@@ -28,6 +28,8 @@ STIRLING_FROM = 8.0  # beyond, the series is exact to 2e-13
 class LogLink(Likelihood):
     """y has mean exp(f)."""
 
+    link_function = "log"
+
     def mean(self, f: Array) -> Array:
         return finite_exp(f)
 

@@ -30,6 +30,8 @@ class NegativeBinomial(LogLink, built_in="negative_binomial"):
     """
 
     dispersion: Numeric | None = None
+    noise_field = "dispersion"
+    noise_power = 2
     resolution = 1
 
     def __post_init__(self) -> None:

@@ -3,18 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.settings import check_targets
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Categorical, Likelihood
 from jaxmlp._src.core.xla import softplus
-from jaxmlp._src.likelihoods.classes import PSEUDO_CASES, ManyClasses
-from jaxmlp._src.likelihoods.family import family_of
-
-MOST_LISTED = 12  # cutpoints, in a summary
 
 
 class Ordinal(Likelihood, built_in="ordinal"):
@@ -26,6 +20,8 @@ class Ordinal(Likelihood, built_in="ordinal"):
     >>> jm.Ordinal().mean(np.array([0.0, np.log(8)])).round(2).tolist()
     [0.25, 0.5, 0.25]
     """
+
+    link_function = "cumulative logit"
 
     def cutpoints(self, f: Array) -> Array:
         xp = numpy_for(f)
@@ -58,41 +54,3 @@ class Ordinal(Likelihood, built_in="ordinal"):
 
     def target_count(self, outputs: int) -> int:
         return 1
-
-
-@family_of.register(Ordinal)
-class OrderedClasses(ManyClasses):
-    link_name = "log odds of a higher class"
-    is_ordered = True
-    has_one_slope = True
-
-    def class_codes(self, outputs: int) -> np.ndarray:
-        return np.arange(outputs + 1)
-
-    def output_count(self, targets: int, classes: np.ndarray | None) -> int:
-        return super().output_count(targets, classes) - 1
-
-    def output_count_for(self, y: np.ndarray) -> int:
-        return super().output_count_for(y) - 1
-
-    def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
-        shares = np.bincount(y[:, 0].astype(int), weights, minlength=2) / weights.sum()
-        shares += PSEUDO_CASES / len(y)
-        cutpoints = special.logit(np.cumsum(shares)[:-1] / shares.sum())
-        return np.r_[-cutpoints.mean(), np.log(np.expm1(np.diff(cutpoints)))]
-
-    def responses(self, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Whether it reaches each of a few classes, spread over the range."""
-        codes = np.unique(np.quantile(y, np.arange(1, most + 1) / (most + 1), method="higher"))
-        codes = np.unique(np.maximum(codes, 1)).astype(int)
-        return (y >= codes).astype(float), codes
-
-    def contrasts(self, f: np.ndarray) -> np.ndarray:
-        return f[..., :1]
-
-    def centred(self, f: Array, axis: int = -1) -> Array:
-        return f
-
-    def linear_facts(self, biases: np.ndarray) -> dict[str, str]:
-        cutpoints = [f"{value:.4g}" for value in self.likelihood.cutpoints(biases)]
-        return {"cutpoints": listing(cutpoints, MOST_LISTED)}

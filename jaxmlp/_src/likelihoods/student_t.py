@@ -22,6 +22,8 @@ class StudentT(Likelihood, built_in="studentt"):
     df: Numeric = 4.0
     scale: Numeric | None = None
     scale_target = True
+    link_function = "identity"
+    noise_field = "scale"
 
     def __post_init__(self) -> None:
         check_positive_field(self, "df")

@@ -23,6 +23,9 @@ class Weibull(Likelihood, built_in="weibull"):
     """
 
     shape: Numeric | None = None
+    link_function = "log scale"
+    noise_field = "shape"
+    noise_power = -1
 
     def __post_init__(self) -> None:
         check_positive_field(self, "shape")

@@ -15,7 +15,7 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import scramble
 from jaxmlp._src.base.programs import power_of_two
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.core.model import AnyModel, Group
 from jaxmlp._src.core.xla import dot, transposed
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.network import AnyModel, Network
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.xla import affine, dot
 
 

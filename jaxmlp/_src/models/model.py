@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.keys import jax_key
 from jaxmlp._src.base.types import Array, Arrays, Key, Numeric
-from jaxmlp._src.core.network import AnyModel, Group
+from jaxmlp._src.core.model import AnyModel, Group
 from jaxmlp._src.models.cases_last import with_cases_last
 from jaxmlp._src.models.reach import fixed_positions
 from jaxmlp._src.models.roles import groups_of

@@ -14,7 +14,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxmlp._src.base.programs import MOST_PROGRAMS
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 
 ANY_KEY = np.zeros(2, np.uint32)
 

@@ -1,22 +1,18 @@
 """Adam: gradient descent along a running mean of the gradient, over its root mean square."""
 
-from dataclasses import dataclass
 from typing import Any, cast
 
 import optax
 
-from jaxmlp._src.base import trees
 from jaxmlp._src.base.settings import PerLayer, checked_step_size
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import GradientDescent, Optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 
 # The tiny term under the root changes no step, but keeps its derivative finite at a gradient of 0.
 MOMENTS = optax.scale_by_adam(eps_root=1e-30)
 
 
-@trees.register
-@dataclass(frozen=True)
 class Adam(GradientDescent):
     name = "adam"
     patience = 1_000  # its plateaus are about a tenth as long as plain descent's

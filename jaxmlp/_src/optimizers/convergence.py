@@ -1,6 +1,6 @@
 """When a full-batch optimiser has converged."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import Optimizer
 from jaxmlp._src.core.implicit import DENSE_LIMIT
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 
 # The default bounds on the gradient per case. In float32 this is about four times the machine
 # epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.
@@ -48,7 +48,6 @@ class HasConvergence(Protocol):
 ConvergentState = TypeVar("ConvergentState", bound=HasConvergence)
 
 
-@dataclass(frozen=True)
 class Convergent(Optimizer[ConvergentState]):
     """Ends when the gradient is within the tolerance, or rounding hides all progress."""
 

@@ -10,7 +10,7 @@ from jaxmlp._src.base.cases import PIECE, Batch, summed
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.implicit import DENSE_LIMIT  # noqa: F401  moved
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Objective, Penalty, outputs_with_offset
 
 

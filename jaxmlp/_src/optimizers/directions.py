@@ -5,7 +5,7 @@ s is the last change in the parameters, y is the change that it made in the grad
 ρ = 1 / (s·y).
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import jax.numpy as jnp
 from jax import lax
@@ -20,8 +20,6 @@ from jaxmlp._src.optimizers.line_search import LineSearch, Memory, Move, inner
 MAX_STEP_GROWTH = 10
 
 
-@trees.register
-@dataclass(frozen=True)
 class ConjugateGradient(LineSearch):
     """The direction is -g + β × the last one, with Polak and Ribière's β kept from going negative:
 
@@ -59,8 +57,6 @@ def _rho_and_gamma(move: Move) -> tuple[Array, Array]:
     return rho, gamma
 
 
-@trees.register
-@dataclass(frozen=True)
 class Bfgs(LineSearch):
     """The direction is -H g. The memory is H, an estimate of the inverse Hessian:
 
@@ -85,8 +81,6 @@ class Bfgs(LineSearch):
         return direction, jnp.ones_like(rho), inverse_hessian
 
 
-@trees.register
-@dataclass(frozen=True)
 class Lbfgs(LineSearch):
     """BFGS with H left implicit. The memory is s, y and ρ of the last few moves, newest first."""
 

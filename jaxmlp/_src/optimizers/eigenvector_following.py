@@ -10,17 +10,15 @@ path of steepest descent, and to its basin, and near a minimum they become Newto
 Climbing along one eigenvector while descending along the others leads to a saddle of index 1.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Net, Optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.optimizers.convergence import rounding
 from jaxmlp._src.optimizers.curvature import hessian_matrix
@@ -48,8 +46,6 @@ class State(NamedTuple):
     stalled_steps: Array
 
 
-@trees.register
-@dataclass(frozen=True)
 class EigenvectorFollowing(Optimizer[State]):
     """No step is longer than `max_step`. It first climbs along `uphill`; if that is 0, never."""
 

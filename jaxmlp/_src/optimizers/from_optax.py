@@ -1,7 +1,7 @@
 """Any optax transformation as an `Optimizer`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias, cast
 
 import jax
@@ -10,8 +10,8 @@ import optax
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Net, Optimizer, as_optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.descent import Optimizer, as_optimizer
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 
 OptimizerLike: TypeAlias = Optimizer | optax.GradientTransformation | optax.MultiSteps
@@ -28,8 +28,6 @@ def _keys_as_words(state: optax.OptState) -> optax.OptState:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
 
 
-@trees.register
-@dataclass(frozen=True)
 class Optax(Optimizer[optax.OptState]):
     transformation: optax.GradientTransformation = field(metadata=trees.STATIC)
     name = "optax"

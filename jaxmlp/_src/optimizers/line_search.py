@@ -10,7 +10,6 @@ Optimization, chapter 3):
 An inner loop would, under `vmap`, make every member wait for the longest search in its block.
 """
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -18,8 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base.trees import select
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Net
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.optimizers.convergence import (
     Convergence,
@@ -133,7 +131,6 @@ def _next_trial(search: Search, decreased: Array, slope: Array) -> Search:
     return Search(search.direction, length, low, low_slope, high, high_slope, search.trials + 1)
 
 
-@dataclass(frozen=True)
 class LineSearch(Convergent[State]):
     """Subclasses choose the directions."""
 

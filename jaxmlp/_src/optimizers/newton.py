@@ -6,17 +6,15 @@ actual reduction to the one that the quadratic model predicts (Nocedal and Wrigh
 Optimization, chapters 4 and 10).
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Net, Optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.model import AnyModel, Net
 from jaxmlp._src.core.objective import Objective
 from jaxmlp._src.optimizers.convergence import (
     Convergence,
@@ -50,8 +48,6 @@ def _adapt_damping(damping: Array, reduction_ratio: Array) -> Array:
     return jnp.maximum(damping * factor, MIN_DAMPING * jnp.finfo(damping.dtype).eps)
 
 
-@trees.register
-@dataclass(frozen=True)
 class Newton(Convergent[State]):
     name = "newton"
     dense = True
@@ -83,8 +79,6 @@ class Newton(Convergent[State]):
         return unravel(flat), State(damping, convergence)
 
 
-@trees.register
-@dataclass(frozen=True)
 class LevenbergMarquardt(Newton):
     name = "levenberg_marquardt"
 

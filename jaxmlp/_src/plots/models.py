@@ -5,12 +5,13 @@ from matplotlib.axes import Axes
 
 from jaxmlp._src.analysis.importance import Importance
 from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.likelihoods.family import shares_below
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive import predict
+from jaxmlp._src.predictive.arguments import read_y
+from jaxmlp._src.predictive.distribution import shares_below
 from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
 from jaxmlp._src.recipes.search import Search, setting_text
-from jaxmlp._src.tables.schema import read_inputs, read_y
+from jaxmlp._src.tables.schema import schema_of
 
 BINS = 10  # of a calibration plot for classes
 LEVELS = np.arange(1, 20) / 20  # of one for numbers
@@ -22,15 +23,15 @@ def _cases(
     model: Fitted, x: TableLike, y: TableLike, count: int
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """So many numeric inputs; the target, in the user's units or as class codes; and x's labels."""
-    schema = ensemble_of(model)._schema
+    schema = schema_of(ensemble_of(model))
     columns, target = schema.encoding.columns, schema.target
-    has_extras = schema.offset or schema.exposure or schema.marks
+    has_extras = schema.offset or schema.exposure or schema.auxiliary
     if [c.kind for c in columns] != ["number"] * count or len(target.names) > 1 or has_extras:
         raise ValueError(
             f"This plot needs a model of one target from {count} numeric input(s), with no offset, "
             "trials or censoring. Use effect."
         )
-    table, inputs = read_inputs(schema, x)
+    table, inputs = schema.read(x)
     labels = [style.escape(column.name) for column in columns]
     if labels == list(map(str, range(count))):  # an array's
         labels = ["x"] if count == 1 else list(map(style.column_label, labels))
@@ -115,16 +116,14 @@ def calibration(
     >>> ax = jm.plot.calibration(jm.fit(*jm.noisy_sine(0), hidden=(3,)), *jm.noisy_sine(1))
     """
     query = Query(model, x, offset, exposure).on_host("plot.calibration")
-    y = read_y(query.schema, y, query.table, trials, censored)
+    y = np.asarray(query.targets(y, trials, censored))
     if query.ensemble.classes is None:
         labels, promised = ("level of the quantile", "share of targets below it"), LEVELS
         values = np.nan_to_num(y)
-        levels = query.map(
-            lambda part, rows: query.schema.family.levels(part, values[rows]), axis=1
-        )
-        levels = np.asarray(levels)[:, ~np.isnan(y[:, : len(query.target.names)])]
+        levels = query.map(lambda part, rows: part.levels(values[rows]))
+        levels = np.asarray(levels)[~np.isnan(y[:, : len(query.target.names)])]
         observed = np.array([shares_below(levels, level).mean() for level in LEVELS])
-        counts = np.full(len(LEVELS), levels.shape[1])
+        counts = np.full(len(LEVELS), len(levels))
     else:
         labels = "promised probability", "observed frequency"
         proba = np.asarray(query.predictions())

@@ -3,18 +3,27 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import minimize
 
 from jaxmlp._src.base.summary import listing
+from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
-from jaxmlp._src.likelihoods.family import TINY
+from jaxmlp._src.core.likelihood import Gaussian, Likelihood
+from jaxmlp._src.likelihoods.auxiliary import Auxiliary, plain_of
+from jaxmlp._src.likelihoods.binomial import Binomial
+from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp._src.likelihoods.links import Classes, link_of
+from jaxmlp._src.likelihoods.noise_parameter import noise_of
+from jaxmlp._src.likelihoods.poisson import Poisson
+from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.predictive.balance import STANDARD_ERRORS, check_balance
-from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
+from jaxmlp._src.predictive.chunked import Chunked, chunks_of
+from jaxmlp._src.predictive.data import Data
+from jaxmlp._src.predictive.distribution import TINY, Predictive, has_intervals
+from jaxmlp._src.predictive.noise import MOST_CALIBRATION_CASES, Adjustment, Validation
 from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold
-from jaxmlp._src.predictive.pieces import AllRows, for_all_rows, in_pieces, pieces_for
+from jaxmlp._src.predictive.sample import sample_of
 from jaxmlp._src.predictive.shifts import shift_of_y
-from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.sample import sample_of
 
 NOMINAL = 0.9  # the coverage of the intervals that are checked
 TOO_LITTLE = 0.85  # for those intervals, if it is also more than chance
@@ -23,42 +32,43 @@ MOST_OUTLIERS = 0.05  # of the rows; any more are simply the shape of the noise
 FEWEST_ROWS = 8  # among which to look for an outlier
 ENOUGH_ROWS = 40  # among fewer, one may outweigh the rest by chance, so it must do so by more
 HARMFUL_SDS = 2  # of the other targets: where the fit is nearly exact, a smaller error does no harm
-DOMINATED = "The loss is dominated by"  # opens the one warning that quotes a row
+IMPROBABLE = 10.0  # nats below the median case, from which a large error is taken for an outlier
+FIRST_SIMPLEX = 0.1  # of the size of the outputs
+SHORT_SEARCH = {"maxfev": 60, "fatol": 0.1, "xatol": np.inf}  # to a tenth of a nat, over all cases
 
 # Nats that a fit to pure noise seldom gains: in all, for each number that it chose, and per row.
-LUCK, LUCK_PER_CHOICE, MOST_LUCK = 5.0, 0.2, 0.1
+CHANCE_GAIN, GAIN_PER_CHOICE, MOST_CHANCE_GAIN = 5.0, 0.2, 0.1
 
 
 def audit(
     data: Data,
-    mixture: AllRows,
+    predictive: Chunked,
     adjustment: Adjustment,
     choices: float,
     folds: np.ndarray | None,
     cut_short: bool = False,
     constants: np.ndarray | None = None,
 ) -> OutOfFold:
-    """Score the out-of-fold `mixture`, set a constant beside it, and say what is amiss.
+    """Score the out-of-fold `predictive`, set a constant beside it, and say what is amiss.
 
     The constant gets an `adjustment` of the same kind as the model's. `choices` is how many numbers
     were in effect fitted to the held-out rows, and `folds` which split held out each. `cut_short`
     is whether training was. Where rows differ in the constant that could have been known, as in
     forecasts, `constants` has its outputs.
     """
-    scores = score_out_of_fold(data, mixture)
-    constant_model = _constant_model(data, mixture, adjustment, constants)
+    scores = score_out_of_fold(data, predictive)
+    constant_model = _constant_model(data, predictive, adjustment, constants)
     constant, whole = score_out_of_fold(data, constant_model, keep=False), data
-    held_out = mixture.weights.any(axis=0)
-    data = replace(data, y=np.where(held_out[:, None], data.y, np.nan))
+    data = replace(data, y=np.where(predictive.held[:, None], data.y, np.nan))
     weights = data.weights[:, None] * ~np.isnan(data.targets)
-    coverage, too_little = _coverage(data, mixture, weights)
+    coverage, too_little = _coverage(data, predictive, weights)
     no_better = _no_better(data, scores.score, constant.score, choices)
     no_better = [finding + _cause(whole, cut_short) for finding in no_better]
-    outliers = _outliers(data, mixture, scores.log_prob[data.user_rows()])
-    balance = check_balance(data, mixture, folds)
+    outliers = _outliers(data, predictive, scores.log_prob[data.source.row_of_case])
+    balance = check_balance(data, predictive, folds)
     return replace(
         scores,
-        _sample=replace(sample_of(whole), with_mass=_share_with_mass(whole, adjustment)),
+        _sample=sample_of(whole, _share_with_mass(whole, predictive)),
         coverage=coverage,
         below=balance.below,
         total=balance.total,
@@ -66,56 +76,65 @@ def audit(
         constant_error=constant.error,
         # Each fault causes those that follow it, so only the first is reported.
         warnings=tuple(outliers or too_little + no_better or balance.warnings),
+        _quotes_rows=bool(outliers),
     )
 
 
-def _share_with_mass(data: Data, adjustment: Adjustment) -> float:
-    supports = adjustment.supports_of(data.schema.family, data.targets.shape[1])
-    found = [support.has_mass(y[~np.isnan(y)]) for support, y in zip(supports, data.y.T)]
-    return float(np.mean(np.concatenate(found)))
+def _share_with_mass(data: Data, predictive: Chunked) -> float:
+    def has_mass(part: Predictive, rows: slice) -> Array:
+        plain, y, _ = part.observed(data.y[rows])
+        return ~plain.has_density(y)
+
+    return float(predictive.map(has_mass)[~np.isnan(data.targets)].mean())
 
 
 def _constant_model(
-    data: Data, mixture: AllRows, like: Adjustment, constants: np.ndarray | None
-) -> AllRows:
+    data: Data, predictive: Chunked, like: Adjustment, constants: np.ndarray | None
+) -> Chunked:
     """The predictions of a model that sees the offset, but no input."""
-    family, weights = data.schema.family, 1.0 * mixture.weights.any(axis=0)[None]
-    first = data.first_outputs()
+    likelihood, weights, outputs = (
+        data.likelihood,
+        1.0 * predictive.held[None],
+        data.first_outputs(),
+    )
     offset = 0.0 if data.offset is None else data.offset
-    offset = offset if constants is None else offset + constants - first
-    offset = np.broadcast_to(offset, (1, len(data.y), data.schema.outputs))
-    rows = np.flatnonzero(weights[0])
+    offset = offset if constants is None else offset + constants - outputs
+    offset = np.broadcast_to(offset, (1, len(data.y), len(outputs)))
+    rows = np.flatnonzero(predictive.held)
     rows = rows[:: -(-len(rows) // MOST_CALIBRATION_CASES)]
 
     def held(outputs: np.ndarray) -> Validation:
-        return Validation(
-            outputs + offset[:, rows], weights[:, rows], data.y[rows], data.weights[rows]
-        )
+        f = outputs + offset[:, rows]
+        return Validation(f, weights[:, rows], data.y[rows], data.weights[rows])
 
     def loss(outputs: np.ndarray) -> float:
         f, weights, y, case_weights = held(outputs)
-        return float(-Mixture(family.likelihood, f, weights).log_prob(y) @ case_weights)
+        return float(-Mixture(likelihood, f, weights).log_prob(y) @ case_weights)
 
-    def typical() -> np.ndarray:
-        averages = for_all_rows(mixture, lambda part, _: part.average(part.f))
-        return np.median(averages[rows] - offset[0, rows], axis=0)
+    if likelihood.link_function is None:  # with no formula to go by, a short search has to do
+        averages = predictive.map(lambda part, _: part.average(part.f))
+        start = np.median(averages[rows] - offset[0, rows], axis=0)
+        simplex = start + np.eye(len(start) + 1, len(start)) * FIRST_SIMPLEX * (1 + abs(start))
+        options = {"initial_simplex": simplex} | SHORT_SEARCH
+        outputs = minimize(loss, start, method="Nelder-Mead", options=options).x
+    adjustment = like.refitted(likelihood, held(outputs))
 
-    outputs = family.best_constant(loss, first, typical)
-    adjustment = like.refitted(family, held(outputs))
+    def at(rows: slice) -> Predictive:
+        f = outputs + offset[:, rows]
+        return adjustment.held_out(Predictive(likelihood, f, weights[:, rows]))
 
-    def at(rows: slice) -> Mixture:
-        return adjustment.mixture(family, outputs + offset[:, rows], weights[:, rows])
-
-    return in_pieces(at, pieces_for(len(data.y), 1, data.schema.outputs), weights[0])
+    return Chunked(at, predictive.held, chunks_of(data, 1))
 
 
-def _coverage(data: Data, mixture: AllRows, weights: np.ndarray) -> tuple[float | None, list[str]]:
+def _coverage(
+    data: Data, predictive: Chunked, weights: np.ndarray
+) -> tuple[float | None, list[str]]:
     """Of all targets together; and a warning if that of any one is too little."""
-    family, target = data.schema.family, data.schema.target
-    if not family.has_intervals:
+    target = data.encoder.target
+    if not has_intervals(data.likelihood):
         return None, []
     y = np.nan_to_num(data.y)
-    covered = for_all_rows(mixture, lambda part, rows: family.covered(part, y[rows], NOMINAL))
+    covered = predictive.map(lambda part, rows: part.covered(y[rows], NOMINAL))
     coverage = float(np.average(covered, weights=weights))
     shares = weights / np.maximum(weights.sum(axis=0), TINY)
     of_target = 1 - np.sum(shares * (1.0 - covered), axis=0)
@@ -133,28 +152,44 @@ def _coverage(data: Data, mixture: AllRows, weights: np.ndarray) -> tuple[float 
         sets += f" of target {target.names[worst]!r}"
     return coverage, [
         f"The {NOMINAL:.0%} {sets} cover only {of_target[worst]:.0%} of the rows out of fold: "
-        f"the model is too sure of itself. {family.advice_to_widen()}"
+        f"the model is too sure of itself. {_advice_to_widen(plain_of(data.likelihood))}"
     ]
 
 
-def _outliers(data: Data, mixture: AllRows, log_prob: np.ndarray) -> list[str]:
-    family, target = data.schema.family, data.schema.target
-    suspect = family.may_be_outliers(log_prob)
+def _advice_to_widen(likelihood: Likelihood) -> str:
+    if isinstance(link_of(likelihood), Classes):
+        return "Stop early, or add a penalty."
+    if isinstance(likelihood, Poisson):
+        return 'For counts that vary more than Poisson\'s, pass likelihood="negative_binomial".'
+    if isinstance(likelihood, Binomial):
+        return "The trials of a row may not be independent. Try the shares as a measurement."
+    if noise_of(likelihood) is not None:
+        return f"Leave out the likelihood's {likelihood.noise_field}, to have it estimated."
+    return "Try another likelihood."
+
+
+def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str]:
+    likelihood, target, advice = data.likelihood, data.encoder.target, ""
+    if target.classes is not None or isinstance(likelihood, StudentT | Auxiliary):
+        return []  # there a large error does little harm, or is to be expected
+    suspect = log_prob < np.nanmedian(log_prob) - IMPROBABLE
+    if isinstance(likelihood, Gaussian | Heteroscedastic):  # whose noise swells to fit any row
+        suspect[:], advice = True, ' If such values are real, pass likelihood="studentt".'
     if not suspect.any():
         return []
-    for t, squares in enumerate(((data.y - mixture.mean()) ** 2).T):
+    means = predictive.map(lambda part, _: part.mean())
+    for t, squares in enumerate(((data.y - means) ** 2).T):
         rows = _dominant_rows(squares, data.weights, data.y[:, t])
         rows = rows[suspect[rows]]
         if not len(rows):
             continue
         value = data.y[rows[0], t] * target.scale[t] + target.centre[t]
-        numbers = np.unique(data.user_rows()[rows]).tolist()
+        numbers = np.unique(data.source.row_of_case[rows]).tolist()
         places = listing(numbers)
         noun, example = ("row", "of") if len(numbers) == 1 else ("rows", "such as")
         return [
-            f"{DOMINATED} {noun} {places} (counting from 0), with a target {example} "
-            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
-            + family.outlier_advice
+            f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
+            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it.{advice}"
         ]
     return []
 
@@ -176,8 +211,8 @@ def _dominant_rows(squares: np.ndarray, weights: np.ndarray, y: np.ndarray) -> n
 
 def _no_better(data: Data, score: float, constant: float, choices: float) -> list[str]:
     effective_rows = data.effective_rows(~np.isnan(data.y).all(axis=1))
-    luck = min((LUCK + LUCK_PER_CHOICE * choices) / effective_rows, MOST_LUCK)
-    if score > constant + luck or len(np.unique(data.y[~np.isnan(data.y)])) < 2:
+    by_chance = min((CHANCE_GAIN + GAIN_PER_CHOICE * choices) / effective_rows, MOST_CHANCE_GAIN)
+    if score > constant + by_chance or len(np.unique(data.y[~np.isnan(data.y)])) < 2:
         return []
     return [
         "The model is no better than a constant, beyond luck: out of fold, its log probability "

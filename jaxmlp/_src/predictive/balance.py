@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base.weights import mean_and_error
-from jaxmlp._src.likelihoods.family import shares_below
-from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._src.predictive.chunked import Chunked
+from jaxmlp._src.predictive.data import Data
+from jaxmlp._src.predictive.distribution import has_intervals, shares_below
 
 # The levels that are checked, each with the range in which the share of rows below it is harmless.
 HARMLESS = {0.05: (-np.inf, 0.1), 0.5: (0.4, 0.6), 0.95: (0.9, np.inf)}
@@ -21,16 +23,16 @@ class Balance(NamedTuple):
     warnings: list[str]
 
 
-def check_balance(data: Data, mixture: AllRows, folds: np.ndarray | None) -> Balance:
+def check_balance(data: Data, predictive: Chunked, folds: np.ndarray | None) -> Balance:
     """`data.y` is NaN where it was not held out, and `folds` says which split held out each row."""
-    family, target = data.schema.family, data.schema.target
-    if target.classes is not None or not family.has_intervals:
+    target = data.encoder.target
+    if target.classes is not None or not has_intervals(data.likelihood):
         return Balance(None, None, [])
-    marked, y = np.nan_to_num(data.y), np.nan_to_num(data.targets)
+    whole, y = np.nan_to_num(data.y), np.nan_to_num(data.targets)
     weights = data.weights[:, None] * ~np.isnan(data.targets)
-    levels = for_all_rows(mixture, lambda part, at: family.levels(part, marked[at]).swapaxes(0, 1))
-    below = {level: shares_below(levels.swapaxes(0, 1), level) for level in HARMLESS}
-    errors = for_all_rows(mixture, lambda part, rows: family.errors(part, marked[rows]))
+    levels = predictive.map(lambda part, rows: part.levels(whole[rows]))
+    below = {level: shares_below(levels, level) for level in HARMLESS}
+    errors = predictive.map(lambda part, rows: part.errors(whole[rows]))
     errors, are_known = np.nan_to_num(errors), not np.isnan(errors).all()
 
     def clear_mean(values: np.ndarray, t: int, expected: float) -> float:
@@ -54,12 +56,15 @@ def check_balance(data: Data, mixture: AllRows, folds: np.ndarray | None) -> Bal
             findings.append(f"the predictions{of} are {abs(bias) * target.scale[t]:.3g} too {side}")
 
     observed, total = y * target.scale + target.centre, None
-    if (
-        are_known
-        and np.nanmin(data.y if data.unscaled is None else data.unscaled) >= 0
-        and (weights * observed).any()
-    ):
+    if are_known and np.nanmin(data.unscaled) >= 0 and (weights * observed).any():
         total = 1 + float(np.sum(weights * errors * target.scale) / np.sum(weights * observed))
     shares = tuple(float(np.average(one, weights=weights)) for one in below.values())
     warning = f"The errors are lopsided: out of fold, {', and '.join(findings[:2])}. "
-    return Balance(shares, total, [warning + family.advice_to_reshape()] if findings else [])
+    return Balance(shares, total, [warning + _advice(data.likelihood)] if findings else [])
+
+
+def _advice(likelihood: Likelihood) -> str:
+    if likelihood.link_function != "identity":
+        return "Try another likelihood."
+    cause = "Outliers on one side do that, if they are ignored. " * isinstance(likelihood, StudentT)
+    return cause + "To have the shape of the noise learned, leave out likelihood and hidden."

@@ -1,12 +1,15 @@
 """Joint draws of several targets, by a Gaussian copula. Each keeps its own distribution."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.family import TINY, levels_of
-from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.base import trees
+from jaxmlp._src.predictive.chunked import Chunked
+from jaxmlp._src.predictive.data import Data
+from jaxmlp._src.predictive.distribution import TINY, Predictive, has_intervals
+from jaxmlp._src.predictive.steps import Step
 
 MOST_TARGETS = 1000  # the correlations take the square of this; more are drawn independently
 MOST_ROWS = 5000  # which give a correlation to about 0.01
@@ -15,19 +18,32 @@ NARROW = 1e-3  # of the levels that a value spans; below it, they count as one
 SWEEPS, SWEEPS_WORK = (2, 100), 2e9  # as many as take so many multiplications
 
 
-def fit_copula(data: Data, mixture: AllRows) -> np.ndarray | None:
-    """(targets, targets): a square root of the correlations of the out-of-fold normal scores.
+@trees.register
+@dataclass(frozen=True, eq=False)
+class Copula(Step):
+    root: np.ndarray  # (targets, targets): a square root of the correlations of normal scores
+
+    def draw(self, predictive: Predictive, rng: np.random.Generator, draws: int) -> np.ndarray:
+        """(draws, cases, targets): each target's quantile, at levels that are correlated."""
+        cases = predictive.f.shape[1]
+        levels = ndtr(rng.normal(size=(draws * cases, len(self.root))) @ self.root.T)
+        drawn = predictive.take(np.tile(np.arange(cases), draws)).quantile(levels)
+        return drawn.reshape(draws, cases, len(self.root))
+
+
+def fit_copula(data: Data, predictive: Chunked) -> Copula | None:
+    """From the normal scores of the targets out of fold.
 
     A count or a label only puts its score between two ends, and a missing target not even that.
     Such scores are drawn given the others, in turn with estimating the correlations (Hoff 2007).
     """
     targets = data.targets.shape[1]
-    if not (1 < targets <= MOST_TARGETS and data.schema.family.has_intervals):
+    if not (1 < targets <= MOST_TARGETS and has_intervals(data.likelihood)):
         return None
-    y, rows = np.nan_to_num(data.y), np.flatnonzero(mixture.weights.any(axis=0))
+    y, rows = np.nan_to_num(data.y), np.flatnonzero(predictive.held)
     rows = rows[:: -(-len(rows) // MOST_ROWS)]
-    levels = for_all_rows(mixture, lambda part, some: levels_of(part, y[some]).swapaxes(0, 1))
-    levels = np.where(np.isnan(data.y[rows, None]), [[0], [1]], levels[rows]).transpose(1, 2, 0)
+    levels = predictive.map(lambda part, some: part.levels(y[some]))
+    levels = np.where(np.isnan(data.y[rows, :, None]), [0, 1], levels[rows]).T
     levels = EXTREME + (1 - 2 * EXTREME) * levels  # (2, targets, rows)
     ends, scores = ndtri(levels), ndtri(levels.mean(axis=0))
     unknown = np.flatnonzero((levels[1] - levels[0] > NARROW).any(axis=1))
@@ -50,14 +66,4 @@ def fit_copula(data: Data, mixture: AllRows) -> np.ndarray | None:
 
     variances, directions = np.linalg.eigh(products)
     root = directions * np.sqrt(np.maximum(variances, TINY**0.5))
-    return root / np.linalg.norm(root, axis=1, keepdims=True)
-
-
-def draw_jointly(
-    mixture: Mixture, root: np.ndarray, rng: np.random.Generator, draws: int
-) -> np.ndarray:
-    """(draws, cases, targets): each target's quantile, at levels that are correlated."""
-    cases = mixture.f.shape[1]
-    levels = ndtr(rng.normal(size=(draws * cases, len(root))) @ root.T)
-    drawn = mixture.take(np.tile(np.arange(cases), draws)).quantile(levels)
-    return drawn.reshape(draws, cases, len(root))
+    return Copula(root / np.linalg.norm(root, axis=1, keepdims=True))

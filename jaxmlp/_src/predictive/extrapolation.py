@@ -14,9 +14,9 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.packed import row_pieces, thinning
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.base.varied import sum_over_inputs
 from jaxmlp._src.predictive.boxes import box_around, most_boxes, partition
-from jaxmlp._src.predictive.outputs import FEW_ROWS
+from jaxmlp._src.predictive.outputs import FEW_ROWS, sum_over_inputs
+from jaxmlp._src.predictive.steps import Step
 
 STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
 MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
@@ -32,14 +32,14 @@ IN_CACHE = 2**16  # numbers
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Extrapolation:
+class Extrapolation(Step):
     boxes: np.ndarray  # (2, boxes, inputs): the lower and upper corners
     slopes: np.ndarray  # (inputs, targets), as root mean squares
     allowance: np.ndarray | float = 0.0  # (targets,): the variance that ordinary rows would get
 
     def variance(self, x: Array) -> Array:
         """(cases, targets): the squared change to expect on the way from the nearest box."""
-        nearest = sum_over_inputs(self, self._squared_changes, x, len(self.slopes)).min(axis=1)
+        nearest = sum_over_inputs(x, self, self._squared_changes, len(self.slopes)).min(axis=1)
         xp = numpy_for(nearest)
         return xp.maximum(nearest - xp.reshape(self.allowance, (1, -1)), 0)
 
@@ -48,14 +48,14 @@ class Extrapolation:
         low, high = self.boxes[..., inputs][:, None]
         xp, squared_slopes = numpy_for(x), self.slopes[inputs] ** 2
 
-        def of_piece(x: Array) -> Array:
+        def of_chunk(x: Array) -> Array:
             x = xp.clip(x[:, None], -FARTHEST, FARTHEST)
             return (x - xp.minimum(xp.maximum(x, low), high)) ** 2 @ squared_slopes
 
         if xp is not np:
-            return of_piece(x)
+            return of_chunk(x)
         return np.concatenate(
-            [of_piece(x[rows]) for rows in row_pieces(len(x), low.size, IN_CACHE)]
+            [of_chunk(x[rows]) for rows in row_pieces(len(x), low.size, IN_CACHE)]
         )
 
 

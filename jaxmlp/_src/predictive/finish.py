@@ -1,36 +1,31 @@
-"""The last step of every recipe: check the fit out of fold, and adapt it to new cases."""
+"""The last steps to an ensemble: check it out of fold, and adapt it to new cases."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Adjustment
-from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
-from jaxmlp._src.predictive import new_cases
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.likelihoods.links import Identity, link_of
 from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.calibration import Calibration
+from jaxmlp._src.predictive.chunked import Chunked, chunks_of
 from jaxmlp._src.predictive.copula import fit_copula
-from jaxmlp._src.predictive.ensemble import (
-    Ensemble,
-    Origin,
-    disagreement,
-    held_out_mixture,
-    held_out_pieces,
-)
+from jaxmlp._src.predictive.data import Data
+from jaxmlp._src.predictive.distribution import Predictive, can_widen
+from jaxmlp._src.predictive.ensemble import Ensemble, Origin, adjustment_of, held_out_predictive
 from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
-from jaxmlp._src.predictive.out_of_fold import less_optimism
+from jaxmlp._src.predictive.noise import Adjustment
+from jaxmlp._src.predictive.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
 from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
-from jaxmlp._src.predictive.pieces import in_pieces
-from jaxmlp._src.predictive.summary import scoring_facts, table_facts
-from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.encoding import regenerated
+from jaxmlp._src.predictive.report import report_of
+from jaxmlp._src.predictive.summary import effective_size_row
 
-FLATTERING = 0.3  # the luck from which the summary mentions it
+# The members' disagreement is measured on so many rows: fewer, where members are many.
+DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22
 
 
 def assemble(
@@ -39,73 +34,84 @@ def assemble(
     weights: np.ndarray,
     origin: Origin | None,
     adjustment: Adjustment,
-    facts: dict[str, str],
+    summary_rows: Mapping[str, str],
 ) -> Ensemble:
-    pairs = tuple((table_facts(data) | facts).items())
-    calibration, shares = Calibration(adjustment), weights / weights.sum()
-    return Ensemble(data.schema, members, shares, calibration, origin, None, None, pairs)
+    report = report_of(data).with_rows(summary_rows)
+    return Ensemble(data.encoder, members, weights / weights.sum(), (adjustment,), report, origin)
 
 
 def finish(
-    ensemble: Ensemble, data: Data, outputs: HeldOut | None, blended: Splits | None = None
+    ensemble: Ensemble,
+    data: Data,
+    outputs: HeldOut | None = None,
+    *,
+    blended: bool = False,
+    cut_short: bool = False,
 ) -> Ensemble:
-    """`outputs` are the members' on the rows that they held out, if those are at hand.
+    """`outputs` are the members' on the cases that they held out, if those are at hand.
 
-    `blended` gives the splits of members that were also chosen, weighted and calibrated on those
-    rows. Without it, they form a plain average.
+    `blended` members were also chosen and weighted on those cases. Others form a plain average.
     """
-    assert ensemble._origin is not None
-    data = data.for_scoring()
-    family, adjustment = data.schema.family, ensemble._calibration.adjustment
-    held_out = ensemble._origin.held_out
-    choices = new_cases.choices(held_out, blended is not None)
-    luck = new_cases.luck(data, held_out.any(axis=0), choices)
+    data, origin = data.for_scoring(), cast(Origin, ensemble._origin)
+    adjustment, held_out = adjustment_of(ensemble), origin.held_out
+    between_folds = None
+    if not blended and len(held_out) > 1:
+        between_folds = disagreement(ensemble._members, ensemble.weights, data)
 
-    between_members = None
-    if blended is None and len(held_out) > 1:
-        between_members = disagreement(ensemble._members, ensemble.weights, data)
-
-    def mixture_of(rows: slice) -> Mixture:
+    def at(rows: slice) -> Predictive:
         known = None if outputs is None else HeldOut(outputs.f[:, rows], outputs.member[:, rows])
         x, offset = trees.take((data.x, data.offset), rows)
-        mixture = held_out_mixture(ensemble, x, offset, known, rows)
-        if between_members is None:
-            return mixture
-        return family.with_disagreement(mixture, adjustment, between_members)
+        found = held_out_predictive(ensemble, held_out[:, rows], x, offset, known)
+        return (
+            found if between_folds is None else adjustment.with_disagreement(found, between_folds)
+        )
 
-    pieces = held_out_pieces(ensemble._origin, data.schema.outputs)
-    mixture = in_pieces(mixture_of, pieces, held_out.any(axis=0))
-    cut_short = "unfinished" in dict(ensemble._facts)
-    scores = audit(data, mixture, adjustment, choices, held_out.argmax(axis=0), cut_short)
-    scores = replace(scores, flatters=bool(luck.max() > FLATTERING))
-    for warning in scores.warnings if data.warns else ():
+    members_of_case = np.bincount(origin.split_of, minlength=len(held_out)) @ held_out
+    predictive = Chunked(at, members_of_case > 0, chunks_of(data, members_of_case.max()))
+    choices = choice_count(held_out, blended)
+    bias = selection_bias(data, held_out.any(axis=0), choices)
+    scores = audit(data, predictive, adjustment, choices, held_out.argmax(axis=0), cut_short)
+    steps = (
+        adjustment.scaled(data.likelihood, 1 + HIDDEN_SIZE * bias),
+        extrapolation_of(ensemble, data),
+        fit_copula(data, predictive),
+    )
+    return replace(
+        ensemble,
+        _steps=tuple(filter(None, steps)),
+        _report=ensemble._report.with_rows(effective_size_row(data)),
+        # One case of a counted row stands for it, since the origin describes the user's rows.
+        _origin=replace(origin, held_out=held_out[:, data.source.first_cases]),
+        out_of_fold=replace(scores, flatters=bool(bias.max() > FLATTERING)),
+    )
+
+
+def warn_of_scores(ensemble: Ensemble) -> None:
+    """A public function calls this once, for the scores that its user gets."""
+    for warning in ensemble.out_of_fold.warnings if ensemble.out_of_fold else ():
         checks.warn(warning)
 
-    factor = 1 + new_cases.HIDDEN_SIZE * luck
-    if blended is not None:  # a plain average gains about as much as its few choices flatter
-        scores = less_optimism(scores, new_cases.optimism(data, luck))
-        if isinstance(adjustment, LearnedNoise):
-            factor /= new_cases.gain_from_averaging(ensemble, data, blended)
-    calibration = Calibration(
-        adjustment.widened(family, factor),
-        extrapolation_of(ensemble, data),
-        copula=fit_copula(data, mixture),
+
+def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarray:
+    """(targets,): the variance between members' means, averaged over some training cases."""
+    rows = np.clip(
+        DISAGREEMENT_OUTPUTS // (len(members) * data.encoder.outputs), *DISAGREEMENT_ROWS
     )
-    # One piece of a counted row stands for it, since the origin describes the user's rows.
-    origin = replace(ensemble._origin, held_out=held_out[:, data.first_pieces()])
-    facts = (*ensemble._facts, *scoring_facts(data).items())
-    ensemble = replace(ensemble, _origin=origin, _facts=facts)
-    return replace(ensemble, _calibration=calibration, out_of_fold=scores)
+    f = member_outputs(members, data.x[:: -(-len(data.x) // rows)])
+    mixture = Mixture(data.likelihood, f, weights[:, None] / weights.sum())
+    return np.asarray(mixture.disagreement()).mean(axis=0)
 
 
 def extrapolation_of(ensemble: Ensemble, data: Data) -> Extrapolation | None:
-    """By the slopes of the member with most weight. Images and integers have no distances."""
-    to_scale, encoding = data.schema.family.widening_scale(), data.schema.encoding
-    if to_scale is None or encoding.shape or encoding.integers:
+    """By the slopes of the member with most weight, on the scale that is widened."""
+    encoder, targets = data.encoder, data.targets.shape[1]
+    if not (can_widen(data.likelihood) and encoder.has_distances):
         return None
     member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
+    is_measurement = isinstance(link_of(data.likelihood), Identity)
 
     def function(x: np.ndarray) -> Array:
-        return to_scale(member_outputs(member, regenerated(encoding, x)))[0]
+        f = member_outputs(member, encoder.regenerated(x))
+        return (data.likelihood.mean(f) if is_measurement else f)[0, :, :targets]
 
-    return measure_extrapolation(function, data.x, len(encoding.centre))
+    return measure_extrapolation(function, data.x, encoder.width)

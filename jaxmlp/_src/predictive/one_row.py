@@ -8,10 +8,8 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.ensemble import Ensemble, predictive_at
 from jaxmlp._src.predictive.outputs import in_input_type
-from jaxmlp._src.predictive.units import predictions
-from jaxmlp._src.tables.encoding import to_inputs
 
 # Parameters of all members. With fewer, a fit may take less time than this does to compile; and
 # more are too many to compile in as constants.
@@ -28,14 +26,14 @@ def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) ->
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def _program(ensemble: Ensemble, has_offset: bool) -> jax.stages.Compiled | None:
-    members, schema = ensemble._members, ensemble._schema
+    members, encoder = ensemble._members, ensemble._encoder
     pays = FEWEST_PARAMETERS <= trees.size(members) <= MOST_PARAMETERS
     if not pays or jax.default_backend() != "cpu":
         return None
 
     def predict(numbers: Array, offset: Array | None) -> Array:
-        x = in_input_type(members, to_inputs(schema.encoding, numbers))
-        return predictions(schema, mixture_at(ensemble, x, offset, means_only=True))
+        x = in_input_type(members, encoder.inputs(numbers))
+        return predictive_at(ensemble, x, offset, means_only=True).predictions()
 
-    row, offset = np.zeros((1, len(ensemble.columns))), np.zeros((1, schema.outputs))
+    row, offset = np.zeros((1, len(ensemble.columns))), np.zeros((1, encoder.outputs))
     return jax.jit(predict).lower(row, offset if has_offset else None).compile()

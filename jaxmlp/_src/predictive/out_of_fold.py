@@ -1,17 +1,16 @@
 """The scores of a fit on the rows that its members held out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.predictive.chunked import Chunked
+from jaxmlp._src.predictive.data import Data
 from jaxmlp._src.predictive.decisions import ranking_scores
-from jaxmlp._src.predictive.pieces import AllRows, for_all_rows
-from jaxmlp._src.predictive.units import in_user_units, likeliest, predictions, user_log_prob
-from jaxmlp._src.tables.data import Data
-from jaxmlp._src.tables.sample import Sample
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.sample import Sample
 
 WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
 
@@ -62,6 +61,7 @@ class OutOfFold:
     total: float | None = None
     auc: float | None = None
     average_precision: float | None = None
+    _quotes_rows: bool = False  # whether the warnings do
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
@@ -73,57 +73,45 @@ class OutOfFold:
         return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
 
 
-def less_optimism(scores: OutOfFold, optimism: float) -> OutOfFold:
-    lowered = {"log_prob": scores.log_prob - optimism, "score": scores.score - optimism}
-    return replace(scores, optimism=optimism, **lowered)  # type: ignore[arg-type]
-
-
-def score_out_of_fold(data: Data, mixture: AllRows, keep: bool = True) -> OutOfFold:
+def score_out_of_fold(data: Data, predictive: Chunked, keep: bool = True) -> OutOfFold:
     """Without `keep` it has no predictions, which with many classes take much memory."""
-    schema = data.schema
+    target, source = data.encoder.target, data.source
 
-    def errors_of(part: Mixture, rows: slice) -> Array:
+    def scores_of(part: Predictive, rows: slice) -> Array:
         y = data.y[rows]
-        if schema.target.classes is None:
-            return (schema.family.errors(part, y) * schema.target.scale) ** 2
-        return np.where(np.isnan(y), np.nan, likeliest(schema, predictions(schema, part)) != y)
+        if target.classes is None:
+            errors = (part.errors(y) * target.scale) ** 2
+        else:
+            errors = np.where(np.isnan(y), np.nan, target.likeliest(part.predictions()) != y)
+        return np.c_[target.log_prob(part, y), errors]
 
-    def predictions_of(part: Mixture, rows: slice) -> Array:
-        return predictions(schema, schema.family.with_marks(part, data.y[rows, 1:]))
-
-    def scores_of(part: Mixture, rows: slice) -> Array:
-        return np.c_[user_log_prob(schema, part, data.y[rows]), errors_of(part, rows)]
-
-    scores = for_all_rows(mixture, scores_of)
+    scores = predictive.map(scores_of)
     log_prob, errors = scores[:, 0].copy(), scores[:, 1:]
     held = ~np.isnan(log_prob)
-    by_row = np.ma.masked_where(np.isnan(errors), errors)[held].mean(axis=1).filled(np.nan)
-    error = np.average(by_row, weights=data.weights[held])
-    mean = for_all_rows(mixture, predictions_of) if keep else np.zeros((len(held), 0))
-    auc, average_precision = None, None
-    if schema.target.classes is not None and (len(schema.target.names), mean.shape[1]) == (1, 2):
+    by_case = np.ma.masked_where(np.isnan(errors), errors)[held].mean(axis=1).filled(np.nan)
+    error = np.average(by_case, weights=data.weights[held])
+    mean, auc, average_precision = np.zeros((len(held), 0)), None, None
+    if keep:
+        mean = predictive.map(lambda part, rows: part.with_trials(data.y[rows, 1:]).predictions())
+        mean = np.asarray(target.in_units(mean))
+    if target.classes is not None and (len(target.names), mean.shape[1]) == (1, 2):
         auc, average_precision = ranking_scores(mean[held, 1], data.y[held, 0], data.weights[held])
 
-    def all_rows(values: np.ndarray) -> np.ndarray:
-        """A counted row gets the mean over its pieces."""
+    def by_row(values: np.ndarray) -> np.ndarray:
+        """A counted row gets the mean over its cases."""
         values = np.require(values, float, "W")
         values[~held] = np.nan
-        if data.source is not None:
-            starts = np.flatnonzero(data.first_pieces())
+        if len(starts := np.flatnonzero(source.first_cases)) < len(values):
             sums = np.add.reduceat(np.nan_to_num(values), starts)
-            pieces = np.add.reduceat(held, starts, dtype=int)
-            values = (sums.T / np.where(pieces > 0, pieces, np.nan)).T
-        if data.rows.all():
-            return values
-        full = np.full((len(data.rows), *values.shape[1:]), np.nan)
-        full[data.rows] = values
-        return full
+            cases = np.add.reduceat(held, starts, dtype=int)
+            values = (sums.T / np.where(cases > 0, cases, np.nan)).T
+        return source.by_row(values, np.nan)
 
     return OutOfFold(
-        all_rows(in_user_units(schema, mean) if keep else mean),
-        all_rows(log_prob),
+        by_row(mean),
+        by_row(log_prob),
         float(np.average(log_prob[held], weights=data.weights[held])),
-        float(np.sqrt(error) if schema.target.classes is None else error),
+        float(np.sqrt(error) if target.classes is None else error),
         auc=auc,
         average_precision=average_precision,
     )

@@ -1,28 +1,25 @@
-"""Members' outputs on many cases, in pieces of a few fixed shapes."""
+"""Members' outputs on many cases, in chunks of a few fixed shapes."""
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.packed import Inputs, Packed
-from jaxmlp._src.base.programs import power_of_two
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.base.varied import Varied
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.likelihoods.family import TINY
-from jaxmlp._src.models.first_layer import first_sums, is_separable, outputs_after, reading_only
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.predictive.distribution import TINY
 
-# Rows are padded to pieces of 1, or of one of these sizes, so that few programs are compiled.
+# Rows are padded to chunks of 1, or of one of these sizes, so that few programs are compiled.
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
-MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a piece
+MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a chunk
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
-FEWEST_VARIED_ROWS, FEW_INPUTS = 64, 8
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
@@ -39,11 +36,9 @@ def in_input_type(members: AnyModel, x: Array) -> Array:
 
 def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> Array:
     """(members, cases, outputs): in JAX if `x` is; and otherwise in NumPy, in float64."""
-    if isinstance(x, Varied) and not is_separable(members):
-        x = np.asarray(x)
-    if isinstance(x, np.ndarray | Packed | Varied):
+    if not isinstance(x, jax.Array):
         with host_settings(), trees.precision_of(members):
-            f = _after_changes(members, x) if isinstance(x, Varied) else _in_pieces(members, x)
+            f = outputs_on_host(x, members)
     else:
         dtype = x.dtype if x.dtype.kind == "f" else trees.default_float()
         with jax.enable_x64(dtype == np.float64):
@@ -52,75 +47,52 @@ def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> 
     return f if offset is None else f + offset
 
 
-def compile_outputs_ahead(members: AnyModel, x: Inputs) -> None:
+def compile_outputs_ahead(members: AnyModel, x: Array) -> None:
     """For `member_outputs` of such a stack, on a few hundred rows like those of `x`."""
-    piece, block = _piece_and_block(members, (FEW_ROWS, *x.shape[1:]))
-    padded = np.ones((piece, *x.shape[1:]), members.input_type(x))
+    chunk, block = _chunk_and_block(members, (FEW_ROWS, *x.shape[1:]))
+    padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
     programs.compile_ahead(stack_outputs, members[np.zeros(block, int)], padded)
 
 
-def _piece_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
+def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
     """The rows and the members of one call, for inputs of this shape."""
     count, (cases, *of_case) = len(members), shape
     if cases <= ONE_CALL and trees.size(members) < MOST_IN_ONE_CALL:
         return 1 if cases == 1 else ONE_CALL, count
     is_wide = math.prod(of_case) > MOST_INPUTS_FOR_MANY_ROWS
-    piece = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
+    chunk = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
     # On a CPU one member at a time stays in cache, and its program serves any number.
-    return piece, 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
+    return chunk, 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
 
 
-def _in_pieces(members: AnyModel, x: Inputs) -> Array:
+@functools.singledispatch
+def sum_over_inputs(x: Any, asker: object, partial_sum: Callable[..., Any], inputs: int) -> Any:
+    """`partial_sum(x[:, some], some)` for all of the first `inputs`. Its result has rows first.
+
+    Inputs that know a quicker way register it here, and with `outputs_on_host`.
+    """
+    return partial_sum(x[:, :inputs], slice(inputs))
+
+
+@functools.singledispatch
+def outputs_on_host(x: Any, members: AnyModel) -> Array:
+    """`x` is a NumPy array, or gives rows on demand."""
     count, cases = len(members), len(x)
-    piece, block = _piece_and_block(members, x.shape)
+    chunk, block = _chunk_and_block(members, x.shape)
     firsts = range(0, count, block)
     blocks = [
         members if block == count else trees.take(members, np.arange(i, i + block) % count)
         for i in firsts
     ]
     f = np.empty((count, cases, members.output_count(x)))
-    for row in range(0, cases, piece):
-        padded = np.ones((piece, *x.shape[1:]), members.input_type(x))
-        padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + piece]))
+    for row in range(0, cases, chunk):
+        padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
+        padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
         padded = trees.aligned(padded) if len(blocks) > 1 else padded
         for first, some in zip(firsts, blocks):
             part = programs.call(stack_outputs, some, padded)
-            f[first : first + block, row : row + piece] = part[: count - first, : cases - row]
+            f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
     return f
-
-
-def _after_changes(members: AnyModel, x: Varied) -> Array:
-    """Rows and changed inputs are padded to powers of two, so that few programs are compiled."""
-    probes, rows, changed = x.values.shape
-    padded_rows, width = power_of_two(rows, FEWEST_VARIED_ROWS), power_of_two(changed, FEW_INPUTS)
-
-    def padded(values: np.ndarray, width: int) -> np.ndarray:
-        """With cases last."""
-        whole = np.zeros((*values.shape[:-2], width, padded_rows), members.input_type(values))
-        whole[..., : values.shape[-1], :rows] = in_input_type(members, values).swapaxes(-1, -2)
-        return whole
-
-    def base_sums() -> Array:
-        return trees.aligned(programs.call(_first_sums, members, padded(x.base, x.base.shape[1])))
-
-    sums = x.remembered(members, base_sums)
-    old, new = padded(x.base[:, x.changed], width), padded(x.values, width)
-    f = programs.call(_corrected_outputs, reading_only(members, x.changed, width), sums, old, new)
-    return f[:, :, :rows].reshape(len(members), probes * rows, -1).astype(float)
-
-
-def _first_sums(members: AnyModel, x: Array) -> Array:
-    return jax.lax.map(lambda member: first_sums(member, x), members)
-
-
-def _corrected_outputs(members: AnyModel, sums: Array, old: Array, new: Array) -> Array:
-    """(members, probes, rows, outputs). One member at a time stays in cache."""
-
-    def of_member(member: AnyModel, sums: Array) -> Array:
-        rest = sums - first_sums(member, old)
-        return jax.lax.map(lambda x: outputs_after(member, rest + first_sums(member, x)).T, new)
-
-    return jax.lax.map(lambda pair: of_member(*pair), (members, sums))
 
 
 class HeldOut(NamedTuple):

@@ -14,13 +14,13 @@ from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.copula import draw_jointly
+from jaxmlp._src.predictive.copula import Copula
 from jaxmlp._src.predictive.decisions import cheapest, read_costs
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.ensemble import step_of
 from jaxmlp._src.predictive.query import AT_A_TIME, Fitted, Query, ensemble_of
-from jaxmlp._src.predictive.units import in_user_units, likeliest, member_predictions
 
-BYTES_PER_ANSWER = 24  # a float64, in its piece, in the whole, and in the user's units
+BYTES_PER_ANSWER = 24  # a float64, in its chunk, in the whole, and in the user's units
 COPIES_PER_DRAW = 4  # of the outputs, while it is made
 
 
@@ -53,7 +53,7 @@ def predict(
     (100,)
     """
     query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
-    choose: Callable[[Array], Array] = partial(likeliest, query.schema)
+    choose: Callable[[Array], Array] = query.target.likeliest
     if costs is not None:
         matrix = read_costs(costs, query.target.classes)
         choose = partial(cheapest, matrix, targets=len(query.target.names))
@@ -96,12 +96,11 @@ def predict_members(
     (5, 100)
     """
     query = Query(model, x, offset, exposure).with_trials(trials, means_only=True)
-    schema = query.schema
     if not query.traced:
-        size = BYTES_PER_ANSWER * len(query.ensemble) * query.table.cases * schema.outputs
+        size = BYTES_PER_ANSWER * len(query.ensemble) * query.rows.cases * query.encoder.outputs
         checks.fits_in_memory(size, "Every member's predictions", "Pass fewer rows at a time.")
-    found = query.map(lambda mixture, _: member_predictions(schema, mixture), 1, means_only=True)
-    return in_user_units(schema, found)
+    found = query.map(lambda part, _: part.predictions(part.member_means()), 1, means_only=True)
+    return query.target.in_units(found)
 
 
 def log_prob(
@@ -147,7 +146,9 @@ def quantile(
     if ensemble_of(model).classes is not None:
         raise ValueError("Classes have no quantiles or intervals. Use predict_proba.")
     query = Query(model, x, offset, exposure).with_trials(trials).on_host("quantile and interval")
-    found = query.map(lambda mixture, _: np.stack([mixture.quantile(p) for p in levels]), axis=1)
+    found = query.map(
+        lambda predictive, _: np.stack([predictive.quantile(p) for p in levels]), axis=1
+    )
     return query.target.exact_in_units(found if np.ndim(probability) else found[0])
 
 
@@ -193,14 +194,14 @@ def sample(
     """
     query = Query(model, x, offset, exposure).with_trials(trials).on_host("sample")
     draws, rng, target = checks.count("draws", draws), generator(key, "sample"), query.target
-    size = BYTES_PER_ANSWER * draws * query.table.cases * len(target.names)
+    size = BYTES_PER_ANSWER * draws * query.rows.cases * len(target.names)
     checks.fits_in_memory(size, f"{draws:,} draws", "Ask for fewer, or pass fewer rows at a time.")
 
-    def draw(mixture: Mixture, rows: slice) -> Array:
+    def draw(predictive: Predictive, rows: slice) -> Array:
         # Each draw takes a copy of its members' outputs, so only so many are made at a time.
-        make, copied = mixture.draw, mixture.f[0].size
-        if (copula := query.ensemble._calibration.copula) is not None:
-            make, copied = partial(draw_jointly, mixture, copula), mixture.f.size
+        make, copied = predictive.draw, predictive.f[0].size
+        if (copula := step_of(query.ensemble, Copula)) is not None:
+            make, copied = partial(copula.draw, predictive), predictive.f.size
         batches = row_pieces(draws, copied * COPIES_PER_DRAW, AT_A_TIME)
         return joined((make(rng, len(range(draws)[batch])) for batch in batches), draws)
 
@@ -229,8 +230,8 @@ def uncertainty(
     """
     query = Query(model, x, offset, exposure).with_trials(trials)
 
-    def both(mixture: Mixture, rows: slice) -> Array:
-        return numpy_for(mixture.f).stack(query.schema.family.uncertainty(mixture))
+    def both(predictive: Predictive, rows: slice) -> Array:
+        return numpy_for(predictive.f).stack(predictive.uncertainty())
 
     parts = query.map(both, axis=1)
     return Uncertainty(*query.target.shaped(parts * query.target.scale**2))
@@ -255,6 +256,6 @@ def as_function(model: Fitted) -> Callable[..., Array]:
         x: ArrayLike, offset: ArrayLike | None = None, exposure: ArrayLike | None = None
     ) -> Array:
         query = Query(ensemble, x, offset, exposure, encoded=True)
-        return in_user_units(query.schema, query.predictions())
+        return query.target.in_units(query.predictions())
 
     return function

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.predictive.data import Data
 
 SHIFTS = (1, -1, 2, -2, 3, -3)  # as a header, or a few rows lost from one table, would cause
 # These bound the time that looking takes.
@@ -19,7 +19,7 @@ def shift_of_y(data: Data) -> int:
     """How many rows further down each target stands than the inputs that it goes with; or 0."""
     rows = slice(max(MOST_VALUES // data.x.shape[1], FEWEST_ROWS))
     x = _clipped_scores(np.asarray(data.x[rows], float))
-    y = _clipped_scores(data.schema.family.responses(data.y, MOST_RESPONSES)[0][rows])
+    y = _clipped_scores(data.responses(MOST_RESPONSES)[0][rows])
 
     def strength(shift: int) -> float:
         """The largest correlation of an input with a response, in its standard errors."""

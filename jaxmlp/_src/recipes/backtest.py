@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.calibrate.blended import less_optimism
+from jaxmlp._src.calibrate.trend import Trend
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import Family
-from jaxmlp._src.predictive import new_cases
 from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.ensemble import Ensemble, held_out_mixture, widened
-from jaxmlp._src.predictive.out_of_fold import less_optimism
-from jaxmlp._src.predictive.trend import Trend
+from jaxmlp._src.predictive.chunked import Chunked
+from jaxmlp._src.predictive.distribution import Predictive, can_widen
+from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, held_out_predictive
+from jaxmlp._src.predictive.optimism import choice_count
 from jaxmlp._src.recipes.trend import TrendModel
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
+from jaxmlp._src.tables.schema import schema_of
 
 # Factors on the trend's sd. None is below 1, since a few close forecasts prove little.
 WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)
@@ -22,7 +23,7 @@ WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)
 
 def scored_with_forecasts(
     folds: Ensemble,
-    data: Data,
+    data: TableData,
     numbers: np.ndarray,
     splits: Splits,
     trend: Trend,
@@ -34,7 +35,7 @@ def scored_with_forecasts(
     """
     assert folds._origin is not None
     assert folds.out_of_fold is not None
-    schema, family = folds._schema, folds._schema.family
+    schema = schema_of(folds)
     known = trend.outputs(data.x)
     forecast, variance, constants = np.zeros((3, *known.shape))
     shares = (splits.validation > 0) / np.maximum(np.sum(splits.validation > 0, axis=0), 1)
@@ -48,38 +49,38 @@ def scored_with_forecasts(
     given = None if data.offset is None else data.offset[:, : schema.outputs]
     offset = forecast[:, : schema.outputs] + (0 if given is None else given)
     x = np.asarray(trend.without_clocks(to_inputs(for_held_out_rows(schema.encoding), numbers)))
-    # The origin describes the user's rows, of which a counted one may have several pieces.
-    held_out = folds._origin.held_out[:, np.cumsum(data.first_pieces()) - 1]
-    origin = replace(folds._origin, held_out=held_out)
-    mixture = held_out_mixture(replace(folds, _origin=origin), x, offset)
+    # The origin describes the user's rows, of which a counted one may have several cases.
+    held_out = folds._origin.held_out[:, np.cumsum(data.source.first_cases) - 1]
+    predictive = held_out_predictive(folds, held_out, x, offset)
     with np.errstate(invalid="ignore", divide="ignore"):  # the first rows have no members
-        factor, mixture = _best_widening(family, mixture, variance[:, : schema.outputs], data)
-        choices = new_cases.choices(held_out, blended=folds.run is None)
-        undated = replace(data.for_scoring(), schema=schema, offset=given)
-        adjustment, constants = folds._calibration.adjustment, constants[:, : schema.outputs]
+        factor, predictive = _best_widening(predictive, variance[:, : schema.outputs], data)
+        choices = choice_count(held_out, blended=folds.run is None)
+        undated = replace(data.for_scoring(), encoder=schema, offset=given)
+        adjustment, constants = adjustment_of(folds), constants[:, : schema.outputs]
+        chunked = Chunked(lambda _: predictive, predictive.weights.any(axis=0), [slice(None)])
         split_of_row = held_out.argmax(axis=0)
-        scores = audit(undated, mixture, adjustment, choices, split_of_row, constants=constants)
+        scores = audit(undated, chunked, adjustment, choices, split_of_row, constants=constants)
     scores = less_optimism(scores, folds.out_of_fold.optimism)
     scores = replace(scores, flatters=folds.out_of_fold.flatters)
     return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
 
 
-def _first_outputs(data: Data, rows: np.ndarray) -> np.ndarray:
+def _first_outputs(data: TableData, rows: np.ndarray) -> np.ndarray:
     """Of the best constant for these rows. A target that is missing in all of them gets 0."""
     with np.errstate(invalid="ignore"):
         return np.nan_to_num(replace(data, weights=data.weights * rows).first_outputs())
 
 
 def _best_widening(
-    family: Family, mixture: Mixture, variance: np.ndarray, data: Data
-) -> tuple[float, Mixture]:
-    """The factor on the trend's sd under which the forecasts score best, and their mixture."""
-    held_out = mixture.weights.any(axis=0)
+    predictive: Predictive, variance: np.ndarray, data: TableData
+) -> tuple[float, Predictive]:
+    """The factor on the trend's sd under which the forecasts score best, and their distribution."""
+    held_out = predictive.weights.any(axis=0)
 
-    def by(factor: float) -> Mixture:
-        if family.widening_scale() is None:
-            return replace(mixture, f=family.moderated(mixture.f, factor**2 * variance))
-        return widened(family, mixture, factor**2 * variance[:, : data.y.shape[1]])
+    def by(factor: float) -> Predictive:
+        if not can_widen(data.likelihood):
+            return predictive.moderated(factor**2 * variance)
+        return predictive.widened(factor**2 * variance[:, : data.y.shape[1]], smooth=True)
 
     def score(factor: float) -> float:
         return float(data.weights[held_out] @ by(factor).log_prob(data.y)[held_out])

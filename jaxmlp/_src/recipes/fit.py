@@ -17,6 +17,7 @@ from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.models.model import Maker
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.finish import warn_of_scores
 from jaxmlp._src.recipes.default.fit import fit_default
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.linear.fit import fit_linear
@@ -150,6 +151,7 @@ def fit(
     precision = jax.enable_x64(True) if method.is_linear else contextlib.nullcontext()
     with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:
         ensemble = _fit_table(read_table("x", x), y, options, method, supervisor)
+    warn_of_scores(ensemble)
     if supervisor.interrupted:
         raise Interrupted(ensemble.run, ensemble)
     if ensemble.run is not None and stopping is not None:

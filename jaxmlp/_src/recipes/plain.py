@@ -9,24 +9,24 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.problem import build_problem
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.core.start import SMALL_SCALE, init
-from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.models.model import draw_models
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.pilot import pilot_fit
-from jaxmlp._src.recipes.plain_average import (
+from jaxmlp._src.predictive.noise import Validation
+from jaxmlp._src.predictive.plain_average import (
     average_of_run,
     origin_of,
     undiverged_members,
     validation_of,
 )
+from jaxmlp._src.recipes.method import Method
+from jaxmlp._src.recipes.pilot import pilot_fit
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.training.cases import padded_length, split_cases
 from jaxmlp._src.training.model_checks import check_model
 from jaxmlp._src.training.train import train_problem
@@ -35,12 +35,12 @@ from jaxmlp._src.training.train import train_problem
 MINIBATCH_ABOVE, MINIBATCH = 4096, 256
 
 
-def fit_plain(data: Data, method: Method, splits: Splits, supervisor: Supervisor) -> Ensemble:
+def fit_plain(data: TableData, method: Method, splits: Splits, supervisor: Supervisor) -> Ensemble:
     """`fit` has read the table and split its rows. This starts, trains, averages and calibrates."""
     nets = starting_networks(data, method, len(splits))
-    check_model(nets, data.x, data.schema.likelihood)
+    check_model(nets, data.x, data.likelihood)
 
-    def train(trained: Data) -> Run:
+    def train(trained: TableData) -> Run:
         stage = "training" if trained is data else "finding the scale"
         return train_networks(nets, trained, method, splits, supervisor, stage)
 
@@ -56,8 +56,8 @@ def fit_plain(data: Data, method: Method, splits: Splits, supervisor: Supervisor
     return average_of_run(data, run, run.best)
 
 
-def starting_networks(data: Data, method: Method, splits: int) -> AnyModel:
-    members, outputs = checks.count("starts", method.starts) * splits, data.schema.outputs
+def starting_networks(data: TableData, method: Method, splits: int) -> AnyModel:
+    members, outputs = checks.count("starts", method.starts) * splits, data.encoder.outputs
     if method.model is not None:
         return draw_models(method.model, method.key, members, data.x, outputs)
     # From small weights and few inputs all units start nearly linear, and many stay alike. So
@@ -75,10 +75,15 @@ def starting_networks(data: Data, method: Method, splits: int) -> AnyModel:
 
 
 def train_networks(
-    nets: AnyModel, data: Data, method: Method, splits: Splits, supervisor: Supervisor, stage: str
+    nets: AnyModel,
+    data: TableData,
+    method: Method,
+    splits: Splits,
+    supervisor: Supervisor,
+    stage: str,
 ) -> Run:
     """`train`, on a table that has been read, and under the time limit of the whole fit."""
-    likelihood = data.schema.likelihood
+    likelihood = data.likelihood
     optimizer = as_optimizer(adam() if method.optimizer is None else method.optimizer)
     batch_size = method.batch_size
     if batch_size is None and len(data.x) > MINIBATCH_ABOVE and not optimizer.converges:

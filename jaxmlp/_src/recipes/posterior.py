@@ -17,13 +17,14 @@ from jaxmlp._src.bayes.draw import OwnPrior
 from jaxmlp._src.bayes.laplace import Stack, networks_of
 from jaxmlp._src.bayes.prior import Prior, columns_of_parameters
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation, AnyModel, needs_one_width
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Activation, needs_one_width
 from jaxmlp._src.core.start import init
 from jaxmlp._src.models.model import Maker, draw_models
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.posterior_report import ensemble_of_draws
 from jaxmlp._src.runtime.supervisor import Interrupted
-from jaxmlp._src.tables.data import Data, prepare
+from jaxmlp._src.tables.data import TableData, prepare
 from jaxmlp._src.tables.encoding import columns_of_inputs
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.model_checks import check_model
@@ -138,21 +139,21 @@ def posterior(
         if given is not None:
             nets = _user_starts(data, given, chains)
         elif model is not None:
-            nets = draw_models(model, key, chains, data.x, data.schema.outputs)
+            nets = draw_models(model, key, chains, data.x, data.encoder.outputs)
         else:
             hidden = layer_sizes("hidden", DEFAULT_HIDDEN if hidden is None else hidden)
-            sizes, first = (data.x.shape[1], *hidden, data.schema.outputs), data.first_outputs()
+            sizes, first = (data.x.shape[1], *hidden, data.encoder.outputs), data.first_outputs()
             nets = as_stack(
                 init(key, sizes, members=chains, activation=activation or "tanh", output_bias=first)
             )
         if nets.is_random:
             raise ValueError("A posterior needs a fixed function. Leave out stochastic=True.")
-        check_model(nets, data.x, data.schema.likelihood)
+        check_model(nets, data.x, data.likelihood)
 
         column_of = None
         if relevance:
-            column_of = columns_of_parameters(nets[0], columns_of_inputs(data.schema.encoding))
-        arguments = data.cases(), data.weights, data.schema.likelihood, prior, column_of
+            column_of = columns_of_parameters(nets[0], columns_of_inputs(data.encoder.encoding))
+        arguments = data.cases(), data.weights, data.likelihood, prior, column_of
         sampled = run_chains(nets, *arguments, replicas, draws, steps, acceptance, key, supervisor)
         ensemble = ensemble_of_draws(data, sampled, draws, column_of)
     if supervisor.interrupted:
@@ -160,7 +161,7 @@ def posterior(
     return ensemble
 
 
-def _user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
+def _user_starts(data: TableData, nets: AnyModel, chains: int) -> AnyModel:
     """The user's stack, checked, and repeated or cut to one member for each chain."""
     needs_one_width("posterior", nets)
     # The float64 of `find_optima` would only slow the chains.
@@ -168,6 +169,8 @@ def _user_starts(data: Data, nets: AnyModel, chains: int) -> AnyModel:
     for leaf in jax.tree.leaves(nets):
         checks.finite("starts", leaf, "Leave out that member.")
     outputs = nets.output_count(nets.shaped_inputs(data.x))
-    if outputs != data.schema.outputs:
-        raise ValueError(f"For this y, starts need {data.schema.outputs} output(s), not {outputs}.")
+    if outputs != data.encoder.outputs:
+        raise ValueError(
+            f"For this y, starts need {data.encoder.outputs} output(s), not {outputs}."
+        )
     return nets[np.arange(chains) % len(nets)]

@@ -11,27 +11,21 @@ from jaxmlp._src.base.packed import row_pieces
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.chains import Chains
+from jaxmlp._src.bayes.diagnostics import effective_size, r_hat, tail_effective_size
 from jaxmlp._src.bayes.draw import Draw
 from jaxmlp._src.bayes.leave_one_out import GRID_POINTS, MAX_PARETO_SHAPE, smoothed_weights
 from jaxmlp._src.bayes.prior import by_parameter
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustment import Adjustment
-from jaxmlp._src.likelihoods.parameters import NoiseParameter
+from jaxmlp._src.likelihoods.auxiliary import plain_of
 from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.diagnostics import (
-    SLOWEST_PREDICTION,
-    Diagnostics,
-    effective_size,
-    r_hat,
-    tail_effective_size,
-)
-from jaxmlp._src.predictive.ensemble import Ensemble, mixture_at
+from jaxmlp._src.predictive.chunked import Chunked
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, predictive_at
+from jaxmlp._src.predictive.finish import assemble
+from jaxmlp._src.predictive.noise import Adjustment, NoiseParameter
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.pieces import AT_A_TIME, in_pieces
-from jaxmlp._src.predictive.summary import table_facts
-from jaxmlp._src.predictive.units import log_units
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.predictive.query import AT_A_TIME
+from jaxmlp._src.predictive.report import SLOWEST_PREDICTION, Diagnostics
+from jaxmlp._src.tables.data import TableData
 
 MAX_R_HAT, MIN_EFFECTIVE_SIZE = 1.01, 400  # as Vehtari and others (2021) advise
 # Few states cannot reach that size however well they mix. Then this share of them is enough.
@@ -45,14 +39,14 @@ MIN_DIAGNOSED_STATES = 4
 
 
 def ensemble_of_draws(
-    data: Data, chains: Chains, draws: int, column_of: np.ndarray | None
+    data: TableData, chains: Chains, draws: int, column_of: np.ndarray | None
 ) -> Ensemble:
     """`draws` evenly spaced states, diagnosed. Member i is from chain i % the number of chains."""
     chain_count, length = chains.states.stack_shape
     states = jax.tree.map(lambda a: a.swapaxes(0, 1).reshape(-1, *a.shape[2:]), chains.states)
     diagnostics = _diagnose(data, states, chains)
     noun = "chain" if chain_count == 1 else "chains"
-    rows = table_facts(data) | {
+    rows = {
         "networks": states.net.describe(),
         "posterior draws": f"from {chain_count:,} {noun}",
         "R-hat of predictions": f"{diagnostics.r_hat:.3f} at worst",
@@ -73,38 +67,32 @@ def ensemble_of_draws(
     rows["folds"] = "each row left out in turn, by weighting the draws"
     if unreliable:
         rows["folds"] += f"; this flatters {unreliable:,} row(s) that sway the posterior"
-    return replace(
-        ensemble,
-        out_of_fold=scores,
-        _facts=tuple(rows.items()),
-        diagnostics=diagnostics,
-        _relevance=relevance,
-    )
+    report = replace(ensemble._report.with_rows(rows), diagnostics=diagnostics, relevance=relevance)
+    return replace(ensemble, out_of_fold=scores, _report=report)
 
 
-def _as_ensemble(data: Data, states: Draw) -> Ensemble:
+def _as_ensemble(data: TableData, states: Draw) -> Ensemble:
     adjustment = Adjustment()
     if states.learned is not None:
         adjustment = NoiseParameter(np.asarray(states.learned, float))
-    weights = np.full(len(states), 1 / len(states))
-    return Ensemble(data.schema, states.net, weights, Calibration(adjustment), None, None, None, ())
+    return assemble(data, states.net, np.ones(len(states)), None, adjustment, {})
 
 
-def _diagnose(data: Data, states: Draw, chains: Chains) -> Diagnostics:
+def _diagnose(data: TableData, states: Draw, chains: Chains) -> Diagnostics:
     """Symmetries make R-hat of the weights meaningless, so this looks at the predictions."""
     chain_count, length = chains.states.stack_shape
     if length < MIN_DIAGNOSED_STATES:
         return Diagnostics(math.nan, math.nan, chains.divergences, chains.trajectories)
-    stride = math.ceil(len(data.x) * data.schema.outputs / DIAGNOSED_PREDICTIONS)
+    stride = math.ceil(len(data.x) * data.encoder.outputs / DIAGNOSED_PREDICTIONS)
     x, y, offset = trees.take((data.x, data.y, data.offset), slice(None, None, stride))
-    mixture, target = mixture_at(_as_ensemble(data, states), x, offset), data.schema.target
+    predictive, target = predictive_at(_as_ensemble(data, states), x, offset), data.encoder.target
 
     def by_chain(values: Array) -> np.ndarray:
         return np.reshape(values, (length, chain_count, -1)).swapaxes(0, 1)
 
-    means = by_chain(mixture.member_means() * target.scale + target.centre)
+    means = by_chain(predictive.member_means() * target.scale + target.centre)
     sizes = np.minimum(effective_size(means), tail_effective_size(means))
-    log_probs = mixture.member_log_probs(y) - log_units(data.schema, mixture, y)
+    log_probs = predictive.member_log_probs(y) - target.log_units(predictive, y)
     traces = {"log_prob": log_probs.mean(axis=1), **_hyperparameters(data, states)}
     traces = {name: by_chain(values)[..., 0] for name, values in traces.items()}
     traces[SLOWEST_PREDICTION] = means[..., sizes.argmin()].copy()
@@ -112,12 +100,13 @@ def _diagnose(data: Data, states: Draw, chains: Chains) -> Diagnostics:
     return Diagnostics(float(r_hat(means).max()), float(sizes.min()), *counts, traces)
 
 
-def _hyperparameters(data: Data, states: Draw) -> dict[str, Array]:
+def _hyperparameters(data: TableData, states: Draw) -> dict[str, Array]:
     """Those that vary, each as (states,). Scales are averaged over a layer's weights, or biases."""
     found = {}
     if states.learned is not None:
-        name, in_units = data.schema.family.parameter, states.learned * data.schema.output_scale
-        for target, values in zip(data.schema.target.names, in_units.T):
+        name = plain_of(data.likelihood).noise_field
+        in_units = states.learned * data.encoder.output_units[0]
+        for target, values in zip(data.encoder.target.names, in_units.T):
             found[f"{name}_{target}" if in_units.shape[1] > 1 else str(name)] = values
     net = states.net[0]
     names = [f"{group.role}_scale_{group.layer + 1}" for group in net.groups()]
@@ -127,43 +116,45 @@ def _hyperparameters(data: Data, states: Draw) -> dict[str, Array]:
     return {name: values for name, values in found.items() if np.ptp(values)}
 
 
-def _relevance(data: Data, states: Draw, column_of: np.ndarray) -> tuple[tuple[str, float], ...]:
+def _relevance(
+    data: TableData, states: Draw, column_of: np.ndarray
+) -> tuple[tuple[str, float], ...]:
     """Each column's name and the scale of its weights, largest first. A dropped column has 0."""
     medians = np.median(states.scales, axis=0)  # not means, since the posterior has a long tail
     scales = [
         (column.name, float(medians[column_of == i].max(initial=0)))
-        for i, column in enumerate(data.schema.encoding.columns)
+        for i, column in enumerate(data.encoder.encoding.columns)
     ]
     return tuple(sorted(scales, key=lambda pair: -pair[1]))
 
 
-def _leave_one_out(ensemble: Ensemble, data: Data) -> tuple[OutOfFold, int]:
+def _leave_one_out(ensemble: Ensemble, data: TableData) -> tuple[OutOfFold, int]:
     """The scores, and how many rows have unreliable ones. A row goes out with its group."""
-    chunks = row_pieces(len(data.y), len(ensemble) * data.schema.outputs, AT_A_TIME)
+    chunks = row_pieces(len(data.y), len(ensemble) * data.encoder.outputs, AT_A_TIME)
 
-    def mixture_of(rows: slice) -> Mixture:
-        return mixture_at(ensemble, *trees.take((data.x, data.offset), rows))
+    def predictive_of(rows: slice) -> Predictive:
+        return predictive_at(ensemble, *trees.take((data.x, data.offset), rows))
 
     # A counted row loses one of its occurrences. Any other row loses all its weight.
-    powers = np.ones(len(data.y)) if data.schema.counted else data.weights
+    powers = np.ones(len(data.y)) if data.encoder.counted else data.weights
     units = np.arange(len(data.y))
     if data.groups is not None:
         units = np.unique(data.groups, return_inverse=True)[1]
     log_ratios = np.zeros((units.max() + 1, len(ensemble)), np.float32)
     for rows in chunks:
-        log_probs = mixture_of(rows).member_log_probs(data.y[rows])
+        log_probs = predictive_of(rows).member_log_probs(data.y[rows])
         np.subtract.at(log_ratios, units[rows], (log_probs * powers[rows]).T)
 
     weights, shapes = log_ratios, np.zeros(len(log_ratios))  # in place, since it may be large
     for some in row_pieces(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
         weights[some], shapes[some] = smoothed_weights(log_ratios[some].astype(float))
 
-    def left_out(rows: slice) -> Mixture:
-        return replace(mixture_of(rows), weights=weights[units[rows]].T.astype(float))
+    def left_out(rows: slice) -> Predictive:
+        return replace(predictive_of(rows), weights=weights[units[rows]].T.astype(float))
 
-    mixture = in_pieces(left_out, chunks, np.ones(len(data.y), bool))
-    adjustment = ensemble._calibration.adjustment
-    scores = audit(data.for_scoring(), mixture, adjustment, choices=0, folds=None)
+    predictive = Chunked(left_out, np.ones(len(data.y), bool), chunks)
+    adjustment = adjustment_of(ensemble)
+    scores = audit(data.for_scoring(), predictive, adjustment, choices=0, folds=None)
     return scores, int(np.sum(shapes[units] > MAX_PARETO_SHAPE))
 
 

@@ -18,22 +18,24 @@ from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.base.weights import mean_and_error
 from jaxmlp._src.core.descent import Optimizer, gradient_descent
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation, AnyModel
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import Activation
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Validation
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._src.predictive.distribution import Predictive
 from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.finish import warn_of_scores
+from jaxmlp._src.predictive.noise import Validation, estimate_noise
 from jaxmlp._src.predictive.outputs import held_out_outputs
-from jaxmlp._src.predictive.units import user_log_prob
+from jaxmlp._src.predictive.plain_average import average_of_run, undiverged_members
 from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
-from jaxmlp._src.recipes.plain_average import average_of_run, undiverged_members
 from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.table import read_table
 from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.model_checks import check_model
@@ -122,11 +124,11 @@ def _with_settings(method: Method, settings: dict[str, PerMember]) -> Method:
 
 
 def _score(
-    data: Data, run: Run, nets: AnyModel, members: np.ndarray
+    data: TableData, run: Run, nets: AnyModel, members: np.ndarray
 ) -> tuple[list[float], np.ndarray]:
     """One setting's row of the table, and its members' own scores."""
     data = data.for_scoring()
-    held_out = run.splits.validation > 0
+    held_out = cast(Splits, run.splits).validation > 0
     if diverged := np.sum(run.status[members] == Status.DIVERGED):
         return [-np.inf, np.nan, np.nan, diverged], np.full(len(members), -np.inf)
     outputs = held_out_outputs(
@@ -135,9 +137,11 @@ def _score(
     # Each member is judged alone, not as part of an average, with one noise level for the setting.
     depth, cases = np.nonzero(outputs.member >= 0)
     f, alone = outputs.f[depth, cases][None], np.ones((1, len(cases)))
-    y, weights, family = data.y[cases], data.weights[cases], data.schema.family
-    mixture = family.estimate(Validation(f, alone, y, weights)).mixture(family, f, alone)
-    log_probs = user_log_prob(data.schema, mixture, y)
+    y, weights = data.y[cases], data.weights[cases]
+    noise = estimate_noise(data.likelihood, Validation(f, alone, y, weights))
+    log_probs = data.encoder.target.log_prob(
+        noise.held_out(Predictive(data.likelihood, f, alone)), y
+    )
 
     def means(by: np.ndarray) -> np.ndarray:
         totals = np.bincount(by, weights)
@@ -242,13 +246,14 @@ def search(
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         data, splits = prepare_and_split(read_table("x", x), y, options, plain, FOLDS[method])
         run, found = _run_grid(data, splits, plain, axes, method, supervisor)
+    warn_of_scores(found.model)
     if supervisor.interrupted:
         raise Interrupted(run, found.model)
     return found
 
 
 def _run_grid(
-    data: Data,
+    data: TableData,
     splits: Splits,
     plain: Method,
     axes: dict[str, np.ndarray],
@@ -293,7 +298,7 @@ def _run_grid(
 
 
 def _starts_of_grid(
-    data: Data, plain: Method, shapes: np.ndarray | None, settings: int, splits: int
+    data: TableData, plain: Method, shapes: np.ndarray | None, settings: int, splits: int
 ) -> AnyModel:
     """The starts of every setting in turn. The `shapes` of the hidden layers vary slowest."""
     kinds = 1 if shapes is None else len(shapes)
@@ -302,7 +307,7 @@ def _starts_of_grid(
         hidden = tuple(per_member(np.repeat(units, each)) for units in shapes.T)
         plain = replace(plain, hidden=hidden, starts=plain.starts * kinds)
     starts = starting_networks(data, plain, splits)
-    check_model(starts, data.x, data.schema.likelihood)
+    check_model(starts, data.x, data.likelihood)
     size = BYTES_PER_PARAMETER * settings // kinds * trees.size(starts)
     checks.fits_in_memory(size, "This grid", "Use fewer values or units.")
     of_kind = np.arange(len(starts)).reshape(kinds, each)

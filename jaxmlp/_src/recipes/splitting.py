@@ -11,12 +11,15 @@ from jaxmlp._src.base.groups import MANY_CLASSES
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.splits import Splits, folds, holdout
+from jaxmlp._src.likelihoods.auxiliary import Auxiliary
+from jaxmlp._src.predictive.arguments import checked_targets, read_auxiliary, read_offset
+from jaxmlp._src.predictive.data import Source
 from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.tables.copies import find_copies
 from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import Data, prepare
+from jaxmlp._src.tables.data import TableData, prepare
 from jaxmlp._src.tables.packing import table_inputs
-from jaxmlp._src.tables.schema import read_inputs, read_offset, read_weights, read_y
+from jaxmlp._src.tables.schema import read_weights
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.training.splits import checked_splits
 
@@ -44,7 +47,7 @@ def prepare_and_split(
     method: Method,
     default_folds: int,
     timed: bool = False,
-) -> tuple[Data, Splits]:
+) -> tuple[TableData, Splits]:
     """The splits are those that the user chose; or else `default_folds`, where 1 is a holdout."""
     scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
     of_columns = options._asdict()
@@ -68,48 +71,53 @@ def prepare_and_split(
 
 
 def _with_validation(
-    data: Data, validation: TableLike, sample_weight: TableLike
-) -> tuple[Data, Splits]:
+    data: TableData, validation: TableLike, sample_weight: TableLike
+) -> tuple[TableData, Splits]:
     """`data` followed by the user's validation set, and the one split that tells them apart."""
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair, (x, y).")
-    marks = data.schema.family.marks
-    for argument, field in (("offset", "offset"), ("exposure", "exposure"), (marks, "marks")):
-        if getattr(data.schema, field) is True:
-            raise ValueError(
-                f"With validation, {argument} must name a column of both tables. Or use splits."
-            )
-    table, numbers = read_inputs(data.schema, validation[0])
-    target = data.schema.target
-    unscaled = replace(target, centre=0 * target.centre, scale=np.ones_like(target.scale))
-    raw = read_y(replace(data.schema, target=unscaled), validation[1], table)
-    y = target.scaled(raw)
+    schema, source = data.encoder, data.source
+    sources = {"offset": schema.offset, "exposure": schema.exposure}
+    if isinstance(schema.likelihood, Auxiliary):
+        sources[schema.likelihood.argument] = schema.auxiliary
+    if arrays := [argument for argument, column in sources.items() if column is True]:
+        raise ValueError(
+            f"With validation, {arrays[0]} must name a column of both tables. Or use splits."
+        )
+    table, numbers = schema.read(validation[0])
+    auxiliary = read_auxiliary(schema, table, trials=None, censored=None)
+    raw = checked_targets(schema, schema.read_targets(validation[1], table), auxiliary)
     if isinstance(sample_weight, str):
-        weights = read_weights("The validation set's weight", sample_weight, table)
+        given = read_weights("The validation set's weight", sample_weight, table)
     else:
-        weights = np.full(len(y), 1.0 if data.schema.counted else data.weights.mean())
-    usable = ~np.isnan(y).all(axis=1) & (weights > 0)
-    if not usable.any():
+        given = np.full(len(raw), 1.0 if schema.counted else data.weights.mean())
+    used = ~np.isnan(raw).all(axis=1) & (given > 0)
+    if not used.any():
         raise ValueError("The validation set has no targets.")
-    given = np.concatenate([data.user_weights(), weights[usable]])
-    rows, weights, source = np.flatnonzero(usable), weights[usable], None
-    if data.source is not None:
-        pieces, weights = as_pieces(weights)
-        rows, source = rows[pieces], np.concatenate([data.source, pieces + data.rows.sum()])
-    x = table_inputs(data.schema.encoding, numbers[rows], like=data.x)
-    extra = x, y[rows], read_offset(data.schema, table, None, None, rows), weights, usable
-    joined = trees.concatenate([(data.x, data.y, data.offset, data.weights, data.rows), extra])
-    held = (np.arange(len(joined[0])) >= len(data.x))[None].astype(np.float32)
+    rows, weights = np.flatnonzero(used), given[used]
+    if schema.counted:
+        repeated, weights = as_pieces(weights)
+        rows = rows[repeated]
+
+    measured = schema.encoding.measurement_columns[: data.measurements.shape[1]]
+    later = {
+        "x": table_inputs(schema.encoding, numbers[rows], like=data.x),
+        "y": schema.target.scaled(raw[rows]),
+        "unscaled": raw[rows],
+        "offset": read_offset(schema, table, None, None, rows),
+        "weights": weights,
+        "measurements": numbers[rows][:, measured],
+    }
+    joined = trees.concatenate([{name: getattr(data, name) for name in later}, later])
+    row_of_case = np.r_[source.row_of_case, len(source.used) + rows]
+    source = Source(np.r_[source.used, used], row_of_case, np.r_[source.weights, given[used]], "")
+    both = replace(data, **joined, groups=None, source=source)
+    held = (np.arange(len(both.x)) >= len(data.x))[None].astype(np.float32)
     splits = Splits(1 - held, held)
-    raw = np.concatenate([data.y if data.unscaled is None else data.unscaled, raw[rows]])
-    both = Data(data.schema, *joined, "", None, raw)  # type: ignore[call-arg]
-    if data.measurements is not None:
-        later = numbers[rows][:, data.schema.encoding.measurement_columns]
-        both = replace(both, measurements=np.concatenate([data.measurements, later]))
-    if not data.schema.counted:
+    if not schema.counted:
         inputs = np.hstack(jax.tree.leaves(both.x), dtype=float)  # x may be packed
-        _check_copies(find_copies(inputs, both.y, target.classes is not None), splits)
-    return replace(both, source=source, given_weights=given), splits
+        _check_copies(find_copies(inputs, both.y, schema.target.classes is not None), splits)
+    return both, splits
 
 
 def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
@@ -125,9 +133,9 @@ def _check_copies(copies: np.ndarray | None, splits: Splits) -> None:
         )
 
 
-def _own_splits(data: Data, splits: Splits) -> Splits:
+def _own_splits(data: TableData, splits: Splits) -> Splits:
     """On the rows that are used."""
-    rows = data.user_rows()
+    rows = data.source.row_of_case
     usable = Splits(splits.estimation[:, rows], splits.validation[:, rows])
     if (usable.estimation * usable.validation).any():
         raise ValueError("splits has cases in both sets, so their predictions are not out of fold.")
@@ -135,11 +143,11 @@ def _own_splits(data: Data, splits: Splits) -> Splits:
     return checked_splits(usable, len(data.x))
 
 
-def _random_splits(data: Data, key: Key, options: TableOptions, default_folds: int) -> Splits:
+def _random_splits(data: TableData, key: Key, options: TableOptions, default_folds: int) -> Splits:
     """Classes are stratified. Groups stay together: the user's, or else copies of a row."""
     if isinstance(options.folds, Splits):
         raise TypeError("folds takes a number. Pass your own as splits=.")
-    cases, classes = len(data.x), data.schema.target.classes
+    cases, classes = len(data.x), data.encoder.target.classes
     stratifiable = classes is not None and len(classes) <= max(cases / 2, MANY_CLASSES)
     stratify = data.y[:, 0] if stratifiable and data.y.shape[1] == 1 else None
     if options.folds is None and default_folds == 1:

@@ -14,18 +14,20 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmlp._src.base import checks
+from jaxmlp._src.calibrate.trend import Trend
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
-from jaxmlp._src.predictive.trend import Trend
+from jaxmlp._src.likelihoods.links import trimmed
+from jaxmlp._src.predictive.data import data_digest
+from jaxmlp._src.predictive.ensemble import Ensemble, scored_by, with_summary_rows
 from jaxmlp._src.recipes.backtest import scored_with_forecasts
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.recipes.trend import TrendModel, trend_model
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data, table_digest
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.encoding import columns_of_inputs, to_inputs, to_numbers
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.target import learn_scale
+from jaxmlp._src.tables.target import for_scaled_target, learn_scale
 from jaxmlp._src.training.splits import checked_splits
 
 STRETCHES_PER_FOLD = 5  # with more, a fold sees more of every season, but neighbours leak more
@@ -45,9 +47,9 @@ def looks_forward(splits: Splits | None, cases: int) -> bool:
     )
 
 
-def is_forecast(data: Data, table: Table, splits: Splits) -> bool:
+def is_forecast(data: TableData, table: Table, splits: Splits) -> bool:
     """One split that looks forward may be a plain holdout, unless a column tells the time."""
-    columns, numbers = data.schema.encoding.columns, _numbers(data, table)
+    columns, numbers = data.encoder.encoding.columns, _numbers(data, table)
     if len(splits) == 1 and not _clock_columns(data, numbers):
         return False
     # Some dates, such as of birth, need not be in order. So one that is will do.
@@ -62,12 +64,12 @@ def is_forecast(data: Data, table: Table, splits: Splits) -> bool:
 
 
 def fit_in_time_order(
-    data: Data,
+    data: TableData,
     method: Method,
     splits: Splits,
     supervisor: Supervisor,
     table: Table,
-    recipe: Callable[[Data, Method, Splits, Supervisor], Ensemble],
+    recipe: Callable[[TableData, Method, Splits, Supervisor], Ensemble],
 ) -> Ensemble:
     numbers = _numbers(data, table)
     # The user's own model may have its own use for the time.
@@ -78,7 +80,6 @@ def fit_in_time_order(
         data, trend, model = _with_trend(data, numbers, clocks, method.standardize)
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=np.asarray(trend.without_clocks(data.x)), offset=offset)
-    trained = replace(trained, warns=False)
 
     limit = supervisor.time_limit
     supervisor.time_limit = FINAL_TIME_SHARE * limit
@@ -88,24 +89,22 @@ def fit_in_time_order(
     scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
     summary = {"time order": scored}
     if clocks:
-        summary["trend"] = f"over {data.schema.encoding.columns[clocks[0]].name}"
-    final = replace(_carrying(final, trend), _facts=(*final._facts, *summary.items()))
+        summary["trend"] = f"over {data.encoder.encoding.columns[clocks[0]].name}"
+    final = with_summary_rows(final, summary)
     if not supervisor.seconds_left():
-        return replace(final, out_of_fold=None)
+        return replace(_carrying(final, trend), out_of_fold=None)
 
     supervisor.part = "backtest: "
     folds = recipe(trained, method, splits, supervisor)
     if not supervisor.seconds_left():
-        final = replace(final, _facts=(*final._facts, ("unfinished", "training was cut short")))
+        final = with_summary_rows(final, {"unfinished": "training was cut short"})
     if trend is not None and model is not None:
         folds, trend = scored_with_forecasts(folds, data, numbers, splits, trend, model)
-    for warning in folds.out_of_fold.warnings if folds.out_of_fold else ():
-        checks.warn(warning)
     return scored_by(_carrying(final, trend), _carrying(folds, trend))
 
 
-def _numbers(data: Data, table: Table) -> np.ndarray:
-    return to_numbers(data.schema.encoding.columns, table)[data.user_rows()]
+def _numbers(data: TableData, table: Table) -> np.ndarray:
+    return to_numbers(data.encoder.encoding.columns, table)[data.source.row_of_case]
 
 
 def _is_sorted(values: np.ndarray) -> bool:
@@ -122,10 +121,10 @@ def _with_rows(values: np.ndarray) -> float:
     return _correlation(values, np.arange(len(values), dtype=float))
 
 
-def _clock_columns(data: Data, numbers: np.ndarray) -> list[int]:
+def _clock_columns(data: TableData, numbers: np.ndarray) -> list[int]:
     """The column that tells the time, a date if possible; and then those that only repeat it."""
     ranks = {}
-    for i, column in enumerate(data.schema.encoding.columns):
+    for i, column in enumerate(data.encoder.encoding.columns):
         values, is_date = numbers[:, i], column.kind == "date"
         in_order = _is_sorted(values) or (is_date and _with_rows(values) > IN_STEP)
         if column.is_measurement and in_order:
@@ -137,10 +136,10 @@ def _clock_columns(data: Data, numbers: np.ndarray) -> list[int]:
 
 
 def _with_trend(
-    data: Data, numbers: np.ndarray, clocks: list[int], rescales: bool
-) -> tuple[Data, Trend, TrendModel]:
+    data: TableData, numbers: np.ndarray, clocks: list[int], rescales: bool
+) -> tuple[TableData, Trend, TrendModel]:
     """The data comes back on the scale of what the trend leaves, as with any offset."""
-    encoding = data.schema.encoding
+    encoding = data.encoder.encoding
     inputs = tuple(int(np.argmax(columns_of_inputs(encoding) == i)) for i in clocks)
     times = numbers[:, clocks[0]]
     first, span = np.nanmin(times), np.nanmax(times) - np.nanmin(times)
@@ -153,28 +152,29 @@ def _with_trend(
     at_knots[:, clocks[0]] = first + span * model.knots
     knots = np.asarray(to_inputs(encoding, at_knots))[:, inputs[0]]
     trend = Trend(inputs, knots, *model.estimate(np.ones(len(time), bool)))
-    if not (rescales and data.schema.likelihood.scale_target):
+    if not (rescales and data.likelihood.scale_target):
         return data, trend, model
 
-    schema, targets = data.schema, data.targets.shape[1]
+    schema, targets = data.encoder, data.targets.shape[1]
     shift = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
-    left = schema.family.trimmed(data.targets - shift[:, :targets])
+    left = trimmed(data.likelihood, data.targets - shift[:, :targets])
     factor = learn_scale(schema.target, left, data.weights).scale
     target = replace(schema.target, scale=schema.target.scale * factor)
-    schema = replace(schema, target=target, likelihood=schema.family.for_scaled_target(factor))
-    assert data.unscaled is not None
+    schema = replace(schema, target=target, likelihood=for_scaled_target(data.likelihood, factor))
     y = target.scaled(data.unscaled)
     scale = np.r_[factor, np.ones(schema.outputs - targets)]
     offset = None if data.offset is None else data.offset / scale
-    digest = table_digest(numbers[data.first_pieces()], y[data.first_pieces()])
+    digest = data_digest(numbers[data.source.first_cases], y[data.source.first_cases])
     return (
-        replace(data, schema=schema, y=y, offset=offset, digest=digest),
+        replace(
+            data, encoder=schema, y=y, offset=offset, source=replace(data.source, digest=digest)
+        ),
         replace(trend, values=trend.values / scale, sds=trend.sds / scale),
         replace(model, responses=model.responses / scale, precisions=model.precisions * scale**2),
     )
 
 
-def _blocked_folds(data: Data, count: int) -> Splits:
+def _blocked_folds(data: TableData, count: int) -> Splits:
     """Stretches of rows, dealt to the folds in turn."""
     rows = len(data.x)
     count = min(count if count > 2 else FEWEST_BLOCKS, rows)
@@ -188,6 +188,6 @@ def _blocked_folds(data: Data, count: int) -> Splits:
 def _carrying(ensemble: Ensemble, trend: Trend | None) -> Ensemble:
     if trend is None:
         return ensemble
-    outputs = ensemble._schema.outputs  # fewer, where a recipe learns the noise apart
+    outputs = ensemble._encoder.outputs  # fewer, where a recipe learns the noise apart
     trend = replace(trend, values=trend.values[:, :outputs], sds=trend.sds[:, :outputs])
-    return replace(ensemble, _calibration=replace(ensemble._calibration, trend=trend))
+    return replace(ensemble, _steps=(trend, *ensemble._steps))

@@ -12,10 +12,9 @@ from itertools import product
 import numpy as np
 from scipy.special import softmax
 
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.likelihoods.links import trimmed
 from jaxmlp._src.optimizers.curvature import output_derivatives
-from jaxmlp._src.optimizers.solver import Expansion, minimize
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 
 MOST_KNOTS, ROWS_PER_KNOT = 48, 3  # more knots follow faster changes, at a cubic cost
 # Knots beyond the rows, in spans of the training period. After the last, the trend stays level.
@@ -24,7 +23,7 @@ MOST_ROWS = 20_000  # plenty for a few dozen knots
 MOST_REGRESSORS = 256
 POWERS = 4  # of each measurement: enough for a season's shape not to be taken for a trend
 RIDGE = 1.0  # on the regressors, in rows
-SCORING_STEPS, SMALLEST_GAIN = 8, 0.1  # of Fisher scoring; the second is in nats
+SCORING_STEPS, LONGEST_STEP = 8, 2.0  # of Fisher scoring; the second is in logits or log means
 SIZES = 7  # that are tried for each wandering part; with more, the grid is finer and slower
 SWING_SIZES, SWING_LENGTHS = 5, (0.01, 0.05)  # the lengths are in spans of the training period
 LARGEST_SIZE = 30  # times the variance of the working response
@@ -84,7 +83,7 @@ class TrendModel:
         return shares @ means, shares @ (variances + (means - shares @ means) ** 2)
 
 
-def trend_model(data: Data, time: np.ndarray) -> TrendModel:
+def trend_model(data: TableData, time: np.ndarray) -> TrendModel:
     """`data` has no input that tells the `time`."""
     count = max(min(MOST_KNOTS, len(time) // ROWS_PER_KNOT, len(np.unique(time))), 2)
     knots = np.concatenate([-HORIZONS[::-1], np.linspace(0, 1, count), 1 + HORIZONS])
@@ -97,9 +96,9 @@ def trend_model(data: Data, time: np.ndarray) -> TrendModel:
     return TrendModel(knots, sampled, hats, regressors, *working)
 
 
-def _regressors(data: Data, rows: np.ndarray) -> np.ndarray:
+def _regressors(data: TableData, rows: np.ndarray) -> np.ndarray:
     """A constant and the inputs; then, as far as the rows allow, powers of the measurements."""
-    encoding = data.schema.encoding
+    encoding = data.encoder.encoding
     x = data.x[rows, : len(encoding.centre)].astype(float)
     measured = x[:, : encoding.measured]
     measured = measured[:, np.ptp(measured, axis=0) > 0]
@@ -112,57 +111,44 @@ def _regressors(data: Data, rows: np.ndarray) -> np.ndarray:
     return np.c_[np.ones(len(rows)), (columns - columns.mean(axis=0)) / columns.std(axis=0)]
 
 
-def _ridge(columns: int, precision: np.ndarray) -> np.ndarray:
-    """The prior's precisions. The first column, which is the constant, is all but free."""
-    of_row = np.median(precision[precision > 0]) if precision.any() else 1.0
-    return of_row * np.r_[TINY, np.full(columns - 1, RIDGE)]
+def _ridge(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The first column, which is the constant, is all but free."""
+    strengths = np.r_[TINY, np.full(len(gram) - 1, RIDGE)]
+    return gram + np.diag(strengths * np.median(precision[precision > 0]))
 
 
 def _working_responses(
-    data: Data, rows: np.ndarray, design: np.ndarray
+    data: TableData, rows: np.ndarray, design: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Responses and their precisions, (rows, outputs), around a regression on `design`."""
-    likelihood, y = data.schema.likelihood, data.targets[rows]
+    """Responses and their precisions, (rows, outputs), by iteratively reweighted least squares."""
+    likelihood, y = data.likelihood, data.targets[rows]
     weights = (data.weights[rows] / data.weights[rows].mean())[:, None]
-    first = np.tile(data.first_outputs(), (len(rows), 1)).astype(float)
-    offset = np.zeros_like(first) if data.offset is None else data.offset[rows]
+    f = np.tile(data.first_outputs(), (len(rows), 1)).astype(float)
+    offset = np.zeros_like(f) if data.offset is None else data.offset[rows]
 
-    def by_scoring(f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slopes, curvatures = output_derivatives(likelihood, f + offset, data.y[rows], expected=True)
-        curvatures = np.maximum(np.diagonal(curvatures, axis1=1, axis2=2), 0)
-        return f - slopes / np.maximum(curvatures, TINY), weights * curvatures
-
-    def as_given(f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shifted = data.schema.family.trimmed(y - offset[:, : y.shape[1]])
+    def linearised() -> tuple[np.ndarray, np.ndarray]:
+        if not likelihood.scale_target:
+            slopes, curvatures = output_derivatives(
+                likelihood, f + offset, data.y[rows], expected=True
+            )
+            curvatures = np.maximum(np.diagonal(curvatures, axis1=1, axis2=2), 0)
+            if curvatures.any():
+                return f - slopes / np.maximum(curvatures, TINY), weights * curvatures
+        # The outputs are in y's units, so least squares serves, even for a loss with kinks.
+        shifted = trimmed(data.likelihood, y - offset[:, : y.shape[1]])
         others = (0, 0), (0, f.shape[1] - y.shape[1])
         return np.pad(np.nan_to_num(shifted), others), np.pad(weights * ~np.isnan(y), others)
 
-    # Least squares serves where the outputs are in y's units, and for a loss with kinks.
-    least_squares = likelihood.scale_target or not by_scoring(first)[1].any()
-    linearised = as_given if least_squares else by_scoring
-    responses, precisions = linearised(first)
-
-    def derivatives(f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        responses, precisions = linearised(f)
-        grams = [(design.T * precision) @ design for precision in precisions.T]
-        return (precisions * (f - responses)).T @ design, np.array(grams)
-
-    def expand(coefficients: np.ndarray) -> Expansion:
-        f = first + design @ coefficients.T
-        if least_squares:
-            return np.sum(precisions * (f - responses) ** 2) / 2, lambda: derivatives(f)
-        mixture = Mixture(likelihood, (f + offset)[None], np.ones((1, 1)))
-        return -weights[:, 0] @ mixture.log_prob(data.y[rows]), lambda: derivatives(f)
-
-    # The ridge is in rows, whose precisions change with the fit. So a second round corrects it.
-    rounds, steps = (1, 1) if least_squares else (2, SCORING_STEPS)
-    coefficients = np.zeros((first.shape[1], design.shape[1]))
-    for _ in range(rounds):
-        prior = np.array([_ridge(design.shape[1], precision) for precision in precisions.T])
-        found = minimize(expand, coefficients, SMALLEST_GAIN, prior, steps=steps)
-        coefficients, fitted = found.polished, first + design @ found.polished.T
-        responses, precisions = linearised(fitted)
-    freedom = np.maximum(np.count_nonzero(precisions, axis=0) - found.freedom.sum(axis=1), 1)
+    for _ in range(1 if likelihood.scale_target else SCORING_STEPS):
+        responses, precisions = linearised()
+        fitted, freedom = f.copy(), np.ones(f.shape[1])
+        for k in np.flatnonzero(precisions.any(axis=0)):
+            weighted = design.T * precisions[:, k]
+            gram = weighted @ design
+            inverse = np.linalg.inv(_ridge(gram, precisions[:, k]))
+            fitted[:, k] = design @ (inverse @ (weighted @ responses[:, k]))
+            freedom[k] = max(np.count_nonzero(precisions[:, k]) - np.sum(inverse * gram), 1)
+        f = f + np.clip(fitted - f, -LONGEST_STEP, LONGEST_STEP)
     dispersion = np.sum(precisions * (responses - fitted) ** 2, axis=0) / freedom
     return responses, precisions / np.maximum(dispersion, TINY**0.5)
 
@@ -175,8 +161,7 @@ def _evidence(
     weighted = regressors.T * precision
     cross = weighted @ both
     gram = (both.T * precision) @ both
-    ridged = weighted @ regressors + np.diag(_ridge(len(weighted), precision))
-    gram -= cross.T @ np.linalg.solve(ridged, cross)
+    gram -= cross.T @ np.linalg.solve(_ridge(weighted @ regressors, precision), cross)
     values, vectors = np.linalg.eigh(gram[:-1, :-1])
     informative = values > TINY * precision.sum()
     roots, directions = np.sqrt(values[informative]), vectors[:, informative].T

@@ -17,7 +17,7 @@ import numpy as np
 from jaxmlp._src.base import programs, trees
 from jaxmlp._src.base.types import Array, Tree
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.runtime.own_code import holds_own_code
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import Optimizer, Schedule
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.optimizers.from_optax import Optax
 from jaxmlp._src.runtime import probe
 from jaxmlp._src.runtime.own_code import holds_own_code

@@ -1,43 +1,20 @@
 """`save` and `load`. The format is described in docs/file-format.md."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 
-from jaxmlp._src.analysis.compare import Comparison
-from jaxmlp._src.analysis.effect import Effect
 from jaxmlp._src.base import archive
-from jaxmlp._src.base.run import Run
-from jaxmlp._src.bayes.laplace import Laplace
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation, Network
-from jaxmlp._src.landscape.connect import CurvedPath
-from jaxmlp._src.landscape.graph import Transitions
-from jaxmlp._src.landscape.optima import Optima
+from jaxmlp._src.core.network import Activation
 from jaxmlp._src.models.model import Maker, Model
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.storage import migrations, own, tree
-from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, to_record
+from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, RESULTS, to_record
 from jaxmlp._src.storage.tree import Record
 from jaxmlp._src.storage.without_rows import without_rows
 
-Result: TypeAlias = (
-    Network
-    | Model
-    | Run
-    | Ensemble
-    | Search
-    | Laplace
-    | Optima
-    | Effect
-    | Comparison
-    | CurvedPath
-    | Transitions
-)
 
-
-def save(result: Result, path: archive.FilePath, *, rows: bool = False) -> None:
+def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:
     """Write a model or stack, a run, an ensemble, or another result to one file, atomically.
 
     The file is an npz of plain arrays and JSON. It holds no code, and by default a model and not
@@ -50,7 +27,7 @@ def save(result: Result, path: archive.FilePath, *, rows: bool = False) -> None:
 
     >>> jm.save(jm.init(0, (1, 3, 1)), "net.npz")
     """
-    if not isinstance(result, Result):
+    if not isinstance(result, tuple(RESULTS)):
         raise TypeError(
             "save(result, path) takes a Network, Model, Run, Ensemble, Search or other result, "
             f"not a {type(result).__name__}."
@@ -104,7 +81,7 @@ def load(
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise archive.damaged(path, repr(error)) from None
-    if not isinstance(result, Result):
+    if not isinstance(result, tuple(RESULTS)):
         raise archive.damaged(path, "it holds no result")
     if handed.unused:
         raise ValueError(

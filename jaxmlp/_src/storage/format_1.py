@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.xla import affine
 
 

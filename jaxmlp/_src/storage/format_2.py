@@ -1,7 +1,7 @@
 """What only formats 1 and 2 have: their noise, and how they knew the user's code again."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,18 @@ import numpy as np
 
 from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.core.problem import Problem
 from jaxmlp._src.core.run import Provenance, Run
-from jaxmlp._src.likelihoods.adjustment import Adjustment
-from jaxmlp._src.likelihoods.rescaled import Rescaled
+from jaxmlp._src.likelihoods.noise_parameter import with_noise
 from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.optimizers.from_optax import Optax
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.noise import Adjustment
+from jaxmlp._src.predictive.rescaled import Rescaled, unit_scale
+from jaxmlp._src.predictive.steps import MeanOutputs
 from jaxmlp._src.runtime.digests import objective_parts
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.training.resume import has_objective, kept_state, optimizer_identity
@@ -36,25 +37,21 @@ class StudentNoise(Adjustment):
     spread: np.ndarray  # (targets,): 1 leaves the members where they are
     size_networks: Any = None  # one per split
 
-    @property
-    def networks(self) -> tuple[Any, ...]:
-        return (self.size_networks,)
-
-    def of_splits(self, splits: np.ndarray) -> Adjustment:
+    def of_splits(self, splits: np.ndarray) -> Self:
         return replace(self, size_networks=trees.take(self.size_networks, splits))
 
-    def mixture(self, family: Any, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
-        xp, unit = numpy_for(f), Mixture(family.with_parameter(None), f, weights)
-        means, mean = unit.member_means(), unit.mean()
-        log_size = xp.zeros_like(mean) if guesses[0] is None else guesses[0]
+    def noise(self, predictive: Predictive, mean_outputs: MeanOutputs) -> Predictive:
+        xp, unit = numpy_for(predictive.f), with_noise(predictive.likelihood, None)
+        means, mean, networks = predictive.member_means(), predictive.mean(), self.size_networks
+        log_size = xp.zeros_like(mean) if networks is None else mean_outputs(networks)
         terms = xp.stack([xp.ones_like(mean), mean, mean**2, log_size])
         terms = xp.clip(terms, *self.bounds[:, :, None])
         scale = xp.exp((self.slopes[:, None] * terms).sum(axis=0))[None]
-        shift, base_scale = (self.spread - 1) * (means - mean), family.unit_scale(f)
+        shift, base_scale = (self.spread - 1) * (means - mean), unit_scale(unit, predictive.f)
         if self.df is None:
-            return Mixture(Rescaled(unit.likelihood, shift, scale, base_scale, 0.0), f, weights)  # type: ignore[arg-type]
+            return replace(predictive, likelihood=Rescaled(unit, shift, scale, base_scale, 0.0))  # type: ignore[arg-type]
         noise = Rescaled(StudentT(self.df), shift, scale * base_scale, 1.0, 0.0)  # type: ignore[arg-type]
-        return Mixture(noise, means, weights)
+        return Predictive(noise, means, predictive.weights)
 
 
 @trees.register

@@ -14,14 +14,14 @@ import numpy as np
 
 from jaxmlp._src.base import archive
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Adjustment
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.parameters import NoiseParameter, Temperature
 from jaxmlp._src.likelihoods.poisson import Poisson
+from jaxmlp._src.predictive.copula import Copula
+from jaxmlp._src.predictive.noise import Adjustment, NoiseParameter, Temperature
+from jaxmlp._src.predictive.report import Report
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.records import RECORDS
 from jaxmlp._src.storage.tree import Record
-from jaxmlp._src.tables.zones import OWN_CLOCK
 
 # What the fields that format 2 added are in a record of format 1.
 ADDED_IN_2: dict[str, Fields] = {
@@ -66,6 +66,8 @@ ADDED_IN_3: dict[str, Fields] = {
     "Schema": {"sample_weight": False, "counted": False, "marks": False},
     "Splits": {"type": None},
 }
+QUOTES_ROWS = "The loss is dominated by"  # how the one warning that does so began in format 3
+OWN_CLOCK = "own clock"  # the zone of a column whose times are each read by their own
 GAUSSIAN_DF = 1e6  # format 2 gave Gaussian noise so many degrees of freedom
 
 
@@ -160,6 +162,24 @@ def _from_3(record: Record) -> object:
             return fields | {"watch": watch, "resume": kind.build(fields, check=False)}
         case "Run":
             fields = fields | _loop_state(fields["resume"] or {}, fields["status"])
+        case "Calibration":
+            copula = None if fields["copula"] is None else Copula(fields["copula"])
+            steps = (fields[step] for step in ("trend", "adjustment", "extrapolation", "leverage"))
+            return tuple(filter(None, (*steps, copula)))
+        case "Ensemble":
+            rows = dict(fields["facts"])
+            about_cases = rows.pop("rows", ""), rows.pop("weights", "")
+            of_fit = fields["diagnostics"], fields["relevance"], fields["errors"]
+            report = Report(*about_cases, tuple(rows.items()), *of_fit)
+            fields |= {
+                "encoder": fields["schema"],
+                "steps": fields["calibration"],
+                "report": report,
+            }
+        case "OutOfFold":
+            fields["quotes_rows"] = any(w.startswith(QUOTES_ROWS) for w in fields["warnings"])
+        case "Schema":
+            fields["auxiliary"] = fields["marks"]
     return Record(name, fields)
 
 

@@ -14,15 +14,13 @@ from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.settings import activation_name
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.search import Search
 from jaxmlp._src.runtime import probe
 from jaxmlp._src.storage.format_2 import old_values
 from jaxmlp._src.storage.record_type import Fields
 from jaxmlp._src.storage.tree import Record
-from jaxmlp._src.tables.encoding import to_inputs
 
 SIDE = 8  # the length of a sequence or the side of an image, where the true one is not known
 
@@ -39,16 +37,14 @@ class Shapes(NamedTuple):
 
 
 def shapes_of(result: object) -> Shapes:
-    if isinstance(result, Search):
-        return shapes_of(result.model)
+    result = getattr(result, "model", result)  # a search holds an ensemble
     if isinstance(result, Run) and result._resume is not None:
         inputs = result._resume.inputs
         return Shapes(inputs, _output_count(result.last, inputs))
     if not isinstance(result, Ensemble):
         return Shapes()
-    encoding = result._schema.encoding
-    inputs = np.asarray(to_inputs(encoding, np.zeros((0, len(encoding.columns)))))
-    return Shapes(inputs, result._schema.outputs)
+    encoder = result._encoder
+    return Shapes(np.asarray(encoder.inputs(np.zeros((0, len(encoder.columns))))), encoder.outputs)
 
 
 def _output_count(net: AnyModel, inputs: Any) -> int:

@@ -4,13 +4,10 @@ The names in quotes are the format. A class may move, and it and its attributes 
 as long as its entry here follows. Changing a record needs a new version, and a migration.
 """
 
+from importlib import import_module
+
 import numpy as np
 
-from jaxmlp._src.analysis.compare import Comparison
-from jaxmlp._src.analysis.effect import Effect
-from jaxmlp._src.analysis.explain import Explanation
-from jaxmlp._src.analysis.importance import Importance
-from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.minibatches import Cursor
 from jaxmlp._src.bayes.laplace import Laplace
@@ -18,7 +15,8 @@ from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import Backprop
 from jaxmlp._src.core.descent import GradientDescent
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
-from jaxmlp._src.core.network import Group, Network
+from jaxmlp._src.core.model import Group
+from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.run import History, Provenance, Run, Status, Watch
 from jaxmlp._src.core.splits import Splits
@@ -28,46 +26,34 @@ from jaxmlp._src.landscape.geometry import Path, Plane
 from jaxmlp._src.landscape.graph import Transitions
 from jaxmlp._src.landscape.optima import Optima
 from jaxmlp._src.landscape.symmetry import Symmetry
-from jaxmlp._src.likelihoods.adjustment import Adjustment
+from jaxmlp._src.likelihoods.auxiliary import Censored, WithTrials
 from jaxmlp._src.likelihoods.binomial import Binomial, BinomialShare
 from jaxmlp._src.likelihoods.gamma import Gamma
 from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
-from jaxmlp._src.likelihoods.marked import Censored, WithTrials
 from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.noise import ConstantNoise
 from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.likelihoods.parameters import NoiseParameter, Temperature
 from jaxmlp._src.likelihoods.poisson import Poisson
 from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.likelihoods.support import Support
 from jaxmlp._src.likelihoods.weibull import Weibull
-from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.models.model import Frozen, Layout, Model
 from jaxmlp._src.optimizers.adam import Adam
 from jaxmlp._src.optimizers.directions import Bfgs, ConjugateGradient, Lbfgs
 from jaxmlp._src.optimizers.newton import LevenbergMarquardt, Newton
-from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.coefficients import Leverage
-from jaxmlp._src.predictive.diagnostics import Diagnostics
+from jaxmlp._src.predictive.copula import Copula
+from jaxmlp._src.predictive.encoder import ArrayEncoder
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.extrapolation import Extrapolation
+from jaxmlp._src.predictive.noise import Adjustment, ConstantNoise, NoiseParameter, Temperature
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
 from jaxmlp._src.predictive.predict import Uncertainty
-from jaxmlp._src.predictive.trend import Trend
-from jaxmlp._src.recipes.search import Search
+from jaxmlp._src.predictive.report import Diagnostics, Report
+from jaxmlp._src.predictive.sample import Sample
+from jaxmlp._src.predictive.target import Target
 from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.format_1 import WaveNetwork
 from jaxmlp._src.storage.format_2 import HashedProvenance, StudentNoise
 from jaxmlp._src.storage.record_type import Fields, RecordType
 from jaxmlp._src.storage.tree import Record
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.encoding import Encoding
-from jaxmlp._src.tables.generated import Generated
-from jaxmlp._src.tables.lookups import Expansion, Lookup
-from jaxmlp._src.tables.sample import Sample
-from jaxmlp._src.tables.schema import Schema
-from jaxmlp._src.tables.target import Target
 
 
 def _pack_splits(splits: Splits) -> Fields:
@@ -88,9 +74,6 @@ def _unpack_splits(fields: Fields) -> Splits:
 
 IN_FILES = {
     "Network": RecordType(Network, "weights biases activation"),
-    "FeatureNetwork": RecordType(
-        FeatureNetwork, "weights biases scales lines layout traits", {"traits": "hyperparameters"}
-    ),
     "PaddedNetwork": RecordType(PaddedNetwork, "weights biases present activation"),
     "WaveNetwork": RecordType(WaveNetwork, "weights biases scales frequencies phases traits"),
     "Run": RecordType(
@@ -109,47 +92,18 @@ IN_FILES = {
     "Watch": RecordType(Watch, "first_value blown_up_steps"),
     "Ensemble": RecordType(
         Ensemble,
-        "schema members weights calibration origin out_of_fold run facts diagnostics relevance "
-        "folds errors",
-        {
-            "schema": "_schema",
-            "members": "_members",
-            "calibration": "_calibration",
-            "origin": "_origin",
-            "facts": "_facts",
-            "relevance": "_relevance",
-            "folds": "_folds",
-            "errors": "_errors",
-        },
+        "encoder members weights steps report origin out_of_fold run folds",
+        {name: f"_{name}" for name in ("encoder", "members", "steps", "report", "origin", "folds")},
     ),
+    "ArrayEncoder": RecordType(ArrayEncoder, "likelihood offset x_shape y_shape integers classes"),
+    "Report": RecordType(Report, "cases weights rows diagnostics relevance errors"),
     "Diagnostics": RecordType(Diagnostics, "r_hat effective_size divergences trajectories traces"),
-    "Schema": RecordType(
-        Schema, "encoding target likelihood offset exposure sample_weight counted marks"
-    ),
-    "Encoding": RecordType(
-        Encoding,
-        "columns names named centre gain tails coded shape integers expansion predates_min_count",
-    ),
-    "Column": RecordType(
-        Column,
-        "name kind gaps levels periods note shown zone numerals ends size novelty day_first "
-        "has_rare_values",
-    ),
-    "Expansion": RecordType(Expansion, "kept lookups width generated"),
-    "Generated": RecordType(Generated, "formulas knots"),
-    "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
     "Target": RecordType(Target, "classes names flat centre scale"),
-    "Calibration": RecordType(Calibration, "adjustment extrapolation leverage trend copula"),
-    "Leverage": RecordType(Leverage, "roots"),
-    "Trend": RecordType(Trend, "clocks knots values sds"),
+    "Copula": RecordType(Copula, "root"),
     "Adjustment": RecordType(Adjustment),
     "Temperature": RecordType(Temperature, "value"),
     "NoiseParameter": RecordType(NoiseParameter, "values"),
     "ConstantNoise": RecordType(ConstantNoise, "scale spread"),
-    "LearnedNoise": RecordType(
-        LearnedNoise, "coefficients ranges supports size_networks skew_networks splits"
-    ),
-    "Support": RecordType(Support, "low high step origin margin"),
     "Noise": RecordType(
         StudentNoise, "slopes bounds df spread networks", {"networks": "size_networks"}
     ),
@@ -158,8 +112,8 @@ IN_FILES = {
     "OutOfFold": RecordType(
         OutOfFold,
         "predictions log_prob score error constant_score constant_error coverage flatters "
-        "warnings sample optimism below total auc average_precision",
-        {"sample": "_sample"},
+        "warnings sample optimism below total auc average_precision quotes_rows",
+        {"sample": "_sample", "quotes_rows": "_quotes_rows"},
     ),
     "Laplace": RecordType(
         Laplace,
@@ -167,13 +121,6 @@ IN_FILES = {
         {"root": "_root", "softmax": "_softmax"},
     ),
     "Sample": RecordType(Sample, "digest cases weights groups with_mass"),
-    "Effect": RecordType(
-        Effect,
-        "column grid mean lower upper coverage labels rug has_rare_values",
-        {"has_rare_values": "_has_rare_values"},
-    ),
-    "Comparison": RecordType(Comparison, "difference standard_error rows groups"),
-    "Search": RecordType(Search, "model table best"),
     "Optima": RecordType(
         Optima,
         "networks objective count live_units gradient_norm eigenvalues kind function of_start "
@@ -218,11 +165,6 @@ ONLY_IN_PICKLES = {
     "Lbfgs": RecordType(Lbfgs, "tolerance memory"),
     "Newton": RecordType(Newton, "tolerance"),
     "LevenbergMarquardt": RecordType(LevenbergMarquardt, "tolerance"),
-    "Importance": RecordType(Importance, "columns values standard_error out_of_fold"),
-    "Explanation": RecordType(Explanation, "columns values standard_error base labels cells"),
-    "Interaction": RecordType(
-        Interaction, "columns grids mean lower upper coverage labels are_categories"
-    ),
     "Uncertainty": RecordType(Uncertainty, "noise disagreement"),
     "Backprop": RecordType(Backprop, "a z f dE_df dE_dz dE_da gradient"),
     "Symmetry": RecordType(Symmetry, "orders factors shift"),
@@ -230,8 +172,41 @@ ONLY_IN_PICKLES = {
     "Plane": RecordType(Plane, "u v objective corners origin axes"),
 }
 
-RECORDS = IN_FILES | ONLY_IN_PICKLES
-NAME_OF_CLASS = {record_type.cls: name for name, record_type in RECORDS.items()}
+# What `save` takes.
+RESULTS: list[type] = [
+    Network,
+    PaddedNetwork,
+    Model,
+    Run,
+    Ensemble,
+    Laplace,
+    Optima,
+    CurvedPath,
+    Transitions,
+]
+
+
+class _Records(dict[str, RecordType]):
+    def __missing__(self, name: str) -> RecordType:
+        """The table code registers its own records when it is imported."""
+        import_module("jaxmlp._src.table_records")
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+
+RECORDS = _Records()
+NAME_OF_CLASS: dict[type, str] = {}
+
+
+def register(in_files: dict[str, RecordType], only_in_pickles: dict[str, RecordType]) -> None:
+    IN_FILES.update(in_files)
+    ONLY_IN_PICKLES.update(only_in_pickles)
+    RECORDS.update(in_files | only_in_pickles)
+    NAME_OF_CLASS.update({record_type.cls: name for name, record_type in RECORDS.items()})
+
+
+register(IN_FILES, ONLY_IN_PICKLES)
 
 
 def to_record(value: object) -> Record:

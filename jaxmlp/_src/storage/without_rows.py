@@ -4,104 +4,46 @@ Nothing that a prediction needs can be left out here. That respects the minimum 
 fitted; and where it does not, `save` says so.
 """
 
+import functools
 from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.analysis.effect import Effect
-from jaxmlp._src.base import checks, privacy
+from jaxmlp._src.base import privacy
 from jaxmlp._src.base.run import Run
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.predictive.audit import DOMINATED
-from jaxmlp._src.predictive.diagnostics import SLOWEST_PREDICTION, Diagnostics
+from jaxmlp._src.predictive.encoder import Encoder
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.recipes.search import Search
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.encoding import Encoding
+from jaxmlp._src.predictive.report import SLOWEST_PREDICTION, Diagnostics
 from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
 
-RANGE_STEPS = 4  # a column's range only has to tell values that are far outside it
-SAVE_ANYWAY = "To save it with all that it knows of its rows, pass rows=True."
 
-
+@functools.singledispatch
 def without_rows(result: object) -> object:
     """A run that is saved by itself keeps its splits and its digest, which it needs to go on."""
-    match result:
-        case Ensemble():
-            return _ensemble(result)
-        case Search():
-            return replace(result, model=_ensemble(result.model))
-        case Effect():
-            _refuse_rare([result.column] if result._has_rare_values else [])
-            return replace(result, rug=None if result.rug is None else result.rug[:0])
     return result
 
 
+@functools.singledispatch
+def encoder_without_rows(encoder: Encoder, ensemble: Ensemble) -> Encoder:
+    """That of arrays knows nothing of their values."""
+    return encoder
+
+
+@without_rows.register
 def _ensemble(ensemble: Ensemble) -> Ensemble:
-    schema, origin, scores = ensemble._schema, ensemble._origin, ensemble.out_of_fold
-    _refuse_rare([column.name for column in schema.encoding.columns if column.has_rare_values])
-    if schema.encoding.predates_min_count:
-        _check_older(ensemble)
-    # The summary gives the least and the largest weight.
-    facts = tuple((name, "given" if name == "weights" else fact) for name, fact in ensemble._facts)
+    origin, scores, report = ensemble._origin, ensemble.out_of_fold, ensemble._report
+    diagnostics = report.diagnostics and _diagnostics(report.diagnostics)
     return replace(
         ensemble,
-        _schema=replace(schema, encoding=_encoding(schema.encoding)),
+        _encoder=encoder_without_rows(ensemble._encoder, ensemble),
+        # The summary would give the least and the largest weight.
+        _report=replace(report, weights=report.weights and "given", diagnostics=diagnostics),
         _origin=None if origin is None else _origin(origin),
         out_of_fold=None if scores is None else _scores(scores),
         run=None if ensemble.run is None else _run(ensemble.run),
-        _facts=facts,
-        diagnostics=None if ensemble.diagnostics is None else _diagnostics(ensemble.diagnostics),
         _folds=None if ensemble._folds is None else _ensemble(ensemble._folds),
     )
-
-
-def _refuse_rare(names: list[str]) -> None:
-    if names:
-        raise ValueError(
-            f"Column {listing(list(map(repr, names)))} has values or gaps that fewer than "
-            f"{privacy.MIN_COUNT} rows share. A linear model, or one of a tiny table, learns from "
-            "those too, so the file would give away their rows. Merge or fill in those values, and "
-            f"fit again. {SAVE_ANYWAY}"
-        )
-
-
-def _check_older(ensemble: Ensemble) -> None:
-    """A model from a file or pickle of format 1 or 2 was fitted without a minimum count."""
-    encoding = ensemble._schema.encoding
-    has_lookups = encoding.expansion is not None and bool(encoding.expansion.lookups)
-    if has_lookups or any(column.novelty > 0 for column in encoding.columns):
-        raise ValueError(
-            "This model is from an earlier release, which kept levels that a single row may have, "
-            "and what the target was there. It cannot predict without them, so the file would "
-            f"give away rows. Fit it again. {SAVE_ANYWAY}"
-        )
-    needs = {
-        "levels": any(column.kind == "category" for column in encoding.columns),
-        "medians": encoding.tails is not None,
-        "corners of the boxes around its rows": ensemble._calibration.extrapolation is not None,
-    }
-    if kept := [name for name, is_needed in needs.items() if is_needed]:
-        checks.warn(
-            f"This model is from an earlier release, and its {listing(kept)} may be values of "
-            "single rows. It needs them to predict, so they are saved. For a file without them, "
-            "fit it again."
-        )
-
-
-def _encoding(encoding: Encoding) -> Encoding:
-    expansion = encoding.expansion
-    if expansion is not None:
-        lookups = tuple(replace(lookup, by_split=None) for lookup in expansion.lookups)
-        expansion = replace(expansion, lookups=lookups)
-    return replace(encoding, columns=tuple(map(_column, encoding.columns)), expansion=expansion)
-
-
-def _column(column: Column) -> Column:
-    """Its range and size serve only the checks of later tables, for which rough ones do."""
-    low, high = privacy.rounded_outward(np.array(column.ends), RANGE_STEPS).tolist()
-    return replace(column, ends=(low, high), size=float(f"{column.size:.1g}"))
 
 
 def _origin(origin: Origin) -> Origin:
@@ -112,10 +54,7 @@ def _origin(origin: Origin) -> Origin:
 
 
 def _scores(scores: OutOfFold) -> OutOfFold:
-    warnings = tuple(
-        f"{DOMINATED} a few rows." if warning.startswith(DOMINATED) else warning
-        for warning in scores.warnings
-    )
+    warnings = ("The loss is dominated by a few rows.",) if scores._quotes_rows else scores.warnings
     return replace(scores, predictions=None, log_prob=None, _sample=None, warnings=warnings)  # type: ignore[arg-type]
 
 

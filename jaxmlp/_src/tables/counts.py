@@ -72,8 +72,3 @@ def as_pieces(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pieces = np.ceil(counts * min(most / counts.sum(), 1)).astype(int)
     source = np.repeat(np.arange(len(counts)), pieces)
     return source, counts[source] / pieces[source]
-
-
-def first_pieces(source: np.ndarray) -> np.ndarray:
-    """Booleans that pick one piece of each row, from the pieces' rising row numbers."""
-    return np.diff(source, prepend=-1) > 0

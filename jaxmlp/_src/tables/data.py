@@ -1,79 +1,43 @@
 """The one entry point from a user's x, y, weights and offsets to a model's arrays."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
+from scipy.special import softmax, xlogy
 
-from jaxmlp._src.base import trees
+from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.cases import Cases
 from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.packed import Inputs
 from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.base.weights import capped, effective_rows
+from jaxmlp._src.base.weights import capped
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.links import Log, LogScale, link_of, trimmed
+from jaxmlp._src.likelihoods.noise_parameter import with_noise
+from jaxmlp._src.predictive.arguments import checked_targets, read_auxiliary, read_offset
+from jaxmlp._src.predictive.data import Data, Source, data_digest
 from jaxmlp._src.tables import input_checks, leakage, spellings
 from jaxmlp._src.tables import target as targets
+from jaxmlp._src.tables.auxiliary import auxiliary_likelihood
 from jaxmlp._src.tables.copies import find_copies
-from jaxmlp._src.tables.counts import as_pieces, first_pieces, holds_counts
+from jaxmlp._src.tables.counts import as_pieces, holds_counts
 from jaxmlp._src.tables.encoding import (
     learn_encoding,
 )
 from jaxmlp._src.tables.inputs import learn_columns
-from jaxmlp._src.tables.marks import marked_likelihood, read_marks
-from jaxmlp._src.tables.offsets import is_named_as_log
 from jaxmlp._src.tables.packing import table_inputs
-from jaxmlp._src.tables.schema import Schema, read_offset, read_weights
+from jaxmlp._src.tables.schema import Schema, read_weights
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.values import Values
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """The usable rows of a table, on the network's scale. Missing targets are NaN.
+class TableData(Data):
+    """The usable rows of a table. A counted row is many cases, whose weights sum to its count."""
 
-    A counted row is here many times, as pieces whose weights sum to its count.
-    """
-
-    schema: Schema
-    x: Inputs
-    y: np.ndarray  # the targets, and then a column of any marks
-    offset: np.ndarray | None
-    weights: np.ndarray
-    rows: np.ndarray  # booleans: which of the user's rows these are
-    digest: str  # by which the same table is known again
-    groups: np.ndarray | None = None  # codes that rows share if they are not independent
-    unscaled: np.ndarray | None = None  # y in the user's units, where that differs
-    copied: bool = False  # whether each group is one observation, and its copies
-    source: np.ndarray | None = None  # of each piece: its row, numbered among the usable ones
-    given_weights: np.ndarray | None = None  # of the usable rows, as the user gave them
-    measurements: Any = None  # for the default fit: the numbers and dates, unscaled
-    warns: bool = True  # False for a part of a fit, whose scores are not those that users get
-
-    @property
-    def targets(self) -> np.ndarray:
-        """y without its marks."""
-        return self.y[:, : len(self.schema.target.names)]
-
-    def user_rows(self) -> np.ndarray:
-        """For each row of `x`, its number in the user's table."""
-        usable = np.flatnonzero(self.rows)
-        return usable if self.source is None else usable[self.source]
-
-    def first_pieces(self) -> np.ndarray:
-        """Booleans that pick one row of `x` for each usable row of the user's."""
-        return first_pieces(self.user_rows())
-
-    def user_weights(self) -> np.ndarray:
-        return self.weights if self.given_weights is None else self.given_weights
-
-    def for_scoring(self) -> "Data":
-        """With weights under which no row decides a score alone."""
-        return replace(self, weights=capped(self.weights), given_weights=self.user_weights())
-
-    def effective_rows(self, among: np.ndarray) -> float:
-        """How many independent rows of equal weight those amount to where `among` is true."""
-        return effective_rows(self.weights * among, self.groups if self.copied else None)
+    encoder: Schema
+    measurements: np.ndarray  # the numbers and dates, unscaled; only the default fit has any
 
     def cases(self) -> Cases:
         observed = ~np.isnan(self.y)
@@ -81,21 +45,11 @@ class Data:
             self.x, np.nan_to_num(self.y), self.offset, None if observed.all() else observed
         )
 
-    def first_outputs(self) -> np.ndarray:
-        """Output biases at which a network with zero weights predicts the mean of y."""
-        offset = np.zeros_like(self.y) if self.offset is None else self.offset[:, : self.y.shape[1]]
-        first = np.ravel(self.schema.family.first_outputs(self.y, self.weights, offset))
-        return np.pad(first, (0, self.schema.outputs - len(first)))
+    def with_likelihood(self, likelihood: Likelihood) -> "TableData":
+        return replace(self, encoder=replace(self.encoder, likelihood=likelihood))
 
-    def with_likelihood(self, likelihood: Likelihood) -> "Data":
-        return replace(self, schema=replace(self.schema, likelihood=likelihood))
-
-    def with_noise_parameter(self, value: np.ndarray | None) -> "Data":
-        return self.with_likelihood(self.schema.family.with_parameter(value))
-
-
-def table_digest(numbers: np.ndarray, y: np.ndarray) -> str:
-    return trees.fingerprint(numbers, y, cleaned=np.nan_to_num)
+    def with_noise(self, value: np.ndarray | None) -> "TableData":
+        return self.with_likelihood(with_noise(self.likelihood, value))
 
 
 def prepare(
@@ -114,7 +68,7 @@ def prepare(
     trials: TableLike = None,
     censored: TableLike = None,
     divide_counts: bool = True,
-) -> Data:
+) -> TableData:
     """Learn the schema of a training table, and read its usable rows by it.
 
     `scaling` is as in `learn_encoding`, `linear` as in `describe_column`, and `timed` as in
@@ -122,8 +76,8 @@ def prepare(
     out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
-    marks = censored if trials is None else trials
-    others = y, sample_weight, offset, exposure, groups, marks
+    auxiliary = censored if trials is None else trials
+    others = y, sample_weight, offset, exposure, groups, auxiliary
     roles = {name for name in others if isinstance(name, str)}
     inputs = [name for name in table.columns if name not in roles]
     y_table = table.beside("y", y)
@@ -142,16 +96,16 @@ def prepare(
     usable, y_columns = _usable_rows(y_table, weights)
     given = weights[usable]
     counted = holds_counts(table, inputs, usable, y_columns, given)
-    rows, source, weights = usable, None, given
+    rows, weights = usable, given
     if counted and divide_counts:
-        source, weights = as_pieces(given)
-        rows, y_columns = np.flatnonzero(usable)[source], [one.at(source) for one in y_columns]
+        repeated, weights = as_pieces(given)
+        rows, y_columns = np.flatnonzero(usable)[repeated], [one.at(repeated) for one in y_columns]
     for_scales = weights if counted else capped(weights)
 
-    if marks is None:
+    if auxiliary is None:
         likelihood = targets.choose_likelihood(y_columns, likelihood)
     else:
-        likelihood = marked_likelihood(y_columns, likelihood, trials, censored)
+        likelihood = auxiliary_likelihood(y_columns, likelihood, trials, censored)
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
@@ -162,29 +116,27 @@ def prepare(
     if np.isscalar(offset) and offset == 0:
         offset = None
     sources = _source(offset), _source(exposure), _source(sample_weight)
-    schema = Schema(encoding, target, likelihood, *sources, counted, _source(marks))
-    marks = trees.take(read_marks(schema, table, trials=trials, censored=censored), rows)
-    raw, are_classes = (
-        targets.to_targets(target, y_columns, likelihood, marks),
-        target.classes is not None,
-    )
+    schema = Schema(encoding, target, likelihood, *sources, counted, _source(auxiliary))
+    second_column = read_auxiliary(schema, table, trials=trials, censored=censored)
+    values, are_classes = targets.target_values(target, y_columns), target.classes is not None
+    raw = checked_targets(schema, values, trees.take(second_column, rows))
     plain = raw[:, : len(target.names)]
     leakage.check_leakage(columns, numbers, plain, are_classes, table.named, timed)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
-    if shift is not None and exposure is None and not is_named_as_log(offset):
-        schema.family.check_offset(shift[:, 0], raw[:, 0])
+    if shift is not None and exposure is None and isinstance(link_of(likelihood), Log):
+        _check_offset(offset, shift[:, 0], raw[:, 0])
 
     schema, scaled, shift = _scale_target(schema, raw, shift, for_scales, scaling)
     if groups is None:
         codes = None if counted else find_copies(numbers, raw, are_classes)
     else:
         codes = _read_groups(groups, table, rows)
-    once = slice(None) if source is None else first_pieces(source)
-    digest, copied = table_digest(numbers[once], scaled[once]), groups is None and codes is not None
-    data = Data(
-        schema, x, scaled, shift, weights, usable, digest, codes, raw, copied, source, given
-    )
-    return replace(data, measurements=numbers[:, encoding.measurement_columns]) if coded else data
+    row_of_case = np.flatnonzero(rows) if rows.dtype == bool else rows
+    source = Source(usable, row_of_case, given, "", copied=groups is None and codes is not None)
+    once = source.first_cases if len(row_of_case) > len(given) else slice(None)
+    source = replace(source, digest=data_digest(numbers[once], scaled[once]))
+    measurements = numbers[:, encoding.measurement_columns if coded else []]
+    return TableData(schema, x, scaled, raw, shift, weights, codes, source, measurements)
 
 
 def _usable_rows(y_table: Table, weights: np.ndarray) -> tuple[np.ndarray, list[Values]]:
@@ -203,19 +155,36 @@ def _source(argument: TableLike) -> str | bool:
     return argument if isinstance(argument, str) else argument is not None
 
 
+def _check_offset(argument: TableLike, offset: np.ndarray, y: np.ndarray) -> None:
+    """Warn if y is more nearly proportional to the offset than to its exponential."""
+    is_named_as_log = isinstance(argument, str) and re.search(r"(?i)log|(^|[\W_])ln", argument)
+    rows = (offset > 0) & ~np.isnan(y)
+    if is_named_as_log or offset.min() < 0 or not y[rows].any() or not np.ptp(offset[rows]):
+        return
+    offset, y = offset[rows], y[rows]
+    # The multinomial log likelihood of how y's total is shared out, under each reading.
+    if xlogy(y, offset / offset.sum()).sum() > xlogy(y, softmax(offset)).sum():
+        checks.warn(
+            f"offset, from {offset.min():.4g} to {offset.max():.4g}, looks like an exposure in "
+            "natural units, but an offset is added to the log of the mean. Pass it as exposure=."
+        )
+
+
 def _scale_target(
     schema: Schema, raw: np.ndarray, shift: np.ndarray | None, weights: np.ndarray, scaling: str
 ) -> tuple[Schema, np.ndarray, np.ndarray | None]:
     """The schema, y and the offset on the network's scale, from those in the user's units."""
-    target, family, y = schema.target, schema.family, raw[:, : len(schema.target.names)]
-    if family.has_log_scale and scaling != "none":
+    target, likelihood, y = schema.target, schema.likelihood, raw[:, : len(schema.target.names)]
+    if isinstance(link_of(likelihood), LogScale) and scaling != "none":
         target = targets.learn_unit(target, y, weights)
-    elif schema.likelihood.scale_target and scaling != "none":
+    elif likelihood.scale_target and scaling != "none":
         unshifted = y if shift is None else y - shift[:, : y.shape[1]]
-        target = targets.learn_scale(target, family.trimmed(unshifted), weights)
+        target = targets.learn_scale(target, trimmed(likelihood, unshifted), weights)
         if shift is not None:
             shift[:, : y.shape[1]] /= target.scale
-    schema = replace(schema, target=target, likelihood=family.for_scaled_target(target.scale))
+    schema = replace(
+        schema, target=target, likelihood=targets.for_scaled_target(likelihood, target.scale)
+    )
     return schema, target.scaled(raw), shift
 
 

@@ -8,13 +8,13 @@ from types import ModuleType
 
 import numpy as np
 
-from jaxmlp._src.base import privacy
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, Arrays
 from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp._src.tables.generated import generated_features
 from jaxmlp._src.tables.levels import folded, grouped, index_in
 from jaxmlp._src.tables.lookups import Expansion, expanded
+from jaxmlp._src.tables.microaggregation import microaggregated
 from jaxmlp._src.tables.rounding import is_constant, rounding_error
 from jaxmlp._src.tables.table import Table
 
@@ -238,8 +238,8 @@ def _robust_moments(values: np.ndarray) -> tuple[float, float]:
     if not len(off):
         return median, 0.0
     # With no ties this is twice the median distance. The more ties, the lower the quantile.
-    half_range = quantile_of(privacy.microaggregated(off), 0.5 * len(off) / len(distances))
-    return quantile_of(privacy.microaggregated(values), 0.5), 2 * half_range
+    half_range = quantile_of(microaggregated(off), 0.5 * len(off) / len(distances))
+    return quantile_of(microaggregated(values), 0.5), 2 * half_range
 
 
 def _centre_and_gain(pairs: list[tuple[float, float]]) -> np.ndarray:

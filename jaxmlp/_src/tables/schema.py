@@ -3,61 +3,136 @@
 from dataclasses import dataclass
 from typing import Any, cast
 
-import jax.numpy as jnp
 import numpy as np
 from narwhals.stable.v2.dependencies import is_pandas_series
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.cases import as_offset
-from jaxmlp._src.base.namespace import numpy_for
+from jaxmlp._src.base import checks
+from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.family import Family, family_of
-from jaxmlp._src.tables import target as targets
-from jaxmlp._src.tables.distribution_shift import check_like_training
+from jaxmlp._src.predictive.arguments import or_column
+from jaxmlp._src.predictive.encoder import ArrayEncoder, Encoder, Rows
+from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.target import Target
+from jaxmlp._src.tables.columns import Column
+from jaxmlp._src.tables.distribution_shift import check_like_training, check_precision
 from jaxmlp._src.tables.encoding import (
     Encoding,
-    flattened,
     match_columns,
+    regenerated,
+    to_inputs,
     to_numbers,
 )
-from jaxmlp._src.tables.marks import read_marks
-from jaxmlp._src.tables.offsets import check_exposure, per_case
 from jaxmlp._src.tables.schema_tree import register_schema
 from jaxmlp._src.tables.table import Table, read_table
-from jaxmlp._src.tables.target import Target
+from jaxmlp._src.tables.target import target_columns, target_values
+from jaxmlp._src.tables.terms import terms_of
+from jaxmlp._src.tables.values import as_numbers
 
 
 @register_schema
 @dataclass(frozen=True, eq=False)
-class Schema:
-    """How to read a table for a model."""
+class Schema(Encoder):
+    """The encoder of a table."""
 
     encoding: Encoding
     target: Target
-    likelihood: Likelihood  # on the network's scale
-    offset: str | bool  # the offset's column; or whether there was one
-    exposure: str | bool = False  # likewise
-    sample_weight: str | bool = False  # likewise
-    counted: bool = False  # whether those weights said how often each row was observed
-    marks: str | bool = False  # the column of trials or censoring; or whether there were any
+    likelihood: Likelihood
+    offset: str | bool
+    exposure: str | bool = False
+    sample_weight: str | bool = False  # its column; or whether there was one
+    counted: bool = False
+    auxiliary: str | bool = False
 
     @property
-    def family(self) -> Family:
-        return family_of(self.likelihood)
+    def case_shape(self) -> tuple[int, ...]:
+        return self.encoding.shape or (len(self.encoding.columns),)
 
     @property
-    def outputs(self) -> int:
-        return self.family.output_count(len(self.target.names), self.target.classes)
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.encoding.columns)
 
     @property
-    def output_scale(self) -> np.ndarray:
-        """(targets,): from outputs on the network's scale to the user's, before `output_centre`."""
-        return self.target.scale**0 if self.family.has_log_scale else self.target.scale
+    def codes(self) -> dict[str, dict[str, float]]:
+        columns = (c for c in self.encoding.columns if c.levels.dtype.kind == "U")
+        return {c.name: dict(zip(c.levels.tolist(), c.codes.tolist())) for c in columns}
 
     @property
-    def output_centre(self) -> np.ndarray:
-        return np.log(self.target.scale) if self.family.has_log_scale else self.target.centre
+    def width(self) -> int:
+        return len(self.encoding.centre)
+
+    @property
+    def has_distances(self) -> bool:
+        return not (self.encoding.shape or self.encoding.integers)
+
+    def read(self, x: TableLike) -> tuple[Table, np.ndarray]:
+        encoding = self.encoding
+        if encoding.shape:
+            x = self.flattened(checks.numbers("x", x))
+        elif _is_row(encoding, x):
+            x = [dict(cast(Any, x).items())]
+        table = match_columns(encoding, read_table("x", x, dtypes=False))
+        numbers = to_numbers(encoding.columns, table)
+        check_like_training(encoding.columns, table, numbers)
+        return table, numbers
+
+    def read_numbers(self, argument: str, values: TableLike, rows: Rows) -> np.ndarray:
+        return per_case(argument, values, _as_table(rows))
+
+    def read_targets(self, y: TableLike, rows: Rows) -> np.ndarray:
+        columns = target_columns(self.target, _as_table(rows).beside("y", y))
+        return target_values(self.target, columns)
+
+    def check_precision(self) -> None:
+        check_precision(self.encoding)
+
+    def inputs(self, numbers: Array) -> Array:
+        return to_inputs(self.encoding, numbers)
+
+    def regenerated(self, x: np.ndarray) -> np.ndarray:
+        return regenerated(self.encoding, x)
+
+    def terms(self) -> tuple[list[str], np.ndarray]:
+        return terms_of(self.encoding)
+
+    def summary_rows(self) -> dict[str, str]:
+        columns = self.encoding.columns
+        rows = {
+            "inputs": f"{sum(c.kind != 'dropped' for c in columns):,} of {len(columns):,} columns"
+        }
+        for note in sorted({column.note for column in columns} - {""}):
+            noted = [column for column in columns if column.note == note]
+            label = f"dropped ({note})" if noted[0].kind == "dropped" else note
+            rows[label] = listing([column.name for column in noted])
+        return rows
+
+
+def schema_of(ensemble: Ensemble) -> Schema:
+    """Its encoder. One of arrays is described as a table whose columns are numbers."""
+    encoder = ensemble._encoder
+    if not isinstance(encoder, ArrayEncoder):
+        return cast(Schema, encoder)
+    names, shape = encoder.columns, encoder.x_shape if len(encoder.x_shape) > 1 else ()
+    columns, ones = tuple(Column(name, "number") for name in names), np.ones(len(names))
+    encoding = Encoding(
+        columns, names, False, 0 * ones, ones, shape=shape, integers=encoder.integers
+    )
+    return Schema(encoding, encoder.target, encoder.likelihood, encoder.offset)
+
+
+def _as_table(rows: Rows) -> Table:
+    return rows if isinstance(rows, Table) else Table({}, rows.cases, named=False, flat=False)
+
+
+def per_case(argument: str, value: TableLike, table: Table) -> np.ndarray:
+    """Floats, from one number for all cases, a row for each, or the name of a column."""
+    is_scalar = np.isscalar(value) or getattr(value, "ndim", None) == 0
+    if is_scalar and not isinstance(value, str):
+        return checks.numbers(argument, value)
+    given = table.beside(argument, value)
+    label = f"Column {value!r}" if isinstance(value, str) else argument
+    columns = [as_numbers(label, given.column(name)) for name in given.columns]
+    return columns[0] if given.flat else np.stack(columns, axis=1)
 
 
 def read_weights(argument: str, weights: TableLike, table: Table) -> np.ndarray:
@@ -67,69 +142,10 @@ def read_weights(argument: str, weights: TableLike, table: Table) -> np.ndarray:
 
 def read_weights_again(schema: Schema, table: Table, weights: TableLike) -> np.ndarray:
     """If they are left out, from the column that `fit` took them from. A number means none."""
-    fitted = schema.sample_weight
-    if weights is None and fitted:
-        if fitted not in table.columns:
-            lacks = "" if fitted is True else f" from the column {fitted!r}, which x lacks"
-            raise ValueError(
-                f"The model was fitted with weights{lacks}, so pass sample_weight= here too "
-                "(1 for none)."
-            )
-        weights = fitted
+    weights = or_column("sample_weight", weights, schema.sample_weight, table)
     if isinstance(weights, int | float):
         weights = np.full(table.cases, weights)
     return read_weights("sample_weight", weights, table)
-
-
-def read_offset(
-    schema: Schema,
-    table: Table,
-    offset: TableLike,
-    exposure: TableLike,
-    rows: np.ndarray | slice = slice(None),
-) -> Array | None:
-    """The offset plus the log of the exposure, on the network's scale: (cases, outputs).
-
-    Either may be traced. One that is left out is read from the column that `fit` took it from.
-    """
-    if offset is None and exposure is None and not (schema.offset or schema.exposure):
-        return None
-    scale, plain = schema.output_scale, schema.family.plain.likelihood
-    scale = numpy_for(scale).pad(scale, (0, schema.outputs - len(scale)), constant_values=1)[None]
-    parts = []
-    for argument, given, neutral in (("offset", offset, 0), ("exposure", exposure, 1)):
-        fitted = getattr(schema, argument)
-        if given is None and not fitted:
-            continue
-        if given is None and fitted not in table.columns:
-            lacks = "" if fitted is True else f" from the column {fitted!r}, which x lacks"
-            raise ValueError(
-                f"The model was fitted with an {argument}{lacks}, so pass {argument}= here too "
-                f"({neutral} for none)."
-            )
-        values: Array
-        traced = trees.is_traced(given)
-        if traced:
-            values = jnp.asarray(given, float)
-        else:
-            values = per_case(argument, fitted if given is None else given, table)
-        if argument == "exposure":
-            values = _logged(schema.family, values, table.cases, rows)
-        # Under jax.export the number of rows is a symbol, to which NumPy cannot broadcast.
-        cases = table.cases if values.ndim or isinstance(table.cases, int) else 1
-        parts.append(as_offset(cast(np.ndarray, values), cases, schema.outputs, plain)[rows])
-        if not traced:
-            checks.finite(argument, parts[-1])
-    return sum(parts) / scale
-
-
-def _logged(family: Family, exposure: Array, cases: int, rows: np.ndarray | slice) -> Array:
-    logs = family.log_exposure(exposure)
-    if exposure.shape not in ((), (cases,), (cases, 1)):
-        raise ValueError(f"exposure must have shape ({cases},), not {exposure.shape}.")
-    if isinstance(exposure, np.ndarray):
-        check_exposure(exposure[rows] if exposure.ndim else exposure)
-    return logs
 
 
 def _is_row(encoding: Encoding, x: Any) -> bool:
@@ -137,23 +153,3 @@ def _is_row(encoding: Encoding, x: Any) -> bool:
     if not (encoding.named and is_pandas_series(x)):
         return False
     return len(encoding.columns) > 1 or encoding.columns[0].name in x.index
-
-
-def read_inputs(schema: Schema, x: TableLike) -> tuple[Table, np.ndarray]:
-    encoding = schema.encoding
-    if encoding.shape:
-        x = flattened(encoding, checks.numbers("x", x))
-    elif _is_row(encoding, x):
-        x = [dict(cast(Any, x).items())]
-    table = match_columns(encoding, read_table("x", x, dtypes=False))
-    numbers = to_numbers(encoding.columns, table)
-    check_like_training(encoding.columns, table, numbers)
-    return table, numbers
-
-
-def read_y(
-    schema: Schema, y: TableLike, table: Table, trials: TableLike = None, censored: TableLike = None
-) -> np.ndarray:
-    columns = targets.target_columns(schema.target, table.beside("y", y))
-    marks = read_marks(schema, table, trials=trials, censored=censored)
-    return targets.to_targets(schema.target, columns, schema.likelihood, marks)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.likelihoods.noise_parameter import noise_of, with_noise
 from jaxmlp._src.tables.columns import Column
 
 # A centre that is more than so many of its scales from 0 loses too much in float32. Such a schema
@@ -51,7 +52,7 @@ def _scaling(schema: Any) -> dict[str, Any]:
         "lookups": [] if expansion is None else [lookup.values for lookup in expansion.lookups],
         "target_centre": schema.target.centre,
         "target_scale": schema.target.scale,
-        "noise": schema.family.given,
+        "noise": noise_of(schema.likelihood),
     }
 
 
@@ -67,7 +68,7 @@ def _with_scaling(schema: Any, scaling: dict[str, Any]) -> Any:
         target=replace(
             schema.target, centre=scaling["target_centre"], scale=scaling["target_scale"]
         ),
-        likelihood=schema.family.with_parameter(scaling["noise"]),
+        likelihood=with_noise(schema.likelihood, scaling["noise"]),
     )
 
 

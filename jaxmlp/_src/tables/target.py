@@ -1,18 +1,17 @@
 """From the user's labels and units to a network's targets, and back."""
 
-import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import Classes, Identity, link_of
+from jaxmlp._src.likelihoods.noise_parameter import noise_of, with_noise
 from jaxmlp._src.likelihoods.ordinal import Ordinal
+from jaxmlp._src.predictive.target import Target, unscaled_target
 from jaxmlp._src.tables import input_checks
 from jaxmlp._src.tables.encoding import moments
 from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
@@ -29,7 +28,6 @@ MAX_CLASS_CODES = 30
 # A constant target gets so small a scale, relative to its size, that whatever the network says
 # is that constant.
 CONSTANT_SCALE = 1e-8
-EXACT_DIGITS = 13  # of float64's 16, that scaling a target and back leaves as they were
 MEASUREMENT = "measurement"  # as a likelihood, it only says what y is, and leaves the shape open
 WHICH = (
     'classes, measurements or counts. Say which, with likelihood="categorical", "ordinal", '
@@ -38,37 +36,6 @@ WHICH = (
 # Counts tail off: after the commonest, at least so many values follow, that get rarer with this
 # correlation, down to this share of the commonest.
 TAIL_VALUES, TAIL_CORRELATION, TAIL_SHARE = 4, -0.8, 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Target:
-    classes: np.ndarray | None
-    names: tuple[str, ...]  # of y's columns
-    flat: bool  # whether y had one axis
-    centre: np.ndarray  # (targets,)
-    scale: np.ndarray
-
-    def scaled(self, y: np.ndarray) -> np.ndarray:
-        """(cases, targets) from the user's units. A further column, of marks, stays as it is."""
-        values, marks = np.split(y, [len(self.names)], axis=1)
-        values = (values - self.centre[None]) / self.scale[None]
-        return numpy_for(values).concatenate([values, marks], axis=1)
-
-    def in_units(self, values: Array) -> Array:
-        """(..., targets) on the network's scale, in the user's units and shape of y."""
-        rank = (1,) * (values.ndim - 1)
-        return self.shaped(values * self.scale.reshape(*rank, -1) + self.centre.reshape(*rank, -1))
-
-    def exact_in_units(self, values: np.ndarray) -> np.ndarray:
-        """Without the rounding errors of scaling, so that 0 is 0 and whole numbers are whole."""
-        values = values * self.scale + self.centre
-        for t in np.flatnonzero((self.centre != 0) | (self.scale != 1)).tolist():
-            size = abs(self.centre[t]) + self.scale[t]
-            values[..., t] = np.round(values[..., t], EXACT_DIGITS - math.ceil(math.log10(size)))
-        return np.asarray(self.shaped(values + 0.0))  # which turns -0 into 0
-
-    def shaped(self, values: Array) -> Array:
-        return values[..., 0] if self.flat and values.shape[-1] == 1 else values
 
 
 def _labels(columns: list[Values], in_order: bool) -> np.ndarray:
@@ -150,11 +117,11 @@ def _tails_off(counts: np.ndarray) -> bool:
 
 def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -> Target:
     """The target before any scaling."""
-    family = family_of(likelihood)
-    classes = family.classes(lambda: _labels(columns, family.is_ordered), len(columns))
-    return Target(
-        classes, tuple(table.columns), table.flat, np.zeros(len(columns)), np.ones(len(columns))
-    )
+    classes = None
+    if isinstance(link := link_of(likelihood), Classes):
+        classes = _labels(columns, in_order=isinstance(likelihood, Ordinal))
+        link.check_labels(classes, len(columns))
+    return unscaled_target(classes, list(table.columns), table.flat)
 
 
 def target_columns(target: Target, table: Table) -> list[Values]:
@@ -165,18 +132,10 @@ def target_columns(target: Target, table: Table) -> list[Values]:
     return [table.column(name).without() for name in names]
 
 
-def to_targets(
-    target: Target, columns: list[Values], likelihood: Likelihood, marks: Array | None = None
-) -> np.ndarray:
-    """(cases, targets) on the network's scale, and then any `marks`; with NaN for the missing."""
+def target_values(target: Target, columns: list[Values]) -> np.ndarray:
+    """See `Encoder.read_targets`."""
     if target.classes is None:
-        y = np.stack([as_numbers("y", values) for values in columns], axis=1)
-        checks.finite("y", np.where(np.isnan(y), 0, y), "Replace it with a number, or with NaN.")
-        known = ~np.isnan(y)
-        if marks is not None:
-            y, known = np.c_[y, np.where(known, marks, np.nan)], known[:, 0]
-        likelihood.check(y[known], len(columns) * likelihood.outputs_per_target)
-        return target.scaled(y)
+        return np.stack([as_numbers("y", values) for values in columns], axis=1)
     return np.stack([_class_codes(target.classes, values) for values in columns], axis=1)
 
 
@@ -201,3 +160,16 @@ def learn_scale(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
     centre, sd = np.array([moments(column, weights) for column in y.T]).T
     tiny = CONSTANT_SCALE * np.maximum(abs(centre), CONSTANT_SCALE)
     return replace(target, centre=centre, scale=np.where(sd > 0, sd, tiny))
+
+
+def for_scaled_target(likelihood: Likelihood, scale: np.ndarray) -> Likelihood:
+    """The likelihood for y divided by `scale`, (targets,). A noise level may be in y's units."""
+    given = noise_of(likelihood)
+    if given is None or not isinstance(link := link_of(likelihood), Identity):
+        return likelihood
+    if np.shape(given) not in ((), scale.shape):
+        raise ValueError(
+            f"{link.likelihood.noise_field} must be one number, or one for each of "
+            f"{len(scale)} targets."
+        )
+    return with_noise(likelihood, np.asarray(given) / scale)

@@ -10,8 +10,8 @@ from jaxmlp._src.base.members import first_value
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import AnyModel
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.likelihoods.links import LogOdds, link_of
 from jaxmlp._src.runtime import probe
 from jaxmlp._src.runtime.own_code import holds_own_code
 
@@ -33,7 +33,7 @@ def check_model(nets: AnyModel, x: object, likelihood: Likelihood) -> None:
                 "Use layer normalisation, and take no mean or other statistic over the cases."
             )
         # A likelihood of the user's may well be written for probabilities.
-        takes_logits = family_of(likelihood).takes_logits and not holds_own_code(likelihood)
+        takes_logits = isinstance(link_of(likelihood), LogOdds) and not holds_own_code(likelihood)
         if takes_logits and _gives_probabilities(net, cases):
             checks.warn(
                 f"The model's outputs always lie between 0 and 1, but {type(likelihood).__name__} "

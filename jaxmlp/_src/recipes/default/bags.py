@@ -13,9 +13,8 @@ from jaxmlp._src.base.surroundings import one_blas_thread
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Validation
-from jaxmlp._src.likelihoods.parameters import fit_temperature
 from jaxmlp._src.models.feature_network import FeatureNetwork
+from jaxmlp._src.predictive.noise import Validation, fit_temperature
 from jaxmlp._src.predictive.outputs import HeldOut, compile_outputs_ahead, held_out_outputs
 from jaxmlp._src.recipes.default.configurations import Configuration, Entry
 from jaxmlp._src.recipes.default.problem import bag_problem
@@ -23,7 +22,7 @@ from jaxmlp._src.recipes.default.starts import Starts
 from jaxmlp._src.runtime.scheduler import schedule
 from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 
 # Training holds several numbers for each weight, so bags with more than these go one by one.
 MOST_WEIGHTS_AT_A_TIME = 2**24
@@ -50,7 +49,7 @@ class Trainer:
     supervisor: Supervisor
 
     def train_bags(
-        self, data: Data, wanted: Sequence[tuple[Configuration, range]], stage: str
+        self, data: TableData, wanted: Sequence[tuple[Configuration, range]], stage: str
     ) -> list[Bag]:
         """Each configuration on its splits. If time runs out, only the first few come back."""
         weights = len(self.splits) * math.prod(self.starts.sizes[:2])
@@ -64,7 +63,11 @@ class Trainer:
         return bags
 
     def train(
-        self, data: Data, entries: Sequence[Entry], stage: str, starts: FeatureNetwork | None = None
+        self,
+        data: TableData,
+        entries: Sequence[Entry],
+        stage: str,
+        starts: FeatureNetwork | None = None,
     ) -> Run:
         """The name of the stage seeds the minibatches, and the starts if none are given."""
         rng = generator(self.key, stage)
@@ -79,7 +82,7 @@ class Trainer:
             return schedule(problem, run, self.supervisor, stage)
 
     def held_out(
-        self, members: FeatureNetwork, data: Data, rows: np.ndarray | slice = slice(None)
+        self, members: FeatureNetwork, data: TableData, rows: np.ndarray | slice = slice(None)
     ) -> HeldOut:
         """For each of `rows`, the outputs of the members whose split holds it out."""
         split_of = np.arange(trees.length(members)) % len(self.splits)
@@ -88,17 +91,17 @@ class Trainer:
             members, split_of, self.splits.validation[:, rows] > 0, data.x[rows], offset
         )
 
-    def scored(self, bag: Bag, data: Data, rows: np.ndarray) -> tuple[Bag, np.ndarray]:
+    def scored(self, bag: Bag, data: TableData, rows: np.ndarray) -> tuple[Bag, np.ndarray]:
         """The bag with its own temperature, and its (rows, outputs) out of fold.
 
         A classifier that has overfitted is too sure, but may still rank cases well.
         """
         f = self.held_out(bag.members, data, rows).mean(np.ones(len(bag.members)))
         # An offset is part of `f`, but scaling a member's weights would leave it as it is.
-        if data.schema.target.classes is None or data.offset is not None or bag.diverged:
+        if data.encoder.target.classes is None or data.offset is not None or bag.diverged:
             return bag, f
         held = Validation(f[None], np.ones((1, len(rows))), data.y[rows], data.weights[rows])
-        factor = 1 / fit_temperature(data.schema.likelihood, held).value
+        factor = 1 / fit_temperature(data.likelihood, held).value
         members = bag.members.with_scaled_outputs(np.full(len(bag.members), factor))
         return bag._replace(members=members), f * factor
 

@@ -6,27 +6,31 @@ from typing import cast
 
 import numpy as np
 
+from jaxmlp._src.calibrate.learned_noise import NETWORK_TERMS, fit_noise
+from jaxmlp._src.calibrate.support import Support, find_support
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
-from jaxmlp._src.likelihoods.learned_noise import LearnedNoise
-from jaxmlp._src.likelihoods.support import Support, find_support
+from jaxmlp._src.core.likelihood import Gaussian
+from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
+from jaxmlp._src.likelihoods.student_t import StudentT
 from jaxmlp._src.models.feature_network import FeatureNetwork
+from jaxmlp._src.predictive.noise import Adjustment, Validation, estimate_noise, fit_temperature
 from jaxmlp._src.predictive.outputs import held_out_mean
 from jaxmlp._src.recipes.default.bags import Trainer
 from jaxmlp._src.recipes.default.configurations import Entry
 from jaxmlp._src.recipes.default.halving import Blend
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
 NOISE_STEP_SIZE = 0.005
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
+FEWEST_FOR_SKEW = 500  # cases, to show that it changes with the input
 SKEW_FREQUENCY = 1.5  # in radians for each mean size of a residual
 
 
 def fit_calibration(
-    data: Data,
+    data: TableData,
     trainer: Trainer,
     blend: Blend,
     members: FeatureNetwork,
@@ -34,36 +38,43 @@ def fit_calibration(
     learns_shape: bool,
 ) -> Adjustment:
     """`members` and `weights` are the blend's."""
-    rows = blend.rows
-
-    @functools.cache
-    def residuals() -> np.ndarray:
-        """(rows, targets), out of fold. A row that no split holds out gets NaN."""
-        outputs = trainer.held_out(members, data)
-        mixture = Mixture(data.schema.likelihood, outputs.f, outputs.weights(weights))
-        return np.where(mixture.weights.any(axis=0)[:, None], data.y - mixture.mean(), np.nan)
-
-    def learn_noise(aspect: str) -> tuple[FeatureNetwork | None, np.ndarray | None]:
-        if not trainer.supervisor.seconds_left():
-            return None, None
-        targets = {"size": _log_sizes, "skew": _skews}[aspect](residuals())
-        networks = _train_noise_networks(trainer, blend, targets, f"learning the noise's {aspect}")
-        held_out = trainer.splits.validation[:, rows] > 0
-        return networks, held_out_mean(networks, held_out, data.x[rows])
-
+    likelihood, rows = data.likelihood, blend.rows
     scored = trainer.held_out(members, data, rows)
     held = Validation(scored.f, scored.weights(weights), data.y[rows], data.weights[rows])
-    supports = _supports(data) if learns_shape else None
-    adjustment = data.schema.family.calibrate(held, learn_noise, supports)
-    if isinstance(adjustment, LearnedNoise):
-        return replace(adjustment, splits=len(trainer.splits))
-    return adjustment
+    if data.encoder.target.classes is not None:
+        return fit_temperature(likelihood, held)
+    if not (isinstance(likelihood, Gaussian | StudentT) and has_open_noise(likelihood)):
+        return estimate_noise(likelihood, held)
+
+    stacks: list[FeatureNetwork | None] = [None, None]
+    guesses: list[np.ndarray | None] = [None, None]
+    aspects = [("size", _log_sizes), ("skew", _skews)]
+    residuals = functools.cache(lambda: _residuals(data, trainer, members, weights))
+    for i, (name, of) in enumerate(aspects[: 1 + (learns_shape and len(rows) >= FEWEST_FOR_SKEW)]):
+        if trainer.supervisor.seconds_left():
+            stage = f"learning the noise's {name}"
+            stacks[i] = nets = _train_noise_networks(trainer, blend, of(residuals()), stage)
+            guesses[i] = held_out_mean(nets, trainer.splits.validation[:, rows] > 0, data.x[rows])
+    noise = fit_noise(likelihood, held, guesses, _supports(data) if learns_shape else None)
+    sizes, skews = (
+        stack if noise.coefficients[..., term].any() else None
+        for stack, term in zip(stacks, NETWORK_TERMS)
+    )
+    return replace(noise, size_networks=sizes, skew_networks=skews, splits=len(trainer.splits))
 
 
-def _supports(data: Data) -> list[Support]:
+def _residuals(
+    data: TableData, trainer: Trainer, members: FeatureNetwork, weights: np.ndarray
+) -> np.ndarray:
+    """(rows, targets), out of fold. A row that no split holds out gets NaN."""
+    outputs = trainer.held_out(members, data)
+    mixture = Mixture(data.likelihood, outputs.f, outputs.weights(weights))
+    return np.where(mixture.weights.any(axis=0)[:, None], data.y - mixture.mean(), np.nan)
+
+
+def _supports(data: TableData) -> list[Support]:
     """With an offset, such as a trend, new rows may pass all earlier ones."""
-    assert data.unscaled is not None
-    target, may_drift = data.schema.target, data.offset is not None
+    target, may_drift = data.encoder.target, data.offset is not None
     columns = zip(data.unscaled.T, target.centre, target.scale)
     return [find_support(y, centre, scale, may_drift) for y, centre, scale in columns]
 

@@ -8,7 +8,11 @@ import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.summary import listing
+from jaxmlp._src.calibrate.blended import for_new_cases
+from jaxmlp._src.calibrate.learned_noise import LearnedNoise
+from jaxmlp._src.core.likelihood import Gaussian
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.finish import assemble, finish
@@ -21,24 +25,27 @@ from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.starts import Starts
 from jaxmlp._src.recipes.method import Method
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.generated import formula_names
 
 NAMED_FEATURES = 3  # generated ones, in the summary
 
 
-def fit_default(data: Data, method: Method, splits: Splits, supervisor: Supervisor) -> Ensemble:
+def fit_default(
+    data: TableData, method: Method, splits: Splits, supervisor: Supervisor
+) -> Ensemble:
     effort, key = method.effort, method.key
     checks.positive("effort", effort)
     data = data.for_scoring()  # in minibatches, too, one row must not drown the rest
     # There is no penalty to weigh the cases against, so only the ratios of their weights matter.
     data = replace(data, weights=data.weights / data.weights.mean())
     # A variance output trained from the first step costs accuracy, so the noise comes last.
-    data = data.with_likelihood(data.schema.family.for_means())
+    if isinstance(data.likelihood, Heteroscedastic):
+        data = data.with_likelihood(Gaussian())
     if data.offset is not None:
-        data = replace(data, offset=data.offset[:, : data.schema.outputs])
-    keeps_shape = method.keeps_shape or data.schema.marks
-    learns_shape = not keeps_shape and data.schema.target.classes is None
+        data = replace(data, offset=data.offset[:, : data.encoder.outputs])
+    keeps_shape = method.keeps_shape or data.encoder.auxiliary
+    learns_shape = not keeps_shape and data.encoder.target.classes is None
 
     data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
     steps = SETTINGS.usual_steps(len(data.x), effort)
@@ -53,19 +60,20 @@ def fit_default(data: Data, method: Method, splits: Splits, supervisor: Supervis
     adjustment = fit_calibration(data, trainer, blend, members, weights, learns_shape)
 
     split_of = np.arange(len(members)) % len(splits)
-    origin = Origin(data.digest, data.rows, splits.validation > 0, split_of)
-    summary = _summary_rows(data, blend, members, cut_short=not supervisor.seconds_left())
-    if learns_shape:
-        target = data.schema.target
-        support, *others = adjustment.supports_of(data.schema.family, len(target.names))
+    origin = Origin(data.source.digest, data.source.used, splits.validation > 0, split_of)
+    cut_short = not supervisor.seconds_left()
+    summary = _summary_rows(data, blend, members, cut_short)
+    if learns_shape and isinstance(adjustment, LearnedNoise):
+        target = data.encoder.target
+        support, *others = adjustment.supports
         limits = [] if others else support.in_words(target.centre[0], target.scale[0])
         summary["likelihood"] = ", ".join(["a learned shape", *limits])
     ensemble = assemble(data, members, weights, origin, adjustment, summary)
-    return finish(ensemble, data, None, splits)
+    return for_new_cases(finish(ensemble, data, blended=True, cut_short=cut_short), data, splits)
 
 
 def _summary_rows(
-    data: Data, blend: Blend, members: FeatureNetwork, cut_short: bool
+    data: TableData, blend: Blend, members: FeatureNetwork, cut_short: bool
 ) -> dict[str, str]:
     share_of: Counter[str] = Counter()
     for bag, share in zip(blend.bags, blend.shares):
@@ -73,7 +81,7 @@ def _summary_rows(
     summary = {"blend": ", ".join(f"{s:.0%} {name}" for name, s in share_of.most_common() if s)}
     if cut_short:
         summary["unfinished"] = "training was cut short"
-    encoding = data.schema.encoding
+    encoding = data.encoder.encoding
     if encoding.expansion is not None and encoding.expansion.generated is not None:
         columns = [encoding.columns[i].name for i in encoding.measurement_columns]
         names = formula_names(encoding.expansion.generated, columns)

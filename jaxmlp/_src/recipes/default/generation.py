@@ -15,7 +15,7 @@ from jaxmlp._src.base.packed import thinning
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
 from jaxmlp._src.recipes.default.quantiles import spread_quantiles
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.generated import DIFFERENCE, PRODUCT, RATIO, Formula, Generated, combined
 
 SWEEPS = 3  # over the columns, which by then explain about all that they can
@@ -32,10 +32,10 @@ NARROWEST_GAP = 0.002  # between two, in interquartile ranges, so that rounding 
 
 
 def choose_formulas(
-    rng: np.random.Generator, data: Data, splits: Splits, responses: np.ndarray, most: int
+    rng: np.random.Generator, data: TableData, splits: Splits, responses: np.ndarray, most: int
 ) -> list[list[Formula]]:
     """For each split, up to `most`, best first."""
-    encoding = data.schema.encoding
+    encoding = data.encoder.encoding
     if not most or encoding.measured < 2 or len(encoding.centre) > MOST_INPUTS:
         return [[]] * len(splits)
     rows = np.arange(len(data.x))[thinning(len(data.x), len(encoding.centre), MOST_INPUT_VALUES)]
@@ -48,7 +48,7 @@ def choose_formulas(
     numbers = np.ascontiguousarray(data.measurements[rows].T)
     chunks = np.array_split(candidates, len(candidates) // AT_A_TIME + 1)
     bins = np.vstack([binned(_values(chunk, numbers)) for chunk in chunks])
-    is_classes = data.schema.target.classes is not None
+    is_classes = data.encoder.target.classes is not None
     weights = (splits.estimation * data.weights)[:, rows].T
     booster = Booster.starting(responses[rows], weights, is_classes)
     for column in np.tile(binned(inputs.T), (SWEEPS, 1)):
@@ -76,13 +76,13 @@ def _greedy(booster: Booster, bins: np.ndarray, threshold: float, most: int) -> 
     return chosen
 
 
-def visible(data: Data) -> np.ndarray:
+def visible(data: TableData) -> np.ndarray:
     """The measurements that members see vary. A column that tells the time is hidden from them."""
-    inputs = data.x[thinning(len(data.x), 1, MOST_ROWS), data.schema.encoding.measurement_inputs]
+    inputs = data.x[thinning(len(data.x), 1, MOST_ROWS), data.encoder.encoding.measurement_inputs]
     return np.flatnonzero(np.ptp(inputs, axis=0))
 
 
-def as_generated(data: Data, formulas: list[Formula]) -> Generated:
+def as_generated(data: TableData, formulas: list[Formula]) -> Generated:
     """The knots need no targets, so they come from the rows of all splits."""
     sample, fields = (
         data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T,

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base.keys import generator
-from jaxmlp._src.likelihoods.adjustment import Validation
-from jaxmlp._src.predictive.calibration import MOST_CALIBRATION_CASES
+from jaxmlp._src.predictive.noise import MOST_CALIBRATION_CASES, Validation
 from jaxmlp._src.recipes.default.bags import Bag, Trainer
 from jaxmlp._src.recipes.default.blend import blend_shares, finalists
 from jaxmlp._src.recipes.default.configurations import Configuration
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.pilot import pilot_fit
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 
 PILOT_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
 MOST_SCORED_OUTPUTS = 2**20  # rows × outputs that are kept for each bag; it bounds the memory
@@ -24,10 +23,10 @@ class Blend(NamedTuple):
     shares: np.ndarray  # (bags,), summing to 1
     rows: np.ndarray  # the held-out rows that chose them
     f: np.ndarray  # (bags, rows, outputs), out of fold
-    data: Data  # with the likelihood that the latest bags were trained on
+    data: TableData  # with the likelihood that the latest bags were trained on
 
 
-def successive_halving(data: Data, trainer: Trainer, candidates: list[Configuration]) -> Blend:
+def successive_halving(data: TableData, trainer: Trainer, candidates: list[Configuration]) -> Blend:
     """The names of the stages seed their random numbers."""
     every = range(len(trainer.splits))
     few = every[: SETTINGS.first_round_splits(len(every))]
@@ -52,7 +51,7 @@ def successive_halving(data: Data, trainer: Trainer, candidates: list[Configurat
     return _blend(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
 
 
-def _blend(data: Data, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:
+def _blend(data: TableData, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:
     """On the rows that these `splits` hold out, or a sample. A bag that diverged gets no share."""
     usable = np.array([not bag.diverged for bag in bags])
     if not usable.any():
@@ -62,11 +61,10 @@ def _blend(data: Data, trainer: Trainer, bags: list[Bag], splits: range) -> Blen
         )
     rng = generator(trainer.key, "blend")
     held_out = np.flatnonzero(trainer.splits.validation[splits].any(axis=0))
-    most = min(MOST_CALIBRATION_CASES, MOST_SCORED_OUTPUTS // data.schema.outputs)
+    most = min(MOST_CALIBRATION_CASES, MOST_SCORED_OUTPUTS // data.encoder.outputs)
     rows = np.sort(rng.permutation(held_out)[:most])
 
     bags, outputs = map(list, zip(*(trainer.scored(bag, data, rows) for bag in bags)))
-    f, family, shares = np.array(outputs), data.schema.family, np.zeros(len(bags))
-    terms = family.blend_terms(f[usable], data.y[rows])
-    shares[usable] = blend_shares(rng, terms, family.blend_losses, data.weights[rows])
+    f, shares = np.array(outputs), np.zeros(len(bags))
+    shares[usable] = blend_shares(rng, data.likelihood, f[usable], data.y[rows], data.weights[rows])
     return Blend(bags, shares, rows, f, data)

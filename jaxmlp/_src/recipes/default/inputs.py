@@ -15,7 +15,7 @@ from jaxmlp._src.recipes.default.generation import as_generated, choose_formulas
 from jaxmlp._src.recipes.default.screening import inclusion_by_split, responses_of
 from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.generated import ALONE, Formula, generated_features
 
 MOST_RANKED = 128  # measurements; ranking more would double the work of reading a wide table
@@ -32,10 +32,10 @@ class SplitInputs(NamedTuple):
 
 
 def with_learned_inputs(
-    key: Key, data: Data, splits: Splits, too_late: Callable[[], bool]
-) -> tuple[Data, list[SplitInputs]]:
+    key: Key, data: TableData, splits: Splits, too_late: Callable[[], bool]
+) -> tuple[TableData, list[SplitInputs]]:
     """`data` with every split's columns. Once it is `too_late` to train, nothing is chosen."""
-    responses, encoding = responses_of(data), data.schema.encoding
+    responses, encoding = responses_of(data), data.encoder.encoding
     affordable = SETTINGS.most_generated_values // len(data.x)
     most = 0 if too_late() else min(SETTINGS.generated_features, affordable // len(splits))
     chosen = choose_formulas(generator(key, "pairs"), data, splits, responses, most)
@@ -53,9 +53,9 @@ def with_learned_inputs(
     return _with_generated(data, formulas), inputs
 
 
-def _with_generated(data: Data, formulas: list[Formula]) -> Data:
+def _with_generated(data: TableData, formulas: list[Formula]) -> TableData:
     """The features of these `formulas` follow those of x. Zeros then pad it to a common width."""
-    encoding, first = data.schema.encoding, data.x.shape[1]
+    encoding, first = data.encoder.encoding, data.x.shape[1]
     width = SETTINGS.padded_width(len(data.x), first + len(formulas))
     generated, parts = None, []
     if formulas:
@@ -66,5 +66,5 @@ def _with_generated(data: Data, formulas: list[Formula]) -> Data:
         parts = [packed.Part(first + np.arange(len(formulas)), values)]
     assert encoding.expansion is not None
     expansion = replace(encoding.expansion, generated=generated, width=width)
-    schema = replace(data.schema, encoding=replace(encoding, expansion=expansion))
-    return replace(data, schema=schema, x=packed.extended(data.x, first, parts, width))
+    schema = replace(data.encoder, encoding=replace(encoding, expansion=expansion))
+    return replace(data, encoder=schema, x=packed.extended(data.x, first, parts, width))

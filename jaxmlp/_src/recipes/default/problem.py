@@ -19,7 +19,7 @@ from jaxmlp._src.models.feature_network import FeatureNetwork
 from jaxmlp._src.optimizers.soap import Soap
 from jaxmlp._src.recipes.default.configurations import Entry
 from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.training.cases import padded_length, split_cases
 
 # Validation rows and per-member settings are padded, so that tables and stages share a program.
@@ -44,7 +44,7 @@ class Clipped(Likelihood):
 
 
 def bag_problem(
-    data: Data,
+    data: TableData,
     splits: Splits,
     members: FeatureNetwork,
     entries: Sequence[Entry],
@@ -61,7 +61,7 @@ def bag_problem(
     def setting(name: str) -> Array:
         return per_member([getattr(entry.configuration, name) for entry in entries])
 
-    likelihood, batch_size = data.schema.likelihood, SETTINGS.batch_size_for(len(data.x))
+    likelihood, batch_size = data.likelihood, SETTINGS.batch_size_for(len(data.x))
     length = max(padded_length(len(data.x), batch_size), SETTINGS.small_table_rows)
     one_each = members[np.zeros(len(splits), int)] if len(members) < len(splits) else members
     cases = split_cases(one_each, data.cases(), likelihood, data.weights, splits, length)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.base import privacy
+from jaxmlp._src.tables.microaggregation import microaggregated
 
 
 def spread_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -10,7 +10,7 @@ def spread_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
     By rows alone, a value that most rows share would attract most of them.
     """
-    distinct, counts = np.unique(privacy.microaggregated(values), return_counts=True)
+    distinct, counts = np.unique(microaggregated(values), return_counts=True)
     rank_among_rows = (np.cumsum(counts) - counts / 2) / len(values)
     ranks = rank_among_rows + np.linspace(0, 1, len(distinct))
     return np.interp(levels * np.ptp(ranks) + ranks[0], ranks, distinct)

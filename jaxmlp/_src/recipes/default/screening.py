@@ -8,7 +8,7 @@ from scipy.special import expit
 from jaxmlp._src.base.packed import thinning
 from jaxmlp._src.base.weights import effective_rows
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 
 # These bound the time that screening takes, and the first also the columns of target encoding.
 MOST_RESPONSES = 4  # targets or classes
@@ -22,20 +22,20 @@ COLLINEARITY_FLOOR = 1e-4
 UNEXPLAINED_FLOOR = 1e-6  # the same, for a response that is fitted almost exactly
 
 
-def responses_of(data: Data) -> np.ndarray:
+def responses_of(data: TableData) -> np.ndarray:
     """(cases, responses): the target as a few centred real columns, for linear methods.
 
     For classes these are indicators of the commonest. What the offset predicts is subtracted.
     """
-    y, columns = data.schema.family.responses(data.y, MOST_RESPONSES)
+    y, columns = data.responses(MOST_RESPONSES)
     if data.offset is not None:
         f = data.first_outputs() + data.offset
-        y = y - data.schema.likelihood.mean(f[None])[0][:, columns]
+        y = y - data.likelihood.mean(f[None])[0][:, columns]
     return np.nan_to_num(y - np.nanmean(y, axis=0))
 
 
 def inclusion_by_split(
-    data: Data,
+    data: TableData,
     splits: Splits,
     columns_of_split: np.ndarray,
     responses: np.ndarray,
@@ -50,7 +50,7 @@ def inclusion_by_split(
         rows = rows[thinning(len(rows), columns_of_split.shape[1], MOST_VALUES, THINNED_ROWS)]
         x = data.x[rows][:, columns_of_split[split]]
         probabilities[split] = inclusion_probabilities(
-            x, responses[rows], weights[rows], data.schema.encoding.measured
+            x, responses[rows], weights[rows], data.encoder.encoding.measured
         )
     return probabilities
 

@@ -19,7 +19,7 @@ from jaxmlp._src.recipes.default.configurations import Configuration, Entry
 from jaxmlp._src.recipes.default.inputs import SplitInputs
 from jaxmlp._src.recipes.default.quantiles import spread_quantiles
 from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.encoding import columns_of_inputs
 
 # Features come in multiples of this, so that similar tables share a compiled program.
@@ -56,11 +56,11 @@ class Features(NamedTuple):
 class Starts:
     """Draws initial members for one table, whose splits read these `inputs`."""
 
-    def __init__(self, data: Data, inputs: Sequence[SplitInputs]) -> None:
-        self.inputs, self.measurements = inputs, data.schema.encoding.measured
+    def __init__(self, data: TableData, inputs: Sequence[SplitInputs]) -> None:
+        self.inputs, self.measurements = inputs, data.encoder.encoding.measured
         columns, units = inputs[0].columns, SETTINGS.units_for(len(data.x))
         features = _feature_count(len(columns), self.measurements)
-        self.sizes = (features, units, units, data.schema.outputs)
+        self.sizes = (features, units, units, data.encoder.outputs)
         self.output_bias = data.first_outputs()
         self.scale_of_input = _scale_of_input(data, len(columns))
 
@@ -201,13 +201,13 @@ def _feature_count(inputs: int, measurements: int) -> int:
     return max(rounded_up, FEWEST_FEATURES)
 
 
-def _scale_of_input(data: Data, inputs: int) -> np.ndarray:
+def _scale_of_input(data: TableData, inputs: int) -> np.ndarray:
     """(inputs,): indices of learned scales.
 
     The inputs from one column of the table share the scale of the first of them. The target
     encodings, which follow, have one each.
     """
-    columns = columns_of_inputs(data.schema.encoding)
+    columns = columns_of_inputs(data.encoder.encoding)
     _, first_inputs, column_of_input = np.unique(columns, return_index=True, return_inverse=True)
     return np.concatenate([first_inputs[column_of_input], np.arange(len(columns), inputs)])
 

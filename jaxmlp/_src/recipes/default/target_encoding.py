@@ -22,7 +22,7 @@ from scipy.sparse.linalg import lsqr
 
 from jaxmlp._src.base import packed, privacy, trees
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
 
 INNER_FOLDS = 8  # with more, a training row's encoding is more like a new row's
@@ -41,13 +41,13 @@ BETWEEN_CELLS_RANGE = (0.01, 0.9)
 
 
 def with_target_encoding(
-    rng: np.random.Generator, data: Data, splits: Splits, responses: np.ndarray
-) -> tuple[Data, np.ndarray]:
+    rng: np.random.Generator, data: TableData, splits: Splits, responses: np.ndarray
+) -> tuple[TableData, np.ndarray]:
     """`data` with encodings in place of level numbers; and each split's columns, (splits, inputs).
 
     The level numbers are the last columns of `data.x`.
     """
-    encoding = data.schema.encoding
+    encoding = data.encoder.encoding
     kept = data.x.shape[1] - len(encoding.coded)
     level_counts = {
         kept + i: len(encoding.columns[column].levels) for i, column in enumerate(encoding.coded)
@@ -79,7 +79,7 @@ def with_target_encoding(
 
     x = packed.extended(data.x, kept, encodings(), kept + new_columns.size)
     encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
-    data = replace(data, schema=replace(data.schema, encoding=encoding), x=x)
+    data = replace(data, encoder=replace(data.encoder, encoding=encoding), x=x)
     columns_of_split = [
         np.concatenate([np.arange(kept), new_columns[:, split].ravel()])
         for split in range(len(splits))
@@ -136,11 +136,11 @@ def _encode_grouping(
 class _Encoder:
     """Learns encodings from the rows that have a weight in `estimation`."""
 
-    def __init__(self, data: Data, estimation: np.ndarray, responses: np.ndarray) -> None:
+    def __init__(self, data: TableData, estimation: np.ndarray, responses: np.ndarray) -> None:
         self.rows = np.flatnonzero(estimation)
         weights = (data.weights * estimation)[self.rows]
         self.weights = weights / weights.mean()
-        measurements = data.x[self.rows, : data.schema.encoding.measured]
+        measurements = data.x[self.rows, : data.encoder.encoding.measured]
         self.residuals = _standardised_residuals(measurements, responses[self.rows], self.weights)
 
     def sums(self, bin_of_row: np.ndarray, bins: int, weights: np.ndarray) -> np.ndarray:
@@ -155,7 +155,7 @@ class _SplitEncoder(_Encoder):
     def __init__(
         self,
         rng: np.random.Generator,
-        data: Data,
+        data: TableData,
         splits: Splits,
         split: int,
         responses: np.ndarray,
@@ -201,11 +201,11 @@ class _SplitEncoder(_Encoder):
 class _NewRowEncoder(_Encoder):
     """For new rows, and so for files: from all the rows that any split estimates from."""
 
-    def __init__(self, data: Data, splits: Splits, responses: np.ndarray) -> None:
+    def __init__(self, data: TableData, splits: Splits, responses: np.ndarray) -> None:
         super().__init__(data, splits.estimation.any(axis=0), responses)
         # Noise from the fit's key could be drawn again and subtracted. This takes every target.
         is_high = responses[self.rows] > np.median(responses[self.rows], axis=0)
-        levels = data.x[:, -len(data.schema.encoding.coded) :].astype(np.int32)
+        levels = data.x[:, -len(data.encoder.encoding.coded) :].astype(np.int32)
         self.rng = np.random.default_rng(int(trees.fingerprint(is_high, levels), 16))
 
     def encode(self, cell_of_row: np.ndarray, is_known: np.ndarray) -> np.ndarray:

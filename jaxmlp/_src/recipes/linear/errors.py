@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.stats import median_abs_deviation
 
+from jaxmlp._src.likelihoods.links import link_of
+from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
 from jaxmlp._src.optimizers.solver import inverse_root
-from jaxmlp._src.predictive.coefficients import term_inputs
 from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, outputs_of
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.schema import Schema
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
@@ -46,7 +47,7 @@ def covariance_root(
         values, vectors = np.linalg.eigh(scatter)
         root = root @ root.T @ (vectors * np.sqrt(np.maximum(values, 0)))
     spread = 1.0
-    if objective.data.schema.family.is_open:
+    if has_open_noise(objective.data.likelihood):
         fitted = np.sum(root * (information @ root)) / f.shape[1]  # for each target
         spread = np.sqrt(_dispersion(objective, f, fitted))
     return basis.to_parameters(root.T) * spread
@@ -60,9 +61,9 @@ def _scatter_root(basis: Basis, slopes: np.ndarray, groups: np.ndarray) -> np.nd
     return np.asarray(np.linalg.qr(gradients, mode="r")) * np.sqrt(correction)
 
 
-def clusters(data: Data) -> np.ndarray | None:
+def clusters(data: TableData) -> np.ndarray | None:
     """The user's groups, numbered from 0, if there are enough to show how much they differ."""
-    if data.groups is None or data.copied:
+    if data.groups is None or data.source.copied:
         return None
     labels, groups = np.unique(data.groups, return_inverse=True)
     return groups if len(labels) >= FEWEST_CLUSTERS else None
@@ -87,10 +88,10 @@ def _dispersion(objective: LinearObjective, f: np.ndarray, fitted: float) -> np.
 
     Whole weights count rows. Others cannot, so they are precisions, as in weighted least squares.
     """
-    likelihood, y = objective.data.schema.likelihood, objective.data.y
+    likelihood, y = objective.data.likelihood, objective.data.y
     weights = objective.weights[:, None] * ~np.isnan(y)
     squares = np.nan_to_num((y - likelihood.mean(f)) ** 2 / likelihood.variance(f))
-    are_counts = objective.data.schema.counted or (weights % 1 == 0).all()
+    are_counts = objective.data.encoder.counted or (weights % 1 == 0).all()
     rows = weights if are_counts else weights > 0
     freedom = rows.sum(axis=0) - fitted
     return np.sum(weights * squares, axis=0) / np.where(freedom > ESTIMABLE, freedom, np.nan)
@@ -98,8 +99,8 @@ def _dispersion(objective: LinearObjective, f: np.ndarray, fitted: float) -> np.
 
 def standard_errors(schema: Schema, basis: Basis, root: np.ndarray) -> np.ndarray:
     """(terms, outputs), in the user's units. A term that the rows cannot tell has infinity."""
-    inputs = term_inputs(schema)
-    errors = np.linalg.norm(schema.family.contrasts(inputs @ root), axis=0) * schema.output_scale
+    (_, inputs), (scale, _) = schema.terms(), schema.output_units
+    errors = np.linalg.norm(link_of(schema.likelihood).contrasts(inputs @ root), axis=0) * scale
     unseen = basis.unseen / np.linalg.norm(basis.unseen, axis=0)
     along_unseen = np.linalg.norm(inputs @ unseen, axis=1)
     errors[along_unseen > ESTIMABLE * np.linalg.norm(inputs, axis=1)] = np.inf

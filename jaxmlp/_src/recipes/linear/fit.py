@@ -10,19 +10,30 @@ from jaxmlp._src.base import checks
 from jaxmlp._src.base.members import PerMember, is_per_member
 from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.summary import listing
+from jaxmlp._src.calibrate.leverage import Leverage
 from jaxmlp._src.core.implicit import DENSE_LIMIT
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import as_penalty
 from jaxmlp._src.core.problem import Stopping
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.parameters import NoiseParameter
+from jaxmlp._src.likelihoods.links import link_of
+from jaxmlp._src.likelihoods.noise_parameter import noise_of
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.optimizers.curvature import output_derivatives
 from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.predictive.calibration import Calibration
-from jaxmlp._src.predictive.coefficients import Leverage, term_inputs, term_names
-from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._src.predictive.copula import Copula
+from jaxmlp._src.predictive.distribution import can_widen
+from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, step_of
 from jaxmlp._src.predictive.finish import extrapolation_of
-from jaxmlp._src.predictive.summary import table_facts
+from jaxmlp._src.predictive.noise import NoiseParameter, estimate_noise
+from jaxmlp._src.predictive.plain_average import (
+    origin_of,
+    plain_average,
+    undiverged_members,
+    validation_of,
+    warn_of_diverged,
+)
+from jaxmlp._src.predictive.report import report_of
 from jaxmlp._src.recipes.linear.errors import clusters, covariance_root, standard_errors
 from jaxmlp._src.recipes.linear.maximum import (
     Basis,
@@ -36,17 +47,10 @@ from jaxmlp._src.recipes.linear.maximum import (
     parameters_of,
 )
 from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.pilot import pilot_fit
+from jaxmlp._src.recipes.pilot import is_joint, needs_pilot, pilot_fit
 from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
-from jaxmlp._src.recipes.plain_average import (
-    origin_of,
-    plain_average,
-    undiverged_members,
-    validation_of,
-    warn_of_diverged,
-)
 from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.training.members import per_member
 
 STEPS_BEFORE_NEWTON = 100  # L-BFGS needs more only where columns are nearly collinear
@@ -56,6 +60,7 @@ WEAK_PENALTY = 0.5 / 5**2
 SATURATED = 1e-7  # of a row's first curvature: with less, its output is on its way to infinity
 SHRUNK = 10  # a standard error that the weak penalty cuts by this factor was bounded by it alone
 MOST_ROUNDS, SETTLED = 20, 5e-4  # for a noise parameter; the second is a change of its logarithm
+MOST_CUTPOINTS = 12  # in a summary
 PROBED_ROWS = 2000  # enough for an average
 
 
@@ -77,15 +82,15 @@ class Solver:
     smooth: bool
     supervisor: Supervisor
 
-    def solve(self, data: Data, nets: Network, penalty: object, stage: str) -> Solution:
+    def solve(self, data: TableData, nets: Network, penalty: object, stage: str) -> Solution:
         method, count = replace(self.method, penalty=penalty), len(self.splits)
-        one_slope = data.schema.family.has_one_slope
+        one_slope = isinstance(data.likelihood, Ordinal)
         starts = OneSlopeNetwork(nets.weights, nets.biases) if one_slope else nets
         run = train_networks(starts, data, method, self.splits, self.supervisor, stage)
         if one_slope:  # going on with `train` would free the other slopes
-            run = replace(run, _resume=None)
+            run = replace(run, _resume=None, _optimizer_state=None)
         objectives = [self._objective(data, nets, penalty, i) for i in range(len(nets))]
-        maxima = [Maximum(parameters) for parameters in parameters_of(run.last)]
+        maxima = [Maximum(parameters) for parameters in parameters_of(cast(Network, run.last))]
         members = undiverged_members(run)
         # Those that had all rows go first, since time may run out.
         for i in sorted(members, key=lambda i: -(i % count)):
@@ -98,7 +103,9 @@ class Solver:
         run = replace(run, best=as_network(parameters), last=as_network(parameters), status=status)
         return Solution(run, unbounded, int(final), objectives[final], parameters[final])
 
-    def _objective(self, data: Data, nets: Network, penalty: object, i: int) -> LinearObjective:
+    def _objective(
+        self, data: TableData, nets: Network, penalty: object, i: int
+    ) -> LinearObjective:
         def own(node: object) -> np.ndarray:
             value = node.values[node.index[i]] if isinstance(node, PerMember) else node
             return np.asarray(value, float)
@@ -123,16 +130,15 @@ class Solver:
 
 
 def fit_linear(
-    data: Data, method: Method, splits: Splits, supervisor: Supervisor, rows: np.ndarray
+    data: TableData, method: Method, splits: Splits, supervisor: Supervisor, rows: np.ndarray
 ) -> Ensemble:
     """`rows` has 1 for those that the final model trains on. JAX must be in float64."""
-    family = data.schema.family
     all_splits = Splits(
         np.vstack([splits.estimation, rows]), np.vstack([splits.validation, 0 * rows])
     )
     starts = parameters_of(cast(Network, starting_networks(data, method, len(all_splits))))
     starts[: len(all_splits), :-1] = 0  # so that the first start is the same for every key
-    if family.has_one_slope:
+    if isinstance(data.likelihood, Ordinal):
         starts[:, :-1, 1:] = 0
     nets = as_network(starts)
     # Where a setting is `per_member`, each start's fit on all rows gets that of its first fold.
@@ -144,7 +150,7 @@ def fit_linear(
     penalty = method.penalty if penalised else per_member(np.zeros(len(nets)))
     unbounded_terms: list[str] = []
 
-    def train(data: Data) -> Solution:
+    def train(data: TableData) -> Solution:
         nonlocal penalty, unbounded_terms
         free = solver.solve(data, nets, penalty, "training")
         if penalised or not free.unbounded.any() or not supervisor.seconds_left():
@@ -158,25 +164,27 @@ def fit_linear(
     found, estimated = pilot_fit(data, train, lambda fit: fit.objective.fitted(fit.parameters))
     # Newton's method moves the coefficients and the noise parameter together, so two rounds do.
     # With too many coefficients for that, they take turns until the parameter settles.
-    for number in range(MOST_ROUNDS if family.needs_pilot else 0):
+    for number in range(MOST_ROUNDS if needs_pilot(data.likelihood) else 0):
         if not supervisor.seconds_left():
             break
         stage = f"finding the scale, round {number + 1}"
-        found = solver.solve(estimated, found.run.last, penalty, stage)
+        found = solver.solve(estimated, cast(Network, found.run.last), penalty, stage)
         best = solver.finished(found.objective, found.parameters, jointly=True).parameters
-        value = cast(np.ndarray, family.estimate(found.objective.fitted(best)).parameter())
-        if abs(np.log(value / estimated.schema.family.given)).max() < SETTLED:
+        value = cast(
+            np.ndarray, estimate_noise(data.likelihood, found.objective.fitted(best)).parameter()
+        )
+        if abs(np.log(value / noise_of(estimated.likelihood))).max() < SETTLED:
             break
-        estimated = data.with_noise_parameter(value)
+        estimated = data.with_noise(value)
     return _ensemble(data, solver.basis, found, splits, unbounded_terms)
 
 
 def _solver(
-    data: Data, method: Method, splits: Splits, penalised: bool, supervisor: Supervisor
+    data: TableData, method: Method, splits: Splits, penalised: bool, supervisor: Supervisor
 ) -> Solver:
-    dense = (data.x.shape[1] + 1) * data.schema.outputs <= DENSE_LIMIT
+    dense = (data.x.shape[1] + 1) * data.encoder.outputs <= DENSE_LIMIT
     basis = basis_for(data, data.weights * splits.estimation[-1], penalised) if dense else None
-    _, curvatures = output_derivatives(data.schema.likelihood, _first_outputs(data), data.y)
+    _, curvatures = output_derivatives(data.likelihood, _first_outputs(data), data.y)
     smooth = bool(np.diagonal(curvatures, axis1=1, axis2=2).any(axis=0).all())
     if method.optimizer is None and method.batch_size is None:
         most = STEPS_BEFORE_NEWTON if dense and smooth else method.steps
@@ -187,15 +195,19 @@ def _solver(
     return Solver(method, splits, basis, smooth, supervisor)
 
 
-def _first_outputs(data: Data) -> np.ndarray:
+def _first_outputs(data: TableData) -> np.ndarray:
     f = np.tile(data.first_outputs(), (len(data.x), 1)).astype(float)
     return f if data.offset is None else f + data.offset
 
 
 def _ensemble(
-    data: Data, basis: Basis | None, found: Solution, splits: Splits, unbounded_terms: list[str]
+    data: TableData,
+    basis: Basis | None,
+    found: Solution,
+    splits: Splits,
+    unbounded_terms: list[str],
 ) -> Ensemble:
-    run, family = found.run, data.schema.family
+    run = found.run
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
         warn_of_diverged(diverged)
@@ -206,11 +218,13 @@ def _ensemble(
         folds = replace(folds, out_of_fold=replace(folds.out_of_fold, flatters=False))
     ensemble = refitted(folds, run, np.array([found.final]))
 
-    summary = table_facts(data) | {"networks": ensemble._members.describe()}
-    summary |= family.linear_facts(found.parameters[-1])
+    summary = {"networks": ensemble._members.describe()}
+    if isinstance(data.likelihood, Ordinal):
+        cutpoints = data.likelihood.cutpoints(found.parameters[-1])
+        summary["cutpoints"] = listing([f"{value:.4g}" for value in cutpoints], MOST_CUTPOINTS)
     if run.status[found.final] == Status.UNFINISHED:
         summary["unfinished"] = "training was cut short"
-    jointly = family.is_open and family.parameter_moves_outputs
+    jointly = is_joint(data.likelihood)
     errors, leverage, of_errors = _errors(data, basis, found, jointly)
     summary |= of_errors
     if unbounded_terms:
@@ -223,52 +237,52 @@ def _ensemble(
         held = f"held by a penalty of {WEAK_PENALTY:g}"
         summary["no finite estimate"] = f"{listing(unbounded_terms)}; {held}"
 
-    adjustment = folds._calibration.adjustment
+    adjustment = adjustment_of(folds)
     if jointly:  # any other value would not suit the coefficients
-        adjustment = NoiseParameter(np.array([found.objective.data.schema.family.given]))
+        adjustment = NoiseParameter(np.array([noise_of(found.objective.data.likelihood)]))
     elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
         shared = 0.0 if leverage is None else leverage.variance(x).mean(axis=0)
         _, held_out = validation_of(data, folds._members, origin)
-        adjustment = family.estimate(held_out._replace(case_weights=data.weights), shared)
-    extrapolation, copula = extrapolation_of(ensemble, data), folds._calibration.copula
-    return replace(
-        ensemble,
-        _calibration=Calibration(adjustment, extrapolation, leverage, copula=copula),
-        _facts=tuple(summary.items()),
-        _errors=tuple(map(tuple, errors.tolist())),
-    )
+        adjustment = estimate_noise(
+            data.likelihood, held_out._replace(case_weights=data.weights), shared
+        )
+    steps = adjustment, extrapolation_of(ensemble, data), leverage, step_of(folds, Copula)
+    report = replace(report_of(data).with_rows(summary), errors=tuple(map(tuple, errors.tolist())))
+    return replace(ensemble, _steps=tuple(filter(None, steps)), _report=report)
 
 
 def _errors(
-    data: Data, basis: Basis | None, found: Solution, jointly: bool
+    data: TableData, basis: Basis | None, found: Solution, jointly: bool
 ) -> tuple[np.ndarray, Leverage | None, dict[str, str]]:
     """The standard errors, (terms, outputs); what they add to intervals; and their summary rows."""
-    schema, family, names = data.schema, data.schema.family, term_names(data.schema)
+    schema, likelihood, names = data.encoder, data.likelihood, data.encoder.terms()[0]
+    contrasts = link_of(likelihood).contrasts
     if basis is None:
-        errors = np.full((len(names), family.contrasts(np.zeros(schema.outputs)).size), np.nan)
+        errors = np.full((len(names), contrasts(np.zeros(schema.outputs)).size), np.nan)
         return errors, None, {"standard errors": f"none, with over {DENSE_LIMIT:,} parameters"}
     # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
-    expected, groups = not (family.needs_pilot or family.has_one_slope), clusters(data)
+    expected = not (needs_pilot(likelihood) or isinstance(likelihood, Ordinal))
+    groups = clusters(data)
     root = covariance_root(found.objective, basis, found.parameters, expected, groups, jointly)
     errors, summary = standard_errors(schema, basis, root), {}
     if groups is not None:
         summary["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
-    elif data.groups is not None and not data.copied:
+    elif data.groups is not None and not data.source.copied:
         summary["standard errors"] = "as for independent rows, since the groups are too few"
     if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
         summary["not determined by the rows"] = listing(unknown)
-    if family.widening_scale() is None or jointly:
+    if not can_widen(likelihood) or jointly:
         return errors, None, summary
-    by_target = np.moveaxis(np.nan_to_num(family.contrasts(root)), -1, 0)
+    by_target = np.moveaxis(np.nan_to_num(contrasts(root)), -1, 0)
     return errors, Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT), summary
 
 
 def _unbounded_terms(basis: Basis | None, free: Solution, bounded: Solution) -> list[str]:
     """The names of those that only the weak penalty holds, the most decisive first."""
-    schema = free.objective.data.schema
-    names, inputs, contrasts = term_names(schema), term_inputs(schema), schema.family.contrasts
+    schema = free.objective.data.encoder
+    (names, inputs), contrasts = schema.terms(), link_of(schema.likelihood).contrasts
     before, after = (abs(contrasts(inputs @ found.parameters)) for found in (free, bounded))
     if basis is None:
         sizes = (before - after).max(axis=1) / np.linalg.norm(inputs, axis=1)

@@ -22,10 +22,13 @@ from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Penalty
-from jaxmlp._src.likelihoods.adjustment import Validation
+from jaxmlp._src.likelihoods.links import ignores_shift, link_of
+from jaxmlp._src.likelihoods.noise_parameter import noise_of
+from jaxmlp._src.likelihoods.ordinal import Ordinal
 from jaxmlp._src.optimizers.curvature import output_derivatives, penalty_hessian
 from jaxmlp._src.optimizers.solver import Expansion, minimize
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.predictive.noise import Validation
+from jaxmlp._src.tables.data import TableData
 
 COLLINEAR = 1e-9  # of the largest singular value: below it, rounding would decide the coefficients
 NO_GAIN = 5e-12  # nats per case
@@ -44,7 +47,7 @@ def parameters_of(nets: Network) -> np.ndarray:
     return np.concatenate([nets.weights[0], nets.biases[0][..., None, :]], axis=-2)
 
 
-def outputs_of(data: Data, parameters: np.ndarray) -> np.ndarray:
+def outputs_of(data: TableData, parameters: np.ndarray) -> np.ndarray:
     f = data.x @ parameters[:-1] + parameters[-1]
     return f if data.offset is None else f + data.offset
 
@@ -111,7 +114,7 @@ class OneSlopeNetwork(Network):
         return Network((weights,), self.biases).outputs(x)
 
 
-def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
+def basis_for(data: TableData, weights: np.ndarray, penalised: bool) -> Basis:
     """A penalty decides the directions that the rows leave open, so then all are kept."""
     x, roots = np.c_[data.x, np.ones(len(data.x))], np.sqrt(weights / weights.sum())[:, None]
     triangle = np.zeros((0, x.shape[1]))
@@ -123,13 +126,13 @@ def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
     _, values, directions = np.linalg.svd(triangle / sizes)
     rank = np.count_nonzero(values > COLLINEAR * values[0])
     seen, unseen = np.split(directions.T / sizes[:, None], [rank], axis=1)
-    inputs, family = seen / values[:rank], data.schema.family
+    inputs = seen / values[:rank]
     if penalised:
         inputs, unseen = np.c_[inputs, unseen], unseen[:, :0]
-    sloped = 1 if family.has_one_slope else data.schema.outputs
-    outputs, biases = np.split(np.eye(data.schema.outputs), [sloped], axis=1)
-    if family.ignores_shift():
-        outputs = orth(np.asarray(family.centred(outputs)))
+    sloped = 1 if isinstance(data.likelihood, Ordinal) else data.encoder.outputs
+    outputs, biases = np.split(np.eye(data.encoder.outputs), [sloped], axis=1)
+    if ignores_shift(data.likelihood):
+        outputs = orth(np.asarray(link_of(data.likelihood).centred(outputs)))
     return Basis(inputs, outputs, biases, unseen, x @ inputs)
 
 
@@ -137,7 +140,7 @@ def basis_for(data: Data, weights: np.ndarray, penalised: bool) -> Basis:
 class LinearObjective:
     """Minus the log likelihood of the rows that have these `weights`, plus the penalty."""
 
-    data: Data
+    data: TableData
     weights: np.ndarray
     penalty: Penalty
     smooth: bool  # whether the loss has a curvature, which one with kinks lacks
@@ -150,7 +153,7 @@ class LinearObjective:
         rows = self.weights > 0
         f = outputs_of(self.data, parameters)[None, rows]
         with np.errstate(all="ignore"):  # a poor start may overflow
-            mixture = Mixture(self.data.schema.likelihood, f, np.ones((1, 1)))
+            mixture = Mixture(self.data.likelihood, f, np.ones((1, 1)))
             loss = -self.weights[rows] @ np.asarray(mixture.member_log_probs(self.data.y[rows]))[0]
         if self.is_penalised:
             loss += programs.call(Penalty.__call__, self.penalty, as_network(parameters))
@@ -158,9 +161,7 @@ class LinearObjective:
 
     def by_case(self, f: np.ndarray, expected: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """As `output_derivatives`, with zeros for the rows that have no weight."""
-        slopes, curvatures = output_derivatives(
-            self.data.schema.likelihood, f, self.data.y, expected
-        )
+        slopes, curvatures = output_derivatives(self.data.likelihood, f, self.data.y, expected)
         slopes[self.weights == 0] = curvatures[self.weights == 0] = 0
         return slopes, curvatures
 
@@ -196,8 +197,8 @@ class LinearObjective:
         return [np.array(derivatives) for derivatives in zip(*found)]
 
     def with_noise_moved(self, logs: np.ndarray) -> "LinearObjective":
-        value = self.data.schema.family.given * np.exp(logs)
-        return replace(self, data=self.data.with_noise_parameter(value))
+        value = noise_of(self.data.likelihood) * np.exp(logs)
+        return replace(self, data=self.data.with_noise(value))
 
     def fitted(self, parameters: np.ndarray) -> Validation:
         f = outputs_of(self.data, parameters)[None]

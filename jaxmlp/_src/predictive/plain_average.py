@@ -1,18 +1,20 @@
 """From trained members to their plain average, with its noise estimated out of fold."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin, disagreement
-from jaxmlp._src.predictive.finish import assemble, finish
+from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
+from jaxmlp._src.predictive.data import Data
+from jaxmlp._src.predictive.ensemble import Ensemble, Origin
+from jaxmlp._src.predictive.finish import assemble, disagreement, finish
+from jaxmlp._src.predictive.noise import Adjustment, Validation, estimate_noise
 from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs
-from jaxmlp._src.tables.data import Data
 
 
 def average_of_run(
@@ -20,15 +22,16 @@ def average_of_run(
 ) -> Ensemble:
     """Of the `chosen` members of `nets`, which has one for each of the run's; by default, of all
     that did not diverge."""
-    facts = {}
+    rows = {}
     if chosen is None:
         chosen = undiverged_members(run)
         if diverged := len(nets) - len(chosen):
-            facts["diverged"] = f"{diverged:,}, left out"
+            rows["diverged"] = f"{diverged:,}, left out"
             warn_of_diverged(diverged)
     if unfinished := np.sum(run.status == Status.UNFINISHED):
-        facts["unfinished"] = f"{unfinished:,}"
-    ensemble = plain_average(data, nets[chosen], origin_of(data, run.splits, chosen), facts)
+        rows["unfinished"] = f"{unfinished:,}"
+    origin = origin_of(data, run.splits, chosen)
+    ensemble = plain_average(data, nets[chosen], origin, rows, cut_short=bool(unfinished))
     return replace(ensemble, run=run)
 
 
@@ -58,32 +61,29 @@ def origin_of(data: Data, splits: Splits | None, members: np.ndarray) -> Origin 
     first_like: dict[bytes, int] = {}
     firsts = [first_like.setdefault(rows.tobytes(), i) for i, rows in enumerate(held_out)]
     distinct, split_of = np.unique(firsts, return_inverse=True)
-    return Origin(data.digest, data.rows, held_out[distinct], split_of[members % len(held_out)])
+    return Origin(
+        data.source.digest, data.source.used, held_out[distinct], split_of[members % len(held_out)]
+    )
 
 
 def plain_average(
-    data: Data, members: AnyModel, origin: Origin | None, facts: dict[str, str]
+    data: Data,
+    members: AnyModel,
+    origin: Origin | None,
+    summary_rows: Mapping[str, str],
+    cut_short: bool = False,
 ) -> Ensemble:
-    weights, facts = np.ones(len(members)), {"networks": members.describe()} | facts
-    if origin is not None:
-        outputs, adjustment = estimate_noise(data, members, origin)
-        return finish(assemble(data, members, weights, origin, adjustment, facts), data, outputs)
-    adjustment = Adjustment()
-    if data.schema.family.is_open:
-        _, adjustment = estimate_noise(data, members, None)
-        facts["noise"] = "from training residuals, so intervals may be too narrow"
-    return assemble(data, members, weights, None, adjustment, facts)
-
-
-def estimate_noise(
-    data: Data, members: AnyModel, origin: Origin | None
-) -> tuple[HeldOut | None, Adjustment]:
-    """Classes have no noise, so their outputs, which may be many, are not computed."""
-    if data.schema.target.classes is not None:
-        return None, Adjustment()
-    outputs, held = validation_of(data, members, origin)
-    between_members = disagreement(members, np.ones(len(members)), data)
-    return outputs, data.schema.family.estimate(held, between_members)
+    weights, rows = np.ones(len(members)), {"networks": members.describe(), **summary_rows}
+    outputs, adjustment = None, Adjustment()
+    # Classes have no noise, so their outputs, which may be many, are not computed.
+    is_scored = origin is not None and data.encoder.target.classes is None
+    if is_scored or has_open_noise(data.likelihood):
+        outputs, held = validation_of(data, members, origin)
+        adjustment = estimate_noise(data.likelihood, held, disagreement(members, weights, data))
+        if origin is None:
+            rows["noise"] = "from training residuals, so intervals may be too narrow"
+    ensemble = assemble(data, members, weights, origin, adjustment, rows)
+    return ensemble if origin is None else finish(ensemble, data, outputs, cut_short=cut_short)
 
 
 def validation_of(

@@ -12,15 +12,14 @@ from jaxmlp._src.base.stacks import as_stack, is_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.network import AnyModel
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.family import family_of
+from jaxmlp._src.likelihoods.links import Classes, link_of
+from jaxmlp._src.predictive.data import Data, Source, data_digest
+from jaxmlp._src.predictive.encoder import ArrayEncoder
 from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.plain_average import average_of_run, origin_of, plain_average
-from jaxmlp._src.tables.data import Data, table_digest
-from jaxmlp._src.tables.encoding import identity_encoding
-from jaxmlp._src.tables.schema import Schema
-from jaxmlp._src.tables.target import Target
+from jaxmlp._src.predictive.finish import warn_of_scores
+from jaxmlp._src.predictive.plain_average import average_of_run, origin_of, plain_average
 from jaxmlp._src.training.cases import checked_cases
 from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
 from jaxmlp._src.training.splits import checked_splits
@@ -69,10 +68,21 @@ def as_ensemble(
         splits = checked_splits(splits, len(data.x))
 
     if isinstance(run, Run):
-        return average_of_run(data, _with_splits(jax.device_get(run), splits, len(data.x)), nets)
-    if splits is not None and (given.stack_shape or (1,))[-1] % len(splits):
+        ensemble = average_of_run(
+            data, _with_splits(jax.device_get(run), splits, len(data.x)), nets
+        )
+    else:
+        ensemble = _average_of_stack(data, nets, (given.stack_shape or (1,)), splits)
+    warn_of_scores(ensemble)
+    return ensemble
+
+
+def _average_of_stack(
+    data: Data, nets: AnyModel, shape: tuple[int, ...], splits: Splits | None
+) -> Ensemble:
+    if splits is not None and shape[-1] % len(splits):
         raise ValueError(
-            f"A stack of shape {given.stack_shape} cannot have {len(splits)} splits along its "
+            f"A stack of shape {shape} cannot have {len(splits)} splits along its "
             "last axis. Put them there: member i has split i % S."
         )
     for leaf in jax.tree.leaves(nets):
@@ -121,10 +131,15 @@ def _as_data(
     in_float64 = as_stack(nets[:1], dtype=np.float64)
     checked = checked_cases(in_float64, x, y, likelihood, sample_weight, offset, padded=False)
     (inputs, ys, shift, _), weights = jax.device_get((checked.cases, checked.estimation))
-    count, targets = ys.shape
-    classes = family_of(likelihood).class_codes(nets.output_count(inputs))
-    names = tuple(map(str, range(targets)))
-    target = Target(classes, names, np.ndim(y) == 1, np.zeros(targets), np.ones(targets))
-    schema = Schema(identity_encoding(inputs), target, likelihood, offset is not None)
-    digest = table_digest(inputs.reshape(count, -1).astype(float), ys)
-    return Data(schema, inputs, ys, shift, weights, np.ones(count, bool), digest)
+    link, count = link_of(likelihood), len(ys)
+    encoder = ArrayEncoder(
+        likelihood,
+        offset=offset is not None,
+        x_shape=inputs.shape[1:],
+        y_shape=np.shape(y)[1:],  # type: ignore[arg-type]
+        integers=inputs.dtype.kind in "iu",
+        classes=link.class_count(nets.output_count(inputs)) if isinstance(link, Classes) else 0,
+    )
+    digest = data_digest(inputs.reshape(count, -1).astype(float), ys)
+    source = Source(np.ones(count, bool), np.arange(count), weights, digest)
+    return Data(encoder, inputs, ys, ys, shift, weights, None, source)

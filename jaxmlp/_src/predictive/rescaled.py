@@ -3,8 +3,9 @@
 import numpy as np
 
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
+from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
 
 
 class Rescaled(Likelihood):
@@ -18,6 +19,7 @@ class Rescaled(Likelihood):
     scale: Array  # the stretch for the noise
     base_scale: Array  # the size that the noise of `base` has by itself
     added_variance: Array  # for inputs that are far from all training rows
+    link_function = "identity"
 
     def stretch(self) -> Array:
         return (self.scale**2 + self.added_variance / self.base_scale**2) ** 0.5
@@ -45,3 +47,8 @@ class Rescaled(Likelihood):
 
     def target_count(self, outputs: int) -> int:
         return self.base.target_count(outputs)
+
+
+def unit_scale(likelihood: Likelihood, f: Array) -> Numeric:
+    """The size of the noise, if the noise parameter is 1."""
+    return likelihood.sd(f) if isinstance(likelihood, Heteroscedastic) else 1.0

@@ -3,35 +3,12 @@
 The estimates are those of Vehtari and others (2021), on ranks and on chains cut in half.
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from scipy import special
 
 BLOM_OFFSET = 3 / 8  # turns a rank into a probability for a normal quantile (Blom 1958)
-SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
 TAILS = 0.05, 0.95  # the quantiles whose precision the effective size in the tails describes
 VARIANCE_FLOOR = 1e-12  # gives a constant quantity an R-hat of 1, and not 0 / 0
-
-
-@dataclass(frozen=True)
-class Diagnostics:
-    """How well the chains of `posterior` mixed. NaN means that they were too short to tell.
-
-    Attributes:
-        r_hat: the worst R-hat of the predictions. Near 1, the chains agree.
-        effective_size: how many independent draws the worst prediction is worth, in the bulk of
-            its distribution or in the tails, whichever is fewer.
-        divergences: the trajectories after the warm-up that blew up, and so were rejected.
-        trajectories: all those after the warm-up.
-        traces: a few quantities by name, each as (chains, states), which is how ArviZ takes them.
-    """
-
-    r_hat: float
-    effective_size: float
-    divergences: int
-    trajectories: int
-    traces: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

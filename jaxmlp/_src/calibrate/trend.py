@@ -7,11 +7,13 @@ import numpy as np
 from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._src.predictive.steps import Step
 
 
 @trees.register
 @dataclass(frozen=True, eq=False)
-class Trend:
+class Trend(Step):
     """A piecewise linear function of one input, which is added to every member's outputs."""
 
     # The inputs that tell the time, which the members do not see. The trend reads the first.
@@ -19,6 +21,12 @@ class Trend:
     knots: np.ndarray  # rising values of that input, which reach far beyond the training rows
     values: np.ndarray  # (knots, outputs)
     sds: np.ndarray  # (knots, outputs): how far off the values may be
+
+    def prepare(self, x: Array, offset: Array | None) -> tuple[Array, Array | None]:
+        return self.without_clocks(x), self.outputs(x) + (0 if offset is None else offset)
+
+    def means(self, predictive: Predictive, x: Array) -> Predictive:
+        return predictive.moderated(self.variance(x))
 
     def without_clocks(self, x: Array) -> Array:
         is_clock = np.isin(np.arange(x.shape[1]), self.clocks)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.quantiles import invert_cdf
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.calibrate.logistics import Logistics
+from jaxmlp._src.calibrate.support import Support
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.logistics import Logistics
-from jaxmlp._src.likelihoods.support import Support
+from jaxmlp._src.predictive.distribution import Predictive
 
 
 class Stretched(NamedTuple):
@@ -51,7 +51,7 @@ class Stretched(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pooled(Mixture):
+class Pooled(Predictive):
     """The members still give the mean and their disagreement. All else comes from the `parts`."""
 
     parts: tuple[Logistics | Stretched, ...]
@@ -65,7 +65,7 @@ class Pooled(Mixture):
     def take(self, rows: np.ndarray | slice) -> Self:
         return replace(super().take(rows), parts=tuple(part.take(rows) for part in self.parts))
 
-    def widened(self, variance: Array) -> Self:
+    def widened(self, variance: Array, smooth: bool = False) -> Self:
         parts = tuple(part.widened(variance[:, t]) for t, part in enumerate(self.parts))
         return replace(self, parts=parts, added_variance=self.added_variance + variance)
 

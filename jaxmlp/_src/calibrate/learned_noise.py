@@ -6,7 +6,7 @@ Each is linear in a few terms of the case, with coefficients that are fitted out
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -14,15 +14,17 @@ from jaxmlp._src.base import privacy, trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
+from jaxmlp._src.calibrate.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
+from jaxmlp._src.calibrate.pooled import Pooled, Stretched
+from jaxmlp._src.calibrate.support import Support
 from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.adjustment import Adjustment, Validation
-from jaxmlp._src.likelihoods.family import TINY
-from jaxmlp._src.likelihoods.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
-from jaxmlp._src.likelihoods.noise import SMALLEST_NOISE
-from jaxmlp._src.likelihoods.pooled import Pooled, Stretched
+from jaxmlp._src.core.likelihood import Gaussian, Likelihood
+from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.likelihoods.scoring import Regression
-from jaxmlp._src.likelihoods.support import Support
+from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._src.predictive.distribution import TINY, Predictive
+from jaxmlp._src.predictive.noise import SMALLEST_NOISE, Adjustment, Validation
+from jaxmlp._src.predictive.steps import MeanOutputs
 
 TERMS, NETWORK_TERMS = 7, (5, 6)  # how many there are, and which are the noise networks' outputs
 # The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of
@@ -44,51 +46,51 @@ class LearnedNoise(Adjustment):
     coefficients: np.ndarray  # (targets, parameters, TERMS)
     ranges: np.ndarray  # (targets, 2, TERMS)
     supports: tuple[Support, ...]
-    size_networks: Any = None  # one for each split, which guess the log size of a residual
-    skew_networks: Any = None  # likewise for its skew
+    size_networks: AnyModel | None = None  # one for each split, for the log size of a residual
+    skew_networks: AnyModel | None = None  # likewise for its skew
     splits: int = field(default=1, metadata=trees.STATIC)  # member i trained on split i % this
 
-    @property
-    def networks(self) -> tuple[Any, ...]:
-        return self.size_networks, self.skew_networks
-
-    @property
-    def has_shape(self) -> bool:
-        return self.coefficients.shape[1] > 1
-
-    def of_splits(self, splits: np.ndarray) -> Adjustment:
-        sizes, skews = trees.take(self.networks, splits)
+    def of_splits(self, splits: np.ndarray) -> Self:
+        sizes, skews = trees.take((self.size_networks, self.skew_networks), splits)
         return replace(self, size_networks=sizes, skew_networks=skews, splits=len(splits))
 
-    def out_of_fold(self) -> Adjustment:
-        return replace(self, splits=1)
+    def held_out(self, predictive: Predictive, mean_outputs: Any = None) -> Predictive:
+        return Adjustment.held_out(replace(self, splits=1), predictive, mean_outputs)
 
-    def outputs(self, f: Array) -> Array:
-        return _inside(self.supports, f)
+    def means(self, predictive: Predictive, x: Array) -> Predictive:
+        return replace(predictive, f=_inside(self.supports, predictive.f))
 
-    def mixture(self, family: Any, f: Array, weights: Array, *guesses: Array | None) -> Mixture:
-        xp, members = numpy_for(f), Mixture(family.likelihood, self.outputs(f), weights)
-        parts, found = [], _means_and_terms(members, self.splits, guesses, self.supports)
+    def noise(self, predictive: Predictive, mean_outputs: MeanOutputs) -> Predictive:
+        stacks, xp = (self.size_networks, self.skew_networks), numpy_for(predictive.f)
+        guesses = [None if stack is None else mean_outputs(stack) for stack in stacks]
+        parts, found = [], _means_and_terms(predictive, self.splits, guesses, self.supports)
         for t, (mean, terms) in enumerate(found):
             terms = xp.clip(terms, *self.ranges[t][..., None])
             parameters = (self.coefficients[t][..., None] * terms[None]).sum(axis=1)
-            parts.append(_distribution(parameters, mean, self.supports[t], family.unit_noise(t)))
-        return Pooled(members.likelihood, members.f, weights, tuple(parts))
+            unit = _unit_noise(predictive.likelihood, t)
+            parts.append(_distribution(parameters, mean, self.supports[t], unit))
+        return Pooled(predictive.likelihood, predictive.f, predictive.weights, tuple(parts))
 
-    def refitted(self, family: Any, held: Validation) -> Adjustment:
-        return fit_noise(family, held, (), self.supports if self.has_shape else None)
+    def refitted(self, likelihood: Likelihood, held: Validation) -> Adjustment:
+        has_shape = self.coefficients.shape[1] > 1
+        return fit_noise(likelihood, held, (), self.supports if has_shape else None)
 
-    def widened(self, family: Any, factor: np.ndarray) -> Adjustment:
+    def scaled(self, likelihood: Likelihood, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
         coefficients[:, 0, 0] += np.log(factor)
         return replace(self, coefficients=coefficients)
 
-    def supports_of(self, family: Any, targets: int) -> tuple[Support, ...]:
-        return self.supports
-
-    def facts(self, family: Any, scale: np.ndarray) -> dict[str, str]:
+    def summary_rows(self, likelihood: Likelihood, scale: np.ndarray) -> dict[str, str]:
         varies = self.coefficients[..., 1:].any()
         return {"noise": "varies with the input" if varies else "constant"}
+
+
+def _unit_noise(likelihood: Likelihood, target: int) -> Likelihood:
+    """The shape of one target's noise, around 0 and with a scale of 1."""
+    if not isinstance(likelihood, StudentT):
+        return Gaussian()
+    df = cast(Array, likelihood.df)
+    return trees.with_field(StudentT(), "df", df[target % len(df)] if np.ndim(df) else df)
 
 
 def _inside(supports: Sequence[Support], f: Array) -> Array:
@@ -129,13 +131,13 @@ def _distribution(
 
 
 def fit_noise(
-    family: Any,
+    likelihood: Likelihood,
     held: Validation,
     guesses: Sequence[Array | None],
     supports: Sequence[Support] | None,
 ) -> LearnedNoise:
     """Maximise the held-out log probability. Without `supports`, only the size is fitted."""
-    members = Mixture(family.likelihood, held.f, held.weights)
+    members = Mixture(likelihood, held.f, held.weights)
     sizes, parameters = abs(held.y - members.mean()).T, 1 + SHAPE_PARAMETERS * bool(supports)
     supports = tuple(map(_with_margin, supports or [Support()] * len(sizes), sizes))
     members = replace(members, f=_inside(supports, held.f))
@@ -150,7 +152,7 @@ def fit_noise(
         ranges[t] = privacy.rounded_outward(ends, RANGE_STEPS)
         terms = np.clip(terms[:, rows], *ranges[t][..., None])
         weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
-        target = _Target(held.y[rows, t], mean[rows], supports[t], family.unit_noise(t))
+        target = _Target(held.y[rows, t], mean[rows], supports[t], _unit_noise(likelihood, t))
         coefficients[t] = target.fit(terms, weights, parameters)
     return LearnedNoise(coefficients, ranges, supports)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.tables.data import Data
+from jaxmlp._src.predictive.data import Data
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +25,13 @@ class Sample:
         return np.arange(self.cases) if self.groups is None else self.groups
 
 
-def sample_of(data: Data) -> Sample:
-    def all_rows(values: np.ndarray, dtype: type) -> np.ndarray:
-        full: np.ndarray = np.ones(len(data.rows), dtype)
-        full[data.rows] = values
-        return full
-
-    y, first = data.y if data.unscaled is None else data.unscaled, data.first_pieces()
-    weights = data.user_weights()
-    if not data.schema.counted:
-        weights = weights / weights.mean()
+def sample_of(data: Data, with_mass: float) -> Sample:
+    source, first = data.source, data.source.first_cases
+    weights = source.weights if data.encoder.counted else source.weights / source.weights.mean()
     return Sample(
-        trees.fingerprint(data.rows, np.nan_to_num(y[first]).astype(np.float32)),
-        len(data.rows),
-        all_rows(weights, np.float32) if np.ptp(weights) else None,
-        None if data.groups is None else all_rows(data.groups[first], np.int32),
+        trees.fingerprint(source.used, np.nan_to_num(data.unscaled[first]).astype(np.float32)),
+        len(source.used),
+        source.by_row(weights.astype(np.float32), 1) if np.ptp(weights) else None,
+        None if data.groups is None else source.by_row(data.groups[first].astype(np.int32), 1),
+        with_mass,
     )

@@ -1,8 +1,10 @@
-"""Targets that come with a mark: whether they are censored, or their number of trials.
+"""Targets with an auxiliary one: whether they are censored, or their number of trials.
 
-The mark is a second column of y. So it goes wherever y goes, and training needs to know nothing
-of it. A marked likelihood reads it to score a case, and leaves all else to the plain one.
+That is a second column of y. So it goes wherever y goes, and training needs to know nothing of it.
+These likelihoods read it to score a case, and leave all else to the plain one.
 """
+
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -10,11 +12,13 @@ from jaxmlp._src.base import trees
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.likelihoods.binomial import Binomial
 from jaxmlp._src.likelihoods.survival import log_survival
 
 
-class Marked(Likelihood):
+class Auxiliary(Likelihood):
     plain: Likelihood
+    argument: ClassVar[str]  # of `fit`, which gives the second column
 
     outputs_per_target = property(lambda self: self.plain.outputs_per_target)  # type: ignore[assignment]
     scale_target = property(lambda self: self.plain.scale_target)  # type: ignore[assignment]
@@ -35,13 +39,27 @@ class Marked(Likelihood):
     def target_count(self, outputs: int) -> int:
         return 2
 
+    def values(self, y: np.ndarray) -> np.ndarray:
+        """(cases, 1): rough stand-ins for the targets, that need no second column."""
+        return y[:, :1]
 
-def _and_none_for_the_mark(constant: Array) -> Array:
+
+def plain_of(likelihood: Likelihood) -> Likelihood:
+    return likelihood.plain if isinstance(likelihood, Auxiliary) else likelihood
+
+
+def plain_values(likelihood: Likelihood, y: np.ndarray) -> np.ndarray:
+    return likelihood.values(y) if isinstance(likelihood, Auxiliary) else y
+
+
+def _and_a_zero(constant: Array) -> Array:
     return numpy_for(constant).concatenate([constant, 0 * constant], axis=-1)
 
 
-class Censored(Marked):
-    """A mark of 1 says that the true value is at least y."""
+class Censored(Auxiliary):
+    """A 1 in the second column says that the true value is at least y."""
+
+    argument = "censored"
 
     def loss(self, f: Array, y: Array) -> Array:
         xp, y, is_censored = numpy_for(f, y), y[..., :1], y[..., 1:] > 0
@@ -52,7 +70,7 @@ class Censored(Marked):
 
     def constant(self, y: Array) -> Array:
         constant = self.plain.constant(y[..., :1])
-        return _and_none_for_the_mark(numpy_for(y, constant).where(y[..., 1:] > 0, 0, constant))
+        return _and_a_zero(numpy_for(y, constant).where(y[..., 1:] > 0, 0, constant))
 
     def check(self, y: np.ndarray, outputs: int) -> None:
         if not np.isin(y[:, 1], (0, 1)).all():
@@ -63,17 +81,24 @@ class Censored(Marked):
         self.plain.check(y[:, 0], outputs)
 
 
-class WithTrials(Marked):
+class WithTrials(Auxiliary):
     """The plain likelihood is a `Binomial` of one trial, so its mean is the chance of success."""
 
-    def of(self, trials: Array) -> Likelihood:
-        return trees.with_field(self.plain, "trials", trials)
+    argument = "trials"
+
+    def values(self, y: np.ndarray) -> np.ndarray:
+        """The shares."""
+        trials = np.maximum(y[:, 1:], 1)
+        return y[:, :1] / (self.of(trials).unit * trials)
+
+    def of(self, trials: Array) -> Binomial:
+        return cast(Binomial, trees.with_field(self.plain, "trials", trials))
 
     def loss(self, f: Array, y: Array) -> Array:
         return self.of(y[..., 1:]).loss(f, y[..., :1])
 
     def constant(self, y: Array) -> Array:
-        return _and_none_for_the_mark(self.of(y[..., 1:]).constant(y[..., :1]))
+        return _and_a_zero(self.of(y[..., 1:]).constant(y[..., :1]))
 
     def check(self, y: np.ndarray, outputs: int) -> None:
         check_trials(y[:, 1])

@@ -1,0 +1,1 @@
+"""The calibration steps that `fit` adds: learned noise, bounds, trends and leverage."""

@@ -1,0 +1,142 @@
+"""The records of tables, and what `save` leaves out of them. See docs/file-format.md."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from jaxmlp._src.analysis.compare import Comparison
+from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.analysis.explain import Explanation
+from jaxmlp._src.analysis.importance import Importance
+from jaxmlp._src.analysis.interaction import Interaction
+from jaxmlp._src.base import checks, privacy
+from jaxmlp._src.base.summary import listing
+from jaxmlp._src.calibrate.learned_noise import LearnedNoise
+from jaxmlp._src.calibrate.leverage import Leverage
+from jaxmlp._src.calibrate.support import Support
+from jaxmlp._src.calibrate.trend import Trend
+from jaxmlp._src.models.feature_network import FeatureNetwork
+from jaxmlp._src.predictive.ensemble import Ensemble, step_of
+from jaxmlp._src.predictive.extrapolation import Extrapolation
+from jaxmlp._src.recipes.search import Search
+from jaxmlp._src.storage.record_type import RecordType
+from jaxmlp._src.storage.records import RESULTS, register
+from jaxmlp._src.storage.without_rows import encoder_without_rows, without_rows
+from jaxmlp._src.tables.columns import Column
+from jaxmlp._src.tables.encoding import Encoding
+from jaxmlp._src.tables.generated import Generated
+from jaxmlp._src.tables.lookups import Expansion, Lookup
+from jaxmlp._src.tables.schema import Schema
+
+RANGE_STEPS = 4  # a column's range only has to tell values that are far outside it
+SAVE_ANYWAY = "To save it with all that it knows of its rows, pass rows=True."
+
+IN_FILES = {
+    "FeatureNetwork": RecordType(
+        FeatureNetwork, "weights biases scales lines layout traits", {"traits": "hyperparameters"}
+    ),
+    "Schema": RecordType(
+        Schema, "encoding target likelihood offset exposure sample_weight counted auxiliary"
+    ),
+    "Encoding": RecordType(
+        Encoding,
+        "columns names named centre gain tails coded shape integers expansion predates_min_count",
+    ),
+    "Column": RecordType(
+        Column,
+        "name kind gaps levels periods note shown zone numerals ends size novelty day_first "
+        "has_rare_values",
+    ),
+    "Expansion": RecordType(Expansion, "kept lookups width generated"),
+    "Generated": RecordType(Generated, "formulas knots"),
+    "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
+    "Leverage": RecordType(Leverage, "roots"),
+    "Trend": RecordType(Trend, "clocks knots values sds"),
+    "LearnedNoise": RecordType(
+        LearnedNoise, "coefficients ranges supports size_networks skew_networks splits"
+    ),
+    "Support": RecordType(Support, "low high step origin margin"),
+    "Effect": RecordType(
+        Effect,
+        "column grid mean lower upper coverage labels rug has_rare_values",
+        {"has_rare_values": "_has_rare_values"},
+    ),
+    "Comparison": RecordType(Comparison, "difference standard_error rows groups"),
+    "Search": RecordType(Search, "model table best"),
+}
+ONLY_IN_PICKLES = {
+    "Importance": RecordType(Importance, "columns values standard_error out_of_fold"),
+    "Explanation": RecordType(Explanation, "columns values standard_error base labels cells"),
+    "Interaction": RecordType(
+        Interaction, "columns grids mean lower upper coverage labels are_categories"
+    ),
+}
+register(IN_FILES, ONLY_IN_PICKLES)
+RESULTS.extend([Search, Effect, Comparison])
+
+
+@without_rows.register
+def _search(search: Search) -> Search:
+    return replace(search, model=cast(Ensemble, without_rows(search.model)))
+
+
+@without_rows.register
+def _effect(effect: Effect) -> Effect:
+    _refuse_rare([effect.column] if effect._has_rare_values else [])
+    return replace(effect, rug=None if effect.rug is None else effect.rug[:0])
+
+
+@encoder_without_rows.register
+def _schema(schema: Schema, ensemble: Ensemble) -> Schema:
+    encoding = schema.encoding
+    _refuse_rare([column.name for column in encoding.columns if column.has_rare_values])
+    if encoding.predates_min_count:
+        _check_older(encoding, has_boxes=step_of(ensemble, Extrapolation) is not None)
+    return replace(schema, encoding=_encoding(encoding))
+
+
+def _refuse_rare(names: list[str]) -> None:
+    if names:
+        raise ValueError(
+            f"Column {listing(list(map(repr, names)))} has values or gaps that fewer than "
+            f"{privacy.MIN_COUNT} rows share. A linear model, or one of a tiny table, learns from "
+            "those too, so the file would give away their rows. Merge or fill in those values, and "
+            f"fit again. {SAVE_ANYWAY}"
+        )
+
+
+def _check_older(encoding: Encoding, has_boxes: bool) -> None:
+    """A model from a file or pickle of format 1 or 2 was fitted without a minimum count."""
+    has_lookups = encoding.expansion is not None and bool(encoding.expansion.lookups)
+    if has_lookups or any(column.novelty > 0 for column in encoding.columns):
+        raise ValueError(
+            "This model is from an earlier release, which kept levels that a single row may have, "
+            "and what the target was there. It cannot predict without them, so the file would "
+            f"give away rows. Fit it again. {SAVE_ANYWAY}"
+        )
+    needs = {
+        "levels": any(column.kind == "category" for column in encoding.columns),
+        "medians": encoding.tails is not None,
+        "corners of the boxes around its rows": has_boxes,
+    }
+    if kept := [name for name, is_needed in needs.items() if is_needed]:
+        checks.warn(
+            f"This model is from an earlier release, and its {listing(kept)} may be values of "
+            "single rows. It needs them to predict, so they are saved. For a file without them, "
+            "fit it again."
+        )
+
+
+def _encoding(encoding: Encoding) -> Encoding:
+    expansion = encoding.expansion
+    if expansion is not None:
+        lookups = tuple(replace(lookup, by_split=None) for lookup in expansion.lookups)
+        expansion = replace(expansion, lookups=lookups)
+    return replace(encoding, columns=tuple(map(_column, encoding.columns)), expansion=expansion)
+
+
+def _column(column: Column) -> Column:
+    """Its range and size serve only the checks of later tables, for which rough ones do."""
+    low, high = privacy.rounded_outward(np.array(column.ends), RANGE_STEPS).tolist()
+    return replace(column, ends=(low, high), size=float(f"{column.size:.1g}"))
