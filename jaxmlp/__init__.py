@@ -9,21 +9,21 @@ from types import ModuleType as _ModuleType
 
 from jaxmlp._src import table_records as _table_records  # noqa: F401
 from jaxmlp._src.analysis.compare import Comparison, compare
-from jaxmlp._src.analysis.effect import Effect, effect
+from jaxmlp._src.analysis.effect import Effect, Interaction, effect
 from jaxmlp._src.analysis.explain import Explanation, explain
 from jaxmlp._src.analysis.importance import Importance, importance
-from jaxmlp._src.analysis.interaction import Interaction
-from jaxmlp._src.base.run import History, Run, Status
-from jaxmlp._src.base.sine import noisy_sine
 from jaxmlp._src.bayes.laplace import Laplace, laplace
 from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import backprop
+from jaxmlp._src.core.cases import noisy_sine
 from jaxmlp._src.core.descent import gradient_descent
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood
+from jaxmlp._src.core.members import per_member, sweep
 from jaxmlp._src.core.network import Network, apply, features
 from jaxmlp._src.core.objective import l2_penalty, nll, objective
 from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.splits import Splits, folds, holdout
+from jaxmlp._src.core.run import History, Run, Status
+from jaxmlp._src.core.splits import Splits, bootstrap, folds, holdout, time_folds
 from jaxmlp._src.core.start import init
 from jaxmlp._src.core.train_one import train_one
 from jaxmlp._src.landscape.align import align
@@ -72,8 +72,6 @@ from jaxmlp._src.runtime.supervisor import Interrupted
 from jaxmlp._src.storage.files import load, save
 from jaxmlp._src.storage.old_pickles import accept_old_pickles as _accept_old_pickles
 from jaxmlp._src.storage.pickles import pickle_as_records as _pickle_as_records
-from jaxmlp._src.training.members import per_member, sweep
-from jaxmlp._src.training.splits import bootstrap, time_folds
 from jaxmlp._src.training.stream import train_stream
 from jaxmlp._src.training.train import train
 

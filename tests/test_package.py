@@ -6,7 +6,7 @@ import re
 import pytest
 from support import ROOT, output_of, python
 
-from jaxmlp._src.base.formulas import BUILT_IN
+from jaxmlp._src.core.formulas import BUILT_IN
 
 # A layer may import from those in earlier rows, and not from its own row.
 LAYERS = [

@@ -6,10 +6,9 @@ from typing import cast
 import numpy as np
 
 from jaxmlp._src.analysis.compare import Comparison
-from jaxmlp._src.analysis.effect import Effect
+from jaxmlp._src.analysis.effect import Effect, Interaction
 from jaxmlp._src.analysis.explain import Explanation
 from jaxmlp._src.analysis.importance import Importance
-from jaxmlp._src.analysis.interaction import Interaction
 from jaxmlp._src.base import checks, privacy
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.calibrate.learned_noise import LearnedNoise

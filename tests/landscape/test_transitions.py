@@ -13,7 +13,7 @@ from support import assert_close, flat, numpy_objective
 
 import jaxmlp as jm
 from jaxmlp import plot
-from jaxmlp._src.base.stacks import as_stack
+from jaxmlp._src.core.model import as_stack
 from jaxmlp._src.landscape import following
 from jaxmlp._src.landscape.evaluator import Landscape
 from jaxmlp._src.runtime.supervisor import Supervisor

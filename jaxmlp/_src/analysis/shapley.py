@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxmlp._src.base.packed import row_pieces
+from jaxmlp._src.base.chunks import row_chunks
 
 AT_A_TIME = 2**22  # cases × columns
 ROUNDING = 1e-5  # relative; totals that differ by less are the same in float32
@@ -56,7 +56,7 @@ def sampled_values(
     """
     samples, columns = places.shape
     gains = np.zeros((samples, columns, len(total)))
-    for some in row_pieces(samples, columns**2, AT_A_TIME):
+    for some in row_chunks(samples, columns**2, AT_A_TIME):
         for own in (places[some], columns - 1 - places[some]):
             sets = own[:, None] < np.arange(columns + 1)[:, None]
             worth = game(sets.reshape(-1, columns), np.repeat(background[some], columns + 1))

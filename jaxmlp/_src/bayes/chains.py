@@ -8,19 +8,19 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.cases import Cases
-from jaxmlp._src.base.run import Status
-from jaxmlp._src.base.stacks import VectorLayout, to_vectors
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.bayes.draw import Draw, OwnPrior, PriorEnergy
 from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
 from jaxmlp._src.bayes.prior import Hierarchy, Prior, hierarchy_of
 from jaxmlp._src.bayes.tempering import Ladder, Tempering, default_replicas
+from jaxmlp._src.core.cases import Cases
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, VectorLayout, to_vectors
 from jaxmlp._src.core.problem import build_problem
+from jaxmlp._src.core.run import Status
 from jaxmlp._src.likelihoods.noise_parameter import first_noise, has_open_noise, largest_noise
-from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.scheduler import schedule
+from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.training.cases import padded_length, split_cases
 
@@ -143,7 +143,7 @@ def run_chains(
         record=record_steps,
         key=key,
     )
-    run = schedule(problem, fresh_state(problem, starts), supervisor, "sampling")
+    run = schedule(problem, start_run(problem, starts), supervisor, "sampling")
     if np.any(run.status == Status.DIVERGED):
         raise FloatingPointError(
             "The posterior density is not finite where a chain is. Check the starts, and any "

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.stacks import VectorLayout, in_arrays
 from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.model import AnyModel, Group
+from jaxmlp._src.core.model import AnyModel, Group, VectorLayout, in_arrays
 
 OwnPrior: TypeAlias = Callable[[Any], Numeric]  # minus the log density of one model
 

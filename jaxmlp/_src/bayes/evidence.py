@@ -17,10 +17,9 @@ from jax.flatten_util import ravel_pytree
 from scipy.special import gammaln
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.stacks import in_arrays, to_vectors
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.prior import by_parameter
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, in_arrays, to_vectors
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Objective, Penalty, case_constants
 from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix, penalty_hessian

@@ -8,21 +8,22 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.cases import PIECE, Batch, cases_last
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.stacks import VectorLayout, as_stack, in_arrays, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.bayes import evidence
+from jaxmlp._src.core.batches import CHUNK_CASES
+from jaxmlp._src.core.cases import Batch, cases_last
+from jaxmlp._src.core.implicit import DENSE_LIMIT
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.members import varying
+from jaxmlp._src.core.model import AnyModel, VectorLayout, as_stack, in_arrays, to_vectors
 from jaxmlp._src.core.network import needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
 from jaxmlp._src.likelihoods.links import ignores_shift
-from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, output_jacobian
+from jaxmlp._src.optimizers.curvature import output_jacobian
 from jaxmlp._src.training.cases import checked_cases
 
 # A Newton step that would gain more nats than this is longer than one posterior sd.
@@ -186,7 +187,7 @@ def laplace(
         )
     with jax.enable_x64(True):
         data = checked_cases(nets, x, y, likelihood, sample_weight, offset, padded=False)
-        in_a_chunk = min(data.unpadded, PIECE) * nets.unit_count(data.cases.x)
+        in_a_chunk = min(data.unpadded, CHUNK_CASES) * nets.unit_count(data.cases.x)
         size = 2 * np.float64().itemsize * parameters * (len(nets) * parameters + in_a_chunk)
         checks.fits_in_memory(size, "The Hessians", "Use fewer members or units.")
         batch = Batch(cases_last(data.cases), data.estimation)

@@ -6,9 +6,10 @@ The training loop's objective is this energy per case. Dividing by `penalty_shar
 
 import jax.numpy as jnp
 
-from jaxmlp._src.base.cases import Batch, summed
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.draw import Draw
+from jaxmlp._src.core.batches import summed
+from jaxmlp._src.core.cases import Batch
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.objective import Objective, case_constants, case_losses, outputs_with_offset
 from jaxmlp._src.likelihoods.noise_parameter import with_noise

@@ -12,8 +12,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import checks, programs, trees
 from jaxmlp._src.base.keys import normals, uniforms
-from jaxmlp._src.base.settings import per_layer
 from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.members import per_layer
 from jaxmlp._src.core.model import AnyModel
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight

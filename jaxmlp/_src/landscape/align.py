@@ -10,10 +10,9 @@ import numpy as np
 from optax.assignment import hungarian_algorithm
 
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.stacks import Result, is_stack
 from jaxmlp._src.base.types import Array, Numeric
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, Net
+from jaxmlp._src.core.model import AnyModel, Net, Result, is_stack
 from jaxmlp._src.core.network import Network, needs_network
 from jaxmlp._src.core.xla import dot
 from jaxmlp._src.landscape.symmetry import (

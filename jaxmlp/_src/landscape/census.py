@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, to_vectors
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.problem import Problem
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.landscape.evaluator import Landscape, Points, loss_tolerance
 from jaxmlp._src.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polished, is_zero
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
-from jaxmlp._src.runtime.scheduler import fresh_state, schedule
+from jaxmlp._src.runtime.scheduler import schedule
+from jaxmlp._src.runtime.stores import start_run
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.training.train import train_problem
 
@@ -78,7 +78,7 @@ def train_vectors(
     block: int | None = None,
 ) -> np.ndarray:
     """Where training from each point ends. For `block`, see `schedule`."""
-    start = fresh_state(problem, landscape.models(vectors))
+    start = start_run(problem, landscape.models(vectors))
     return to_vectors(schedule(problem, start, supervisor, stage, block=block).last)
 
 

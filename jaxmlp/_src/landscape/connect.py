@@ -7,12 +7,11 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.stacks import as_stack, is_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, as_stack, is_stack, to_vectors
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import following, strings
 from jaxmlp._src.landscape.align import check_pairs, with_same_parameters

@@ -16,18 +16,18 @@ import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.members import varying
-from jaxmlp._src.base.stacks import VectorLayout, in_arrays, to_vectors
 from jaxmlp._src.base.types import Array, ArrayLike, Key
 from jaxmlp._src.core.descent import Optimizer
+from jaxmlp._src.core.implicit import DENSE_LIMIT
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.members import varying
+from jaxmlp._src.core.model import AnyModel, VectorLayout, in_arrays, to_vectors
 from jaxmlp._src.core.network import Network, needs_one_width
 from jaxmlp._src.core.objective import Objective, PenaltyLike
 from jaxmlp._src.core.problem import Problem, build_problem
 from jaxmlp._src.landscape.symmetry import with_output_layer
 from jaxmlp._src.likelihoods.links import ignores_shift, link_of
-from jaxmlp._src.optimizers.curvature import DENSE_LIMIT, hessian_matrix
+from jaxmlp._src.optimizers.curvature import hessian_matrix
 from jaxmlp._src.optimizers.eigenvector_following import EigenvectorFollowing
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
 from jaxmlp._src.runtime.supervisor import Supervisor

@@ -5,8 +5,8 @@ from typing import cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base.members import PerMember
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.members import PerMember
 from jaxmlp._src.landscape.census import train_vectors, with_optimizer
 from jaxmlp._src.landscape.curvature import StationaryPoint
 from jaxmlp._src.landscape.evaluator import Landscape, scale_of

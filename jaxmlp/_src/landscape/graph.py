@@ -11,12 +11,11 @@ from scipy.sparse.csgraph import shortest_path
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.stacks import as_stack, to_vectors
 from jaxmlp._src.base.summary import Summarized, Summary, listing
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, as_stack, to_vectors
 from jaxmlp._src.core.objective import PenaltyLike
 from jaxmlp._src.landscape import strings
 from jaxmlp._src.landscape.census import has_relu_kinks

@@ -9,17 +9,15 @@ import numpy as np
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
 from jaxmlp._src.base.labels import class_codes, is_text
-from jaxmlp._src.base.members import is_per_member
-from jaxmlp._src.base.settings import layer_sizes
-from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike, Key
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.members import is_per_member
+from jaxmlp._src.core.model import AnyModel, as_stack
 from jaxmlp._src.core.network import Activation, Network
 from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.start import init
+from jaxmlp._src.core.start import init, layer_sizes
 from jaxmlp._src.landscape import census
 from jaxmlp._src.landscape.curvature import (
     SATURATED,

@@ -5,10 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.cases import as_inputs
-from jaxmlp._src.base.stacks import is_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Array, ArrayLike
+from jaxmlp._src.core.model import as_inputs, is_stack
 from jaxmlp._src.core.network import Network, needs_network
 from jaxmlp._src.core.xla import affine, dot
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.settings import check_targets
 from jaxmlp._src.base.types import Array
+from jaxmlp._src.core.formulas import check_targets
 from jaxmlp._src.core.likelihood import Categorical, Likelihood
 from jaxmlp._src.core.xla import softplus
 

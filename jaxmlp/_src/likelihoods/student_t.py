@@ -5,8 +5,8 @@ import numpy as np
 import scipy.special
 
 from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.settings import check_positive_field
 from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.formulas import check_positive_field
 from jaxmlp._src.core.likelihood import Likelihood, or_one
 
 

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.settings import check_positive_field, check_targets
 from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._src.core.formulas import check_positive_field, check_targets
 from jaxmlp._src.core.likelihood import Likelihood, or_one
 from jaxmlp._src.likelihoods.log_link import finite_exp, safe_log
 

@@ -4,9 +4,9 @@ from typing import Any, cast
 
 import optax
 
-from jaxmlp._src.base.settings import PerLayer, checked_step_size
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.descent import GradientDescent, Optimizer
+from jaxmlp._src.core.members import PerLayer, checked_step_size
 from jaxmlp._src.core.model import AnyModel
 
 # The tiny term under the root changes no step, but keeps its derivative finite at a gradient of 0.

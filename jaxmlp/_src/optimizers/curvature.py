@@ -6,9 +6,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.cases import PIECE, Batch, summed
 from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.implicit import DENSE_LIMIT  # noqa: F401  moved
+from jaxmlp._src.core.batches import CHUNK_CASES, summed
+from jaxmlp._src.core.cases import Batch
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.objective import Objective, Penalty, outputs_with_offset
@@ -66,8 +66,8 @@ def output_derivatives(
     parts = []
     with jax.enable_x64(True):
         likelihood = jax.tree.map(lambda field: np.asarray(field, float), likelihood)
-        for first in range(0, len(f), PIECE):
-            rows = np.arange(first, first + PIECE) % len(f)
+        for first in range(0, len(f), CHUNK_CASES):
+            rows = np.arange(first, first + CHUNK_CASES) % len(f)
             arguments = likelihood, f[rows], y[rows], np.asarray(expected)
             parts.append(programs.call(_output_derivatives, *arguments))
     slopes, curvatures = trees.concatenate(parts)

@@ -9,8 +9,8 @@ from scipy.spatial.distance import squareform
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.stacks import to_vectors
 from jaxmlp._src.base.types import ArrayLike
+from jaxmlp._src.core.model import to_vectors
 from jaxmlp._src.core.network import apply
 from jaxmlp._src.landscape.connect import CurvedPath
 from jaxmlp._src.landscape.geometry import Path, Plane

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jaxmlp._src.base.settings import activation_name
-from jaxmlp._src.base.stacks import is_stack
 from jaxmlp._src.base.types import TableLike
+from jaxmlp._src.core.model import is_stack
 from jaxmlp._src.core.network import (
     ACTIVATIONS,
     Activation,
     Network,
     activation_function,
+    activation_name,
     features,
     needs_network,
 )

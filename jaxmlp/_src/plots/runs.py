@@ -8,11 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.network import Network, apply
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.plots import style
 from jaxmlp._src.predictive.ensemble import Ensemble
 

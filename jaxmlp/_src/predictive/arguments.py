@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.cases import as_offset, as_targets
 from jaxmlp._src.base.namespace import numpy_for
 from jaxmlp._src.base.types import Array, TableLike
+from jaxmlp._src.core.cases import as_offset, as_targets
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.likelihoods.auxiliary import Auxiliary, plain_of
 from jaxmlp._src.likelihoods.links import Log, link_of

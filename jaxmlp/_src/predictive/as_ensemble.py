@@ -7,13 +7,12 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.run import Run
-from jaxmlp._src.base.stacks import as_stack, is_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import ArrayLike
 from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.model import AnyModel, as_stack, is_stack
+from jaxmlp._src.core.run import Run
+from jaxmlp._src.core.splits import Splits, checked_splits
 from jaxmlp._src.likelihoods.links import Classes, link_of
 from jaxmlp._src.predictive.data import Data, Source, data_digest
 from jaxmlp._src.predictive.encoder import ArrayEncoder
@@ -22,7 +21,6 @@ from jaxmlp._src.predictive.finish import warn_of_scores
 from jaxmlp._src.predictive.plain_average import average_of_run, origin_of, plain_average
 from jaxmlp._src.training.cases import checked_cases
 from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
-from jaxmlp._src.training.splits import checked_splits
 
 
 @entry_point

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxmlp._src.base.packed import joined, row_pieces
+from jaxmlp._src.base.chunks import join_chunks, row_chunks
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.predictive.data import Data
 from jaxmlp._src.predictive.distribution import Predictive
@@ -27,11 +27,13 @@ class Chunked:
 
     def map(self, question: Callable[[Predictive, slice], Array]) -> np.ndarray:
         """The answers for each chunk, joined along their first axis."""
-        return joined((question(self._at(rows), rows) for rows in self._chunks), len(self.held))
+        return join_chunks(
+            (question(self._at(rows), rows) for rows in self._chunks), len(self.held)
+        )
 
 
 def chunks_of(data: Data, members: int) -> list[slice]:
     """`members` is the most that a case has."""
     if data.encoder.outputs <= FEW_OUTPUTS:
         return [slice(None)]
-    return row_pieces(len(data.y), members * data.encoder.outputs, AT_A_TIME)
+    return row_chunks(len(data.y), members * data.encoder.outputs, AT_A_TIME)

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.run import Run
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.network import Network
+from jaxmlp._src.core.run import Run
 from jaxmlp._src.core.widths import PaddedNetwork
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.coefficients import by_term, coefficient_table, coefficients

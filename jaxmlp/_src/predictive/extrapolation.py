@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._src.base import trees
+from jaxmlp._src.base.chunks import row_chunks, spaced_rows
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.packed import row_pieces, thinning
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.predictive.boxes import box_around, most_boxes, partition
 from jaxmlp._src.predictive.outputs import FEW_ROWS, sum_over_inputs
@@ -55,7 +55,7 @@ class Extrapolation(Step):
         if xp is not np:
             return of_chunk(x)
         return np.concatenate(
-            [of_chunk(x[rows]) for rows in row_pieces(len(x), low.size, IN_CACHE)]
+            [of_chunk(x[rows]) for rows in row_chunks(len(x), low.size, IN_CACHE)]
         )
 
 
@@ -63,7 +63,7 @@ def measure_extrapolation(
     function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
 ) -> Extrapolation:
     """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`."""
-    x = np.asarray(x[thinning(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
+    x = np.asarray(x[spaced_rows(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
     slopes = _slopes(function, x, inputs)
     parts = partition(x[:, :inputs], np.linalg.norm(slopes, axis=1))
 

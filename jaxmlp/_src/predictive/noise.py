@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from jaxmlp._src.base import trees
-from jaxmlp._src.base.packed import row_pieces
+from jaxmlp._src.base.chunks import row_chunks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.base.weights import in_effective_rows
@@ -194,7 +194,7 @@ def fit_temperature(likelihood: Likelihood, held: Validation) -> Temperature:
 
     def loss(log_temperature: float) -> float:
         total = TEMPERATURE_PRIOR / 2 * log_temperature**2
-        for rows in row_pieces(len(held.y), held.f[:, 0].size):
+        for rows in row_chunks(len(held.y), held.f[:, 0].size):
             f = held.f[:, rows] / np.exp(log_temperature)
             log_probs = Mixture(likelihood, f, weights[:, rows]).log_prob(held.y[rows])
             total -= np.sum(case_weights[rows] * log_probs)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
 from jaxmlp._src.predictive.data import Data

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
+from jaxmlp._src.base.chunks import join_chunks, row_chunks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.packed import joined, row_pieces
 from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
 from jaxmlp._src.predictive.copula import Copula
 from jaxmlp._src.predictive.decisions import cheapest, read_costs
@@ -202,8 +202,8 @@ def sample(
         make, copied = predictive.draw, predictive.f[0].size
         if (copula := step_of(query.ensemble, Copula)) is not None:
             make, copied = partial(copula.draw, predictive), predictive.f.size
-        batches = row_pieces(draws, copied * COPIES_PER_DRAW, AT_A_TIME)
-        return joined((make(rng, len(range(draws)[batch])) for batch in batches), draws)
+        batches = row_chunks(draws, copied * COPIES_PER_DRAW, AT_A_TIME)
+        return join_chunks((make(rng, len(range(draws)[batch])) for batch in batches), draws)
 
     drawn = query.map(draw, axis=1)
     if target.classes is None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.packed import joined, row_pieces
+from jaxmlp._src.base.chunks import join_chunks, row_chunks
 from jaxmlp._src.base.surroundings import host_settings
 from jaxmlp._src.base.types import Array, TableLike
 from jaxmlp._src.likelihoods.auxiliary import check_trials, plain_of
@@ -124,7 +124,7 @@ class Query:
     def chunks(self) -> list[slice]:
         """Of the rows, such that the inputs and outputs of each take little memory."""
         width = max(len(self.ensemble) * self.encoder.outputs, self.encoder.width)
-        return row_pieces(len(self.numbers), width, max(AT_A_TIME, FEWEST_AT_A_TIME * width))
+        return row_chunks(len(self.numbers), width, max(AT_A_TIME, FEWEST_AT_A_TIME * width))
 
     def answers(self, function: Question, *, means_only: bool = False) -> Iterator[Array]:
         """`function` of the distribution on each chunk of the rows. Traced rows are one chunk."""
@@ -143,7 +143,7 @@ class Query:
         if self.traced:
             return next(answers)
         with host_settings():
-            return joined(answers, len(self.numbers), axis)
+            return join_chunks(answers, len(self.numbers), axis)
 
     def predictions(self, then: Callable[[Array], Array] = lambda found: found) -> Array:
         """(cases, columns) on the model's scale: means, or the probabilities of classes.

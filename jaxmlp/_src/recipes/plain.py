@@ -6,11 +6,10 @@ from typing import cast
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, as_stack
 from jaxmlp._src.core.problem import build_problem
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.core.start import SMALL_SCALE, init
 from jaxmlp._src.models.model import draw_models

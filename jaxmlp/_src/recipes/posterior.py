@@ -8,8 +8,6 @@ import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.settings import is_linear, layer_sizes
-from jaxmlp._src.base.stacks import as_stack
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.bayes.chains import SamplingSupervisor, run_chains
@@ -17,9 +15,9 @@ from jaxmlp._src.bayes.draw import OwnPrior
 from jaxmlp._src.bayes.laplace import Stack, networks_of
 from jaxmlp._src.bayes.prior import Prior, columns_of_parameters
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.model import AnyModel, as_stack
 from jaxmlp._src.core.network import Activation, needs_one_width
-from jaxmlp._src.core.start import init
+from jaxmlp._src.core.start import init, is_linear, layer_sizes
 from jaxmlp._src.models.model import Maker, draw_models
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.recipes.posterior_report import ensemble_of_draws

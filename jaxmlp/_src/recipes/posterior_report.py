@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.packed import row_pieces
+from jaxmlp._src.base.chunks import row_chunks
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.bayes.chains import Chains
@@ -130,7 +130,7 @@ def _relevance(
 
 def _leave_one_out(ensemble: Ensemble, data: TableData) -> tuple[OutOfFold, int]:
     """The scores, and how many rows have unreliable ones. A row goes out with its group."""
-    chunks = row_pieces(len(data.y), len(ensemble) * data.encoder.outputs, AT_A_TIME)
+    chunks = row_chunks(len(data.y), len(ensemble) * data.encoder.outputs, AT_A_TIME)
 
     def predictive_of(rows: slice) -> Predictive:
         return predictive_at(ensemble, *trees.take((data.x, data.offset), rows))
@@ -146,7 +146,7 @@ def _leave_one_out(ensemble: Ensemble, data: TableData) -> tuple[OutOfFold, int]
         np.subtract.at(log_ratios, units[rows], (log_probs * powers[rows]).T)
 
     weights, shapes = log_ratios, np.zeros(len(log_ratios))  # in place, since it may be large
-    for some in row_pieces(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
+    for some in row_chunks(len(weights), len(ensemble) * GRID_POINTS, AT_A_TIME):
         weights[some], shapes[some] = smoothed_weights(log_ratios[some].astype(float))
 
     def left_out(rows: slice) -> Predictive:

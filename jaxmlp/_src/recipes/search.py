@@ -9,19 +9,19 @@ import numpy as np
 
 from jaxmlp._src.base import checks, trees
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.members import PerMember, member_values
-from jaxmlp._src.base.run import Run, Status
-from jaxmlp._src.base.settings import BYTES_PER_PARAMETER, PerLayer, layer_sizes
 from jaxmlp._src.base.summary import Summarized, Summary
 from jaxmlp._src.base.surroundings import entry_point
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.base.weights import mean_and_error
 from jaxmlp._src.core.descent import Optimizer, gradient_descent
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.members import PerLayer, PerMember, member_values, per_member, sweep
 from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.core.network import Activation
 from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.start import BYTES_PER_PARAMETER, layer_sizes
 from jaxmlp._src.optimizers.adam import adam
 from jaxmlp._src.optimizers.directions import lbfgs
 from jaxmlp._src.optimizers.from_optax import OptimizerLike
@@ -37,7 +37,6 @@ from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
 from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
 from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.members import per_member, sweep
 from jaxmlp._src.training.model_checks import check_model
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.groups import MANY_CLASSES
 from jaxmlp._src.base.types import Key, TableLike
 from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.splits import Splits, folds, holdout
+from jaxmlp._src.core.splits import MANY_CLASSES, Splits, checked_splits, folds, holdout
 from jaxmlp._src.likelihoods.auxiliary import Auxiliary
 from jaxmlp._src.predictive.arguments import checked_targets, read_auxiliary, read_offset
 from jaxmlp._src.predictive.data import Source
@@ -21,7 +20,6 @@ from jaxmlp._src.tables.data import TableData, prepare
 from jaxmlp._src.tables.packing import table_inputs
 from jaxmlp._src.tables.schema import read_weights
 from jaxmlp._src.tables.table import Table
-from jaxmlp._src.training.splits import checked_splits
 
 
 class TableOptions(NamedTuple):

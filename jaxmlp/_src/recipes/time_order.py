@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxmlp._src.base import checks
 from jaxmlp._src.calibrate.trend import Trend
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._src.core.splits import Splits, checked_splits
 from jaxmlp._src.likelihoods.links import trimmed
 from jaxmlp._src.predictive.data import data_digest
 from jaxmlp._src.predictive.ensemble import Ensemble, scored_by, with_summary_rows
@@ -28,7 +28,6 @@ from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.encoding import columns_of_inputs, to_inputs, to_numbers
 from jaxmlp._src.tables.table import Table
 from jaxmlp._src.tables.target import for_scaled_target, learn_scale
-from jaxmlp._src.training.splits import checked_splits
 
 STRETCHES_PER_FOLD = 5  # with more, a fold sees more of every season, but neighbours leak more
 FEWEST_BLOCKS = 5  # folds, where the user's splits are very few

@@ -17,7 +17,6 @@ from jaxmlp._src.core.run import Run
 from jaxmlp._src.core.train import BEFORE_START, is_running
 from jaxmlp._src.runtime import blocks, digests, hosts
 from jaxmlp._src.runtime.stores import Store, store_and_devices
-from jaxmlp._src.runtime.stores import start_run as fresh_state  # noqa: F401  moved
 from jaxmlp._src.runtime.supervisor import Supervisor
 
 SHORTEST_CALL = 0.02  # seconds; handing a block over takes about half a millisecond

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.formulas import FOR_ONE_CASE
 from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.run import Run
-from jaxmlp._src.base.settings import activation_name
 from jaxmlp._src.base.summary import listing
+from jaxmlp._src.core.formulas import FOR_ONE_CASE
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.core.model import AnyModel
+from jaxmlp._src.core.network import activation_name
+from jaxmlp._src.core.run import Run
 from jaxmlp._src.models.model import Model
 from jaxmlp._src.predictive.ensemble import Ensemble
 from jaxmlp._src.runtime import probe

@@ -8,13 +8,13 @@ from importlib import import_module
 
 import numpy as np
 
-from jaxmlp._src.base.members import PerMember
-from jaxmlp._src.base.minibatches import Cursor
 from jaxmlp._src.bayes.laplace import Laplace
 from jaxmlp._src.bayes.prior import Prior
 from jaxmlp._src.core.backprop import Backprop
+from jaxmlp._src.core.batches import Cursor
 from jaxmlp._src.core.descent import GradientDescent
 from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
+from jaxmlp._src.core.members import PerMember
 from jaxmlp._src.core.model import Group
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.problem import Stopping

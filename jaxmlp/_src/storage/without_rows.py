@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxmlp._src.base import privacy
-from jaxmlp._src.base.run import Run
+from jaxmlp._src.core.run import Run
 from jaxmlp._src.predictive.encoder import Encoder
 from jaxmlp._src.predictive.ensemble import Ensemble, Origin
 from jaxmlp._src.predictive.out_of_fold import OutOfFold

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import softmax, xlogy
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.cases import Cases
 from jaxmlp._src.base.labels import check_order
 from jaxmlp._src.base.types import TableLike
 from jaxmlp._src.base.weights import capped
+from jaxmlp._src.core.cases import Cases
 from jaxmlp._src.core.likelihood import Likelihood
 from jaxmlp._src.likelihoods.links import Log, LogScale, link_of, trimmed
 from jaxmlp._src.likelihoods.noise_parameter import with_noise

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import packed, trees
-from jaxmlp._src.base.packed import Inputs, Part
+from jaxmlp._src.base import trees
+from jaxmlp._src.base.chunks import row_chunks
 from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, shown_codes, to_inputs
 from jaxmlp._src.tables.levels import UNKNOWN, index_in
+from jaxmlp._src.tables.packed import COPIES, Inputs, Packed, Part, check_room, is_large, pack
 
 CHUNK_VALUES = 2**22  # more take memory, and fewer take time for each column of each chunk
 
@@ -18,20 +19,20 @@ def table_inputs(encoding: Encoding, numbers: np.ndarray, like: Inputs = None) -
     dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
     if like is None:
         mostly_indicators = width > 2 * encoding.measured
-        is_packed = mostly_indicators and packed.is_large(len(numbers), width, dtype)
+        is_packed = mostly_indicators and is_large(len(numbers), width, dtype)
     else:
-        is_packed = isinstance(like, packed.Packed)
+        is_packed = isinstance(like, Packed)
     if is_packed:
-        return packed.pack(_parts(encoding, numbers), len(numbers), width, dtype)
+        return pack(_parts(encoding, numbers), len(numbers), width, dtype)
     return _written_out(encoding, numbers, slice(None))
 
 
 def _written_out(encoding: Encoding, numbers: np.ndarray, columns: list[int] | slice) -> np.ndarray:
     """A chunk at a time, since `to_inputs` makes several copies in float64."""
     dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
-    packed.check_room(len(numbers), width, dtype, packed.COPIES)
+    check_room(len(numbers), width, dtype, COPIES)
     x = np.empty((len(numbers), width), dtype)
-    for rows in packed.row_pieces(len(numbers), width, CHUNK_VALUES):
+    for rows in row_chunks(len(numbers), width, CHUNK_VALUES):
         x[rows] = to_inputs(encoding, numbers[rows, columns])
     return x
 

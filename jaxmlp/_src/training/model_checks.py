@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.members import first_value
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._src.core.members import first_value
 from jaxmlp._src.core.model import AnyModel
 from jaxmlp._src.likelihoods.links import LogOdds, link_of
 from jaxmlp._src.runtime import probe

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from jaxmlp._src.base.packed import thinning
+from jaxmlp._src.base.chunks import spaced_rows
 
 EDGES = np.arange(1, 8) / 8  # the quantiles at which a step function may change
 BINS = 2 * len(EDGES) + 2  # between the edges; on them, for values that many rows share; and gaps
@@ -20,7 +20,7 @@ def binned(values: np.ndarray) -> np.ndarray:
     """The number of each value's bin, where each row of `values` has edges of its own."""
     with np.errstate(over="ignore"):
         values = values.astype(np.float32)
-    sample = np.sort(values[:, thinning(values.shape[1], 1, EDGE_ROWS)])  # with the gaps last
+    sample = np.sort(values[:, spaced_rows(values.shape[1], 1, EDGE_ROWS)])  # with the gaps last
     known = np.count_nonzero(~np.isnan(sample), axis=1, keepdims=True)
     bins = np.isnan(values) * np.uint8(BINS - 1)
     for edge in np.take_along_axis(sample, (EDGES * known).astype(int), axis=1).T[..., None]:

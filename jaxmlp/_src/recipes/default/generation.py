@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from jaxmlp._src.base import privacy
-from jaxmlp._src.base.packed import thinning
+from jaxmlp._src.base.chunks import spaced_rows
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
 from jaxmlp._src.recipes.default.quantiles import spread_quantiles
@@ -38,8 +38,8 @@ def choose_formulas(
     encoding = data.encoder.encoding
     if not most or encoding.measured < 2 or len(encoding.centre) > MOST_INPUTS:
         return [[]] * len(splits)
-    rows = np.arange(len(data.x))[thinning(len(data.x), len(encoding.centre), MOST_INPUT_VALUES)]
-    rows = rows[thinning(len(rows), 1, MOST_ROWS)]
+    rows = np.arange(len(data.x))[spaced_rows(len(data.x), len(encoding.centre), MOST_INPUT_VALUES)]
+    rows = rows[spaced_rows(len(rows), 1, MOST_ROWS)]
     inputs = data.x[rows, : len(encoding.centre)]
     candidates = _candidates(rng, visible(data), MOST_VALUES // responses[rows].size)
     if not len(candidates):
@@ -78,14 +78,16 @@ def _greedy(booster: Booster, bins: np.ndarray, threshold: float, most: int) -> 
 
 def visible(data: TableData) -> np.ndarray:
     """The measurements that members see vary. A column that tells the time is hidden from them."""
-    inputs = data.x[thinning(len(data.x), 1, MOST_ROWS), data.encoder.encoding.measurement_inputs]
+    inputs = data.x[
+        spaced_rows(len(data.x), 1, MOST_ROWS), data.encoder.encoding.measurement_inputs
+    ]
     return np.flatnonzero(np.ptp(inputs, axis=0))
 
 
 def as_generated(data: TableData, formulas: list[Formula]) -> Generated:
     """The knots need no targets, so they come from the rows of all splits."""
     sample, fields = (
-        data.measurements[thinning(len(data.x), 1, MOST_ROWS)].T,
+        data.measurements[spaced_rows(len(data.x), 1, MOST_ROWS)].T,
         np.array(formulas, np.int32),
     )
     return Generated(fields.T, np.transpose(list(map(_knots, _values(fields, sample)))))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base import packed
+from jaxmlp._src.base.chunks import row_chunks
 from jaxmlp._src.base.keys import generator
 from jaxmlp._src.base.types import Key
 from jaxmlp._src.core.splits import Splits
@@ -17,6 +17,7 @@ from jaxmlp._src.recipes.default.settings import SETTINGS
 from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
 from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.generated import ALONE, Formula, generated_features
+from jaxmlp._src.tables.packed import Part, extended
 
 MOST_RANKED = 128  # measurements; ranking more would double the work of reading a wide table
 IN_CACHE = 2**15  # numbers
@@ -61,10 +62,10 @@ def _with_generated(data: TableData, formulas: list[Formula]) -> TableData:
     if formulas:
         generated = as_generated(data, formulas)
         values = np.empty((len(data.x), len(formulas)), data.x.dtype)
-        for rows in packed.row_pieces(len(values), len(formulas), IN_CACHE):
+        for rows in row_chunks(len(values), len(formulas), IN_CACHE):
             values[rows] = generated_features(generated, data.measurements[rows])
-        parts = [packed.Part(first + np.arange(len(formulas)), values)]
+        parts = [Part(first + np.arange(len(formulas)), values)]
     assert encoding.expansion is not None
     expansion = replace(encoding.expansion, generated=generated, width=width)
     schema = replace(data.encoder, encoding=replace(encoding, expansion=expansion))
-    return replace(data, encoder=schema, x=packed.extended(data.x, first, parts, width))
+    return replace(data, encoder=schema, x=extended(data.x, first, parts, width))

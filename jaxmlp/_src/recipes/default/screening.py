@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from jaxmlp._src.base.packed import thinning
+from jaxmlp._src.base.chunks import spaced_rows
 from jaxmlp._src.base.weights import effective_rows
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import TableData
@@ -47,7 +47,7 @@ def inclusion_by_split(
         if too_late():
             break
         rows = np.flatnonzero(weights)
-        rows = rows[thinning(len(rows), columns_of_split.shape[1], MOST_VALUES, THINNED_ROWS)]
+        rows = rows[spaced_rows(len(rows), columns_of_split.shape[1], MOST_VALUES, THINNED_ROWS)]
         x = data.x[rows][:, columns_of_split[split]]
         probabilities[split] = inclusion_probabilities(
             x, responses[rows], weights[rows], data.encoder.encoding.measured

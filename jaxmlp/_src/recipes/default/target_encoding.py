@@ -20,10 +20,11 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from jaxmlp._src.base import packed, privacy, trees
+from jaxmlp._src.base import privacy, trees
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.tables.data import TableData
 from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
+from jaxmlp._src.tables.packed import COPIES, FEWEST_ROWS_PER_CODE, Part, check_room, extended
 
 INNER_FOLDS = 8  # with more, a training row's encoding is more like a new row's
 LARGEST_INNER_FOLD = 0.4  # as a fraction of the rows; a larger one leaves too few to learn from
@@ -59,13 +60,13 @@ def with_target_encoding(
     shape = (len(groupings), len(splits), width)
     new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
     # Where cells are many, their encodings cannot be packed.
-    most_cells = len(data.x) / (INNER_FOLDS * packed.FEWEST_ROWS_PER_CODE)
+    most_cells = len(data.x) / (INNER_FOLDS * FEWEST_ROWS_PER_CODE)
     unpackable = sum(math.prod(map(level_counts.__getitem__, g)) > most_cells for g in groupings)
-    packed.check_room(len(data.x), unpackable * len(splits) * width, data.x.dtype, packed.COPIES)
+    check_room(len(data.x), unpackable * len(splits) * width, data.x.dtype, COPIES)
 
     lookups = []
 
-    def encodings() -> Iterator[packed.Part]:
+    def encodings() -> Iterator[Part]:
         if not groupings:
             return
         encoders = [_SplitEncoder(rng, data, splits, i, responses) for i in range(len(splits))]
@@ -75,9 +76,9 @@ def with_target_encoding(
                 grouping, level_counts, data.x, encoders, for_new_rows
             )
             lookups.append(lookup)
-            yield packed.Part(columns.ravel(), values)
+            yield Part(columns.ravel(), values)
 
-    x = packed.extended(data.x, kept, encodings(), kept + new_columns.size)
+    x = extended(data.x, kept, encodings(), kept + new_columns.size)
     encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
     data = replace(data, encoder=replace(data.encoder, encoding=encoding), x=x)
     columns_of_split = [

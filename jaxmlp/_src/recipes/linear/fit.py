@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from jaxmlp._src.base import checks
-from jaxmlp._src.base.members import PerMember, is_per_member
-from jaxmlp._src.base.run import Run, Status
 from jaxmlp._src.base.summary import listing
 from jaxmlp._src.calibrate.leverage import Leverage
 from jaxmlp._src.core.implicit import DENSE_LIMIT
+from jaxmlp._src.core.members import PerMember, is_per_member, per_member
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import as_penalty
 from jaxmlp._src.core.problem import Stopping
+from jaxmlp._src.core.run import Run, Status
 from jaxmlp._src.core.splits import Splits
 from jaxmlp._src.likelihoods.links import link_of
 from jaxmlp._src.likelihoods.noise_parameter import noise_of
@@ -51,7 +51,6 @@ from jaxmlp._src.recipes.pilot import is_joint, needs_pilot, pilot_fit
 from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
 from jaxmlp._src.runtime.supervisor import Supervisor
 from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.training.members import per_member
 
 STEPS_BEFORE_NEWTON = 100  # L-BFGS needs more only where columns are nearly collinear
 # The penalty where there is no finite maximum: a Gaussian prior with sd 5 on each scaled weight.

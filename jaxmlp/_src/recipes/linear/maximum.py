@@ -17,9 +17,9 @@ from scipy.linalg import orth
 from scipy.sparse import csr_array
 
 from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.cases import PIECE
 from jaxmlp._src.base.types import Array
 from jaxmlp._src.core.average import Mixture
+from jaxmlp._src.core.batches import CHUNK_CASES
 from jaxmlp._src.core.network import Network
 from jaxmlp._src.core.objective import Penalty
 from jaxmlp._src.likelihoods.links import ignores_shift, link_of
@@ -118,8 +118,8 @@ def basis_for(data: TableData, weights: np.ndarray, penalised: bool) -> Basis:
     """A penalty decides the directions that the rows leave open, so then all are kept."""
     x, roots = np.c_[data.x, np.ones(len(data.x))], np.sqrt(weights / weights.sum())[:, None]
     triangle = np.zeros((0, x.shape[1]))
-    for first in range(0, len(x), PIECE):
-        rows = slice(first, first + PIECE)
+    for first in range(0, len(x), CHUNK_CASES):
+        rows = slice(first, first + CHUNK_CASES)
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, roots[rows] * x[rows]]), mode="r"))
     sizes = np.linalg.norm(triangle, axis=0)
     sizes[sizes == 0] = 1

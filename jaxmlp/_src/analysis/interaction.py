@@ -1,1 +1,0 @@
-from jaxmlp._src.analysis.effect import Interaction  # noqa: F401  moved

@@ -1,1 +1,0 @@
-"""From arrays and options to a `Run`."""
