@@ -12,8 +12,8 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import pdist
 
 import jaxmlp as jm
-from jaxmlp._src.landscape import following
-from jaxmlp._src.optimizers import eigenvector_following as optimizer
+from jaxmlp.landscape import following
+from jaxmlp.optimizers import eigenvector_following as optimizer
 
 UNITS, PENALTY = 3, 0.01
 STARTS, SCALE = 2048, 5.0  # so wide a spread reaches the high minima too

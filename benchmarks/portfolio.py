@@ -8,9 +8,9 @@ import numpy as np
 from common import header, parser, row, run
 from sklearn.metrics import roc_auc_score
 
-from jaxmlp._src.recipes.default.blend import blend_shares, finalists
-from jaxmlp._src.recipes.default.configurations import Configuration
-from jaxmlp._src.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.blend import blend_shares, finalists
+from jaxmlp.tabular.recipes.default.configurations import Configuration
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
 
 SHARES = np.float32([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1])  # that a new bag may get in a blend
 CLIP = 0.1  # a log ratio of errors levels off at this, so that no table decides alone

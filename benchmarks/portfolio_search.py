@@ -21,18 +21,18 @@ import portfolio
 import tabarena
 from common import parser, run
 
-from jaxmlp._src.predictive.arguments import read_y
-from jaxmlp._src.predictive.outputs import member_outputs
-from jaxmlp._src.recipes.default.bags import Trainer, bags_of
-from jaxmlp._src.recipes.default.configurations import Configuration, Entry
-from jaxmlp._src.recipes.default.inputs import with_learned_inputs
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.ensemble.arguments import read_y
+from jaxmlp.ensemble.outputs import member_outputs
+from jaxmlp.runtime.supervisor import Supervisor
+from jaxmlp.tabular.read.encoding import to_inputs
+from jaxmlp.tabular.read.table import read_table
+from jaxmlp.tabular.recipes.default.bags import Trainer, bags_of
+from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.starts import Starts
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
 
 # The values of each setting. One that is listed twice is drawn twice as often.
 SPACE = {

@@ -12,7 +12,7 @@ from pathlib import Path
 import common
 import numpy as np
 
-from jaxmlp._src.predictive.ensemble import adjustment_of
+from jaxmlp.ensemble.ensemble import adjustment_of
 
 EXAMPLES = {  # the options, and the least test log probability or the most error rate
     "rdata": ({"hidden": (8,)}, {"least": 0.81}),
@@ -51,7 +51,7 @@ def examples(arguments):
 
 def sizes_of(predictions):
     """The least and the median effective size, from (chains, draws, ...)."""
-    from jaxmlp._src.predictive.diagnostics import effective_size
+    from jaxmlp.ensemble.diagnostics import effective_size
 
     sizes = effective_size(np.reshape(predictions, (*predictions.shape[:2], -1)))
     return [float(sizes.min()), float(np.median(sizes))]

@@ -16,10 +16,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 import jaxmlp as jm
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.storage.old_pickles import estimator_state
-from jaxmlp._src.storage.pickles import ByName, by_name
-from jaxmlp._src.tables.table import has_names
+from jaxmlp._util import check_order
+from jaxmlp.io import ByName, by_name, estimator_state
+from jaxmlp.tabular.read import has_names
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
 

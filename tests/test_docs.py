@@ -13,7 +13,7 @@ from support import EXAMPLE, ROOT, has_nnx
 import jaxmlp as jm
 import jaxmlp.plot
 import jaxmlp.sklearn
-from jaxmlp._src.storage.records import IN_FILES
+from jaxmlp.io.records import IN_FILES
 
 PUBLIC = {
     prefix + name: getattr(module, name)

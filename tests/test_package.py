@@ -6,7 +6,7 @@ import re
 import pytest
 from support import ROOT, output_of, python
 
-from jaxmlp._src.core.formulas import BUILT_IN
+from jaxmlp.core.formulas import BUILT_IN
 
 # A layer may import from those in earlier rows, and not from its own row.
 LAYERS = [
@@ -33,7 +33,7 @@ def imports_of(path):
 
 
 def test_imports_point_down():
-    source = ROOT / "jaxmlp" / "_src"
+    source = ROOT / "jaxmlp"
     for path in set(source.rglob("*.py")) - {source / "__init__.py"}:
         layer = path.relative_to(source).parts[0].removesuffix(".py")
         for name in imports_of(path):
@@ -45,7 +45,7 @@ def test_imports_point_down():
 
 
 def test_no_modules_import_each_other():
-    source = ROOT / "jaxmlp" / "_src"
+    source = ROOT / "jaxmlp"
     modules = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts): path
         for path in source.rglob("*.py")
@@ -60,7 +60,7 @@ def test_no_modules_import_each_other():
 
 
 def test_the_protocols_hide_the_classes_behind_them():
-    source = ROOT / "jaxmlp" / "_src"
+    source = ROOT / "jaxmlp"
     names = "|".join([*(kind.__name__ for kind in BUILT_IN.values()), "Mixture", "Family"])
     for path in source.rglob("*.py"):
         layer, text = path.relative_to(source).parts[0], path.read_text()

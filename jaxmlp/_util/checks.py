@@ -11,12 +11,12 @@ from typing import cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import machine
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import machine
+from jaxmlp._util.types import Array
 
 MAX_COUNT = 2**31 - 2  # steps and rows are counted in int32
 SURELY_FITS = 2**24  # bytes; not worth asking the machine about
-_PACKAGE = str(Path(__file__).parents[2]) + os.sep
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 def count(name: str, value: object, least: int = 1, most: float = MAX_COUNT) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import checks
+from jaxmlp._util.types import Array
 
 CHUNK_VALUES = 2**20
 

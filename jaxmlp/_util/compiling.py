@@ -14,7 +14,7 @@ import jax
 import jaxlib
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from jaxmlp._src.base import disk_cache, machine
+from jaxmlp._util import disk_cache, machine
 
 Value: TypeAlias = str | int | bool
 Options: TypeAlias = tuple[tuple[str, Value], ...]

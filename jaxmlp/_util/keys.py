@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.checks import count
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.surroundings import check_not_forked
-from jaxmlp._src.base.types import Array, Key, Numeric
+from jaxmlp._util.checks import count
+from jaxmlp._util.namespace import numpy_for
+from jaxmlp._util.surroundings import check_not_forked
+from jaxmlp._util.types import Array, Key, Numeric
 
 GOLDEN = np.uint32(0x9E3779B9)  # 2³² over the golden ratio, which spreads counters evenly
 MULTIPLIERS = np.uint32(0x7FEB352D), np.uint32(0x846CA68B)  # of Wellons's lowbias32 hash

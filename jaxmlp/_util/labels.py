@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import ArrayLike
+from jaxmlp._util import checks
+from jaxmlp._util.summary import listing
+from jaxmlp._util.types import ArrayLike
 
 
 def check_order(**arguments: Any) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base.types import Array, Numeric, Tree
+from jaxmlp._util.types import Array, Numeric, Tree
 
 
 def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list]:

@@ -9,7 +9,7 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
-from jaxmlp._src.base.types import Array
+from jaxmlp._util.types import Array
 
 
 def numpy_for(*arrays: object) -> ModuleType:

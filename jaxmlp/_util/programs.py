@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxmlp._src.base.compiling import Options, load_or_compile
+from jaxmlp._util.compiling import Options, load_or_compile
 
 MOST_PROGRAMS = 64
 # For a program that runs so little that optimising it would take longer than it saves.

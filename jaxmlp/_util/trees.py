@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.types import Array, Numeric, Tree
+from jaxmlp._util.types import Array, Numeric, Tree
 
 Class = TypeVar("Class", bound=type)
 STATIC = {"static": True}  # the metadata of a field that is no part of the leaves

@@ -7,22 +7,14 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.types import Key
-from jaxmlp._src.bayes.draw import Draw, OwnPrior, PriorEnergy
-from jaxmlp._src.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
-from jaxmlp._src.bayes.prior import Hierarchy, Prior, hierarchy_of
-from jaxmlp._src.bayes.tempering import Ladder, Tempering, default_replicas
-from jaxmlp._src.core.cases import Cases
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, VectorLayout, to_vectors
-from jaxmlp._src.core.problem import build_problem
-from jaxmlp._src.core.run import Status
-from jaxmlp._src.likelihoods.noise_parameter import first_noise, has_open_noise, largest_noise
-from jaxmlp._src.runtime.scheduler import schedule
-from jaxmlp._src.runtime.stores import start_run
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.training.cases import padded_length, split_cases
+from jaxmlp._util import Key, checks
+from jaxmlp.bayes.draw import Draw, OwnPrior, PriorEnergy
+from jaxmlp.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
+from jaxmlp.bayes.prior import Hierarchy, Prior, hierarchy_of
+from jaxmlp.bayes.tempering import Ladder, Tempering, default_replicas
+from jaxmlp.core import AnyModel, Cases, Likelihood, Status, VectorLayout, build_problem, to_vectors
+from jaxmlp.likelihoods import first_noise, has_open_noise, largest_noise
+from jaxmlp.runtime import Supervisor, padded_length, schedule, split_cases, start_run
 
 # The leapfrog steps of all a chain's replicas, by default. More mix better, and take longer.
 DEFAULT_STEPS = 320_000, 1_000_000  # the fewest and the most

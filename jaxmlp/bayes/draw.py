@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.model import AnyModel, Group, VectorLayout, in_arrays
+from jaxmlp._util import Array, Numeric, trees
+from jaxmlp.core import AnyModel, Group, VectorLayout, in_arrays
 
 OwnPrior: TypeAlias = Callable[[Any], Numeric]  # minus the log density of one model
 

@@ -16,14 +16,10 @@ import scipy.linalg
 from jax.flatten_util import ravel_pytree
 from scipy.special import gammaln
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.bayes.prior import by_parameter
-from jaxmlp._src.core.model import AnyModel, in_arrays, to_vectors
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.objective import Objective, Penalty, case_constants
-from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix, penalty_hessian
-from jaxmlp._src.optimizers.quadratic import scaled_eigh
+from jaxmlp._util import Array, programs, trees
+from jaxmlp.bayes.prior import by_parameter
+from jaxmlp.core import AnyModel, Network, Objective, Penalty, case_constants, in_arrays, to_vectors
+from jaxmlp.optimizers import fisher_matrix, hessian_matrix, penalty_hessian, scaled_eigh
 
 # An eigenvalue smaller than this counts as zero, once its matrix is scaled to a unit diagonal.
 # It leaves room for the rounding of a float64 Hessian that sums over many cases.

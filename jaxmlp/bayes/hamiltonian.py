@@ -21,15 +21,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import normals, uniforms
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.hyperparameters import update_hyperparameters
-from jaxmlp._src.bayes.potential import likelihood_of, potential_change
-from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.bayes.step_sizes import INITIAL_LOG_FACTOR, adaptation_gain, jittered_step_sizes
-from jaxmlp._src.core.objective import Objective
+from jaxmlp._util import Array, Numeric, normals, trees, uniforms
+from jaxmlp.bayes.draw import Draw
+from jaxmlp.bayes.hyperparameters import update_hyperparameters
+from jaxmlp.bayes.potential import likelihood_of, potential_change
+from jaxmlp.bayes.prior import Hierarchy
+from jaxmlp.bayes.step_sizes import INITIAL_LOG_FACTOR, adaptation_gain, jittered_step_sizes
+from jaxmlp.core import Objective
 
 # Leapfrog steps in a segment. More would spread the loop's overhead further, but delay a stop.
 SEGMENT_STEPS = 16

@@ -5,13 +5,12 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base.keys import normals, uniforms
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.potential import potential_change
-from jaxmlp._src.bayes.prior import Hierarchy
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.likelihoods.auxiliary import plain_of
+from jaxmlp._util import Array, normals, uniforms
+from jaxmlp.bayes.draw import Draw
+from jaxmlp.bayes.potential import potential_change
+from jaxmlp.bayes.prior import Hierarchy
+from jaxmlp.core import Objective
+from jaxmlp.likelihoods import plain_of
 
 # For each target, between two trajectories. More would mix better, but each reads every case.
 NOISE_PROPOSALS = 4

@@ -7,24 +7,41 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, ArrayLike, Key
-from jaxmlp._src.bayes import evidence
-from jaxmlp._src.core.batches import CHUNK_CASES
-from jaxmlp._src.core.cases import Batch, cases_last
-from jaxmlp._src.core.implicit import DENSE_LIMIT
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import varying
-from jaxmlp._src.core.model import AnyModel, VectorLayout, as_stack, in_arrays, to_vectors
-from jaxmlp._src.core.network import needs_one_width
-from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
-from jaxmlp._src.likelihoods.links import ignores_shift
-from jaxmlp._src.optimizers.curvature import output_jacobian
-from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._util import (
+    Array,
+    ArrayLike,
+    Key,
+    Summarized,
+    Summary,
+    checks,
+    class_codes,
+    entry_point,
+    generator,
+    programs,
+    trees,
+)
+from jaxmlp.bayes import evidence
+from jaxmlp.core import (
+    CHUNK_CASES,
+    DENSE_LIMIT,
+    AnyModel,
+    Batch,
+    Likelihood,
+    Objective,
+    PenaltyLike,
+    VectorLayout,
+    as_likelihood,
+    as_penalty,
+    as_stack,
+    cases_last,
+    in_arrays,
+    needs_one_width,
+    to_vectors,
+    varying,
+)
+from jaxmlp.likelihoods import ignores_shift
+from jaxmlp.optimizers import output_jacobian
+from jaxmlp.runtime import checked_cases
 
 # A Newton step that would gain more nats than this is longer than one posterior sd.
 MAX_NEWTON_DECREASE = 0.5

@@ -6,13 +6,18 @@ The training loop's objective is this energy per case. Dividing by `penalty_shar
 
 import jax.numpy as jnp
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.core.batches import summed
-from jaxmlp._src.core.cases import Batch
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.objective import Objective, case_constants, case_losses, outputs_with_offset
-from jaxmlp._src.likelihoods.noise_parameter import with_noise
+from jaxmlp._util import Array
+from jaxmlp.bayes.draw import Draw
+from jaxmlp.core import (
+    Batch,
+    Likelihood,
+    Objective,
+    case_constants,
+    case_losses,
+    outputs_with_offset,
+    summed,
+)
+from jaxmlp.likelihoods import with_noise
 
 
 def likelihood_of(draw: Draw, objective: Objective) -> Likelihood:

@@ -10,11 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.keys import normals, uniforms
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.members import per_layer
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._util import Array, Numeric, checks, normals, programs, trees, uniforms
+from jaxmlp.core import AnyModel, per_layer
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight
 PROBE_CASES = 8  # several, so that a ReLU unit is likely to be active on at least one

@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.potential import likelihood_of
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Objective, outputs_with_offset
-from jaxmlp._src.optimizers.curvature import output_jacobian
+from jaxmlp._util import Array, Numeric, trees
+from jaxmlp.bayes.draw import Draw
+from jaxmlp.bayes.potential import likelihood_of
+from jaxmlp.core import AnyModel, Objective, outputs_with_offset
+from jaxmlp.optimizers import output_jacobian
 
 # The first steps are cautious, since the curvature's diagonal says nothing of correlations.
 INITIAL_LOG_FACTOR = -2

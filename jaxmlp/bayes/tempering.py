@@ -15,16 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import scramble, uniforms
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.hamiltonian import ChainState, Hamiltonian, leapfrog
-from jaxmlp._src.bayes.potential import likelihood_change, potential_change
-from jaxmlp._src.bayes.step_sizes import adaptation_gain
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import Result
-from jaxmlp._src.core.objective import Objective, Penalty
+from jaxmlp._util import Array, scramble, trees, uniforms
+from jaxmlp.bayes.draw import Draw
+from jaxmlp.bayes.hamiltonian import ChainState, Hamiltonian, leapfrog
+from jaxmlp.bayes.potential import likelihood_change, potential_change
+from jaxmlp.bayes.step_sizes import adaptation_gain
+from jaxmlp.core import Objective, Optimizer, Penalty, Result
 
 SWAP_RATE = 0.3  # that the gaps between temperatures are tuned to
 FIRST_GAP, WIDEST_GAP = 0.3, 4.0  # in log β

@@ -22,3 +22,115 @@ The rest can be looked up when it is met:
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
 - `train_one`, `implicit`: training with a derivative. `xla`: quicker forms of three formulas.
 """
+
+from jaxmlp.core import xla
+from jaxmlp.core.average import Mixture
+from jaxmlp.core.backprop import Backprop, backprop
+from jaxmlp.core.batches import CHUNK_CASES, VECTOR, Cursor, summed
+from jaxmlp.core.cases import (
+    Batch,
+    Cases,
+    LazyInputs,
+    SplitCases,
+    as_batch,
+    as_cases,
+    as_offset,
+    as_targets,
+    cases_last,
+    noisy_sine,
+)
+from jaxmlp.core.descent import GradientDescent, Optimizer, Schedule, as_optimizer, gradient_descent
+from jaxmlp.core.formulas import FOR_ONE_CASE, Formulas, check_positive_field, check_targets
+from jaxmlp.core.implicit import DENSE_LIMIT
+from jaxmlp.core.likelihood import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Likelihood,
+    as_likelihood,
+    or_one,
+)
+from jaxmlp.core.members import (
+    PerLayer,
+    PerMember,
+    check_members,
+    checked_step_size,
+    each_value,
+    first_value,
+    is_per_member,
+    member_values,
+    per_layer,
+    per_member,
+    separate,
+    sweep,
+    varying,
+)
+from jaxmlp.core.model import (
+    AnyModel,
+    Group,
+    Net,
+    Result,
+    VectorLayout,
+    as_inputs,
+    as_stack,
+    in_arrays,
+    is_stack,
+    over_members,
+    to_vectors,
+)
+from jaxmlp.core.network import (
+    ACTIVATIONS,
+    Activation,
+    Network,
+    activation_function,
+    activation_name,
+    apply,
+    features,
+    needs_network,
+    needs_one_width,
+)
+from jaxmlp.core.objective import (
+    Objective,
+    Penalty,
+    PenaltyLike,
+    as_penalty,
+    case_constants,
+    case_losses,
+    l2_penalty,
+    nll,
+    objective,
+    outputs_with_offset,
+)
+from jaxmlp.core.problem import Problem, Stopping, build_problem, checked_batch_size
+from jaxmlp.core.quantiles import invert_cdf
+from jaxmlp.core.run import (
+    HISTORY_LENGTH,
+    NEVER,
+    History,
+    Provenance,
+    Run,
+    Status,
+    Watch,
+    steps_to_record,
+)
+from jaxmlp.core.splits import (
+    MANY_CLASSES,
+    Splits,
+    bootstrap,
+    checked_splits,
+    folds,
+    holdout,
+    time_folds,
+)
+from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear, layer_sizes
+from jaxmlp.core.train import (
+    BEFORE_START,
+    advance_members,
+    finish,
+    is_running,
+    moving_part,
+    start_members,
+)
+from jaxmlp.core.train_one import train_one
+from jaxmlp.core.widths import PaddedNetwork
+from jaxmlp.core.xla import affine, dot, polynomial, softplus, transposed

@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, take_components
-from jaxmlp._src.base.quantiles import invert_cdf
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Likelihood
+from jaxmlp._util import Array, numpy_for, take_components
+from jaxmlp.core.likelihood import Likelihood
+from jaxmlp.core.quantiles import invert_cdf
 
 
 @dataclass(frozen=True, eq=False)

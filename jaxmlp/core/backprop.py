@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.core.cases import as_batch
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import over_members
-from jaxmlp._src.core.network import Network, needs_network
-from jaxmlp._src.core.objective import total_loss
-from jaxmlp._src.core.xla import dot
+from jaxmlp._util import Array, ArrayLike
+from jaxmlp.core.cases import as_batch
+from jaxmlp.core.likelihood import Likelihood, as_likelihood
+from jaxmlp.core.model import over_members
+from jaxmlp.core.network import Network, needs_network
+from jaxmlp.core.objective import total_loss
+from jaxmlp.core.xla import dot
 
 
 class Backprop(NamedTuple):

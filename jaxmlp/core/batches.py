@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base.keys import scramble
-from jaxmlp._src.base.types import Array, Numeric, Tree
-from jaxmlp._src.core.cases import Batch, Cases, LazyInputs, cases_last
+from jaxmlp._util import Array, Numeric, Tree, scramble
+from jaxmlp.core.cases import Batch, Cases, LazyInputs, cases_last
 
 CHUNK_CASES = 4096  # evaluated at a time, so that memory does not follow cases × units
 VECTOR = 16  # float32s in the widest vector of a processor

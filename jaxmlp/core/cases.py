@@ -12,15 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, ArrayLike, Arrays, Key, Tree
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import each_value, first_value
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._util import (
+    Array,
+    ArrayLike,
+    Arrays,
+    Key,
+    Tree,
+    check_order,
+    checks,
+    generator,
+    numpy_for,
+    trees,
+)
+from jaxmlp.core.likelihood import Likelihood
+from jaxmlp.core.members import each_value, first_value
+from jaxmlp.core.model import AnyModel
+from jaxmlp.core.splits import Splits
 
 
 def noisy_sine(key: Key, cases: int = 100) -> tuple[np.ndarray, np.ndarray]:

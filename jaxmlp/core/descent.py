@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.members import PerLayer, checked_step_size, per_layer
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
+from jaxmlp._util import Array, Numeric, trees
+from jaxmlp.core.members import PerLayer, checked_step_size, per_layer
+from jaxmlp.core.model import AnyModel, Net
+from jaxmlp.core.objective import Objective
 
 State = TypeVar("State")
 

@@ -10,10 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.namespace import numpy_for, varies_by_component
-from jaxmlp._src.base.quantiles import draw_by_inversion
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import Array, checks, numpy_for, trees, varies_by_component
+from jaxmlp.core.quantiles import draw_by_inversion
 
 BUILT_IN: dict[str, Any] = {}  # the likelihoods' classes, by name
 FOR_ONE_CASE = ("loss", "constant", "mean", "variance", "cdf")  # as users write them

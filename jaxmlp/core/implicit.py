@@ -12,10 +12,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import Net
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.core.xla import dot
+from jaxmlp._util import Array
+from jaxmlp.core.model import Net
+from jaxmlp.core.objective import Objective
+from jaxmlp.core.xla import dot
 
 Linear = Callable[[Array], Array]
 

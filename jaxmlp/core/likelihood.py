@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.quantiles import draw_by_inversion
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.formulas import BUILT_IN, Formulas, check_positive_field, check_targets
-from jaxmlp._src.core.xla import softplus
+from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp.core.formulas import BUILT_IN, Formulas, check_positive_field, check_targets
+from jaxmlp.core.quantiles import draw_by_inversion
+from jaxmlp.core.xla import softplus
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array, ArrayLike, Tree
+from jaxmlp._util import Array, ArrayLike, Tree, checks, trees
 
 Given = TypeVar("Given")
 PerLayer: TypeAlias = object  # a number or a `per_member`, or a tuple with one for each layer

@@ -10,10 +10,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.surroundings import check_not_forked
-from jaxmlp._src.base.types import Array, Arrays, Numeric
+from jaxmlp._util import Array, Arrays, Numeric, check_not_forked, numpy_for, trees
 
 
 class Group(NamedTuple):

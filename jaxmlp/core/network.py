@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, ArrayLike, Arrays
-from jaxmlp._src.core import xla
-from jaxmlp._src.core.model import AnyModel, Group, as_inputs, over_members
+from jaxmlp._util import Array, ArrayLike, Arrays, trees
+from jaxmlp.core import xla
+from jaxmlp.core.model import AnyModel, Group, as_inputs, over_members
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -11,13 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, ArrayLike, Numeric, Tree
-from jaxmlp._src.core.batches import chunk_size, summed
-from jaxmlp._src.core.cases import Batch, Cases, as_batch
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import PerLayer, per_layer
-from jaxmlp._src.core.model import AnyModel, Net, over_members
+from jaxmlp._util import Array, ArrayLike, Numeric, Tree, trees
+from jaxmlp.core.batches import chunk_size, summed
+from jaxmlp.core.cases import Batch, Cases, as_batch
+from jaxmlp.core.likelihood import Likelihood, as_likelihood
+from jaxmlp.core.members import PerLayer, per_layer
+from jaxmlp.core.model import AnyModel, Net, over_members
 
 PenaltyLike: TypeAlias = object  # λ for each layer or for all, or a function of the model
 

@@ -10,17 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.keys import seed_of
-from jaxmlp._src.base.types import Array, ArrayLike, Key, Numeric, Tree
-from jaxmlp._src.core.batches import Cursor, gather, next_rows
-from jaxmlp._src.core.cases import Batch, Cases, SplitCases, cases_last
-from jaxmlp._src.core.descent import Optimizer, as_optimizer
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import PerMember, check_members, first_value, is_per_member, varying
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Objective, Penalty, PenaltyLike, as_penalty
-from jaxmlp._src.core.run import steps_to_record
+from jaxmlp._util import Array, ArrayLike, Key, Numeric, Tree, checks, seed_of, trees
+from jaxmlp.core.batches import Cursor, gather, next_rows
+from jaxmlp.core.cases import Batch, Cases, SplitCases, cases_last
+from jaxmlp.core.descent import Optimizer, as_optimizer
+from jaxmlp.core.likelihood import Likelihood
+from jaxmlp.core.members import PerMember, check_members, first_value, is_per_member, varying
+from jaxmlp.core.model import AnyModel
+from jaxmlp.core.objective import Objective, Penalty, PenaltyLike, as_penalty
+from jaxmlp.core.run import steps_to_record
 
 CHECK_EVERY = 10  # steps, unless the user says: a check costs about as much as a step
 # Where steps are quick and only divergence can stop them, checks would be much of the work.

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from jaxmlp._src.base.namespace import take_components
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import Array, take_components
 
 LARGEST = 1e100  # of a quantile: its square is still a float64
 SMALLEST = 1e-300  # anything nearer to zero counts as zero, as it does for XLA

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.types import ABSENT, Array, ArrayLike
-from jaxmlp._src.core.batches import Cursor
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.splits import Splits
+from jaxmlp._util import ABSENT, Array, ArrayLike, Summarized, Summary, checks, numpy_for, trees
+from jaxmlp.core.batches import Cursor
+from jaxmlp.core.likelihood import Likelihood
+from jaxmlp.core.model import AnyModel
+from jaxmlp.core.splits import Splits
 
 HISTORY_LENGTH = 64  # steps, unless the user chooses them: enough for a smooth curve
 NEVER = checks.MAX_COUNT + 1  # a step that no run reaches

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.keys import generator, random_bits
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Key, Numeric, TableLike
+from jaxmlp._util import (
+    Array,
+    Key,
+    Numeric,
+    TableLike,
+    checks,
+    generator,
+    numpy_for,
+    random_bits,
+    trees,
+)
 
 MANY_CLASSES = 20  # with more, labels that are mostly unique are taken for a mistake
 BYTES_PER_WEIGHT = 24  # for both sides of a split, and their copies

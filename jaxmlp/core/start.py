@@ -7,13 +7,10 @@ from itertools import pairwise
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.keys import uniforms
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.core.members import PerMember, check_members, is_per_member, member_values, varying
-from jaxmlp._src.core.network import Activation, Network
-from jaxmlp._src.core.widths import stack_of_widths
+from jaxmlp._util import ArrayLike, Key, checks, numpy_for, trees, uniforms
+from jaxmlp.core.members import PerMember, check_members, is_per_member, member_values, varying
+from jaxmlp.core.network import Activation, Network
+from jaxmlp.core.widths import stack_of_widths
 
 SMALL_SCALE = 0.1  # of the starting parameters, as in the lecture
 BYTES_PER_PARAMETER = 16  # while a stack is drawn

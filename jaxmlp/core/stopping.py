@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.batches import summed
-from jaxmlp._src.core.cases import Batch
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import case_constants, case_losses, outputs_with_offset, total_loss
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run, Status, Watch
+from jaxmlp._util import Array, Numeric, trees
+from jaxmlp.core.batches import summed
+from jaxmlp.core.cases import Batch
+from jaxmlp.core.model import AnyModel
+from jaxmlp.core.objective import case_constants, case_losses, outputs_with_offset, total_loss
+from jaxmlp.core.problem import Problem
+from jaxmlp.core.run import Run, Status, Watch
 
 # Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
 # steps often cost eight such cases five or six, which later steps win back.

@@ -15,18 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmlp._src.base import loops, trees
-from jaxmlp._src.base.keys import scramble, step_key
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import ABSENT, Array, Numeric
-from jaxmlp._src.core.batches import Cursor
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.members import one_member
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.core.problem import LoopBounds, Problem
-from jaxmlp._src.core.run import NEVER, History, Run, Status, Watch
-from jaxmlp._src.core.stopping import Evaluation, baseline_loss, decide, evaluator
+from jaxmlp._util import ABSENT, Array, Numeric, loops, numpy_for, scramble, step_key, trees
+from jaxmlp.core.batches import Cursor
+from jaxmlp.core.descent import Optimizer
+from jaxmlp.core.members import one_member
+from jaxmlp.core.model import AnyModel
+from jaxmlp.core.objective import Objective
+from jaxmlp.core.problem import LoopBounds, Problem
+from jaxmlp.core.run import NEVER, History, Run, Status, Watch
+from jaxmlp.core.stopping import Evaluation, baseline_loss, decide, evaluator
 
 BEFORE_START = -1  # the step of a member whose starting point has not been checked yet
 

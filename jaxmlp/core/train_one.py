@@ -8,21 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.loops import with_derivative_of, without_closure
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ABSENT, Array, ArrayLike, Key, Tree
-from jaxmlp._src.core.cases import one_split, weighted_cases
-from jaxmlp._src.core.implicit import as_optimum
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import varying
-from jaxmlp._src.core.model import AnyModel, is_stack
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import LoopBounds, Problem, Stopping, build_problem
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.stopping import evaluator
-from jaxmlp._src.core.train import BEFORE_START, advance, finish, start
+from jaxmlp._util import (
+    ABSENT,
+    Array,
+    ArrayLike,
+    Key,
+    Tree,
+    entry_point,
+    trees,
+    with_derivative_of,
+    without_closure,
+)
+from jaxmlp.core.cases import one_split, weighted_cases
+from jaxmlp.core.implicit import as_optimum
+from jaxmlp.core.likelihood import Likelihood, as_likelihood
+from jaxmlp.core.members import varying
+from jaxmlp.core.model import AnyModel, is_stack
+from jaxmlp.core.objective import PenaltyLike
+from jaxmlp.core.problem import LoopBounds, Problem, Stopping, build_problem
+from jaxmlp.core.run import Run, Status
+from jaxmlp.core.splits import Splits
+from jaxmlp.core.stopping import evaluator
+from jaxmlp.core.train import BEFORE_START, advance, finish, start
 
 
 @entry_point

@@ -11,11 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Arrays, Numeric
-from jaxmlp._src.core.model import AnyModel, Group, as_inputs
-from jaxmlp._src.core.network import Activation, Network, activation_name
+from jaxmlp._util import Array, Arrays, Numeric, numpy_for, trees
+from jaxmlp.core.model import AnyModel, Group, as_inputs
+from jaxmlp.core.network import Activation, Network, activation_name
 
 
 @trees.register

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._util import Array, Numeric
 
 Arguments = tuple[Array, ...]
 

@@ -5,14 +5,10 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.cases import as_offset, as_targets
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary, plain_of
-from jaxmlp._src.likelihoods.links import Log, link_of
-from jaxmlp._src.predictive.encoder import Encoder, Rows
+from jaxmlp._util import Array, TableLike, checks, numpy_for, trees
+from jaxmlp.core import Likelihood, as_offset, as_targets
+from jaxmlp.ensemble.encoder import Encoder, Rows
+from jaxmlp.likelihoods import Auxiliary, Log, link_of, plain_of
 
 # For each argument: what a model is said to be fitted with, and the value that stands for none.
 NEUTRAL = {

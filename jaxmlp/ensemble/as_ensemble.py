@@ -6,21 +6,24 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel, as_stack, is_stack
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.splits import Splits, checked_splits
-from jaxmlp._src.likelihoods.links import Classes, link_of
-from jaxmlp._src.predictive.data import Data, Source, data_digest
-from jaxmlp._src.predictive.encoder import ArrayEncoder
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.finish import warn_of_scores
-from jaxmlp._src.predictive.plain_average import average_of_run, origin_of, plain_average
-from jaxmlp._src.training.cases import checked_cases
-from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
+from jaxmlp._util import ArrayLike, checks, entry_point
+from jaxmlp.core import (
+    AnyModel,
+    Likelihood,
+    Run,
+    Splits,
+    as_likelihood,
+    as_stack,
+    checked_splits,
+    is_stack,
+)
+from jaxmlp.ensemble.data import Data, Source, data_digest
+from jaxmlp.ensemble.encoder import ArrayEncoder
+from jaxmlp.ensemble.ensemble import Ensemble
+from jaxmlp.ensemble.finish import warn_of_scores
+from jaxmlp.ensemble.plain_average import average_of_run, origin_of, plain_average
+from jaxmlp.likelihoods import Classes, link_of
+from jaxmlp.runtime import SPLITS_NOT_SAVED, checked_cases
 
 
 @entry_point

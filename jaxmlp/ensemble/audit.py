@@ -5,25 +5,27 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary, plain_of
-from jaxmlp._src.likelihoods.binomial import Binomial
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.links import Classes, link_of
-from jaxmlp._src.likelihoods.noise_parameter import noise_of
-from jaxmlp._src.likelihoods.poisson import Poisson
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.predictive.balance import STANDARD_ERRORS, check_balance
-from jaxmlp._src.predictive.chunked import Chunked, chunks_of
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import TINY, Predictive, has_intervals
-from jaxmlp._src.predictive.noise import MOST_CALIBRATION_CASES, Adjustment, Validation
-from jaxmlp._src.predictive.out_of_fold import OutOfFold, score_out_of_fold
-from jaxmlp._src.predictive.sample import sample_of
-from jaxmlp._src.predictive.shifts import shift_of_y
+from jaxmlp._util import Array, listing
+from jaxmlp.core import Gaussian, Likelihood, Mixture
+from jaxmlp.ensemble.balance import STANDARD_ERRORS, check_balance
+from jaxmlp.ensemble.chunked import Chunked, chunks_of
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.distribution import TINY, Predictive, has_intervals
+from jaxmlp.ensemble.noise import MOST_CALIBRATION_CASES, Adjustment, Validation
+from jaxmlp.ensemble.out_of_fold import OutOfFold, score_out_of_fold
+from jaxmlp.ensemble.row_sample import sample_of
+from jaxmlp.ensemble.shifts import shift_of_y
+from jaxmlp.likelihoods import (
+    Auxiliary,
+    Binomial,
+    Classes,
+    Heteroscedastic,
+    Poisson,
+    StudentT,
+    link_of,
+    noise_of,
+    plain_of,
+)
 
 NOMINAL = 0.9  # the coverage of the intervals that are checked
 TOO_LITTLE = 0.85  # for those intervals, if it is also more than chance

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base.weights import mean_and_error
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.predictive.chunked import Chunked
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import has_intervals, shares_below
+from jaxmlp.core import Likelihood
+from jaxmlp.ensemble.chunked import Chunked
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.distribution import has_intervals, shares_below
+from jaxmlp.ensemble.weights import mean_and_error
+from jaxmlp.likelihoods import StudentT
 
 # The levels that are checked, each with the range in which the share of rows below it is harmless.
 HARMLESS = {0.05: (-np.inf, 0.1), 0.5: (0.4, 0.6), 0.95: (0.9, np.inf)}

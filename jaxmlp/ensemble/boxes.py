@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base import privacy
+from jaxmlp.ensemble import privacy
 
 # More boxes fit the rows more closely, but every prediction measures its distance to each.
 MOST_BOXES = 64

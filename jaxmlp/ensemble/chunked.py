@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxmlp._src.base.chunks import join_chunks, row_chunks
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._util import Array, join_chunks, row_chunks
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.distribution import Predictive
 
 # With so few outputs, a mixture takes about as much memory as the data, and one chunk is quicker.
 FEW_OUTPUTS = 8

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.likelihoods.links import link_of
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.predictive.encoder import Encoder
+from jaxmlp._util import Array
+from jaxmlp.core import Network
+from jaxmlp.ensemble.encoder import Encoder
+from jaxmlp.likelihoods import Ordinal, link_of
 
 MOST_OUTPUTS = 6  # whose coefficients are shown side by side
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.predictive.chunked import Chunked
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import TINY, Predictive, has_intervals
-from jaxmlp._src.predictive.steps import Step
+from jaxmlp._util import trees
+from jaxmlp.ensemble.chunked import Chunked
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.distribution import TINY, Predictive, has_intervals
+from jaxmlp.ensemble.steps import Step
 
 MOST_TARGETS = 1000  # the correlations take the square of this; more are drawn independently
 MOST_ROWS = 5000  # which give a correlation to about 0.01

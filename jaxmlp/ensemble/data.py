@@ -5,12 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.weights import capped, effective_rows
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.auxiliary import plain_values
-from jaxmlp._src.likelihoods.links import link_of
-from jaxmlp._src.predictive.encoder import Encoder
+from jaxmlp._util import trees
+from jaxmlp.core import Likelihood
+from jaxmlp.ensemble.encoder import Encoder
+from jaxmlp.ensemble.weights import capped, effective_rows
+from jaxmlp.likelihoods import link_of, plain_values
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import Array, checks, listing
 
 
 def read_costs(costs: Any, classes: np.ndarray | None) -> np.ndarray:

@@ -5,15 +5,22 @@ from typing import Self
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Likelihood, or_one
-from jaxmlp._src.likelihoods.auxiliary import Censored, WithTrials, plain_of
-from jaxmlp._src.likelihoods.links import Classes, Identity, Link, Log, is_discrete, link_of
-from jaxmlp._src.likelihoods.log_link import LARGEST_LOG
-from jaxmlp._src.likelihoods.noise_parameter import noise_of
-from jaxmlp._src.predictive.rescaled import Rescaled, unit_scale
+from jaxmlp._util import Array, numpy_for, special_for
+from jaxmlp.core import Likelihood, Mixture, or_one
+from jaxmlp.ensemble.rescaled import Rescaled, unit_scale
+from jaxmlp.likelihoods import (
+    LARGEST_LOG,
+    Censored,
+    Classes,
+    Identity,
+    Link,
+    Log,
+    WithTrials,
+    is_discrete,
+    link_of,
+    noise_of,
+    plain_of,
+)
 
 TINY = 1e-300  # keeps a logarithm or a quotient finite
 JUST_BELOW = 1e-10  # a relative step that rounding in float64 does not undo

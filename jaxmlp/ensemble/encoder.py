@@ -8,16 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array, Arrays, TableLike
-from jaxmlp._src.core.cases import as_targets
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import as_inputs
-from jaxmlp._src.likelihoods.links import LogScale, link_of
-from jaxmlp._src.predictive.target import Target, unscaled_target
+from jaxmlp._util import Array, Arrays, TableLike, check_order, checks, listing, numpy_for, trees
+from jaxmlp.core import Likelihood, as_inputs, as_targets
+from jaxmlp.ensemble.target import Target, unscaled_target
+from jaxmlp.likelihoods import LogScale, link_of
 
 
 class Rows(Protocol):

@@ -8,24 +8,19 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.widths import PaddedNetwork
-from jaxmlp._src.models.model import Model
-from jaxmlp._src.predictive.coefficients import by_term, coefficient_table, coefficients
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.encoder import Encoder
-from jaxmlp._src.predictive.extrapolation import Extrapolation
-from jaxmlp._src.predictive.noise import Adjustment
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
-from jaxmlp._src.predictive.report import Diagnostics, Report
-from jaxmlp._src.predictive.steps import Step
-from jaxmlp._src.predictive.summary import score_rows, target_rows
+from jaxmlp._util import Array, Summarized, Summary, TableLike, trees
+from jaxmlp.core import AnyModel, Network, PaddedNetwork, Run
+from jaxmlp.ensemble.coefficients import by_term, coefficient_table, coefficients
+from jaxmlp.ensemble.distribution import Predictive
+from jaxmlp.ensemble.encoder import Encoder
+from jaxmlp.ensemble.extrapolation import Extrapolation
+from jaxmlp.ensemble.noise import Adjustment
+from jaxmlp.ensemble.out_of_fold import OutOfFold
+from jaxmlp.ensemble.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
+from jaxmlp.ensemble.report import Diagnostics, Report
+from jaxmlp.ensemble.steps import Step
+from jaxmlp.ensemble.summary import score_rows, target_rows
+from jaxmlp.models import Model
 
 Kind = TypeVar("Kind", bound=Step)
 

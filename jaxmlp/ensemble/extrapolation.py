@@ -10,13 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.chunks import row_chunks, spaced_rows
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.boxes import box_around, most_boxes, partition
-from jaxmlp._src.predictive.outputs import FEW_ROWS, sum_over_inputs
-from jaxmlp._src.predictive.steps import Step
+from jaxmlp._util import Array, numpy_for, row_chunks, spaced_rows, trees
+from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
+from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
+from jaxmlp.ensemble.steps import Step
 
 STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
 MOST_PROBES = 128  # in a wider table, inputs move together and share a slope

@@ -6,23 +6,21 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.likelihoods.links import Identity, link_of
-from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.chunked import Chunked, chunks_of
-from jaxmlp._src.predictive.copula import fit_copula
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import Predictive, can_widen
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin, adjustment_of, held_out_predictive
-from jaxmlp._src.predictive.extrapolation import Extrapolation, measure_extrapolation
-from jaxmlp._src.predictive.noise import Adjustment
-from jaxmlp._src.predictive.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
-from jaxmlp._src.predictive.outputs import HeldOut, member_outputs
-from jaxmlp._src.predictive.report import report_of
-from jaxmlp._src.predictive.summary import effective_size_row
+from jaxmlp._util import Array, checks, trees
+from jaxmlp.core import AnyModel, Mixture
+from jaxmlp.ensemble.audit import audit
+from jaxmlp.ensemble.chunked import Chunked, chunks_of
+from jaxmlp.ensemble.copula import fit_copula
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.distribution import Predictive, can_widen
+from jaxmlp.ensemble.ensemble import Ensemble, Origin, adjustment_of, held_out_predictive
+from jaxmlp.ensemble.extrapolation import Extrapolation, measure_extrapolation
+from jaxmlp.ensemble.noise import Adjustment
+from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
+from jaxmlp.ensemble.outputs import HeldOut, member_outputs
+from jaxmlp.ensemble.report import report_of
+from jaxmlp.ensemble.summary import effective_size_row
+from jaxmlp.likelihoods import Identity, link_of
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.
 DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22

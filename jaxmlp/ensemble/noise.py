@@ -6,20 +6,20 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.chunks import row_chunks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.base.weights import in_effective_rows
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood
-from jaxmlp._src.likelihoods.auxiliary import plain_of, plain_values
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.noise_parameter import has_open_noise, with_noise
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.predictive.distribution import TINY, Predictive
-from jaxmlp._src.predictive.rescaled import Rescaled, unit_scale
-from jaxmlp._src.predictive.steps import MeanOutputs, Step
+from jaxmlp._util import Array, listing, row_chunks, trees
+from jaxmlp.core import Gaussian, Likelihood, Mixture
+from jaxmlp.ensemble.distribution import TINY, Predictive
+from jaxmlp.ensemble.rescaled import Rescaled, unit_scale
+from jaxmlp.ensemble.steps import MeanOutputs, Step
+from jaxmlp.ensemble.weights import in_effective_rows
+from jaxmlp.likelihoods import (
+    Heteroscedastic,
+    StudentT,
+    has_open_noise,
+    plain_of,
+    plain_values,
+    with_noise,
+)
 
 MOST_CALIBRATION_CASES = 10_000  # plenty to fit a handful of numbers
 SMALLEST_NOISE = 1e-7  # of the target's sd: about float32's rounding

@@ -5,11 +5,9 @@ import functools
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.surroundings import host_settings
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.ensemble import Ensemble, predictive_at
-from jaxmlp._src.predictive.outputs import in_input_type
+from jaxmlp._util import Array, host_settings, trees
+from jaxmlp.ensemble.ensemble import Ensemble, predictive_at
+from jaxmlp.ensemble.outputs import in_input_type
 
 # Parameters of all members. With fewer, a fit may take less time than this does to compile; and
 # more are too many to compile in as constants.

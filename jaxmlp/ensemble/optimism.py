@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.predictive.data import Data
+from jaxmlp.ensemble.data import Data
 
 # These constants were measured on tables of 20 to 600 rows: see docs/benchmarks.md.
 PLAIN, BLENDED = (1, 0.5), (6, 2.5)  # the choices of a fit: in all, and for each fold

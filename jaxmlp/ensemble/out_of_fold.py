@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.chunked import Chunked
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.decisions import ranking_scores
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.sample import Sample
+from jaxmlp._util import Array
+from jaxmlp.ensemble.chunked import Chunked
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.decisions import ranking_scores
+from jaxmlp.ensemble.distribution import Predictive
+from jaxmlp.ensemble.row_sample import Sample
 
 WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
 

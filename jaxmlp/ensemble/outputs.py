@@ -9,11 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.surroundings import host_settings
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.predictive.distribution import TINY
+from jaxmlp._util import Array, host_settings, programs, trees
+from jaxmlp.core import AnyModel
+from jaxmlp.ensemble.distribution import TINY
 
 # Rows are padded to chunks of 1, or of one of these sizes, so that few programs are compiled.
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096

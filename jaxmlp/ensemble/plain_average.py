@@ -5,16 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin
-from jaxmlp._src.predictive.finish import assemble, disagreement, finish
-from jaxmlp._src.predictive.noise import Adjustment, Validation, estimate_noise
-from jaxmlp._src.predictive.outputs import HeldOut, held_out_outputs
+from jaxmlp._util import checks
+from jaxmlp.core import AnyModel, Run, Splits, Status
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.ensemble import Ensemble, Origin
+from jaxmlp.ensemble.finish import assemble, disagreement, finish
+from jaxmlp.ensemble.noise import Adjustment, Validation, estimate_noise
+from jaxmlp.ensemble.outputs import HeldOut, held_out_outputs
+from jaxmlp.likelihoods import has_open_noise
 
 
 def average_of_run(

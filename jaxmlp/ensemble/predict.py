@@ -9,16 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.chunks import join_chunks, row_chunks
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, ArrayLike, Key, TableLike
-from jaxmlp._src.predictive.copula import Copula
-from jaxmlp._src.predictive.decisions import cheapest, read_costs
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.ensemble import step_of
-from jaxmlp._src.predictive.query import AT_A_TIME, Fitted, Query, ensemble_of
+from jaxmlp._util import (
+    Array,
+    ArrayLike,
+    Key,
+    TableLike,
+    checks,
+    generator,
+    join_chunks,
+    numpy_for,
+    row_chunks,
+    trees,
+)
+from jaxmlp.ensemble.copula import Copula
+from jaxmlp.ensemble.decisions import cheapest, read_costs
+from jaxmlp.ensemble.distribution import Predictive
+from jaxmlp.ensemble.ensemble import step_of
+from jaxmlp.ensemble.query import AT_A_TIME, Fitted, Query, ensemble_of
 
 BYTES_PER_ANSWER = 24  # a float64, in its chunk, in the whole, and in the user's units
 COPIES_PER_DRAW = 4  # of the outputs, while it is made

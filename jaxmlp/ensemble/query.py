@@ -8,18 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.chunks import join_chunks, row_chunks
-from jaxmlp._src.base.surroundings import host_settings
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.likelihoods.auxiliary import check_trials, plain_of
-from jaxmlp._src.likelihoods.binomial import BinomialShare
-from jaxmlp._src.predictive.arguments import read_auxiliary, read_offset, read_y
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.encoder import ArrayRows, Encoder, Rows
-from jaxmlp._src.predictive.ensemble import Ensemble, predictive_at
-from jaxmlp._src.predictive.one_row import predict_one_row
-from jaxmlp._src.predictive.target import Target
+from jaxmlp._util import Array, TableLike, checks, host_settings, join_chunks, row_chunks, trees
+from jaxmlp.ensemble.arguments import read_auxiliary, read_offset, read_y
+from jaxmlp.ensemble.distribution import Predictive
+from jaxmlp.ensemble.encoder import ArrayRows, Encoder, Rows
+from jaxmlp.ensemble.ensemble import Ensemble, predictive_at
+from jaxmlp.ensemble.one_row import predict_one_row
+from jaxmlp.ensemble.target import Target
+from jaxmlp.likelihoods import BinomialShare, check_trials, plain_of
 
 AT_A_TIME = 2**22  # members × cases × outputs
 FEWEST_AT_A_TIME = 128  # cases

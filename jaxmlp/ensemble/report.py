@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxmlp._src.predictive.data import Data
+from jaxmlp.ensemble.data import Data
 
 SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp._util import Array, Numeric, numpy_for
+from jaxmlp.core import Likelihood
+from jaxmlp.likelihoods import Heteroscedastic
 
 
 class Rescaled(Likelihood):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.predictive.data import Data
+from jaxmlp._util import trees
+from jaxmlp.ensemble.data import Data
 
 
 @dataclass(frozen=True, eq=False)

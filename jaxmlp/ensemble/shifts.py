@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.predictive.data import Data
+from jaxmlp.ensemble.data import Data
 
 SHIFTS = (1, -1, 2, -2, 3, -3)  # as a header, or a few rows lost from one table, would cause
 # These bound the time that looking takes.

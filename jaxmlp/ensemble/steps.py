@@ -8,9 +8,9 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._util import Array
+from jaxmlp.core import AnyModel
+from jaxmlp.ensemble.distribution import Predictive
 
 # The mean outputs, (cases, outputs), of a further stack that a step holds.
 MeanOutputs: TypeAlias = Callable[[AnyModel], Array]

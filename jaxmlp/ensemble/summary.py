@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.weights import capped, effective_rows
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary, Censored, WithTrials, plain_of
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.encoder import Encoder
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp._util import listing
+from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.encoder import Encoder
+from jaxmlp.ensemble.out_of_fold import OutOfFold
+from jaxmlp.ensemble.weights import capped, effective_rows
+from jaxmlp.likelihoods import Auxiliary, Censored, Ordinal, WithTrials, plain_of
 
 
 def effective_size_row(data: Data) -> dict[str, str]:

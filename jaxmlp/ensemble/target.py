@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._util import Array, numpy_for
+from jaxmlp.ensemble.distribution import Predictive
 
 EXACT_DIGITS = 13  # of float64's 16, that scaling a target and back leaves as they were
 

@@ -4,14 +4,13 @@ from typing import Any
 
 import jax
 
-from jaxmlp._src.base import archive
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation
-from jaxmlp._src.models.model import Maker, Model
-from jaxmlp._src.storage import migrations, own, tree
-from jaxmlp._src.storage.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, RESULTS, to_record
-from jaxmlp._src.storage.tree import Record
-from jaxmlp._src.storage.without_rows import without_rows
+from jaxmlp._util import archive
+from jaxmlp.core import Activation, Likelihood
+from jaxmlp.io import migrations, own, tree
+from jaxmlp.io.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, RESULTS, to_record
+from jaxmlp.io.tree import Record
+from jaxmlp.io.without_rows import without_rows
+from jaxmlp.models import Maker, Model
 
 
 def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:

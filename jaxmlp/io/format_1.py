@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.xla import affine
+from jaxmlp._util import Array, trees
+from jaxmlp.core import AnyModel, affine
 
 
 def _cubic(t: Array) -> Array:

@@ -7,23 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Penalty
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Provenance, Run
-from jaxmlp._src.likelihoods.noise_parameter import with_noise
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.models.model import Model
-from jaxmlp._src.optimizers.from_optax import Optax
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.noise import Adjustment
-from jaxmlp._src.predictive.rescaled import Rescaled, unit_scale
-from jaxmlp._src.predictive.steps import MeanOutputs
-from jaxmlp._src.runtime.digests import objective_parts
-from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.training.resume import has_objective, kept_state, optimizer_identity
+from jaxmlp._util import checks, numpy_for, programs, trees
+from jaxmlp.core import AnyModel, Penalty, Problem, Provenance, Run
+from jaxmlp.ensemble import Adjustment, MeanOutputs, Predictive, Rescaled, unit_scale
+from jaxmlp.io.record_type import Fields
+from jaxmlp.likelihoods import StudentT, with_noise
+from jaxmlp.models import Model
+from jaxmlp.optimizers import Optax
+from jaxmlp.runtime import has_objective, kept_state, objective_parts, optimizer_identity
 
 
 @trees.register

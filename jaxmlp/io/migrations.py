@@ -12,16 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import archive
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.poisson import Poisson
-from jaxmlp._src.predictive.copula import Copula
-from jaxmlp._src.predictive.noise import Adjustment, NoiseParameter, Temperature
-from jaxmlp._src.predictive.report import Report
-from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.storage.records import RECORDS
-from jaxmlp._src.storage.tree import Record
+from jaxmlp._util import archive
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import Adjustment, Copula, NoiseParameter, Report, Temperature
+from jaxmlp.io.record_type import Fields
+from jaxmlp.io.records import RECORDS
+from jaxmlp.io.tree import Record
+from jaxmlp.likelihoods import NegativeBinomial, Poisson
 
 # What the fields that format 2 added are in a record of format 1.
 ADDED_IN_2: dict[str, Fields] = {

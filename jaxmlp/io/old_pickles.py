@@ -12,10 +12,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from jaxmlp._src.storage import migrations, old_names
-from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.storage.records import RECORDS
-from jaxmlp._src.storage.tree import Record
+from jaxmlp.io import migrations, old_names
+from jaxmlp.io.record_type import Fields
+from jaxmlp.io.records import RECORDS
+from jaxmlp.io.tree import Record
 
 
 @dataclasses.dataclass

@@ -7,20 +7,14 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.core.formulas import FOR_ONE_CASE
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import activation_name
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.models.model import Model
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.runtime import probe
-from jaxmlp._src.storage.format_2 import old_values
-from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.storage.tree import Record
+from jaxmlp._util import FilePath, jax_key, listing
+from jaxmlp.core import FOR_ONE_CASE, AnyModel, Likelihood, Run, activation_name
+from jaxmlp.ensemble import Ensemble
+from jaxmlp.io.format_2 import old_values
+from jaxmlp.io.record_type import Fields
+from jaxmlp.io.tree import Record
+from jaxmlp.models import Model
+from jaxmlp.runtime import probe
 
 SIDE = 8  # the length of a sequence or the side of an image, where the true one is not known
 

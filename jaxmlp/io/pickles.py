@@ -6,11 +6,11 @@ import pkgutil
 import sys
 from collections.abc import Callable
 
-from jaxmlp._src.base import archive
-from jaxmlp._src.storage import migrations
-from jaxmlp._src.storage.record_type import Fields
-from jaxmlp._src.storage.records import NAME_OF_CLASS, to_record
-from jaxmlp._src.storage.tree import Record
+from jaxmlp._util import archive
+from jaxmlp.io import migrations
+from jaxmlp.io.record_type import Fields
+from jaxmlp.io.records import NAME_OF_CLASS, to_record
+from jaxmlp.io.tree import Record
 
 
 def restore(version: int, name: str, fields: Fields) -> object:

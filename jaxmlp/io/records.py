@@ -8,52 +8,64 @@ from importlib import import_module
 
 import numpy as np
 
-from jaxmlp._src.bayes.laplace import Laplace
-from jaxmlp._src.bayes.prior import Prior
-from jaxmlp._src.core.backprop import Backprop
-from jaxmlp._src.core.batches import Cursor
-from jaxmlp._src.core.descent import GradientDescent
-from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian
-from jaxmlp._src.core.members import PerMember
-from jaxmlp._src.core.model import Group
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.run import History, Provenance, Run, Status, Watch
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.widths import PaddedNetwork
-from jaxmlp._src.landscape.connect import CurvedPath
-from jaxmlp._src.landscape.geometry import Path, Plane
-from jaxmlp._src.landscape.graph import Transitions
-from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.landscape.symmetry import Symmetry
-from jaxmlp._src.likelihoods.auxiliary import Censored, WithTrials
-from jaxmlp._src.likelihoods.binomial import Binomial, BinomialShare
-from jaxmlp._src.likelihoods.gamma import Gamma
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.likelihoods.poisson import Poisson
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.likelihoods.weibull import Weibull
-from jaxmlp._src.models.model import Frozen, Layout, Model
-from jaxmlp._src.optimizers.adam import Adam
-from jaxmlp._src.optimizers.directions import Bfgs, ConjugateGradient, Lbfgs
-from jaxmlp._src.optimizers.newton import LevenbergMarquardt, Newton
-from jaxmlp._src.predictive.copula import Copula
-from jaxmlp._src.predictive.encoder import ArrayEncoder
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin
-from jaxmlp._src.predictive.extrapolation import Extrapolation
-from jaxmlp._src.predictive.noise import Adjustment, ConstantNoise, NoiseParameter, Temperature
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.predict import Uncertainty
-from jaxmlp._src.predictive.report import Diagnostics, Report
-from jaxmlp._src.predictive.sample import Sample
-from jaxmlp._src.predictive.target import Target
-from jaxmlp._src.runtime.supervisor import Interrupted
-from jaxmlp._src.storage.format_1 import WaveNetwork
-from jaxmlp._src.storage.format_2 import HashedProvenance, StudentNoise
-from jaxmlp._src.storage.record_type import Fields, RecordType
-from jaxmlp._src.storage.tree import Record
+from jaxmlp.bayes import Laplace, Prior
+from jaxmlp.core import (
+    Backprop,
+    Bernoulli,
+    Categorical,
+    Cursor,
+    Gaussian,
+    GradientDescent,
+    Group,
+    History,
+    Network,
+    PaddedNetwork,
+    PerMember,
+    Provenance,
+    Run,
+    Splits,
+    Status,
+    Stopping,
+    Watch,
+)
+from jaxmlp.ensemble import (
+    Adjustment,
+    ArrayEncoder,
+    ConstantNoise,
+    Copula,
+    Diagnostics,
+    Ensemble,
+    Extrapolation,
+    NoiseParameter,
+    Origin,
+    OutOfFold,
+    Report,
+    Sample,
+    Target,
+    Temperature,
+    Uncertainty,
+)
+from jaxmlp.io.format_1 import WaveNetwork
+from jaxmlp.io.format_2 import HashedProvenance, StudentNoise
+from jaxmlp.io.record_type import Fields, RecordType
+from jaxmlp.io.tree import Record
+from jaxmlp.landscape import CurvedPath, Optima, Path, Plane, Symmetry, Transitions
+from jaxmlp.likelihoods import (
+    Binomial,
+    BinomialShare,
+    Censored,
+    Gamma,
+    Heteroscedastic,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+    Weibull,
+    WithTrials,
+)
+from jaxmlp.models import Frozen, Layout, Model
+from jaxmlp.optimizers import Adam, Bfgs, ConjugateGradient, Lbfgs, LevenbergMarquardt, Newton
+from jaxmlp.runtime import Interrupted
 
 
 def _pack_splits(splits: Splits) -> Fields:
@@ -189,7 +201,7 @@ RESULTS: list[type] = [
 class _Records(dict[str, RecordType]):
     def __missing__(self, name: str) -> RecordType:
         """The table code registers its own records when it is imported."""
-        import_module("jaxmlp._src.table_records")
+        import_module("jaxmlp.tabular.records")
         if name not in self:
             raise KeyError(name)
         return self[name]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base.archive import Json
+from jaxmlp._util import Json
 
 
 class Record(NamedTuple):

@@ -9,13 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import privacy
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.predictive.encoder import Encoder
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.report import SLOWEST_PREDICTION, Diagnostics
-from jaxmlp._src.training.resume import SPLITS_NOT_SAVED
+from jaxmlp.core import Run
+from jaxmlp.ensemble import (
+    SLOWEST_PREDICTION,
+    Diagnostics,
+    Encoder,
+    Ensemble,
+    Origin,
+    OutOfFold,
+    privacy,
+)
+from jaxmlp.runtime import SPLITS_NOT_SAVED
 
 
 @functools.singledispatch

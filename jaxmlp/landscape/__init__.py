@@ -25,3 +25,17 @@ What lies between optima
 From `evaluator` on, a point is a float64 vector of all parameters, and its loss is the objective
 divided by the total weight of the cases.
 """
+
+from jaxmlp.landscape.align import align
+from jaxmlp.landscape.connect import CurvedPath, connect
+from jaxmlp.landscape.geometry import Path, Plane, barrier, hessian, plane, spectrum, straight_path
+from jaxmlp.landscape.graph import Transitions, transitions
+from jaxmlp.landscape.optima import Optima, find_optima
+from jaxmlp.landscape.simplify import simplify
+from jaxmlp.landscape.symmetry import (
+    Symmetry,
+    apply_symmetry,
+    canonicalize,
+    count_symmetries,
+    random_symmetry,
+)

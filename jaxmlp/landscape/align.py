@@ -9,13 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from optax.assignment import hungarian_algorithm
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, Net, Result, is_stack
-from jaxmlp._src.core.network import Network, needs_network
-from jaxmlp._src.core.xla import dot
-from jaxmlp._src.landscape.symmetry import (
+from jaxmlp._util import Array, Numeric, numpy_for
+from jaxmlp.core import AnyModel, Likelihood, Net, Network, Result, dot, is_stack, needs_network
+from jaxmlp.landscape.symmetry import (
     centre_outputs,
     incoming,
     input_norms,
@@ -23,7 +19,7 @@ from jaxmlp._src.landscape.symmetry import (
     rescales,
     with_output_layer,
 )
-from jaxmlp._src.likelihoods.links import link_of
+from jaxmlp.likelihoods import link_of
 
 EXTRA_SWEEPS = 4  # over a deep network's layers; a fixed number, so that it works under jit
 

@@ -5,20 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import AnyModel, to_vectors
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.landscape.evaluator import Landscape, Points, loss_tolerance
-from jaxmlp._src.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polished, is_zero
-from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.optimizers.newton import levenberg_marquardt, newton
-from jaxmlp._src.runtime.scheduler import schedule
-from jaxmlp._src.runtime.stores import start_run
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.training.train import train_problem
+from jaxmlp._util import trees
+from jaxmlp.core import AnyModel, Network, Optimizer, Problem, Run, Status, to_vectors
+from jaxmlp.landscape.evaluator import Landscape, Points, loss_tolerance
+from jaxmlp.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polished, is_zero
+from jaxmlp.optimizers import lbfgs, levenberg_marquardt, newton
+from jaxmlp.runtime import Supervisor, schedule, start_run, train_problem
 
 TOLERANCE = 1e-13  # of the optimisers: so small that they go on until rounding stops them
 BFGS = NonsmoothBfgs(TOLERANCE)

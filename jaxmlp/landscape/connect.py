@@ -6,18 +6,13 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, as_stack, is_stack, to_vectors
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.landscape import following, strings
-from jaxmlp._src.landscape.align import check_pairs, with_same_parameters
-from jaxmlp._src.landscape.curvature import stationary_points, valley_points
-from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
-from jaxmlp._src.runtime.supervisor import Supervisor
+from jaxmlp._util import ArrayLike, Summarized, Summary, checks, entry_point
+from jaxmlp.core import AnyModel, Likelihood, PenaltyLike, as_stack, is_stack, to_vectors
+from jaxmlp.landscape import following, strings
+from jaxmlp.landscape.align import check_pairs, with_same_parameters
+from jaxmlp.landscape.curvature import stationary_points, valley_points
+from jaxmlp.landscape.evaluator import Landscape, loss_tolerance
+from jaxmlp.runtime import Supervisor
 
 ATTEMPTS = 4  # to pin a path to its saddles; each costs about as much as the first relaxation
 MAX_OVERSHOOT = 0.1  # how far above a path's top still counts as on it, as a share of its range

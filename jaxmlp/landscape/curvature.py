@@ -13,12 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.objective import Objective, outputs_with_offset
-from jaxmlp._src.landscape.evaluator import (
+from jaxmlp._util import Array, trees
+from jaxmlp.core import AnyModel, Network, Objective, outputs_with_offset
+from jaxmlp.landscape.evaluator import (
     Landscape,
     Points,
     loss_tolerance,
@@ -26,11 +23,11 @@ from jaxmlp._src.landscape.evaluator import (
     real_inputs,
     scale_of,
 )
-from jaxmlp._src.landscape.kinks import SAMPLING_RADIUS, Bundle, bundles_at
-from jaxmlp._src.landscape.simplify import is_live, summed_inputs, zero_redundant_units
-from jaxmlp._src.landscape.symmetry import centre_outputs
-from jaxmlp._src.likelihoods.links import LogOdds, ignores_shift, link_of
-from jaxmlp._src.optimizers.quadratic import newton_step, scaled_eigh
+from jaxmlp.landscape.kinks import SAMPLING_RADIUS, Bundle, bundles_at
+from jaxmlp.landscape.simplify import is_live, summed_inputs, zero_redundant_units
+from jaxmlp.landscape.symmetry import centre_outputs
+from jaxmlp.likelihoods import LogOdds, ignores_shift, link_of
+from jaxmlp.optimizers import newton_step, scaled_eigh
 
 EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
 FLAT_PER_GRADIENT = 100  # an eigenvalue below this many gradient norms cannot be told from zero

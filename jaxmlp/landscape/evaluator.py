@@ -15,23 +15,28 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.types import Array, ArrayLike, Key
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.implicit import DENSE_LIMIT
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import varying
-from jaxmlp._src.core.model import AnyModel, VectorLayout, in_arrays, to_vectors
-from jaxmlp._src.core.network import Network, needs_one_width
-from jaxmlp._src.core.objective import Objective, PenaltyLike
-from jaxmlp._src.core.problem import Problem, build_problem
-from jaxmlp._src.landscape.symmetry import with_output_layer
-from jaxmlp._src.likelihoods.links import ignores_shift, link_of
-from jaxmlp._src.optimizers.curvature import hessian_matrix
-from jaxmlp._src.optimizers.eigenvector_following import EigenvectorFollowing
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.training.cases import checked_cases
+from jaxmlp._util import Array, ArrayLike, Key, programs, trees
+from jaxmlp.core import (
+    DENSE_LIMIT,
+    AnyModel,
+    Likelihood,
+    Network,
+    Objective,
+    Optimizer,
+    PenaltyLike,
+    Problem,
+    VectorLayout,
+    as_likelihood,
+    build_problem,
+    in_arrays,
+    needs_one_width,
+    to_vectors,
+    varying,
+)
+from jaxmlp.landscape.symmetry import with_output_layer
+from jaxmlp.likelihoods import ignores_shift, link_of
+from jaxmlp.optimizers import EigenvectorFollowing, OptimizerLike, hessian_matrix
+from jaxmlp.runtime import Supervisor, checked_cases
 
 Result = TypeVar("Result")
 

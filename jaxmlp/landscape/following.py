@@ -5,14 +5,13 @@ from typing import cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.members import PerMember
-from jaxmlp._src.landscape.census import train_vectors, with_optimizer
-from jaxmlp._src.landscape.curvature import StationaryPoint
-from jaxmlp._src.landscape.evaluator import Landscape, scale_of
-from jaxmlp._src.optimizers.eigenvector_following import TINY, EigenvectorFollowing
-from jaxmlp._src.runtime.blocks import worker_devices
-from jaxmlp._src.runtime.supervisor import Supervisor
+from jaxmlp._util import Array
+from jaxmlp.core import PerMember
+from jaxmlp.landscape.census import train_vectors, with_optimizer
+from jaxmlp.landscape.curvature import StationaryPoint
+from jaxmlp.landscape.evaluator import Landscape, scale_of
+from jaxmlp.optimizers import TINY, EigenvectorFollowing
+from jaxmlp.runtime import Supervisor, worker_devices
 
 SMALL_STEP = 1e-4  # relative to `scale_of`: well above rounding, and well within one basin
 POLISH_STEPS = 20  # the last steps are Newton's, so few are needed

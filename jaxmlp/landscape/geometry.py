@@ -10,15 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.core.cases import as_batch
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel, Result, is_stack, over_members, to_vectors
-from jaxmlp._src.core.network import needs_one_width
-from jaxmlp._src.core.objective import Objective, PenaltyLike, as_penalty
-from jaxmlp._src.landscape.align import nearest_copy, over_pairs, with_same_parameters
-from jaxmlp._src.optimizers.curvature import hessian_matrix
+from jaxmlp._util import Array, ArrayLike, checks, trees
+from jaxmlp.core import (
+    AnyModel,
+    Likelihood,
+    Objective,
+    PenaltyLike,
+    Result,
+    as_batch,
+    as_likelihood,
+    as_penalty,
+    is_stack,
+    needs_one_width,
+    over_members,
+    to_vectors,
+)
+from jaxmlp.landscape.align import nearest_copy, over_pairs, with_same_parameters
+from jaxmlp.optimizers import hessian_matrix
 
 Arguments = ParamSpec("Arguments")
 

@@ -9,26 +9,23 @@ import jax
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.summary import Summarized, Summary, listing
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, as_stack, to_vectors
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.landscape import strings
-from jaxmlp._src.landscape.census import has_relu_kinks
-from jaxmlp._src.landscape.evaluator import (
-    LOSS_RTOL,
-    PROJECTION_SIZE,
-    Landscape,
-    Points,
-    loss_tolerance,
+from jaxmlp._util import (
+    ArrayLike,
+    Summarized,
+    Summary,
+    checks,
+    class_codes,
+    entry_point,
+    listing,
+    trees,
 )
-from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.landscape.saddle_search import NO_MINIMUM, SaddleSearch
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
+from jaxmlp.core import AnyModel, Likelihood, PenaltyLike, as_stack, to_vectors
+from jaxmlp.landscape import strings
+from jaxmlp.landscape.census import has_relu_kinks
+from jaxmlp.landscape.evaluator import LOSS_RTOL, PROJECTION_SIZE, Landscape, Points, loss_tolerance
+from jaxmlp.landscape.optima import Optima
+from jaxmlp.landscape.saddle_search import NO_MINIMUM, SaddleSearch
+from jaxmlp.runtime import Interrupted, Supervisor
 
 Pair = tuple[int, int]
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.landscape.evaluator import Landscape, Points, scale_of
-from jaxmlp._src.optimizers.directions import Bfgs
+from jaxmlp._util import Array
+from jaxmlp.landscape.evaluator import Landscape, Points, scale_of
+from jaxmlp.optimizers import Bfgs
 
 GRADIENT_TOLERANCE = 1e-7  # a norm that counts as zero; relative to the loss, if that exceeds 1
 POLISHED = 1e-2  # the share of that tolerance below which more work is pointless

@@ -6,31 +6,42 @@ from dataclasses import dataclass, field, replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.labels import class_codes, is_text
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import is_per_member
-from jaxmlp._src.core.model import AnyModel, as_stack
-from jaxmlp._src.core.network import Activation, Network
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.start import init, layer_sizes
-from jaxmlp._src.landscape import census
-from jaxmlp._src.landscape.curvature import (
+from jaxmlp._util import (
+    ArrayLike,
+    FilePath,
+    Key,
+    Summarized,
+    Summary,
+    checks,
+    class_codes,
+    entry_point,
+    is_text,
+    trees,
+)
+from jaxmlp.core import (
+    Activation,
+    AnyModel,
+    Likelihood,
+    Network,
+    PenaltyLike,
+    as_likelihood,
+    as_stack,
+    init,
+    is_per_member,
+    layer_sizes,
+)
+from jaxmlp.landscape import census
+from jaxmlp.landscape.curvature import (
     SATURATED,
     has_way_down,
     is_unbounded,
     unit_diagnostics,
     with_curvature,
 )
-from jaxmlp._src.landscape.evaluator import Landscape, cluster, group_points, loss_tolerance
-from jaxmlp._src.likelihoods.links import Classes, ignores_shift, link_of
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.training.model_checks import check_model
+from jaxmlp.landscape.evaluator import Landscape, cluster, group_points, loss_tolerance
+from jaxmlp.likelihoods import Classes, ignores_shift, link_of
+from jaxmlp.optimizers import OptimizerLike
+from jaxmlp.runtime import Interrupted, Supervisor, check_model
 
 UNCONVERGED, UNBOUNDED = -1, -2  # in place of an optimum's number, for a start that reached none
 SIMILAR = 0.01  # the default `function_tolerance`, as a share of the range of the targets

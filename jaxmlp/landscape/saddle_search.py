@@ -4,23 +4,17 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.landscape import following
-from jaxmlp._src.landscape.curvature import (
+from jaxmlp._util import trees
+from jaxmlp.landscape import following
+from jaxmlp.landscape.curvature import (
     StationaryPoint,
     is_unbounded,
     stationary_points,
     unit_diagnostics,
     valley_points,
 )
-from jaxmlp._src.landscape.evaluator import (
-    Landscape,
-    Points,
-    group_points,
-    loss_tolerance,
-    scale_of,
-)
-from jaxmlp._src.landscape.kinks import is_polished
+from jaxmlp.landscape.evaluator import Landscape, Points, group_points, loss_tolerance, scale_of
+from jaxmlp.landscape.kinks import is_polished
 
 NO_MINIMUM = -1  # in place of a minimum's number
 MAX_STEP = 0.01  # relative to `scale_of`; longer steps are quicker, but can jump to another basin

@@ -4,12 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, programs, trees
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.core.model import as_inputs, is_stack
-from jaxmlp._src.core.network import Network, needs_network
-from jaxmlp._src.core.xla import affine, dot
+from jaxmlp._util import Array, ArrayLike, checks, entry_point, programs, trees
+from jaxmlp.core import Network, affine, as_inputs, dot, is_stack, needs_network
 
 # The least squared correlation at which merging two units is tried. The tolerance then decides.
 DUPLICATE_R2 = 0.999

@@ -13,12 +13,11 @@ from collections.abc import Callable
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.landscape import following
-from jaxmlp._src.landscape.align import nearest_copy
-from jaxmlp._src.landscape.evaluator import Landscape, loss_tolerance
+from jaxmlp._util import Array
+from jaxmlp.core import AnyModel, Objective
+from jaxmlp.landscape import following
+from jaxmlp.landscape.align import nearest_copy
+from jaxmlp.landscape.evaluator import Landscape, loss_tolerance
 
 MAX_ROUNDS = 40  # a string only has to come near its saddles, since climbs find them exactly
 # In one round an image moves less than one spacing, so that it cannot pass its neighbours.

@@ -8,11 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.types import Array, Key
-from jaxmlp._src.core.model import over_members
-from jaxmlp._src.core.network import Network, activation_name, needs_network
+from jaxmlp._util import Array, Key, jax_key, trees
+from jaxmlp.core import Network, activation_name, needs_network, over_members
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
 

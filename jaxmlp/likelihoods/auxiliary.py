@@ -8,12 +8,10 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.binomial import Binomial
-from jaxmlp._src.likelihoods.survival import log_survival
+from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp.core import Likelihood
+from jaxmlp.likelihoods.binomial import Binomial
+from jaxmlp.likelihoods.survival import log_survival
 
 
 class Auxiliary(Likelihood):

@@ -3,12 +3,9 @@
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.formulas import check_positive_field, check_targets
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.xla import softplus
-from jaxmlp._src.likelihoods.log_link import (
+from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp.core import Likelihood, check_positive_field, check_targets, softplus
+from jaxmlp.likelihoods.log_link import (
     half_deviance,
     safe_log,
     stirling_remainder,

@@ -3,11 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.formulas import check_positive_field, check_targets
-from jaxmlp._src.core.likelihood import or_one
-from jaxmlp._src.likelihoods.log_link import (
+from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp.core import check_positive_field, check_targets, or_one
+from jaxmlp.likelihoods.log_link import (
     LogLink,
     half_deviance,
     safe_log,

@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood
+from jaxmlp._util import Array, numpy_for
+from jaxmlp.core import Gaussian, Likelihood
 
 LARGEST_LOG_SD = 40.0  # the square of its exponential still fits in float32
 STANDARD = Gaussian()

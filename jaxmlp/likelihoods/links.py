@@ -9,12 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.auxiliary import plain_of
-from jaxmlp._src.likelihoods.student_t import StudentT
+from jaxmlp._util import Array, Numeric, listing, numpy_for
+from jaxmlp.core import Likelihood
+from jaxmlp.likelihoods.auxiliary import plain_of
+from jaxmlp.likelihoods.student_t import StudentT
 
 PSEUDO_COUNT = 0.5  # added to each total, so that its logarithm is finite
 NEARLY_ZERO = 1e-15  # the least probability that a logit is taken of

@@ -10,11 +10,8 @@ import math
 import jax
 import numpy as np
 
-from jaxmlp._src.base.loops import with_derivative_of
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.xla import polynomial
+from jaxmlp._util import Array, Numeric, numpy_for, special_for, with_derivative_of
+from jaxmlp.core import Likelihood, polynomial
 
 # The largest log of a mean: near the end of float32, and where a square still fits in float64.
 LARGEST_LOG = {4: 88.0, 8: 200.0}  # by the bytes of the type

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Numeric
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary, plain_of, plain_values
-from jaxmlp._src.likelihoods.weibull import Weibull
+from jaxmlp._util import Numeric, trees
+from jaxmlp.core import Likelihood
+from jaxmlp.likelihoods.auxiliary import Auxiliary, plain_of, plain_values
+from jaxmlp.likelihoods.weibull import Weibull
 
 
 def noise_of(likelihood: Likelihood) -> Numeric | None:

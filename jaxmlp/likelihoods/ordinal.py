@@ -4,11 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.formulas import check_targets
-from jaxmlp._src.core.likelihood import Categorical, Likelihood
-from jaxmlp._src.core.xla import softplus
+from jaxmlp._util import Array, numpy_for
+from jaxmlp.core import Categorical, Likelihood, check_targets, softplus
 
 
 class Ordinal(Likelihood, built_in="ordinal"):

@@ -3,10 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.formulas import check_targets
-from jaxmlp._src.likelihoods.log_link import (
+from jaxmlp._util import Array, numpy_for, special_for
+from jaxmlp.core import check_targets
+from jaxmlp.likelihoods.log_link import (
     LogLink,
     finite_exp,
     half_deviance,

@@ -4,10 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.formulas import check_positive_field
-from jaxmlp._src.core.likelihood import Likelihood, or_one
+from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp.core import Likelihood, check_positive_field, or_one
 
 
 class StudentT(Likelihood, built_in="studentt"):

@@ -10,15 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood, or_one
-from jaxmlp._src.likelihoods.gamma import Gamma
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.poisson import Poisson
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.likelihoods.weibull import Weibull
+from jaxmlp._util import Array, numpy_for, special_for
+from jaxmlp.core import Gaussian, Likelihood, or_one
+from jaxmlp.likelihoods.gamma import Gamma
+from jaxmlp.likelihoods.heteroscedastic import Heteroscedastic
+from jaxmlp.likelihoods.negative_binomial import NegativeBinomial
+from jaxmlp.likelihoods.poisson import Poisson
+from jaxmlp.likelihoods.student_t import StudentT
+from jaxmlp.likelihoods.weibull import Weibull
 
 LEAST_CHANCE = 1e-18  # its square, which a second derivative divides by, fits in float32
 

@@ -3,11 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for, special_for
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.formulas import check_positive_field, check_targets
-from jaxmlp._src.core.likelihood import Likelihood, or_one
-from jaxmlp._src.likelihoods.log_link import finite_exp, safe_log
+from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp.core import Likelihood, check_positive_field, check_targets, or_one
+from jaxmlp.likelihoods.log_link import finite_exp, safe_log
 
 LARGEST_LOG_HAZARD = 70.0  # summed over many cases, its exponential still fits in float32
 

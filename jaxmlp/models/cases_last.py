@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core import xla
+from jaxmlp._util import Array
+from jaxmlp.core import xla
 
 ELEMENTWISE = frozenset(
     {"add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "convert_element_type"}

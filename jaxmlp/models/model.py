@@ -8,13 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import jax_key
-from jaxmlp._src.base.types import Array, Arrays, Key, Numeric
-from jaxmlp._src.core.model import AnyModel, Group
-from jaxmlp._src.models.cases_last import with_cases_last
-from jaxmlp._src.models.reach import fixed_positions
-from jaxmlp._src.models.roles import groups_of
+from jaxmlp._util import Array, Arrays, Key, Numeric, jax_key, trees
+from jaxmlp.core import AnyModel, Group
+from jaxmlp.models.cases_last import with_cases_last
+from jaxmlp.models.reach import fixed_positions
+from jaxmlp.models.roles import groups_of
 
 NUMBERS_PER_UNIT = 3  # a product, a sum, and the activation of that
 

@@ -12,9 +12,8 @@ import jax
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxmlp._src.base.programs import MOST_PROGRAMS
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._util import MOST_PROGRAMS, Array, Numeric
+from jaxmlp.core import AnyModel
 
 ANY_KEY = np.zeros(2, np.uint32)
 

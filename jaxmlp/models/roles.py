@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxmlp._src.core.model import Group
+from jaxmlp.core import Group
 
 BIAS = re.compile(r"(.*_)?(b|bias|biases|intercept)(_?\d*)", re.IGNORECASE)
 WEIGHT = re.compile(r"(.*_)?(w|weights?|kernel|coef)_?\d*", re.IGNORECASE)

@@ -4,10 +4,8 @@ from typing import Any, cast
 
 import optax
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import GradientDescent, Optimizer
-from jaxmlp._src.core.members import PerLayer, checked_step_size
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._util import Array
+from jaxmlp.core import AnyModel, GradientDescent, Optimizer, PerLayer, checked_step_size
 
 # The tiny term under the root changes no step, but keeps its derivative finite at a gradient of 0.
 MOMENTS = optax.scale_by_adam(eps_root=1e-30)

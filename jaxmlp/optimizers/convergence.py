@@ -6,11 +6,8 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.implicit import DENSE_LIMIT
-from jaxmlp._src.core.model import AnyModel
+from jaxmlp._util import Array, checks, trees
+from jaxmlp.core import DENSE_LIMIT, AnyModel, Optimizer
 
 # The default bounds on the gradient per case. In float32 this is about four times the machine
 # epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.

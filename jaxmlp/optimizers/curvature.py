@@ -5,13 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.batches import CHUNK_CASES, summed
-from jaxmlp._src.core.cases import Batch
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Objective, Penalty, outputs_with_offset
+from jaxmlp._util import Array, programs, trees
+from jaxmlp.core import (
+    CHUNK_CASES,
+    AnyModel,
+    Batch,
+    Likelihood,
+    Objective,
+    Penalty,
+    outputs_with_offset,
+    summed,
+)
 
 
 def hessian_matrix(objective: Objective, net: AnyModel) -> Array:

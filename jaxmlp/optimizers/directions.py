@@ -10,10 +10,9 @@ from dataclasses import field
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.optimizers.line_search import LineSearch, Memory, Move, inner
+from jaxmlp._util import Array, checks, trees
+from jaxmlp.core import Optimizer
+from jaxmlp.optimizers.line_search import LineSearch, Memory, Move, inner
 
 # The first trial of conjugate gradient goes at most this many times as far as the last move did.
 # Its estimate divides by the new slope, which can be nearly zero.

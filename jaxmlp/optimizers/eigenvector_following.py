@@ -16,12 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.optimizers.convergence import rounding
-from jaxmlp._src.optimizers.curvature import hessian_matrix
+from jaxmlp._util import Array, Numeric
+from jaxmlp.core import AnyModel, Net, Objective, Optimizer
+from jaxmlp.optimizers.convergence import rounding
+from jaxmlp.optimizers.curvature import hessian_matrix
 
 # The times to try, longest first, in units of radius / |g|. Trying all at once needs no loop.
 FLOW_TIMES = 0.5 ** np.arange(-9, 7)

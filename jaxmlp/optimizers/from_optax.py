@@ -8,11 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Optimizer, as_optimizer
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
+from jaxmlp._util import Array, trees
+from jaxmlp.core import AnyModel, Net, Objective, Optimizer, as_optimizer
 
 OptimizerLike: TypeAlias = Optimizer | optax.GradientTransformation | optax.MultiSteps
 LINE_SEARCHES = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState

@@ -15,16 +15,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._src.base.trees import select
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.optimizers.convergence import (
-    Convergence,
-    Convergent,
-    initial_convergence,
-    rounding,
-)
+from jaxmlp._util import Array, select
+from jaxmlp.core import AnyModel, Net, Objective
+from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
 
 Memory: TypeAlias = Any  # what a method remembers of earlier steps, as a pytree of its own
 

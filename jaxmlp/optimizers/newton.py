@@ -12,17 +12,10 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.optimizers.convergence import (
-    Convergence,
-    Convergent,
-    initial_convergence,
-    rounding,
-)
-from jaxmlp._src.optimizers.curvature import fisher_matrix, hessian_matrix
+from jaxmlp._util import Array
+from jaxmlp.core import AnyModel, Net, Objective, Optimizer
+from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
+from jaxmlp.optimizers.curvature import fisher_matrix, hessian_matrix
 
 # Nocedal and Wright's cutoffs for that ratio. Between them the damping stays as it is.
 LOW_CUTOFF = 0.25

@@ -9,8 +9,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmlp._src.analysis.effect import Curve, Effect, Interaction
-from jaxmlp._src.plots import style
+from jaxmlp.plot import style
+from jaxmlp.tabular.explain import Curve, Effect, Interaction
 
 MAX_COLUMNS = 4  # of panels
 # About so many characters fit the width of one panel.

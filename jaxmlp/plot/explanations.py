@@ -3,10 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmlp._src.analysis.explain import Explanation
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.plots import style
+from jaxmlp._util import checks, listing
+from jaxmlp.plot import style
+from jaxmlp.tabular.explain import Explanation
 
 LABEL_CHARACTERS = 32
 GOLDEN_RATIO = 1.618034  # its multiples spread the dots of a column evenly

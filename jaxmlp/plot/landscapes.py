@@ -7,17 +7,11 @@ from matplotlib.axes import Axes
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.labels import class_codes
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.model import to_vectors
-from jaxmlp._src.core.network import apply
-from jaxmlp._src.landscape.connect import CurvedPath
-from jaxmlp._src.landscape.geometry import Path, Plane
-from jaxmlp._src.landscape.graph import Transitions
-from jaxmlp._src.landscape.optima import Optima
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.plots import style
+from jaxmlp._util import ArrayLike, checks, class_codes
+from jaxmlp.core import apply, to_vectors
+from jaxmlp.landscape import CurvedPath, Optima, Path, Plane, Transitions
+from jaxmlp.likelihoods import Ordinal
+from jaxmlp.plot import style
 
 MAX_LABELS = 30  # of a tree's leaves; more would overlap
 CONTOUR_LEVELS = 17  # so that every fourth, from the first to the last, gets a label

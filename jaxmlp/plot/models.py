@@ -3,15 +3,22 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxmlp._src.analysis.importance import Importance
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.plots import style
-from jaxmlp._src.predictive import predict
-from jaxmlp._src.predictive.arguments import read_y
-from jaxmlp._src.predictive.distribution import shares_below
-from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
-from jaxmlp._src.recipes.search import Search, setting_text
-from jaxmlp._src.tables.schema import schema_of
+from jaxmlp._util import TableLike
+from jaxmlp.ensemble import (
+    Fitted,
+    Query,
+    ensemble_of,
+    interval,
+    predict,
+    predict_members,
+    predict_proba,
+    read_y,
+    shares_below,
+)
+from jaxmlp.plot import style
+from jaxmlp.tabular.explain import Importance
+from jaxmlp.tabular.read import schema_of
+from jaxmlp.tabular.recipes import Search, setting_text
 
 BINS = 10  # of a calibration plot for classes
 LEVELS = np.arange(1, 20) / 20  # of one for numbers
@@ -49,14 +56,14 @@ def fit(
     ensemble = ensemble_of(model)
     inputs, targets, (xlabel,) = _cases(ensemble, x, y, 1)
     grid = style.grid_over(inputs)
-    lower, upper = map(np.ravel, predict.interval(ensemble, grid, coverage))
+    lower, upper = map(np.ravel, interval(ensemble, grid, coverage))
     ax = style.axes(ax)
     ax.fill_between(
         grid, lower, upper, color=style.SKY, alpha=0.3, lw=0, label=f"{100 * coverage:g}% interval"
     )
-    members = predict.predict_members(ensemble, grid).reshape(len(ensemble), -1)
+    members = predict_members(ensemble, grid).reshape(len(ensemble), -1)
     style.many_lines(ax, grid, members, f"{len(ensemble):,} members", color=style.ORANGE)
-    ax.plot(grid, predict.predict(ensemble, grid), color="black", linewidth=2, label="average")
+    ax.plot(grid, predict(ensemble, grid), color="black", linewidth=2, label="average")
     style.scatter_cases(ax, inputs, targets)
     return style.label_axes(ax, xlabel, style.escape(y) if isinstance(y, str) else "y")
 
@@ -73,7 +80,7 @@ def probabilities(model: Fitted, x: TableLike, y: TableLike, *, ax: Axes | None 
     ensemble = ensemble_of(model)
     inputs, codes, (xlabel, ylabel) = _cases(ensemble, x, y, 2)
     u, v = np.meshgrid(*(style.grid_over(column, 120, 0.05) for column in inputs.T))
-    proba = predict.predict_proba(ensemble, np.c_[u.ravel(), v.ravel()]).T.reshape(-1, *u.shape)
+    proba = predict_proba(ensemble, np.c_[u.ravel(), v.ravel()]).T.reshape(-1, *u.shape)
     labels = list(map(style.escape, np.asarray(ensemble.classes)))
     if len(labels) == 2:
         shade, shown, levels = proba[1], labels[1], np.linspace(0, 1, 11)

@@ -6,18 +6,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.core.model import is_stack
-from jaxmlp._src.core.network import (
+from jaxmlp._util import TableLike
+from jaxmlp.core import (
     ACTIVATIONS,
     Activation,
     Network,
     activation_function,
     activation_name,
     features,
+    is_stack,
     needs_network,
 )
-from jaxmlp._src.plots import style
+from jaxmlp.plot import style
 
 MAX_UNITS = 24  # drawn per layer; more would overlap
 MAX_LEGEND_ENTRIES = 6  # more would hide the curves

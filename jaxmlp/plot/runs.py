@@ -8,13 +8,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import ArrayLike
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import Network, apply
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.plots import style
-from jaxmlp._src.predictive.ensemble import Ensemble
+from jaxmlp._util import ArrayLike, listing
+from jaxmlp.core import AnyModel, Network, Run, Status, apply
+from jaxmlp.ensemble import Ensemble
+from jaxmlp.plot import style
 
 MAX_FITS = 6  # as many as there are dash patterns
 FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.types import TableLike
+from jaxmlp._util import TableLike, checks
 
 BLUE = "#0072B2"
 ORANGE = "#E69F00"

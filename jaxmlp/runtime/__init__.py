@@ -1,1 +1,17 @@
-"""What runs the core's loop on every core, device and host, with progress and checkpoints."""
+"""`train` and streams: the core's loop on every core, device and host.
+
+`train` turns arrays and options into a `Run`. The scheduler hands out blocks of members, and the
+supervisor keeps the time limit, the progress bar and the checkpoint.
+"""
+
+from jaxmlp.runtime import probe
+from jaxmlp.runtime.blocks import worker_devices
+from jaxmlp.runtime.cases import checked_cases, padded_length, split_cases
+from jaxmlp.runtime.digests import objective_parts
+from jaxmlp.runtime.model_checks import check_model
+from jaxmlp.runtime.resume import SPLITS_NOT_SAVED, has_objective, kept_state, optimizer_identity
+from jaxmlp.runtime.scheduler import schedule
+from jaxmlp.runtime.stores import start_run
+from jaxmlp.runtime.stream import train_stream
+from jaxmlp.runtime.supervisor import Interrupted, Supervisor, progress_bar
+from jaxmlp.runtime.train import train, train_problem, warn_if_improving

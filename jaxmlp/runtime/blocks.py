@@ -5,13 +5,9 @@ from dataclasses import dataclass
 
 import jax
 
-from jaxmlp._src.base import checks, machine, programs, trees
-from jaxmlp._src.core.batches import CHUNK_CASES
-from jaxmlp._src.core.members import first_value, is_per_member
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.train import moving_part
-from jaxmlp._src.runtime import hosts
+from jaxmlp._util import checks, machine, programs, trees
+from jaxmlp.core import CHUNK_CASES, Problem, Run, first_value, is_per_member, moving_part
+from jaxmlp.runtime import hosts
 
 CPU_BLOCK = 2**16  # numbers in a block's units: with their derivatives they stay in cache
 SMALL_BLOCK = 2**12  # numbers, below which calling a library costs more than it saves

@@ -6,22 +6,24 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.types import Array, ArrayLike
-from jaxmlp._src.core.batches import VECTOR
-from jaxmlp._src.core.cases import Cases, LazyInputs, SplitCases, as_cases
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import (
+from jaxmlp._util import Array, ArrayLike, check_order, checks, trees
+from jaxmlp.core import (
+    VECTOR,
+    AnyModel,
+    Cases,
+    LazyInputs,
+    Likelihood,
     PerMember,
+    SplitCases,
+    Splits,
+    as_cases,
     check_members,
+    checked_batch_size,
+    checked_splits,
     each_value,
     first_value,
     is_per_member,
 )
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.problem import checked_batch_size
-from jaxmlp._src.core.splits import Splits, checked_splits
 
 PADDING_BITS = 4  # with minibatches, the number of cases is rounded up to so many leading bits
 

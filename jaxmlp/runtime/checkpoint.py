@@ -6,12 +6,11 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from jaxmlp._src.base import archive, checks, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.runtime import hosts
-from jaxmlp._src.runtime.lock import JobLock
-from jaxmlp._src.runtime.probe import Fingerprint, differences
+from jaxmlp._util import Array, archive, checks, trees
+from jaxmlp.core import Run
+from jaxmlp.runtime import hosts
+from jaxmlp.runtime.lock import JobLock
+from jaxmlp.runtime.probe import Fingerprint, differences
 
 INTERVAL = 3.0  # seconds between writes
 SLOWDOWN = 10  # but at least this many times as long as a write takes

@@ -10,16 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.core.members import each_value, first_value, is_per_member
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.train import moving_part
-from jaxmlp._src.runtime import probe
-from jaxmlp._src.runtime.own_code import holds_own_code, structure_without_code
-from jaxmlp._src.runtime.probe import Fingerprint
-from jaxmlp._src.runtime.probe_optimizer import of_optimizer
+from jaxmlp._util import trees
+from jaxmlp.core import AnyModel, Problem, Run, each_value, first_value, is_per_member, moving_part
+from jaxmlp.runtime import probe
+from jaxmlp.runtime.own_code import holds_own_code, structure_without_code
+from jaxmlp.runtime.probe import Fingerprint
+from jaxmlp.runtime.probe_optimizer import of_optimizer
 
 START_TOLERANCE = 1e-5  # of an array's length: about a hundred roundings in float32
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather, reached_preemption_sync_point
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.runtime.probe import Fingerprint, differences
+from jaxmlp._util import trees
+from jaxmlp.runtime.probe import Fingerprint, differences
 
 _visits = itertools.count()
 

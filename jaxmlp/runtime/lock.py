@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from jaxmlp._src.runtime import hosts
+from jaxmlp.runtime import hosts
 
 
 class JobLock:

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import first_value
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.likelihoods.links import LogOdds, link_of
-from jaxmlp._src.runtime import probe
-from jaxmlp._src.runtime.own_code import holds_own_code
+from jaxmlp._util import Array, checks, listing, trees
+from jaxmlp.core import AnyModel, Likelihood, first_value
+from jaxmlp.likelihoods import LogOdds, link_of
+from jaxmlp.runtime import probe
+from jaxmlp.runtime.own_code import holds_own_code
 
 # Times the usual size of weights. With the larger ones, logits are far outside 0 to 1.
 WEIGHT_FACTORS = (1, 3, 10, 30) * 4

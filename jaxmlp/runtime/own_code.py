@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
-from jaxmlp._src.core.formulas import Formulas
+from jaxmlp.core import Formulas
 
 
 def holds_own_code(tree: object) -> bool:

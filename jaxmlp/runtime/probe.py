@@ -14,12 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.types import Array, Tree
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import Penalty
-from jaxmlp._src.runtime.own_code import holds_own_code
+from jaxmlp._util import Array, Tree, programs, trees
+from jaxmlp.core import AnyModel, Likelihood, Penalty
+from jaxmlp.runtime.own_code import holds_own_code
 
 # For each part of the code, (2, values): the values, and how far rounding may move each.
 Fingerprint: TypeAlias = dict[str, np.ndarray]

@@ -4,14 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.descent import Optimizer, Schedule
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.optimizers.from_optax import Optax
-from jaxmlp._src.runtime import probe
-from jaxmlp._src.runtime.own_code import holds_own_code
-from jaxmlp._src.runtime.probe import Fingerprint
+from jaxmlp._util import Array, trees
+from jaxmlp.core import AnyModel, Optimizer, Schedule
+from jaxmlp.optimizers import Optax
+from jaxmlp.runtime import probe
+from jaxmlp.runtime.own_code import holds_own_code
+from jaxmlp.runtime.probe import Fingerprint
 
 DIRECTIONS = "optimizer.directions"  # the one part that no step size affects
 FIRST_STEPS = 32  # taken one after another, so that averages and accumulation show

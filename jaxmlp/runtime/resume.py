@@ -7,20 +7,29 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.core.cases import SplitCases
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.members import first_value, is_per_member, varying
-from jaxmlp._src.core.model import AnyModel, as_stack
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import HISTORY_LENGTH, History, Provenance, Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.train import finish
-from jaxmlp._src.optimizers.from_optax import Optax
-from jaxmlp._src.runtime.digests import objective_digest, objective_fingerprint
-from jaxmlp._src.runtime.probe import Fingerprint, differences
-from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
-from jaxmlp._src.runtime.stores import start_run
+from jaxmlp._util import trees
+from jaxmlp.core import (
+    HISTORY_LENGTH,
+    AnyModel,
+    History,
+    Optimizer,
+    Problem,
+    Provenance,
+    Run,
+    SplitCases,
+    Splits,
+    Status,
+    as_stack,
+    finish,
+    first_value,
+    is_per_member,
+    varying,
+)
+from jaxmlp.optimizers import Optax
+from jaxmlp.runtime.digests import objective_digest, objective_fingerprint
+from jaxmlp.runtime.probe import Fingerprint, differences
+from jaxmlp.runtime.probe_optimizer import DIRECTIONS, of_optimizer
+from jaxmlp.runtime.stores import start_run
 
 # In place of the digest, in the run of an ensemble that was saved without its rows.
 SPLITS_NOT_SAVED = "splits not saved"

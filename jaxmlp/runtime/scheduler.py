@@ -11,13 +11,11 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.train import BEFORE_START, is_running
-from jaxmlp._src.runtime import blocks, digests, hosts
-from jaxmlp._src.runtime.stores import Store, store_and_devices
-from jaxmlp._src.runtime.supervisor import Supervisor
+from jaxmlp._util import trees
+from jaxmlp.core import BEFORE_START, Problem, Run, is_running
+from jaxmlp.runtime import blocks, digests, hosts
+from jaxmlp.runtime.stores import Store, store_and_devices
+from jaxmlp.runtime.supervisor import Supervisor
 
 SHORTEST_CALL = 0.02  # seconds; handing a block over takes about half a millisecond
 LONGEST_ROUND = 0.4  # seconds; what Ctrl-C has to wait for

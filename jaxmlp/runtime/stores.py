@@ -10,15 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.surroundings import host_settings
-from jaxmlp._src.base.types import ABSENT, Array, Tree
-from jaxmlp._src.core.members import is_per_member, separate
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.problem import Problem
-from jaxmlp._src.core.run import Run
-from jaxmlp._src.core.train import advance_members, start_members
-from jaxmlp._src.runtime import blocks, hosts
+from jaxmlp._util import ABSENT, Array, Tree, host_settings, programs, trees
+from jaxmlp.core import (
+    AnyModel,
+    Problem,
+    Run,
+    advance_members,
+    is_per_member,
+    separate,
+    start_members,
+)
+from jaxmlp.runtime import blocks, hosts
 
 START_BYTES, START_MEMBERS = 2**20, 256  # at most, in one call that starts members
 Progress: TypeAlias = tuple[Array, Array]  # each member's status, and the steps that it has taken

@@ -8,24 +8,30 @@ from typing import TypeAlias, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ABSENT, ArrayLike
-from jaxmlp._src.core.cases import Cases, SplitCases
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Problem, Stopping, build_problem
-from jaxmlp._src.core.run import NEVER, Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.train import is_running
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.scheduler import schedule
-from jaxmlp._src.runtime.stores import start_run
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.training.cases import checked_cases
-from jaxmlp._src.training.model_checks import check_model
-from jaxmlp._src.training.resume import restart, stack_and_run, with_provenance
+from jaxmlp._util import ABSENT, ArrayLike, checks, entry_point, trees
+from jaxmlp.core import (
+    NEVER,
+    AnyModel,
+    Cases,
+    Likelihood,
+    PenaltyLike,
+    Problem,
+    Run,
+    SplitCases,
+    Splits,
+    Status,
+    Stopping,
+    as_likelihood,
+    build_problem,
+    is_running,
+)
+from jaxmlp.optimizers import OptimizerLike
+from jaxmlp.runtime.cases import checked_cases
+from jaxmlp.runtime.model_checks import check_model
+from jaxmlp.runtime.resume import restart, stack_and_run, with_provenance
+from jaxmlp.runtime.scheduler import schedule
+from jaxmlp.runtime.stores import start_run
+from jaxmlp.runtime.supervisor import Interrupted, Supervisor
 
 Given: TypeAlias = tuple[ArrayLike, ...]
 Checked: TypeAlias = tuple[Cases, np.ndarray]  # and the weights

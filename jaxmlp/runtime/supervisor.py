@@ -15,10 +15,9 @@ from typing import Any, Self, TypeVar
 import jax
 from tqdm import tqdm
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.runtime import hosts
-from jaxmlp._src.runtime.checkpoint import Checkpoint
+from jaxmlp._util import FilePath, checks
+from jaxmlp.runtime import hosts
+from jaxmlp.runtime.checkpoint import Checkpoint
 
 Item = TypeVar("Item")
 

@@ -4,25 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import ArrayLike, Key
-from jaxmlp._src.core.cases import SplitCases
-from jaxmlp._src.core.likelihood import Likelihood, as_likelihood
-from jaxmlp._src.core.members import PerMember
-from jaxmlp._src.core.model import AnyModel, as_stack
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Problem, Stopping, build_problem
-from jaxmlp._src.core.run import Run, Status, steps_to_record
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.runtime.scheduler import schedule
-from jaxmlp._src.runtime.stores import start_run
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.training.cases import checked_cases
-from jaxmlp._src.training.model_checks import check_model
-from jaxmlp._src.training.resume import (
+from jaxmlp._util import ArrayLike, FilePath, Key, checks, entry_point
+from jaxmlp.core import (
+    AnyModel,
+    Likelihood,
+    PenaltyLike,
+    PerMember,
+    Problem,
+    Run,
+    SplitCases,
+    Splits,
+    Status,
+    Stopping,
+    as_likelihood,
+    as_stack,
+    build_problem,
+    steps_to_record,
+)
+from jaxmlp.optimizers import OptimizerLike
+from jaxmlp.runtime.cases import checked_cases
+from jaxmlp.runtime.model_checks import check_model
+from jaxmlp.runtime.resume import (
     has_objective,
     join_histories,
     restart,
@@ -30,6 +32,9 @@ from jaxmlp._src.training.resume import (
     validates_on_trained_cases,
     with_provenance,
 )
+from jaxmlp.runtime.scheduler import schedule
+from jaxmlp.runtime.stores import start_run
+from jaxmlp.runtime.supervisor import Interrupted, Supervisor
 
 LATE = 0.9  # of its steps: a member whose best comes after that was still improving
 

@@ -5,28 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.analysis.compare import Comparison
-from jaxmlp._src.analysis.effect import Effect, Interaction
-from jaxmlp._src.analysis.explain import Explanation
-from jaxmlp._src.analysis.importance import Importance
-from jaxmlp._src.base import checks, privacy
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.calibrate.learned_noise import LearnedNoise
-from jaxmlp._src.calibrate.leverage import Leverage
-from jaxmlp._src.calibrate.support import Support
-from jaxmlp._src.calibrate.trend import Trend
-from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.predictive.ensemble import Ensemble, step_of
-from jaxmlp._src.predictive.extrapolation import Extrapolation
-from jaxmlp._src.recipes.search import Search
-from jaxmlp._src.storage.record_type import RecordType
-from jaxmlp._src.storage.records import RESULTS, register
-from jaxmlp._src.storage.without_rows import encoder_without_rows, without_rows
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.encoding import Encoding
-from jaxmlp._src.tables.generated import Generated
-from jaxmlp._src.tables.lookups import Expansion, Lookup
-from jaxmlp._src.tables.schema import Schema
+from jaxmlp._util import checks, listing
+from jaxmlp.ensemble import Ensemble, Extrapolation, privacy, step_of
+from jaxmlp.io import RESULTS, RecordType, encoder_without_rows, register, without_rows
+from jaxmlp.tabular.calibrate import LearnedNoise, Leverage, Support, Trend
+from jaxmlp.tabular.explain import Comparison, Effect, Explanation, Importance, Interaction
+from jaxmlp.tabular.read import Column, Encoding, Expansion, Generated, Lookup, Schema
+from jaxmlp.tabular.recipes import FeatureNetwork, Search
 
 RANGE_STEPS = 4  # a column's range only has to tell values that are far outside it
 SAVE_ANYWAY = "To save it with all that it knows of its rows, pass rows=True."

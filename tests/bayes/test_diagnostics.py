@@ -3,7 +3,7 @@ import pytest
 from scipy.signal import lfilter
 from support import assert_close
 
-from jaxmlp._src.bayes.diagnostics import effective_size, r_hat, tail_effective_size
+from jaxmlp.bayes.diagnostics import effective_size, r_hat, tail_effective_size
 
 NOISE = np.random.default_rng(0).normal(size=(8, 2000, 20))
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from support import assert_close, flat
 
 import jaxmlp as jm
-from jaxmlp._src.bayes.evidence import log_copies
+from jaxmlp.bayes.evidence import log_copies
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 RNG = np.random.default_rng(0)

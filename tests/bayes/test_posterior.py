@@ -12,10 +12,10 @@ from scipy import stats
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.bayes import chains
-from jaxmlp._src.bayes.leave_one_out import smoothed_weights
-from jaxmlp._src.bayes.prior import columns_of_parameters
-from jaxmlp._src.predictive.ensemble import adjustment_of
+from jaxmlp.bayes import chains
+from jaxmlp.bayes.leave_one_out import smoothed_weights
+from jaxmlp.bayes.prior import columns_of_parameters
+from jaxmlp.ensemble.ensemble import adjustment_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2)) @ [[1, 0.8], [0, 0.6]]

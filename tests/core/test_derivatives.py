@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jaxmlp as jm
-from jaxmlp._src.core import implicit
+from jaxmlp.core import implicit
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 30, 2))

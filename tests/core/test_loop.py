@@ -9,10 +9,10 @@ import pytest
 from support import assert_close, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.core.cases import one_split, weighted_cases
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.problem import build_problem
-from jaxmlp._src.core.train import BEFORE_START, advance, moving_part, start
+from jaxmlp.core.cases import one_split, weighted_cases
+from jaxmlp.core.descent import Optimizer
+from jaxmlp.core.problem import build_problem
+from jaxmlp.core.train import BEFORE_START, advance, moving_part, start
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 X, Y = jm.noisy_sine(0)

@@ -14,7 +14,7 @@ import jaxmlp as jm
 pytestmark = pytest.mark.usefixtures("unoptimised")
 X, Y = jm.noisy_sine(0)
 FOLDS = jm.folds(0, 100, 4)
-SOURCE = ROOT / "jaxmlp" / "_src"
+SOURCE = ROOT / "jaxmlp"
 
 
 def functions_run_by(call):
@@ -38,14 +38,14 @@ def functions_run_by(call):
     ("likelihood", "outputs", "batch_size"), [("gaussian", 1, None), ("categorical", 2, 7)]
 )
 @pytest.mark.slow
-def test_train_one_runs_the_core_and_the_base_alone(likelihood, outputs, batch_size):
+def test_train_one_runs_the_core_and_its_helpers_alone(likelihood, outputs, batch_size):
     def call():
         net, split = jm.init(0, (1, 11, outputs)), jm.holdout(0, 100)
         options = {"penalty": 0.1, "splits": split, "batch_size": batch_size, "steps": 20}
         jm.train_one(net, X, Y > 0.5, likelihood, jm.gradient_descent(0.3), **options)
 
     seen = functions_run_by(call)
-    assert {folder for folder, _ in seen} == {"core", "base"}
+    assert {folder for folder, _ in seen} == {"core", "_util"}
     assert {("core", name) for name in ("batch_loss", "step", "check", "record")} <= seen
 
 

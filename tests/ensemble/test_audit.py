@@ -7,8 +7,8 @@ from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs,
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.calibrate.learned_noise import fit_noise
-from jaxmlp._src.predictive.noise import Validation, fit_temperature
+from jaxmlp.ensemble.noise import Validation, fit_temperature
+from jaxmlp.tabular.calibrate.learned_noise import fit_noise
 
 RNG = np.random.default_rng(0)
 RATE = np.exp(2.5 + 0.6 * X[:, 0])

@@ -8,7 +8,7 @@ from simulated import NOISE, X_TEST, X, Y, clean, covered, fit, truth
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.predictive.ensemble import adjustment_of
+from jaxmlp.ensemble.ensemble import adjustment_of
 from jaxmlp.sklearn import EnsembleRegressor
 
 pytestmark = pytest.mark.usefixtures("unoptimised")

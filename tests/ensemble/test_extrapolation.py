@@ -7,9 +7,9 @@ from simulated import METHODS, X_TEST, Y_TEST, X, clean, covered, fit, truth, wi
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.predictive.boxes import _without_strays
-from jaxmlp._src.predictive.extrapolation import measure_extrapolation
-from jaxmlp._src.tables.encoding import to_inputs
+from jaxmlp.ensemble.boxes import _without_strays
+from jaxmlp.ensemble.extrapolation import measure_extrapolation
+from jaxmlp.tabular.read.encoding import to_inputs
 
 
 def linear(*weights):

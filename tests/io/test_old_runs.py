@@ -5,10 +5,10 @@ import pytest
 from support import assert_close, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.base import trees
-from jaxmlp._src.storage import migrations
-from jaxmlp._src.storage.records import to_record
-from jaxmlp._src.storage.tree import Record
+from jaxmlp._util import trees
+from jaxmlp.io import migrations
+from jaxmlp.io.records import to_record
+from jaxmlp.io.tree import Record
 
 OPTIONS = {"optimizer": jm.adam(), "batch_size": 16, "steps": 10}
 

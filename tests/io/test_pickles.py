@@ -16,10 +16,10 @@ from questions import Named, fixed_network, make_wave, wave
 from released import FILES, NEW, X
 
 import jaxmlp as jm
-from jaxmlp._src.base import archive
-from jaxmlp._src.storage import migrations, old_names, old_pickles, records
-from jaxmlp._src.storage.record_type import RecordType
-from jaxmlp._src.storage.tree import Record
+from jaxmlp._util import archive
+from jaxmlp.io import migrations, old_names, old_pickles, records
+from jaxmlp.io.record_type import RecordType
+from jaxmlp.io.tree import Record
 
 
 def everything():

@@ -11,7 +11,7 @@ import questions
 from support import ROOT
 
 import jaxmlp as jm
-from jaxmlp._src.base import privacy
+from jaxmlp.ensemble import privacy
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 RELEASED = ROOT / "tests" / "files" / "v2" / "more"

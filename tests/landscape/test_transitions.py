@@ -13,10 +13,10 @@ from support import assert_close, flat, numpy_objective
 
 import jaxmlp as jm
 from jaxmlp import plot
-from jaxmlp._src.core.model import as_stack
-from jaxmlp._src.landscape import following
-from jaxmlp._src.landscape.evaluator import Landscape
-from jaxmlp._src.runtime.supervisor import Supervisor
+from jaxmlp.core.model import as_stack
+from jaxmlp.landscape import following
+from jaxmlp.landscape.evaluator import Landscape
+from jaxmlp.runtime.supervisor import Supervisor
 
 pytestmark = pytest.mark.slow
 X, SINE = (np.asarray(values, float) for values in jm.noisy_sine(0))

@@ -6,8 +6,8 @@ from scipy import stats
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.predictive.noise import Validation, estimate_noise
+from jaxmlp.core.average import Mixture
+from jaxmlp.ensemble.noise import Validation, estimate_noise
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 LAWS = {

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 from support import assert_close
 
-from jaxmlp._src.calibrate.logistics import three_logistics
-from jaxmlp._src.calibrate.support import Support, find_support
-from jaxmlp._src.likelihoods.scoring import Regression
+from jaxmlp.tabular.calibrate.logistics import three_logistics
+from jaxmlp.tabular.calibrate.scoring import Regression
+from jaxmlp.tabular.calibrate.support import Support, find_support
 
 RNG = np.random.default_rng(0)
 MEANS, SIZES = np.array([0.02, 0.7, 2.0, 3.9]), np.array([1.0, 0.1, 2.0, 0.6])

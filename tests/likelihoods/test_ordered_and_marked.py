@@ -12,7 +12,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.likelihoods.auxiliary import Censored
+from jaxmlp.likelihoods.auxiliary import Censored
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"age": RNG.normal(50, 10, 600), "dose": RNG.uniform(0, 2, 600)})

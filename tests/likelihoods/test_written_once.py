@@ -8,8 +8,8 @@ from scipy import special, stats
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.formulas import BUILT_IN
+from jaxmlp.core.average import Mixture
+from jaxmlp.core.formulas import BUILT_IN
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 SIZES = 10.0 ** np.arange(-6, 10)

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from jaxmlp._src.optimizers.solver import minimize
+from jaxmlp.optimizers.solver import minimize
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 3))

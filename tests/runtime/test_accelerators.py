@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jaxmlp as jm
-from jaxmlp._src.base import compiling, programs
-from jaxmlp._src.runtime import blocks, hosts
+from jaxmlp._util import compiling, programs
+from jaxmlp.runtime import blocks, hosts
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.base import disk_cache, machine, programs
+from jaxmlp._util import disk_cache, machine, programs
 
 X = np.linspace(0, 1, 7, dtype=np.float32)
 

@@ -10,15 +10,16 @@ import pytest
 from support import assert_close, output_of, python, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.landscape import optima
-from jaxmlp._src.runtime import scheduler
+from jaxmlp.landscape import optima
+from jaxmlp.runtime import scheduler
 
 pytestmark = pytest.mark.slow
 X, Y = jm.noisy_sine(0)
 SCRIPT = """
 import sys
 import jaxmlp as jm
-from jaxmlp._src.runtime import checkpoint, scheduler
+from jaxmlp.runtime import checkpoint
+from jaxmlp.runtime import scheduler
 
 checkpoint.INTERVAL, checkpoint.SLOWDOWN, scheduler.LONGEST_ROUND = 0, 0, 0.02
 run = jm.train(

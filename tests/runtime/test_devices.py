@@ -15,7 +15,9 @@ PRELUDE = """
 import os, signal, sys, time
 import jax, numpy as np
 import jaxmlp as jm
-from jaxmlp._src.runtime import checkpoint, scheduler, stores
+from jaxmlp.runtime import checkpoint
+from jaxmlp.runtime import scheduler
+from jaxmlp.runtime import stores
 
 folder, rank, port = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 if port:

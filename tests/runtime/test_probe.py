@@ -13,11 +13,11 @@ from jax import lax
 from support import assert_close, compilations, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.recipes import posterior_report
-from jaxmlp._src.runtime import probe
-from jaxmlp._src.runtime.probe_optimizer import DIRECTIONS, of_optimizer
-from jaxmlp._src.training.model_checks import check_model
+from jaxmlp.core.descent import as_optimizer
+from jaxmlp.runtime import probe
+from jaxmlp.runtime.model_checks import check_model
+from jaxmlp.runtime.probe_optimizer import DIRECTIONS, of_optimizer
+from jaxmlp.tabular.recipes import posterior_report
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 X, Y = jm.noisy_sine(0)

@@ -13,8 +13,8 @@ from scipy import special, stats
 from support import ROOT, assert_close, numpy_forward, output_of, python, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.core import xla
-from jaxmlp._src.core.formulas import BUILT_IN
+from jaxmlp.core import xla
+from jaxmlp.core.formulas import BUILT_IN
 
 # Cases, sizes and members: few inputs and units; matrix products; one tiny net in many pieces.
 SHAPES = [(100, (2, 3, 1), 64), (300, (5, 12, 7, 1), 8), (32_769, (1, 3, 1), 1)]

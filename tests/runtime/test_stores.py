@@ -6,8 +6,8 @@ import pytest
 from support import assert_close, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.base import trees
-from jaxmlp._src.runtime import blocks, scheduler
+from jaxmlp._util import trees
+from jaxmlp.runtime import blocks, scheduler
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 NETS = jax.device_get(jm.init(0, (1, 3, 1), members=13, scale=1.0))

@@ -13,9 +13,9 @@ from support import assert_close, output_of, python, train_sine
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxmlp as jm
-from jaxmlp._src.base import machine, programs
-from jaxmlp._src.base.surroundings import one_blas_thread
-from jaxmlp._src.runtime import blocks, scheduler
+from jaxmlp._util import machine, programs
+from jaxmlp._util.surroundings import one_blas_thread
+from jaxmlp.runtime import blocks, scheduler
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

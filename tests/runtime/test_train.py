@@ -9,8 +9,8 @@ import pytest
 from support import assert_close, compilations, flat, numpy_forward, read, train_sine
 
 import jaxmlp as jm
-from jaxmlp._src.core.batches import Cursor, next_rows
-from jaxmlp._src.runtime import blocks, scheduler, stores
+from jaxmlp.core.batches import Cursor, next_rows
+from jaxmlp.runtime import blocks, scheduler, stores
 
 X, Y = jm.noisy_sine(0)
 FOLDS = jm.folds(0, 100, 4)

@@ -5,13 +5,19 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.calibrate.learned_noise import LearnedNoise
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.predictive.data import Data
-from jaxmlp._src.predictive.distribution import TINY
-from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, predictive_at, with_adjustment
-from jaxmlp._src.predictive.optimism import choice_count, selection_bias
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import (
+    TINY,
+    Data,
+    Ensemble,
+    OutOfFold,
+    adjustment_of,
+    choice_count,
+    predictive_at,
+    selection_bias,
+    with_adjustment,
+)
+from jaxmlp.tabular.calibrate.learned_noise import LearnedNoise
 
 # These constants were measured on tables of 20 to 600 rows: see docs/benchmarks.md.
 HIDDEN_NATS, HIDDEN_CLASS_NATS = 0.155, 0.06  # by one unit of selection bias

@@ -10,21 +10,23 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from jaxmlp._src.base import privacy, trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.base.weights import in_effective_rows
-from jaxmlp._src.calibrate.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
-from jaxmlp._src.calibrate.pooled import Pooled, Stretched
-from jaxmlp._src.calibrate.support import Support
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.likelihoods.scoring import Regression
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.predictive.distribution import TINY, Predictive
-from jaxmlp._src.predictive.noise import SMALLEST_NOISE, Adjustment, Validation
-from jaxmlp._src.predictive.steps import MeanOutputs
+from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp.core import AnyModel, Gaussian, Likelihood, Mixture
+from jaxmlp.ensemble import (
+    SMALLEST_NOISE,
+    TINY,
+    Adjustment,
+    MeanOutputs,
+    Predictive,
+    Validation,
+    in_effective_rows,
+    privacy,
+)
+from jaxmlp.likelihoods import StudentT
+from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
+from jaxmlp.tabular.calibrate.pooled import Pooled, Stretched
+from jaxmlp.tabular.calibrate.scoring import Regression
+from jaxmlp.tabular.calibrate.support import Support
 
 TERMS, NETWORK_TERMS = 7, (5, 6)  # how many there are, and which are the noise networks' outputs
 # The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of

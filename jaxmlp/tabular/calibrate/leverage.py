@@ -4,12 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.extrapolation import FARTHEST
-from jaxmlp._src.predictive.outputs import sum_over_inputs
-from jaxmlp._src.predictive.steps import Step
+from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp.ensemble import FARTHEST, Step, sum_over_inputs
 
 
 @trees.register

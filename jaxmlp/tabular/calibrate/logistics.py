@@ -13,10 +13,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.quantiles import invert_cdf
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.calibrate.support import Support, beyond_rounding
+from jaxmlp._util import Array, Numeric, numpy_for
+from jaxmlp.core import invert_cdf
+from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
 
 # The shape when its parameters are 0: the nearest to a standard Gaussian, with the outer components
 # at ±SPACING, all of scale SCALE, and the middle one twice as heavy as each.

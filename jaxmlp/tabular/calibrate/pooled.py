@@ -6,13 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.quantiles import invert_cdf
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.calibrate.logistics import Logistics
-from jaxmlp._src.calibrate.support import Support
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.predictive.distribution import Predictive
+from jaxmlp._util import Array, Numeric, numpy_for
+from jaxmlp.core import Likelihood, invert_cdf
+from jaxmlp.ensemble import Predictive
+from jaxmlp.tabular.calibrate.logistics import Logistics
+from jaxmlp.tabular.calibrate.support import Support
 
 
 class Stretched(NamedTuple):

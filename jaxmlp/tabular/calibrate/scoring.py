@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.optimizers.solver import Expansion, Minimum, minimize
+from jaxmlp.optimizers import Expansion, Minimum, minimize
 
 # Of a parameter, for a finite difference. Exact derivatives would take JAX one to two seconds to
 # compile, which is far longer than the whole search.

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base import privacy, trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Numeric
+from jaxmlp._util import Array, Numeric, numpy_for, trees
+from jaxmlp.ensemble import privacy
 
 # A new row passes all of n earlier ones with a chance of 1 / (n + 1). With fewer rows than these,
 # that is too likely to rule out, and so are whole numbers by coincidence.

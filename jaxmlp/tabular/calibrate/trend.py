@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.steps import Step
+from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp.ensemble import Predictive, Step
 
 
 @trees.register

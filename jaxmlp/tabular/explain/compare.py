@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.folds import scored_origin
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.calibrate.learned_noise import LearnedNoise
-from jaxmlp._src.likelihoods.links import is_discrete
-from jaxmlp._src.predictive.ensemble import step_of
-from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
-from jaxmlp._src.predictive.query import Fitted, ensemble_of
+from jaxmlp._util import Summarized, Summary
+from jaxmlp.ensemble import WITHOUT_ROWS, Fitted, capped, ensemble_of, mean_and_error, step_of
+from jaxmlp.likelihoods import is_discrete
+from jaxmlp.tabular.calibrate import LearnedNoise
+from jaxmlp.tabular.explain.folds import scored_origin
 
 # A density, times the step between values, sums to 1 over those values if it stays below this.
 MOST_IN_A_STEP = 0.8

@@ -5,21 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.analysis.folds import mean_and_band
-from jaxmlp._src.analysis.probes import Report, in_turn, probe
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.base import checks, privacy
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.likelihoods.auxiliary import WithTrials
-from jaxmlp._src.likelihoods.binomial import Binomial
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.columns import Column, column_numbers, column_values
-from jaxmlp._src.tables.distribution_shift import check_like_training
-from jaxmlp._src.tables.levels import commonest, index_in
-from jaxmlp._src.tables.microaggregation import microaggregated
-from jaxmlp._src.tables.table import read_table
+from jaxmlp._util import Array, TableLike, checks, listing
+from jaxmlp.ensemble import Predictive, privacy
+from jaxmlp.likelihoods import Binomial, WithTrials
+from jaxmlp.runtime import progress_bar
+from jaxmlp.tabular.explain.folds import mean_and_band
+from jaxmlp.tabular.explain.probes import Report, in_turn, probe
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.read import (
+    Column,
+    check_like_training,
+    column_numbers,
+    column_values,
+    commonest,
+    index_in,
+    microaggregated,
+    read_table,
+)
 
 TAIL = 0.025  # of the values at each end, which the grid leaves out
 FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.analysis.curves import PartialDependence, output_labels, place_of
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import MAX_ROWS, Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.predictive.query import Fitted
-from jaxmlp._src.tables.columns import column_values
-from jaxmlp._src.tables.schema import read_weights_again
+from jaxmlp._util import MAX_ROWS, Summarized, Summary, TableLike, checks, entry_point
+from jaxmlp.ensemble import Fitted
+from jaxmlp.tabular.explain.curves import PartialDependence, output_labels, place_of
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.read import column_values, read_weights_again
 
 POINTS = 25  # enough for a smooth curve
 PAIR_POINTS = 12  # for each of two columns, whose every combination takes a pass over the rows

@@ -5,19 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from jaxmlp._src.analysis.curves import output_labels
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.analysis.shapley import draw_orders, exact_values, sampled_values
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.predictive.query import Fitted
-from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.schema import read_weights_again
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import as_text
+from jaxmlp._util import Key, Summarized, Summary, TableLike, checks, entry_point, generator
+from jaxmlp.ensemble import Fitted
+from jaxmlp.runtime import progress_bar
+from jaxmlp.tabular.explain.curves import output_labels
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.explain.shapley import draw_orders, exact_values, sampled_values
+from jaxmlp.tabular.read import Table, as_text, read_weights_again
 
 MOST_EXACT_COLUMNS, MOST_EXACT_BACKGROUND = 8, 1024  # a quarter of a million predictions a row
 SAMPLES = 256

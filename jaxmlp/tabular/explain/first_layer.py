@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.xla import affine, dot
+from jaxmlp._util import Array
+from jaxmlp.core import AnyModel, Network, affine, dot
 
 
 def is_separable(net: AnyModel) -> bool:

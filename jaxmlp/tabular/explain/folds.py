@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.likelihoods.links import link_of
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin, fold_ensemble
-from jaxmlp._src.predictive.extrapolation import Extrapolation
-from jaxmlp._src.tables.encoding import for_held_out_rows
-from jaxmlp._src.tables.schema import schema_of
+from jaxmlp._util import checks, trees
+from jaxmlp.ensemble import Ensemble, Extrapolation, Origin, fold_ensemble
+from jaxmlp.likelihoods import link_of
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.read import for_held_out_rows, schema_of
 
 
 def scored_origin(ensemble: Ensemble) -> Origin | None:

@@ -4,24 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.analysis.folds import held_out_parts, scored_origin
-from jaxmlp._src.analysis.probes import NO_COLUMN, in_turn, probe
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Array, Key, TableLike
-from jaxmlp._src.base.weights import capped, mean_and_error
-from jaxmlp._src.predictive.data import data_digest
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.ensemble import Origin, fold_ensemble
-from jaxmlp._src.predictive.out_of_fold import WITHOUT_ROWS
-from jaxmlp._src.predictive.query import Fitted
-from jaxmlp._src.runtime.supervisor import progress_bar
-from jaxmlp._src.tables.copies import find_copies
-from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.schema import read_weights_again
+from jaxmlp._util import Array, Key, Summarized, Summary, TableLike, checks, entry_point, generator
+from jaxmlp.ensemble import (
+    WITHOUT_ROWS,
+    Fitted,
+    Origin,
+    Predictive,
+    capped,
+    data_digest,
+    fold_ensemble,
+    mean_and_error,
+)
+from jaxmlp.runtime import progress_bar
+from jaxmlp.tabular.explain.folds import held_out_parts, scored_origin
+from jaxmlp.tabular.explain.probes import NO_COLUMN, in_turn, probe
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.read import as_pieces, find_copies, read_weights_again
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 

@@ -7,15 +7,12 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from jaxmlp._src.analysis.query import TableQuery
-from jaxmlp._src.analysis.varied import Varied
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.calibrate.trend import Trend
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.ensemble import predictive_at, step_of
-from jaxmlp._src.predictive.query import AT_A_TIME, FEWEST_AT_A_TIME
-from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, to_inputs
-from jaxmlp._src.tables.lookups import expanded
+from jaxmlp._util import Array
+from jaxmlp.ensemble import AT_A_TIME, FEWEST_AT_A_TIME, Predictive, predictive_at, step_of
+from jaxmlp.tabular.calibrate import Trend
+from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.explain.varied import Varied
+from jaxmlp.tabular.read import Encoding, columns_of_inputs, expanded, to_inputs
 
 FEWEST_WIDE_INPUTS = 64  # with fewer, encoding them all again is quicker than compiling more
 MOST_WIDE_ROWS = 1024  # at a time, since each keeps a number for every first unit of every member

@@ -4,11 +4,9 @@ import copy
 from dataclasses import replace
 from typing import Self, cast
 
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.query import Fitted, Query, ensemble_of
-from jaxmlp._src.tables.schema import Schema, schema_of
-from jaxmlp._src.tables.table import Table
+from jaxmlp._util import TableLike
+from jaxmlp.ensemble import Ensemble, Fitted, Query, ensemble_of
+from jaxmlp.tabular.read import Schema, Table, schema_of
 
 
 class TableQuery(Query):

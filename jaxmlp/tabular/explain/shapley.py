@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxmlp._src.base.chunks import row_chunks
+from jaxmlp._util import row_chunks
 
 AT_A_TIME = 2**22  # cases × columns
 ROUNDING = 1e-5  # relative; totals that differ by less are the same in float32

@@ -11,12 +11,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.programs import power_of_two
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.models.first_layer import first_sums, is_separable, outputs_after, reading_only
-from jaxmlp._src.predictive.outputs import in_input_type, outputs_on_host, sum_over_inputs
+from jaxmlp._util import Array, power_of_two, programs, trees
+from jaxmlp.core import AnyModel
+from jaxmlp.ensemble import in_input_type, outputs_on_host, sum_over_inputs
+from jaxmlp.tabular.explain.first_layer import first_sums, is_separable, outputs_after, reading_only
 
 Result = TypeVar("Result")
 FEWEST_VARIED_ROWS, FEW_INPUTS = 64, 8

@@ -2,15 +2,21 @@
 
 import numpy as np
 
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood, as_likelihood
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary, Censored, WithTrials
-from jaxmlp._src.likelihoods.binomial import Binomial, BinomialShare
-from jaxmlp._src.likelihoods.links import Classes, link_of
-from jaxmlp._src.likelihoods.weibull import Weibull
-from jaxmlp._src.predictive.distribution import has_intervals
-from jaxmlp._src.tables.target import MEASUREMENT
-from jaxmlp._src.tables.values import Values, as_numbers
+from jaxmlp._util import TableLike
+from jaxmlp.core import Gaussian, Likelihood, as_likelihood
+from jaxmlp.ensemble import has_intervals
+from jaxmlp.likelihoods import (
+    Auxiliary,
+    Binomial,
+    BinomialShare,
+    Censored,
+    Classes,
+    Weibull,
+    WithTrials,
+    link_of,
+)
+from jaxmlp.tabular.read.target import MEASUREMENT
+from jaxmlp.tabular.read.values import Values, as_numbers
 
 
 def auxiliary_likelihood(

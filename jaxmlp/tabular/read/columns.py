@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.tables import date_text, dates
-from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels, are_numerals
-from jaxmlp._src.tables.values import Values, as_numbers
-from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
+from jaxmlp.tabular.read import date_text, dates
+from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, are_numerals
+from jaxmlp.tabular.read.values import Values, as_numbers
+from jaxmlp.tabular.read.zones import NO_ZONE, OWN_CLOCK
 
 NUMBER_TYPES = (float, int, bool, np.float64, np.int64)
 LARGEST_PLAIN = 1e300  # any number below this is finite as a float

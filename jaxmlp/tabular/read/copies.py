@@ -6,7 +6,7 @@ Where rows repeat naturally, new rows will repeat them too, so they go to folds 
 
 import numpy as np
 
-from jaxmlp._src.tables.rounding import are_different_whole
+from jaxmlp.tabular.read.rounding import are_different_whole
 
 # Fewer repeats than this share of a class, or this number, do little harm.
 WORTH_GROUPING, FEW = 0.2, 10

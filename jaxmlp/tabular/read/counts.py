@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.tables import leakage
-from jaxmlp._src.tables.copies import chance_of_match, frequencies, row_hashes
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values
+from jaxmlp.tabular.read import leakage
+from jaxmlp.tabular.read.copies import chance_of_match, frequencies, row_hashes
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import Values
 
 # A counted row is repeated, as pieces that share its weight. There are about this many at most.
 # More would follow the counts more closely, and take longer.

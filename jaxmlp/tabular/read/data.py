@@ -7,29 +7,29 @@ from typing import cast
 import numpy as np
 from scipy.special import softmax, xlogy
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.types import TableLike
-from jaxmlp._src.base.weights import capped
-from jaxmlp._src.core.cases import Cases
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.links import Log, LogScale, link_of, trimmed
-from jaxmlp._src.likelihoods.noise_parameter import with_noise
-from jaxmlp._src.predictive.arguments import checked_targets, read_auxiliary, read_offset
-from jaxmlp._src.predictive.data import Data, Source, data_digest
-from jaxmlp._src.tables import input_checks, leakage, spellings
-from jaxmlp._src.tables import target as targets
-from jaxmlp._src.tables.auxiliary import auxiliary_likelihood
-from jaxmlp._src.tables.copies import find_copies
-from jaxmlp._src.tables.counts import as_pieces, holds_counts
-from jaxmlp._src.tables.encoding import (
-    learn_encoding,
+from jaxmlp._util import TableLike, check_order, checks, trees
+from jaxmlp.core import Cases, Likelihood
+from jaxmlp.ensemble import (
+    Data,
+    Source,
+    capped,
+    checked_targets,
+    data_digest,
+    read_auxiliary,
+    read_offset,
 )
-from jaxmlp._src.tables.inputs import learn_columns
-from jaxmlp._src.tables.packing import table_inputs
-from jaxmlp._src.tables.schema import Schema, read_weights
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values
+from jaxmlp.likelihoods import Log, LogScale, link_of, trimmed, with_noise
+from jaxmlp.tabular.read import input_checks, leakage, spellings
+from jaxmlp.tabular.read import target as targets
+from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood
+from jaxmlp.tabular.read.copies import find_copies
+from jaxmlp.tabular.read.counts import as_pieces, holds_counts
+from jaxmlp.tabular.read.encoding import learn_encoding
+from jaxmlp.tabular.read.inputs import learn_columns
+from jaxmlp.tabular.read.packing import table_inputs
+from jaxmlp.tabular.read.schema import Schema, read_weights
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import Values
 
 
 @dataclass(frozen=True, eq=False)

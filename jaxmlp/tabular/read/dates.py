@@ -4,10 +4,10 @@ import datetime
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.tables import date_text, zones
-from jaxmlp._src.tables.date_text import parse_date
-from jaxmlp._src.tables.values import (
+from jaxmlp._util import checks
+from jaxmlp.tabular.read import date_text, zones
+from jaxmlp.tabular.read.date_text import parse_date
+from jaxmlp.tabular.read.values import (
     GAP_WORDS,
     Values,
     if_most,
@@ -15,7 +15,7 @@ from jaxmlp._src.tables.values import (
     read_values,
     seconds_since_midnight,
 )
-from jaxmlp._src.tables.zones import NO_ZONE, OWN_CLOCK
+from jaxmlp.tabular.read.zones import NO_ZONE, OWN_CLOCK
 
 DAY = 86_400.0
 PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)  # the last is the Gregorian calendar's mean year

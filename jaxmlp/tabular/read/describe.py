@@ -6,12 +6,13 @@ from enum import Enum
 
 import numpy as np
 
-from jaxmlp._src.base import checks, privacy
-from jaxmlp._src.tables import dates, input_checks, spellings
-from jaxmlp._src.tables.columns import Column, column_numbers, distinct_levels, typical_size
-from jaxmlp._src.tables.levels import are_numerals, commonest, shortened
-from jaxmlp._src.tables.rounding import is_constant
-from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, as_numbers, read_values
+from jaxmlp._util import checks
+from jaxmlp.ensemble import privacy
+from jaxmlp.tabular.read import dates, input_checks, spellings
+from jaxmlp.tabular.read.columns import Column, column_numbers, distinct_levels, typical_size
+from jaxmlp.tabular.read.levels import are_numerals, commonest, shortened
+from jaxmlp.tabular.read.rounding import is_constant
+from jaxmlp.tabular.read.values import MAX_EXACT_INTEGER, Values, as_numbers, read_values
 
 # Each indicator is an input, so these limits trade detail against the size of the first layer.
 MAX_LEVELS = 100

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.tables import gap_codes
-from jaxmlp._src.tables.columns import Column, column_values, typical_size
-from jaxmlp._src.tables.encoding import Encoding
-from jaxmlp._src.tables.levels import UNKNOWN, index_in
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import as_text, quoted
+from jaxmlp._util import checks, trees
+from jaxmlp.tabular.read import gap_codes
+from jaxmlp.tabular.read.columns import Column, column_values, typical_size
+from jaxmlp.tabular.read.encoding import Encoding
+from jaxmlp.tabular.read.levels import UNKNOWN, index_in
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import as_text, quoted
 
 # Going past an end by up to this share of the training range is ordinary.
 MARGIN = 0.5

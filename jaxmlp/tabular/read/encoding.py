@@ -8,15 +8,14 @@ from types import ModuleType
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array, Arrays
-from jaxmlp._src.tables.columns import Column, column_numbers, plain_numbers, quantile_of
-from jaxmlp._src.tables.generated import generated_features
-from jaxmlp._src.tables.levels import folded, grouped, index_in
-from jaxmlp._src.tables.lookups import Expansion, expanded
-from jaxmlp._src.tables.microaggregation import microaggregated
-from jaxmlp._src.tables.rounding import is_constant, rounding_error
-from jaxmlp._src.tables.table import Table
+from jaxmlp._util import Array, Arrays, numpy_for
+from jaxmlp.tabular.read.columns import Column, column_numbers, plain_numbers, quantile_of
+from jaxmlp.tabular.read.generated import generated_features
+from jaxmlp.tabular.read.levels import folded, grouped, index_in
+from jaxmlp.tabular.read.lookups import Expansion, expanded
+from jaxmlp.tabular.read.microaggregation import microaggregated
+from jaxmlp.tabular.read.rounding import is_constant, rounding_error
+from jaxmlp.tabular.read.table import Table
 
 # Every indicator is divided by the sd of one that is on half of the time. Divided by its own sd,
 # that of a rare level would be huge.

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.values import MAX_EXACT_INTEGER
+from jaxmlp._util import checks, listing
+from jaxmlp.tabular.read.columns import Column
+from jaxmlp.tabular.read.values import MAX_EXACT_INTEGER
 
 # The digits of a code: 99, 999.9 and 8888; or 997 and 9998, as surveys have for "refused".
 CODE_DIGITS = re.compile(r"99+|99+[678]|777+|888+")

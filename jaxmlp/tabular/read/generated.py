@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
+from jaxmlp._util import Array, numpy_for
 
 DIFFERENCE, RATIO, PRODUCT, ALONE = range(4)  # the last takes its first column as it is
 SIGNS = {DIFFERENCE: "−", RATIO: "/", PRODUCT: "×"}

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.tables import dates
-from jaxmlp._src.tables.levels import PLAIN_NUMBER, are_numerals
-from jaxmlp._src.tables.spellings import differing_in_case
-from jaxmlp._src.tables.table import SEPARATORS, Table
-from jaxmlp._src.tables.values import GAP_WORDS, MAX_QUOTED, if_most, quoted
+from jaxmlp._util import checks
+from jaxmlp.tabular.read import dates
+from jaxmlp.tabular.read.levels import PLAIN_NUMBER, are_numerals
+from jaxmlp.tabular.read.spellings import differing_in_case
+from jaxmlp.tabular.read.table import SEPARATORS, Table
+from jaxmlp.tabular.read.values import GAP_WORDS, MAX_QUOTED, if_most, quoted
 
 MAX_CODES = 20  # more numerals than this are taken for measurements
 MAX_SPELLED = 1000  # among more values than this, codes differ in case alone by chance

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.tables import gap_codes, leakage
-from jaxmlp._src.tables.columns import Column, column_numbers
-from jaxmlp._src.tables.describe import Drop, describe_column
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values, quoted
+from jaxmlp._util import checks
+from jaxmlp.tabular.read import gap_codes, leakage
+from jaxmlp.tabular.read.columns import Column, column_numbers
+from jaxmlp.tabular.read.describe import Drop, describe_column
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import Values, quoted
 
 
 def learn_columns(

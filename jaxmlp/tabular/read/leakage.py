@@ -10,13 +10,12 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.levels import grouped, meaning, shortened
-from jaxmlp._src.tables.rounding import FLOAT64_ROUNDING, are_different_whole, are_whole
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values
+from jaxmlp._util import checks, listing
+from jaxmlp.tabular.read.columns import Column
+from jaxmlp.tabular.read.levels import grouped, meaning, shortened
+from jaxmlp.tabular.read.rounding import FLOAT64_ROUNDING, are_different_whole, are_whole
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import Values
 
 # What pandas, polars, pyarrow, Spark and R call a saved index, which has no name in its file.
 NAMELESS = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_0__|_c0|\.\.\.1")

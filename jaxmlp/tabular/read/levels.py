@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.tables.date_text import parse_date
-from jaxmlp._src.tables.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
+from jaxmlp._util import Array, numpy_for
+from jaxmlp.tabular.read.date_text import parse_date
+from jaxmlp.tabular.read.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 # Levels are stored at the width of the longest, so longer text is cut and ends in a digest.

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._src.base.namespace import numpy_for
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.tables.generated import Generated, generated_features
-from jaxmlp._src.tables.levels import index_in
+from jaxmlp._util import Array, numpy_for
+from jaxmlp.tabular.read.generated import Generated, generated_features
+from jaxmlp.tabular.read.levels import index_in
 
 
 @dataclass(frozen=True, eq=False)

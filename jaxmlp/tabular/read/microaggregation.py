@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.base.privacy import MIN_COUNT
+from jaxmlp.ensemble import MIN_COUNT
 
 
 def microaggregated(values: np.ndarray) -> np.ndarray:

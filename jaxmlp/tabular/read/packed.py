@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.chunks import row_chunks
-from jaxmlp._src.core.cases import LazyInputs
+from jaxmlp._util import checks, row_chunks, trees
+from jaxmlp.core import LazyInputs
 
 # Smaller inputs are written out: that is quicker, and lets tables share compiled programs.
 MOST_DENSE_BYTES = 2**28

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.chunks import row_chunks
-from jaxmlp._src.tables.encoding import Encoding, columns_of_inputs, shown_codes, to_inputs
-from jaxmlp._src.tables.levels import UNKNOWN, index_in
-from jaxmlp._src.tables.packed import COPIES, Inputs, Packed, Part, check_room, is_large, pack
+from jaxmlp._util import row_chunks, trees
+from jaxmlp.tabular.read.encoding import Encoding, columns_of_inputs, shown_codes, to_inputs
+from jaxmlp.tabular.read.levels import UNKNOWN, index_in
+from jaxmlp.tabular.read.packed import COPIES, Inputs, Packed, Part, check_room, is_large, pack
 
 CHUNK_VALUES = 2**22  # more take memory, and fewer take time for each column of each chunk
 

@@ -6,28 +6,17 @@ from typing import Any, cast
 import numpy as np
 from narwhals.stable.v2.dependencies import is_pandas_series
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array, TableLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.predictive.arguments import or_column
-from jaxmlp._src.predictive.encoder import ArrayEncoder, Encoder, Rows
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.target import Target
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.distribution_shift import check_like_training, check_precision
-from jaxmlp._src.tables.encoding import (
-    Encoding,
-    match_columns,
-    regenerated,
-    to_inputs,
-    to_numbers,
-)
-from jaxmlp._src.tables.schema_tree import register_schema
-from jaxmlp._src.tables.table import Table, read_table
-from jaxmlp._src.tables.target import target_columns, target_values
-from jaxmlp._src.tables.terms import terms_of
-from jaxmlp._src.tables.values import as_numbers
+from jaxmlp._util import Array, TableLike, checks, listing
+from jaxmlp.core import Likelihood
+from jaxmlp.ensemble import ArrayEncoder, Encoder, Ensemble, Rows, Target, or_column
+from jaxmlp.tabular.read.columns import Column
+from jaxmlp.tabular.read.distribution_shift import check_like_training, check_precision
+from jaxmlp.tabular.read.encoding import Encoding, match_columns, regenerated, to_inputs, to_numbers
+from jaxmlp.tabular.read.schema_tree import register_schema
+from jaxmlp.tabular.read.table import Table, read_table
+from jaxmlp.tabular.read.target import target_columns, target_values
+from jaxmlp.tabular.read.terms import terms_of
+from jaxmlp.tabular.read.values import as_numbers
 
 
 @register_schema

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.likelihoods.noise_parameter import noise_of, with_noise
-from jaxmlp._src.tables.columns import Column
+from jaxmlp._util import trees
+from jaxmlp.likelihoods import noise_of, with_noise
+from jaxmlp.tabular.read.columns import Column
 
 # A centre that is more than so many of its scales from 0 loses too much in float32. Such a schema
 # has no leaves, so that it keeps its float64.

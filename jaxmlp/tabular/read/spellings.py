@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from jaxmlp._src.tables.date_text import WORD
-from jaxmlp._src.tables.levels import MAX_LENGTH, folded, grouped, single_spaced
-from jaxmlp._src.tables.values import Values
+from jaxmlp.tabular.read.date_text import WORD
+from jaxmlp.tabular.read.levels import MAX_LENGTH, folded, grouped, single_spaced
+from jaxmlp.tabular.read.values import Values
 
 # Shorter text may be a symbol whose case matters: the alleles "A" and "a", the units "mW" and "MW".
 MIN_WORD_LETTERS = 3

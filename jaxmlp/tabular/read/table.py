@@ -9,9 +9,8 @@ import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
-from jaxmlp._src.base.labels import check_order
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.tables.values import MAX_EXACT_INTEGER, Values, read_values
+from jaxmlp._util import check_order, listing
+from jaxmlp.tabular.read.values import MAX_EXACT_INTEGER, Values, read_values
 
 SEPARATORS = frozenset(";\t|,")  # of the columns in a file
 FEW_ROWS = 8  # up to this many are quicker to read as Python objects than column by column

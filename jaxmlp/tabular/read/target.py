@@ -5,19 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.core.likelihood import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
-from jaxmlp._src.likelihoods.links import Classes, Identity, link_of
-from jaxmlp._src.likelihoods.noise_parameter import noise_of, with_noise
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.predictive.target import Target, unscaled_target
-from jaxmlp._src.tables import input_checks
-from jaxmlp._src.tables.encoding import moments
-from jaxmlp._src.tables.levels import GAP, UNKNOWN, Levels
-from jaxmlp._src.tables.rounding import are_whole
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.values import Values, as_numbers, quoted
+from jaxmlp._util import checks, listing
+from jaxmlp.core import Bernoulli, Categorical, Gaussian, Likelihood, as_likelihood
+from jaxmlp.ensemble import Target, unscaled_target
+from jaxmlp.likelihoods import Classes, Identity, Ordinal, link_of, noise_of, with_noise
+from jaxmlp.tabular.read import input_checks
+from jaxmlp.tabular.read.encoding import moments
+from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels
+from jaxmlp.tabular.read.rounding import are_whole
+from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.values import Values, as_numbers, quoted
 
 # Up to this many labels can be classes, however few rows the table has.
 FEW_CLASSES = 20

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxmlp._src.tables.columns import Column
-from jaxmlp._src.tables.encoding import Encoding, to_inputs
+from jaxmlp.tabular.read.columns import Column
+from jaxmlp.tabular.read.encoding import Encoding, to_inputs
 
 DAYS = 146_097  # 400 years: whole weeks too, so that a date's cycles cancel, and its trend remains
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.tables import zones
+from jaxmlp._util import checks
+from jaxmlp.tabular.read import zones
 
 # Text that one CSV reader takes for a gap or a boolean, and another leaves as it is.
 GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})

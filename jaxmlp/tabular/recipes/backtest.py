@@ -4,18 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.calibrate.blended import less_optimism
-from jaxmlp._src.calibrate.trend import Trend
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.chunked import Chunked
-from jaxmlp._src.predictive.distribution import Predictive, can_widen
-from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, held_out_predictive
-from jaxmlp._src.predictive.optimism import choice_count
-from jaxmlp._src.recipes.trend import TrendModel
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
-from jaxmlp._src.tables.schema import schema_of
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import (
+    Chunked,
+    Ensemble,
+    Predictive,
+    adjustment_of,
+    audit,
+    can_widen,
+    choice_count,
+    held_out_predictive,
+)
+from jaxmlp.tabular.calibrate import Trend, less_optimism
+from jaxmlp.tabular.read import TableData, for_held_out_rows, schema_of, to_inputs
+from jaxmlp.tabular.recipes.trend import TrendModel
 
 # Factors on the trend's sd. None is below 1, since a few close forecasts prove little.
 WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)

@@ -6,29 +6,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.network import Activation
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.models.model import Maker
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.finish import warn_of_scores
-from jaxmlp._src.recipes.default.fit import fit_default
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.linear.fit import fit_linear
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.plain import fit_plain
-from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
-from jaxmlp._src.recipes.time_order import fit_in_time_order, is_forecast, looks_forward
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.table import Table, read_table
-from jaxmlp._src.tables.target import MEASUREMENT
-from jaxmlp._src.training.train import warn_if_improving
+from jaxmlp._util import FilePath, Key, TableLike, entry_point
+from jaxmlp.core import Activation, Likelihood, PenaltyLike, Splits, Stopping
+from jaxmlp.ensemble import Ensemble, warn_of_scores
+from jaxmlp.models import Maker
+from jaxmlp.optimizers import OptimizerLike
+from jaxmlp.runtime import Interrupted, Supervisor, warn_if_improving
+from jaxmlp.tabular.read import MEASUREMENT, Table, read_table
+from jaxmlp.tabular.recipes.default.fit import fit_default
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.linear.fit import fit_linear
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.plain import fit_plain
+from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
+from jaxmlp.tabular.recipes.time_order import fit_in_time_order, is_forecast, looks_forward
 
 PLAIN_FOLDS = 5  # so a fifth of the cases validate, as the lecture suggests
 

@@ -5,14 +5,10 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base.types import Key
-from jaxmlp._src.core.members import PerMember, is_per_member
-from jaxmlp._src.core.network import Activation
-from jaxmlp._src.core.objective import PenaltyLike
-from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.start import is_linear
-from jaxmlp._src.models.model import Maker
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
+from jaxmlp._util import Key
+from jaxmlp.core import Activation, PenaltyLike, PerMember, Stopping, is_linear, is_per_member
+from jaxmlp.models import Maker
+from jaxmlp.optimizers import OptimizerLike
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,18 @@ from typing import TypeVar, cast
 import numpy as np
 import scipy.optimize
 
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.likelihoods.auxiliary import Censored
-from jaxmlp._src.likelihoods.negative_binomial import NegativeBinomial
-from jaxmlp._src.likelihoods.noise_parameter import first_noise, has_open_noise, with_noise
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.likelihoods.weibull import Weibull
-from jaxmlp._src.predictive.noise import Validation, estimate_noise
-from jaxmlp._src.tables.data import TableData
+from jaxmlp.core import Likelihood, Mixture
+from jaxmlp.ensemble import Validation, estimate_noise
+from jaxmlp.likelihoods import (
+    Censored,
+    NegativeBinomial,
+    StudentT,
+    Weibull,
+    first_noise,
+    has_open_noise,
+    with_noise,
+)
+from jaxmlp.tabular.read import TableData
 
 Fitted = TypeVar("Fitted")
 FURTHEST_MOVE = 3.0  # from a pilot fit; it keeps the search finite where nearly all is censored

@@ -5,30 +5,33 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.core.descent import as_optimizer
-from jaxmlp._src.core.model import AnyModel, as_stack
-from jaxmlp._src.core.problem import build_problem
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.start import SMALL_SCALE, init
-from jaxmlp._src.models.model import draw_models
-from jaxmlp._src.optimizers.adam import adam
-from jaxmlp._src.predictive.ensemble import Ensemble, scored_by
-from jaxmlp._src.predictive.noise import Validation
-from jaxmlp._src.predictive.plain_average import (
+from jaxmlp._util import checks
+from jaxmlp.core import (
+    SMALL_SCALE,
+    AnyModel,
+    Run,
+    Splits,
+    Status,
+    as_optimizer,
+    as_stack,
+    build_problem,
+    init,
+)
+from jaxmlp.ensemble import (
+    Ensemble,
+    Validation,
     average_of_run,
     origin_of,
+    scored_by,
     undiverged_members,
     validation_of,
 )
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.pilot import pilot_fit
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.training.cases import padded_length, split_cases
-from jaxmlp._src.training.model_checks import check_model
-from jaxmlp._src.training.train import train_problem
+from jaxmlp.models import draw_models
+from jaxmlp.optimizers import adam
+from jaxmlp.runtime import Supervisor, check_model, padded_length, split_cases, train_problem
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.pilot import pilot_fit
 
 # Above so many cases, minibatches of this size reach a good fit sooner than the full batch does.
 MINIBATCH_ABOVE, MINIBATCH = 4096, 256

@@ -6,26 +6,31 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.bayes.chains import SamplingSupervisor, run_chains
-from jaxmlp._src.bayes.draw import OwnPrior
-from jaxmlp._src.bayes.laplace import Stack, networks_of
-from jaxmlp._src.bayes.prior import Prior, columns_of_parameters
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.model import AnyModel, as_stack
-from jaxmlp._src.core.network import Activation, needs_one_width
-from jaxmlp._src.core.start import init, is_linear, layer_sizes
-from jaxmlp._src.models.model import Maker, draw_models
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.recipes.posterior_report import ensemble_of_draws
-from jaxmlp._src.runtime.supervisor import Interrupted
-from jaxmlp._src.tables.data import TableData, prepare
-from jaxmlp._src.tables.encoding import columns_of_inputs
-from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.model_checks import check_model
+from jaxmlp._util import FilePath, Key, TableLike, checks, entry_point, trees
+from jaxmlp.bayes import (
+    OwnPrior,
+    Prior,
+    SamplingSupervisor,
+    Stack,
+    columns_of_parameters,
+    networks_of,
+    run_chains,
+)
+from jaxmlp.core import (
+    Activation,
+    AnyModel,
+    Likelihood,
+    as_stack,
+    init,
+    is_linear,
+    layer_sizes,
+    needs_one_width,
+)
+from jaxmlp.ensemble import Ensemble
+from jaxmlp.models import Maker, draw_models
+from jaxmlp.runtime import Interrupted, check_model
+from jaxmlp.tabular.read import TableData, columns_of_inputs, prepare, read_table
+from jaxmlp.tabular.recipes.posterior_report import ensemble_of_draws
 
 DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
 DEFAULT_HIDDEN = (8,)  # small, since every leapfrog step reads every row

@@ -6,26 +6,35 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.chunks import row_chunks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.bayes.chains import Chains
-from jaxmlp._src.bayes.diagnostics import effective_size, r_hat, tail_effective_size
-from jaxmlp._src.bayes.draw import Draw
-from jaxmlp._src.bayes.leave_one_out import GRID_POINTS, MAX_PARETO_SHAPE, smoothed_weights
-from jaxmlp._src.bayes.prior import by_parameter
-from jaxmlp._src.likelihoods.auxiliary import plain_of
-from jaxmlp._src.predictive.audit import audit
-from jaxmlp._src.predictive.chunked import Chunked
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, predictive_at
-from jaxmlp._src.predictive.finish import assemble
-from jaxmlp._src.predictive.noise import Adjustment, NoiseParameter
-from jaxmlp._src.predictive.out_of_fold import OutOfFold
-from jaxmlp._src.predictive.query import AT_A_TIME
-from jaxmlp._src.predictive.report import SLOWEST_PREDICTION, Diagnostics
-from jaxmlp._src.tables.data import TableData
+from jaxmlp._util import Array, checks, listing, row_chunks, trees
+from jaxmlp.bayes import (
+    GRID_POINTS,
+    MAX_PARETO_SHAPE,
+    Chains,
+    Draw,
+    by_parameter,
+    effective_size,
+    r_hat,
+    smoothed_weights,
+    tail_effective_size,
+)
+from jaxmlp.ensemble import (
+    AT_A_TIME,
+    SLOWEST_PREDICTION,
+    Adjustment,
+    Chunked,
+    Diagnostics,
+    Ensemble,
+    NoiseParameter,
+    OutOfFold,
+    Predictive,
+    adjustment_of,
+    assemble,
+    audit,
+    predictive_at,
+)
+from jaxmlp.likelihoods import plain_of
+from jaxmlp.tabular.read import TableData
 
 MAX_R_HAT, MIN_EFFECTIVE_SIZE = 1.01, 400  # as Vehtari and others (2021) advise
 # Few states cannot reach that size however well they mix. Then this share of them is enough.

@@ -7,37 +7,42 @@ from typing import Any, cast
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.archive import FilePath
-from jaxmlp._src.base.summary import Summarized, Summary
-from jaxmlp._src.base.surroundings import entry_point
-from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.base.weights import mean_and_error
-from jaxmlp._src.core.descent import Optimizer, gradient_descent
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import PerLayer, PerMember, member_values, per_member, sweep
-from jaxmlp._src.core.model import AnyModel
-from jaxmlp._src.core.network import Activation
-from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.core.start import BYTES_PER_PARAMETER, layer_sizes
-from jaxmlp._src.optimizers.adam import adam
-from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.optimizers.from_optax import OptimizerLike
-from jaxmlp._src.predictive.distribution import Predictive
-from jaxmlp._src.predictive.ensemble import Ensemble
-from jaxmlp._src.predictive.finish import warn_of_scores
-from jaxmlp._src.predictive.noise import Validation, estimate_noise
-from jaxmlp._src.predictive.outputs import held_out_outputs
-from jaxmlp._src.predictive.plain_average import average_of_run, undiverged_members
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
-from jaxmlp._src.recipes.splitting import TableOptions, prepare_and_split
-from jaxmlp._src.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.table import read_table
-from jaxmlp._src.training.model_checks import check_model
+from jaxmlp._util import FilePath, Key, Summarized, Summary, TableLike, checks, entry_point, trees
+from jaxmlp.core import (
+    BYTES_PER_PARAMETER,
+    Activation,
+    AnyModel,
+    Likelihood,
+    Optimizer,
+    PerLayer,
+    PerMember,
+    Run,
+    Splits,
+    Status,
+    Stopping,
+    gradient_descent,
+    layer_sizes,
+    member_values,
+    per_member,
+    sweep,
+)
+from jaxmlp.ensemble import (
+    Ensemble,
+    Predictive,
+    Validation,
+    average_of_run,
+    estimate_noise,
+    held_out_outputs,
+    mean_and_error,
+    undiverged_members,
+    warn_of_scores,
+)
+from jaxmlp.optimizers import OptimizerLike, adam, lbfgs
+from jaxmlp.runtime import Interrupted, Supervisor, check_model
+from jaxmlp.tabular.read import TableData, read_table
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.plain import refitted, starting_networks, train_networks
+from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}
 DEFAULT_PENALTIES = 10.0 ** np.arange(-3, 3)  # from next to none, to enough to flatten any fit

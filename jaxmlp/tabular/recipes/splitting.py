@@ -6,20 +6,20 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.types import Key, TableLike
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.splits import MANY_CLASSES, Splits, checked_splits, folds, holdout
-from jaxmlp._src.likelihoods.auxiliary import Auxiliary
-from jaxmlp._src.predictive.arguments import checked_targets, read_auxiliary, read_offset
-from jaxmlp._src.predictive.data import Source
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.tables.copies import find_copies
-from jaxmlp._src.tables.counts import as_pieces
-from jaxmlp._src.tables.data import TableData, prepare
-from jaxmlp._src.tables.packing import table_inputs
-from jaxmlp._src.tables.schema import read_weights
-from jaxmlp._src.tables.table import Table
+from jaxmlp._util import Key, TableLike, checks, trees
+from jaxmlp.core import MANY_CLASSES, Likelihood, Splits, checked_splits, folds, holdout
+from jaxmlp.ensemble import Source, checked_targets, read_auxiliary, read_offset
+from jaxmlp.likelihoods import Auxiliary
+from jaxmlp.tabular.read import (
+    Table,
+    TableData,
+    as_pieces,
+    find_copies,
+    prepare,
+    read_weights,
+    table_inputs,
+)
+from jaxmlp.tabular.recipes.method import Method
 
 
 class TableOptions(NamedTuple):

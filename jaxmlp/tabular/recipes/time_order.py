@@ -13,21 +13,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.calibrate.trend import Trend
-from jaxmlp._src.core.splits import Splits, checked_splits
-from jaxmlp._src.likelihoods.links import trimmed
-from jaxmlp._src.predictive.data import data_digest
-from jaxmlp._src.predictive.ensemble import Ensemble, scored_by, with_summary_rows
-from jaxmlp._src.recipes.backtest import scored_with_forecasts
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.trend import TrendModel, trend_model
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.encoding import columns_of_inputs, to_inputs, to_numbers
-from jaxmlp._src.tables.table import Table
-from jaxmlp._src.tables.target import for_scaled_target, learn_scale
+from jaxmlp._util import checks
+from jaxmlp.core import Splits, checked_splits
+from jaxmlp.ensemble import Ensemble, data_digest, scored_by, with_summary_rows
+from jaxmlp.likelihoods import trimmed
+from jaxmlp.runtime import Supervisor
+from jaxmlp.tabular.calibrate import Trend
+from jaxmlp.tabular.read import (
+    Table,
+    TableData,
+    columns_of_inputs,
+    for_scaled_target,
+    learn_scale,
+    to_inputs,
+    to_numbers,
+)
+from jaxmlp.tabular.recipes.backtest import scored_with_forecasts
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.trend import TrendModel, trend_model
 
 STRETCHES_PER_FOLD = 5  # with more, a fold sees more of every season, but neighbours leak more
 FEWEST_BLOCKS = 5  # folds, where the user's splits are very few

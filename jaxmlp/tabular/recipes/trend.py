@@ -12,9 +12,9 @@ from itertools import product
 import numpy as np
 from scipy.special import softmax
 
-from jaxmlp._src.likelihoods.links import trimmed
-from jaxmlp._src.optimizers.curvature import output_derivatives
-from jaxmlp._src.tables.data import TableData
+from jaxmlp.likelihoods import trimmed
+from jaxmlp.optimizers import output_derivatives
+from jaxmlp.tabular.read import TableData
 
 MOST_KNOTS, ROWS_PER_KNOT = 48, 3  # more knots follow faster changes, at a cubic cost
 # Knots beyond the rows, in spans of the training period. After the last, the trend stays level.

@@ -15,7 +15,7 @@ from support import EXAMPLE, ROOT, assert_close, has_nnx, output_of, python
 
 import jaxmlp as jm
 import jaxmlp.plot
-from jaxmlp._src.predictive.one_row import predict_one_row
+from jaxmlp.ensemble.one_row import predict_one_row
 from jaxmlp.sklearn import EnsembleRegressor
 
 pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")

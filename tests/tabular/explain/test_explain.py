@@ -11,7 +11,7 @@ from sklearn import metrics
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.analysis import shapley
+from jaxmlp.tabular.explain import shapley
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(

@@ -6,7 +6,7 @@ import pytest
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.analysis import probes
+from jaxmlp.tabular.explain import probes
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 RNG = np.random.default_rng(0)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.encoding import to_inputs
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.encoding import to_inputs
+from jaxmlp.tabular.read.table import read_table
 
 
 def read(x, y=None, likelihood=None, weights=None, offset=None, groups=None, categorical=None):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxmlp as jm
-from jaxmlp._src.tables.copies import find_copies
+from jaxmlp.tabular.read.copies import find_copies
 
 RNG = np.random.default_rng(0)
 X, X_NEW = RNG.normal(size=(150, 5)), RNG.normal(size=(2000, 5))

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 
-from jaxmlp._src.predictive.boxes import box_around
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.microaggregation import microaggregated
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.ensemble.boxes import box_around
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.microaggregation import microaggregated
+from jaxmlp.tabular.read.table import read_table
 
 ROW = np.arange(200)
 Y = np.random.default_rng(0).normal(size=200)

@@ -8,10 +8,10 @@ import pytest
 from scipy.special import expit
 
 import jaxmlp as jm
-from jaxmlp._src.base.weights import capped, effective_rows, mean_and_error
-from jaxmlp._src.tables.counts import MOST_PIECES, as_pieces
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.ensemble.weights import capped, effective_rows, mean_and_error
+from jaxmlp.tabular.read.counts import MOST_PIECES, as_pieces
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.table import read_table
 
 RNG = np.random.default_rng(0)
 FULL = pd.DataFrame(

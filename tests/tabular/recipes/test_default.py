@@ -7,8 +7,8 @@ from sklearn.linear_model import LassoCV
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.base import programs
-from jaxmlp._src.recipes.default import fit as recipe
+from jaxmlp._util import programs
+from jaxmlp.tabular.recipes.default import fit as recipe
 
 
 def table(key, cases):

@@ -11,11 +11,17 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.models.feature_network import LINE, STEP, WAVE, FeatureNetwork, Hyperparameters
-from jaxmlp._src.optimizers.soap import BAND, WARM_UP, Soap
-from jaxmlp._src.recipes.default.blend import blend_shares
-from jaxmlp._src.recipes.default.problem import Clipped
-from jaxmlp._src.recipes.default.screening import inclusion_probabilities
+from jaxmlp.tabular.recipes.default.blend import blend_shares
+from jaxmlp.tabular.recipes.default.feature_network import (
+    LINE,
+    STEP,
+    WAVE,
+    FeatureNetwork,
+    Hyperparameters,
+)
+from jaxmlp.tabular.recipes.default.problem import Clipped
+from jaxmlp.tabular.recipes.default.screening import inclusion_probabilities
+from jaxmlp.tabular.recipes.default.soap import BAND, WARM_UP, Soap
 
 
 def small_network(dropout=0.0):

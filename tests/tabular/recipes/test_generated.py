@@ -8,12 +8,12 @@ from scipy import stats
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.recipes.default.generation import as_generated, choose_formulas
-from jaxmlp._src.recipes.default.screening import responses_of
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.encoding import regenerated, to_inputs
-from jaxmlp._src.tables.generated import DIFFERENCE, PRODUCT, RATIO, generated_features
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.encoding import regenerated, to_inputs
+from jaxmlp.tabular.read.generated import DIFFERENCE, PRODUCT, RATIO, generated_features
+from jaxmlp.tabular.read.table import read_table
+from jaxmlp.tabular.recipes.default.generation import as_generated, choose_formulas
+from jaxmlp.tabular.recipes.default.screening import responses_of
 
 RNG = np.random.default_rng(0)
 SIZE = np.exp(2 * RNG.normal(size=(1600, 1)))  # it hides the ratio from each column alone

@@ -6,10 +6,10 @@ from sklearn.linear_model import LinearRegression
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.encoding import for_held_out_rows, to_inputs
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.encoding import for_held_out_rows, to_inputs
+from jaxmlp.tabular.read.table import read_table
+from jaxmlp.tabular.recipes.default.target_encoding import with_target_encoding
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, [100, 40], (2000, 2)).astype(float)

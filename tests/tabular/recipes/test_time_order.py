@@ -5,9 +5,9 @@ import pytest
 from scipy.signal import lfilter
 
 import jaxmlp as jm
-from jaxmlp._src.recipes.trend import trend_model
-from jaxmlp._src.tables.data import prepare
-from jaxmlp._src.tables.table import read_table
+from jaxmlp.tabular.read.data import prepare
+from jaxmlp.tabular.read.table import read_table
+from jaxmlp.tabular.recipes.trend import trend_model
 
 KNOWN, WEEKS = 400, np.arange(480)
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp._src.tables import packed
+from jaxmlp.tabular.read import packed
 
 RNG = np.random.default_rng(0)
 SHOPS = pd.DataFrame(

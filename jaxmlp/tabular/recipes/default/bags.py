@@ -7,22 +7,21 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.surroundings import one_blas_thread
-from jaxmlp._src.base.types import Key
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.predictive.noise import Validation, fit_temperature
-from jaxmlp._src.predictive.outputs import HeldOut, compile_outputs_ahead, held_out_outputs
-from jaxmlp._src.recipes.default.configurations import Configuration, Entry
-from jaxmlp._src.recipes.default.problem import bag_problem
-from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.runtime.scheduler import schedule
-from jaxmlp._src.runtime.stores import start_run
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import TableData
+from jaxmlp._util import Key, generator, one_blas_thread, trees
+from jaxmlp.core import Run, Splits, Status
+from jaxmlp.ensemble import (
+    HeldOut,
+    Validation,
+    compile_outputs_ahead,
+    fit_temperature,
+    held_out_outputs,
+)
+from jaxmlp.runtime import Supervisor, schedule, start_run
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
+from jaxmlp.tabular.recipes.default.problem import bag_problem
+from jaxmlp.tabular.recipes.default.starts import Starts
 
 # Training holds several numbers for each weight, so bags with more than these go one by one.
 MOST_WEIGHTS_AT_A_TIME = 2**24

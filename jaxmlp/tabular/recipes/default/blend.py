@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Gaussian, Likelihood
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.predictive.distribution import TINY
+from jaxmlp.core import Gaussian, Likelihood, Mixture
+from jaxmlp.ensemble import TINY
+from jaxmlp.likelihoods import StudentT
 
 RESAMPLES = 10  # with more, the shares are steadier and take longer
 SELECTIONS = 12  # on each resample; with more, the shares are finer and follow noise more closely

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from jaxmlp._src.base.chunks import spaced_rows
+from jaxmlp._util import spaced_rows
 
 EDGES = np.arange(1, 8) / 8  # the quantiles at which a step function may change
 BINS = 2 * len(EDGES) + 2  # between the edges; on them, for values that many rows share; and gaps

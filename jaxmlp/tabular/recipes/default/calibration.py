@@ -6,19 +6,15 @@ from typing import cast
 
 import numpy as np
 
-from jaxmlp._src.calibrate.learned_noise import NETWORK_TERMS, fit_noise
-from jaxmlp._src.calibrate.support import Support, find_support
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.likelihood import Gaussian
-from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
-from jaxmlp._src.likelihoods.student_t import StudentT
-from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.predictive.noise import Adjustment, Validation, estimate_noise, fit_temperature
-from jaxmlp._src.predictive.outputs import held_out_mean
-from jaxmlp._src.recipes.default.bags import Trainer
-from jaxmlp._src.recipes.default.configurations import Entry
-from jaxmlp._src.recipes.default.halving import Blend
-from jaxmlp._src.tables.data import TableData
+from jaxmlp.core import Gaussian, Mixture
+from jaxmlp.ensemble import Adjustment, Validation, estimate_noise, fit_temperature, held_out_mean
+from jaxmlp.likelihoods import StudentT, has_open_noise
+from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, find_support, fit_noise
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.default.bags import Trainer
+from jaxmlp.tabular.recipes.default.configurations import Entry
+from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
+from jaxmlp.tabular.recipes.default.halving import Blend
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
 NOISE_STEP_SIZE = 0.005

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jaxmlp._src.models.feature_network import Hyperparameters
+from jaxmlp.tabular.recipes.default.feature_network import Hyperparameters
 
 
 class Configuration(NamedTuple):

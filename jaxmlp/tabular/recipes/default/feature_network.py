@@ -11,12 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.keys import scramble
-from jaxmlp._src.base.programs import power_of_two
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.model import AnyModel, Group
-from jaxmlp._src.core.xla import dot, transposed
+from jaxmlp._util import Array, Numeric, power_of_two, scramble, trees
+from jaxmlp.core import AnyModel, Group, dot, transposed
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
 CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK

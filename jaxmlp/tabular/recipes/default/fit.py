@@ -6,27 +6,22 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from jaxmlp._src.base import checks, trees
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.calibrate.blended import for_new_cases
-from jaxmlp._src.calibrate.learned_noise import LearnedNoise
-from jaxmlp._src.core.likelihood import Gaussian
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.heteroscedastic import Heteroscedastic
-from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.predictive.ensemble import Ensemble, Origin
-from jaxmlp._src.predictive.finish import assemble, finish
-from jaxmlp._src.recipes.default.bags import Trainer
-from jaxmlp._src.recipes.default.calibration import fit_calibration
-from jaxmlp._src.recipes.default.halving import Blend, successive_halving
-from jaxmlp._src.recipes.default.inputs import with_learned_inputs
-from jaxmlp._src.recipes.default.portfolio import PORTFOLIO
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.default.starts import Starts
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.generated import formula_names
+from jaxmlp._util import checks, listing, trees
+from jaxmlp.core import Gaussian, Splits
+from jaxmlp.ensemble import Ensemble, Origin, assemble, finish
+from jaxmlp.likelihoods import Heteroscedastic
+from jaxmlp.runtime import Supervisor
+from jaxmlp.tabular.calibrate import LearnedNoise, for_new_cases
+from jaxmlp.tabular.read import TableData, formula_names
+from jaxmlp.tabular.recipes.default.bags import Trainer
+from jaxmlp.tabular.recipes.default.calibration import fit_calibration
+from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
+from jaxmlp.tabular.recipes.default.halving import Blend, successive_halving
+from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
+from jaxmlp.tabular.recipes.default.portfolio import PORTFOLIO
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.starts import Starts
+from jaxmlp.tabular.recipes.method import Method
 
 NAMED_FEATURES = 3  # generated ones, in the summary
 

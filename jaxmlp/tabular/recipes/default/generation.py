@@ -10,13 +10,12 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from jaxmlp._src.base import privacy
-from jaxmlp._src.base.chunks import spaced_rows
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
-from jaxmlp._src.recipes.default.quantiles import spread_quantiles
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.generated import DIFFERENCE, PRODUCT, RATIO, Formula, Generated, combined
+from jaxmlp._util import spaced_rows
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import privacy
+from jaxmlp.tabular.read import DIFFERENCE, PRODUCT, RATIO, Formula, Generated, TableData, combined
+from jaxmlp.tabular.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
+from jaxmlp.tabular.recipes.default.quantiles import spread_quantiles
 
 SWEEPS = 3  # over the columns, which by then explain about all that they can
 SHORTLIST = 64  # candidates that a split scores again after each choice

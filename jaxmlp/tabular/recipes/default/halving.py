@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.predictive.noise import MOST_CALIBRATION_CASES, Validation
-from jaxmlp._src.recipes.default.bags import Bag, Trainer
-from jaxmlp._src.recipes.default.blend import blend_shares, finalists
-from jaxmlp._src.recipes.default.configurations import Configuration
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.pilot import pilot_fit
-from jaxmlp._src.tables.data import TableData
+from jaxmlp._util import generator
+from jaxmlp.ensemble import MOST_CALIBRATION_CASES, Validation
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.default.bags import Bag, Trainer
+from jaxmlp.tabular.recipes.default.blend import blend_shares, finalists
+from jaxmlp.tabular.recipes.default.configurations import Configuration
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.pilot import pilot_fit
 
 PILOT_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
 MOST_SCORED_OUTPUTS = 2**20  # rows × outputs that are kept for each bag; it bounds the memory

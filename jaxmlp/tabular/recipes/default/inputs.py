@@ -7,17 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._src.base.chunks import row_chunks
-from jaxmlp._src.base.keys import generator
-from jaxmlp._src.base.types import Key
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.recipes.default.generation import as_generated, choose_formulas, visible
-from jaxmlp._src.recipes.default.screening import inclusion_by_split, responses_of
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.recipes.default.target_encoding import with_target_encoding
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.generated import ALONE, Formula, generated_features
-from jaxmlp._src.tables.packed import Part, extended
+from jaxmlp._util import Key, generator, row_chunks
+from jaxmlp.core import Splits
+from jaxmlp.tabular.read import ALONE, Formula, Part, TableData, extended, generated_features
+from jaxmlp.tabular.recipes.default.generation import as_generated, choose_formulas, visible
+from jaxmlp.tabular.recipes.default.screening import inclusion_by_split, responses_of
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.target_encoding import with_target_encoding
 
 MOST_RANKED = 128  # measurements; ranking more would double the work of reading a wide table
 IN_CACHE = 2**15  # numbers

@@ -4,7 +4,7 @@ Each is the one that best complemented those before it, on many tables. Do not t
 `benchmarks/portfolio.py` prints this table.
 """
 
-from jaxmlp._src.recipes.default.configurations import Configuration
+from jaxmlp.tabular.recipes.default.configurations import Configuration
 
 PORTFOLIO = (
     Configuration(step_size=0.025, weight_decay=1, sharpness=3, curve_amplitude=0.6,

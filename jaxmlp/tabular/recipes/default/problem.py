@@ -9,18 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.likelihood import Likelihood
-from jaxmlp._src.core.members import PerMember
-from jaxmlp._src.core.problem import Problem, build_problem
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.models.feature_network import FeatureNetwork
-from jaxmlp._src.optimizers.soap import Soap
-from jaxmlp._src.recipes.default.configurations import Entry
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.training.cases import padded_length, split_cases
+from jaxmlp._util import Array, trees
+from jaxmlp.core import Likelihood, PerMember, Problem, Splits, build_problem
+from jaxmlp.runtime import padded_length, split_cases
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.default.configurations import Entry
+from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.soap import Soap
 
 # Validation rows and per-member settings are padded, so that tables and stages share a program.
 FEWEST_CHECKED_ROWS = 256

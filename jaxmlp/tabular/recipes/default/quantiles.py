@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmlp._src.tables.microaggregation import microaggregated
+from jaxmlp.tabular.read import microaggregated
 
 
 def spread_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:

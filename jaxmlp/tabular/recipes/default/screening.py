@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from jaxmlp._src.base.chunks import spaced_rows
-from jaxmlp._src.base.weights import effective_rows
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.tables.data import TableData
+from jaxmlp._util import spaced_rows
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import effective_rows
+from jaxmlp.tabular.read import TableData
 
 # These bound the time that screening takes, and the first also the columns of target encoding.
 MOST_RESPONSES = 4  # targets or classes

@@ -18,12 +18,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.base.types import Array, Numeric
-from jaxmlp._src.core.descent import Optimizer
-from jaxmlp._src.core.model import AnyModel, Net
-from jaxmlp._src.core.objective import Objective
-from jaxmlp._src.core.xla import dot, transposed
+from jaxmlp._util import Array, Numeric, trees
+from jaxmlp.core import AnyModel, Net, Objective, Optimizer, dot, transposed
 
 BETA1 = 0.9  # Adam's usual value
 BETA2 = 0.97  # a memory of about 30 steps, where Adam's usual 1,000 would outlast a short schedule

@@ -13,14 +13,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._src.base import trees
-from jaxmlp._src.models.feature_network import CUBIC_PEAK, LINE, STEP, WAVE, FeatureNetwork
-from jaxmlp._src.recipes.default.configurations import Configuration, Entry
-from jaxmlp._src.recipes.default.inputs import SplitInputs
-from jaxmlp._src.recipes.default.quantiles import spread_quantiles
-from jaxmlp._src.recipes.default.settings import SETTINGS
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.encoding import columns_of_inputs
+from jaxmlp._util import trees
+from jaxmlp.tabular.read import TableData, columns_of_inputs
+from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.feature_network import (
+    CUBIC_PEAK,
+    LINE,
+    STEP,
+    WAVE,
+    FeatureNetwork,
+)
+from jaxmlp.tabular.recipes.default.inputs import SplitInputs
+from jaxmlp.tabular.recipes.default.quantiles import spread_quantiles
+from jaxmlp.tabular.recipes.default.settings import SETTINGS
 
 # Features come in multiples of this, so that similar tables share a compiled program.
 FEATURE_MULTIPLE = 32

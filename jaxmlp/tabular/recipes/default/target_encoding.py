@@ -20,11 +20,20 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from jaxmlp._src.base import privacy, trees
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.lookups import Expansion, Lookup, cell_numbers
-from jaxmlp._src.tables.packed import COPIES, FEWEST_ROWS_PER_CODE, Part, check_room, extended
+from jaxmlp._util import trees
+from jaxmlp.core import Splits
+from jaxmlp.ensemble import privacy
+from jaxmlp.tabular.read import (
+    COPIES,
+    FEWEST_ROWS_PER_CODE,
+    Expansion,
+    Lookup,
+    Part,
+    TableData,
+    cell_numbers,
+    check_room,
+    extended,
+)
 
 INNER_FOLDS = 8  # with more, a training row's encoding is more like a new row's
 LARGEST_INNER_FOLD = 0.4  # as a fraction of the rows; a larger one leaves too few to learn from

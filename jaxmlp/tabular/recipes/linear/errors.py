@@ -3,12 +3,10 @@
 import numpy as np
 from scipy.stats import median_abs_deviation
 
-from jaxmlp._src.likelihoods.links import link_of
-from jaxmlp._src.likelihoods.noise_parameter import has_open_noise
-from jaxmlp._src.optimizers.solver import inverse_root
-from jaxmlp._src.recipes.linear.maximum import Basis, LinearObjective, outputs_of
-from jaxmlp._src.tables.data import TableData
-from jaxmlp._src.tables.schema import Schema
+from jaxmlp.likelihoods import has_open_noise, link_of
+from jaxmlp.optimizers import inverse_root
+from jaxmlp.tabular.read import Schema, TableData
+from jaxmlp.tabular.recipes.linear.maximum import Basis, LinearObjective, outputs_of
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows

@@ -6,36 +6,42 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
-from jaxmlp._src.base import checks
-from jaxmlp._src.base.summary import listing
-from jaxmlp._src.calibrate.leverage import Leverage
-from jaxmlp._src.core.implicit import DENSE_LIMIT
-from jaxmlp._src.core.members import PerMember, is_per_member, per_member
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.objective import as_penalty
-from jaxmlp._src.core.problem import Stopping
-from jaxmlp._src.core.run import Run, Status
-from jaxmlp._src.core.splits import Splits
-from jaxmlp._src.likelihoods.links import link_of
-from jaxmlp._src.likelihoods.noise_parameter import noise_of
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.optimizers.curvature import output_derivatives
-from jaxmlp._src.optimizers.directions import lbfgs
-from jaxmlp._src.predictive.copula import Copula
-from jaxmlp._src.predictive.distribution import can_widen
-from jaxmlp._src.predictive.ensemble import Ensemble, adjustment_of, step_of
-from jaxmlp._src.predictive.finish import extrapolation_of
-from jaxmlp._src.predictive.noise import NoiseParameter, estimate_noise
-from jaxmlp._src.predictive.plain_average import (
+from jaxmlp._util import checks, listing
+from jaxmlp.core import (
+    DENSE_LIMIT,
+    Network,
+    PerMember,
+    Run,
+    Splits,
+    Status,
+    Stopping,
+    as_penalty,
+    is_per_member,
+    per_member,
+)
+from jaxmlp.ensemble import (
+    Copula,
+    Ensemble,
+    NoiseParameter,
+    adjustment_of,
+    can_widen,
+    estimate_noise,
+    extrapolation_of,
     origin_of,
     plain_average,
+    report_of,
+    step_of,
     undiverged_members,
     validation_of,
     warn_of_diverged,
 )
-from jaxmlp._src.predictive.report import report_of
-from jaxmlp._src.recipes.linear.errors import clusters, covariance_root, standard_errors
-from jaxmlp._src.recipes.linear.maximum import (
+from jaxmlp.likelihoods import Ordinal, link_of, noise_of
+from jaxmlp.optimizers import lbfgs, output_derivatives
+from jaxmlp.runtime import Supervisor
+from jaxmlp.tabular.calibrate import Leverage
+from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.recipes.linear.errors import clusters, covariance_root, standard_errors
+from jaxmlp.tabular.recipes.linear.maximum import (
     Basis,
     LinearObjective,
     Maximum,
@@ -46,11 +52,9 @@ from jaxmlp._src.recipes.linear.maximum import (
     outputs_of,
     parameters_of,
 )
-from jaxmlp._src.recipes.method import Method
-from jaxmlp._src.recipes.pilot import is_joint, needs_pilot, pilot_fit
-from jaxmlp._src.recipes.plain import refitted, starting_networks, train_networks
-from jaxmlp._src.runtime.supervisor import Supervisor
-from jaxmlp._src.tables.data import TableData
+from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.pilot import is_joint, needs_pilot, pilot_fit
+from jaxmlp.tabular.recipes.plain import refitted, starting_networks, train_networks
 
 STEPS_BEFORE_NEWTON = 100  # L-BFGS needs more only where columns are nearly collinear
 # The penalty where there is no finite maximum: a Gaussian prior with sd 5 on each scaled weight.

@@ -16,19 +16,12 @@ from jax.flatten_util import ravel_pytree
 from scipy.linalg import orth
 from scipy.sparse import csr_array
 
-from jaxmlp._src.base import programs, trees
-from jaxmlp._src.base.types import Array
-from jaxmlp._src.core.average import Mixture
-from jaxmlp._src.core.batches import CHUNK_CASES
-from jaxmlp._src.core.network import Network
-from jaxmlp._src.core.objective import Penalty
-from jaxmlp._src.likelihoods.links import ignores_shift, link_of
-from jaxmlp._src.likelihoods.noise_parameter import noise_of
-from jaxmlp._src.likelihoods.ordinal import Ordinal
-from jaxmlp._src.optimizers.curvature import output_derivatives, penalty_hessian
-from jaxmlp._src.optimizers.solver import Expansion, minimize
-from jaxmlp._src.predictive.noise import Validation
-from jaxmlp._src.tables.data import TableData
+from jaxmlp._util import Array, programs, trees
+from jaxmlp.core import CHUNK_CASES, Mixture, Network, Penalty
+from jaxmlp.ensemble import Validation
+from jaxmlp.likelihoods import Ordinal, ignores_shift, link_of, noise_of
+from jaxmlp.optimizers import Expansion, minimize, output_derivatives, penalty_hessian
+from jaxmlp.tabular.read import TableData
 
 COLLINEAR = 1e-9  # of the largest singular value: below it, rounding would decide the coefficients
 NO_GAIN = 5e-12  # nats per case
