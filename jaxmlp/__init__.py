@@ -3,9 +3,10 @@
 The examples in these docstrings assume `import jaxmlp as jm`, and `jax`, `jnp` and `np`.
 """
 
-from importlib import import_module as _import_module
 from importlib.metadata import version as _version
-from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from jaxmlp.bayes import Laplace, Prior, laplace
 from jaxmlp.core import (
@@ -50,9 +51,7 @@ from jaxmlp.ensemble import (
     sample,
     uncertainty,
 )
-from jaxmlp.io import accept_old_pickles as _accept_old_pickles
 from jaxmlp.io import load, save
-from jaxmlp.io import pickle_as_records as _pickle_as_records
 from jaxmlp.landscape import (
     CurvedPath,
     Optima,
@@ -86,24 +85,43 @@ from jaxmlp.likelihoods import (
 from jaxmlp.models import Model
 from jaxmlp.optimizers import adam, bfgs, conjugate_gradient, lbfgs, levenberg_marquardt, newton
 from jaxmlp.runtime import Interrupted, train, train_stream
-from jaxmlp.tabular import records as _table_records  # noqa: F401
-from jaxmlp.tabular.explain import (
-    Comparison,
-    Effect,
-    Explanation,
-    Importance,
-    Interaction,
-    compare,
-    effect,
-    explain,
-    importance,
-)
-from jaxmlp.tabular.recipes import Search, fit, posterior, search
+
+# The table code is large, and `plot` and `sklearn` need extras, so they load on first use.
+if TYPE_CHECKING:
+    from jaxmlp import plot, sklearn  # noqa: F401
+    from jaxmlp.tabular.explain import (
+        Comparison,
+        Effect,
+        Explanation,
+        Importance,
+        Interaction,
+        compare,
+        effect,
+        explain,
+        importance,
+    )
+    from jaxmlp.tabular.recipes import Search, fit, posterior, search
+else:
+    __getattr__ = lazy_loader.attach(
+        __name__,
+        ["plot", "sklearn"],
+        {
+            "tabular.explain": [
+                "Comparison",
+                "Effect",
+                "Explanation",
+                "Importance",
+                "Interaction",
+                "compare",
+                "effect",
+                "explain",
+                "importance",
+            ],
+            "tabular.recipes": ["Search", "fit", "posterior", "search"],
+        },
+    )[0]
 
 __version__ = _version("jaxmlp")
-_pickle_as_records()
-_accept_old_pickles(public=globals())
-
 __all__ = [
     "Bernoulli",
     "Binomial",
@@ -200,8 +218,5 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _ModuleType:
-    """`jm.plot` and `jm.sklearn` need extras, so they are imported on first use."""
-    if name in ("plot", "sklearn"):
-        return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -102,7 +102,7 @@ from jaxmlp.core.objective import (
     outputs_with_offset,
 )
 from jaxmlp.core.problem import Problem, Stopping, build_problem, checked_batch_size
-from jaxmlp.core.quantiles import invert_cdf
+from jaxmlp.core.quantiles import draw_by_inversion, invert_cdf
 from jaxmlp.core.run import (
     HISTORY_LENGTH,
     NEVER,

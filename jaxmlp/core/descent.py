@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._util import Array, Numeric, trees
+from jaxmlp._util import Array, Numeric, pickled_as_record, trees
 from jaxmlp.core.members import PerLayer, checked_step_size, per_layer
 from jaxmlp.core.model import AnyModel, Net
 from jaxmlp.core.objective import Objective
@@ -16,6 +16,7 @@ from jaxmlp.core.objective import Objective
 State = TypeVar("State")
 
 
+@pickled_as_record
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Optimizer(Generic[State]):
     """An update rule, or a sampler. Subclass it, give it a `name`, and write `init` and `step`.

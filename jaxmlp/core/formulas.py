@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, checks, numpy_for, trees, varies_by_component
+from jaxmlp._util import Array, checks, numpy_for, pickled_as_record, trees, varies_by_component
 from jaxmlp.core.quantiles import draw_by_inversion
 
 BUILT_IN: dict[str, Any] = {}  # the likelihoods' classes, by name
 FOR_ONE_CASE = ("loss", "constant", "mean", "variance", "cdf")  # as users write them
 
 
+@pickled_as_record
 @dataclass_transform(frozen_default=True)
 class Formulas:
     """A subclass becomes a frozen dataclass and a pytree. `built_in=` gives it a name.

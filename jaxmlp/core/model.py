@@ -10,9 +10,18 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxmlp._util import Array, Arrays, Numeric, check_not_forked, numpy_for, trees
+from jaxmlp._util import (
+    Array,
+    Arrays,
+    Numeric,
+    check_not_forked,
+    numpy_for,
+    pickled_as_record,
+    trees,
+)
 
 
+@pickled_as_record
 class Group(NamedTuple):
     """What one array of the parameters is. Fixed ones are carried along, and never trained."""
 
@@ -20,6 +29,7 @@ class Group(NamedTuple):
     role: Literal["weight", "bias", "other", "fixed"]
 
 
+@pickled_as_record
 class AnyModel:
     """A pytree of parameters that computes outputs.
 

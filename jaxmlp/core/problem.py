@@ -10,7 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, ArrayLike, Key, Numeric, Tree, checks, seed_of, trees
+from jaxmlp._util import (
+    Array,
+    ArrayLike,
+    Key,
+    Numeric,
+    Tree,
+    checks,
+    pickled_as_record,
+    seed_of,
+    trees,
+)
 from jaxmlp.core.batches import Cursor, gather, next_rows
 from jaxmlp.core.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp.core.descent import Optimizer, as_optimizer
@@ -28,6 +38,7 @@ EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is m
 ENOUGH_CASES = 40
 
 
+@pickled_as_record
 @dataclass(frozen=True, kw_only=True)
 class Stopping:
     """Early stopping on the score: the mean log probability of the validation cases.

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._util import ABSENT, Array, ArrayLike, Summarized, Summary, checks, numpy_for, trees
+from jaxmlp._util import (
+    ABSENT,
+    Array,
+    ArrayLike,
+    Summarized,
+    Summary,
+    checks,
+    numpy_for,
+    pickled_as_record,
+    trees,
+)
 from jaxmlp.core.batches import Cursor
 from jaxmlp.core.likelihood import Likelihood
 from jaxmlp.core.model import AnyModel
@@ -18,6 +28,7 @@ HISTORY_LENGTH = 64  # steps, unless the user chooses them: enough for a smooth 
 NEVER = checks.MAX_COUNT + 1  # a step that no run reaches
 
 
+@pickled_as_record
 class Status(IntEnum):
     """How a member's training ended. `run.status` holds one code per member.
 
@@ -38,6 +49,7 @@ class Status(IntEnum):
     DIVERGED = 4
 
 
+@pickled_as_record
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
@@ -83,6 +95,7 @@ def steps_to_record(
     return np.unique(steps).astype("i4")
 
 
+@pickled_as_record
 class Watch(NamedTuple):
     """What the test for divergence remembers."""
 
@@ -90,6 +103,7 @@ class Watch(NamedTuple):
     blown_up_steps: Array  # spent far above that, since the objective was last below it
 
 
+@pickled_as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Provenance:

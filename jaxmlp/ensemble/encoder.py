@@ -8,7 +8,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, TableLike, check_order, checks, listing, numpy_for, trees
+from jaxmlp._util import (
+    Array,
+    Arrays,
+    TableLike,
+    check_order,
+    checks,
+    listing,
+    numpy_for,
+    pickled_as_record,
+    trees,
+)
 from jaxmlp.core import Likelihood, as_inputs, as_targets
 from jaxmlp.ensemble.target import Target, unscaled_target
 from jaxmlp.likelihoods import LogScale, link_of
@@ -35,6 +45,7 @@ class ArrayRows(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
+@pickled_as_record
 class Encoder:
     """A pytree. It takes x to numbers, one for each column, and those to the members' inputs.
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, Summarized, Summary, TableLike, trees
+from jaxmlp._util import Array, Summarized, Summary, TableLike, pickled_as_record, trees
 from jaxmlp.core import AnyModel, Network, PaddedNetwork, Run
 from jaxmlp.ensemble.coefficients import by_term, coefficient_table, coefficients
 from jaxmlp.ensemble.distribution import Predictive
@@ -25,6 +25,7 @@ from jaxmlp.models import Model
 Kind = TypeVar("Kind", bound=Step)
 
 
+@pickled_as_record
 @dataclass(frozen=True, eq=False)
 class Origin:
     """Which member held out which row of the training table, which is itself not kept."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import Array
+from jaxmlp._util import Array, pickled_as_record
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.decisions import ranking_scores
@@ -15,6 +15,7 @@ from jaxmlp.ensemble.row_sample import Sample
 WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
 
 
+@pickled_as_record
 @dataclass(frozen=True, eq=False, repr=False)
 class OutOfFold:
     """Each training row, as predicted by the members that did not train on it.

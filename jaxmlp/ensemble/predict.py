@@ -18,6 +18,7 @@ from jaxmlp._util import (
     generator,
     join_chunks,
     numpy_for,
+    pickled_as_record,
     row_chunks,
     trees,
 )
@@ -31,6 +32,7 @@ BYTES_PER_ANSWER = 24  # a float64, in its chunk, in the whole, and in the user'
 COPIES_PER_DRAW = 4  # of the outputs, while it is made
 
 
+@pickled_as_record
 class Uncertainty(NamedTuple):
     noise: Array
     disagreement: Array

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from jaxmlp._util import pickled_as_record
 from jaxmlp.ensemble.data import Data
 
 SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
 
 
+@pickled_as_record
 @dataclass(frozen=True)
 class Diagnostics:
     """How well the chains of `posterior` mixed. NaN means that they were too short to tell.
@@ -30,6 +32,7 @@ class Diagnostics:
     traces: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
 
+@pickled_as_record
 @dataclass(frozen=True, eq=False)
 class Report:
     """The first three are text for the summary, and nothing else reads them."""

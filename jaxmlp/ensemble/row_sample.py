@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import trees
+from jaxmlp._util import pickled_as_record, trees
 from jaxmlp.ensemble.data import Data
 
 
+@pickled_as_record
 @dataclass(frozen=True, eq=False)
 class Sample:
     digest: str  # of the rows that were used, and their targets

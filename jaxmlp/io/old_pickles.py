@@ -1,21 +1,125 @@
-"""Opens the pickles of formats 1 and 2, which name each class by the module that it was in.
+"""Opens the pickles of formats 1 to 3, which name modules in `jaxmlp._src`.
 
-Pickle looks that name up, makes an object with `__new__`, and hands its attributes to
-`__setstate__`; a named tuple's values go to `__new__`. So each old name is made to lead to a
-class on which those methods read a record, and migrate it as if it came from a file.
+The name alone says what is meant, so all of those modules are alike. Format 3 names `restore`, and
+public functions and classes. Formats 1 and 2 name the class of every object: pickle makes one with
+`__new__`, and hands its attributes to `__setstate__`, or a named tuple's values to `__new__`. Those
+are read as a record, and migrated as if they came from a file.
 """
 
+import contextlib
 import dataclasses
-import sys
-from collections.abc import Mapping
-from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from jaxmlp.io import migrations, old_names
+from jaxmlp._util import numpy_for, varies_by_component
+from jaxmlp.core import draw_by_inversion
+from jaxmlp.io import migrations
+from jaxmlp.io.pickles import restore
 from jaxmlp.io.record_type import Fields
-from jaxmlp.io.records import RECORDS
+from jaxmlp.io.records import NAME_OF_CLASS, RECORDS
 from jaxmlp.io.tree import Record
+
+# The classes of formats 1 and 2 whose objects are read as the record of the same name.
+CLASSES = """
+    Adam Bernoulli Bfgs Calibration Categorical Column Comparison ConjugateGradient CurvedPath
+    Diagnostics Effect Encoding Ensemble Expansion FeatureNetwork Gamma Gaussian GradientDescent
+    Heteroscedastic History Importance Laplace Layout Lbfgs LevenbergMarquardt Lookup Model
+    NegativeBinomial Network Newton Noise Optima Origin OutOfFold PerMember Poisson Prior Reach Run
+    Sample Schema Search Sequel Splits Stopping StudentT Target Transitions WaveNetwork
+"""
+# Those that were named tuples, with the order of their fields.
+TUPLES = {
+    "Backprop": "a z f dE_df dE_dz dE_da gradient",
+    "Cursor": "epoch position",
+    "Frozen": "data dtype shape",
+    "Group": "layer role",
+    "Path": "position before after",
+    "Plane": "u v objective corners",  # in format 1 only
+    "Progress": "status steps_taken best_step best_score last_score first_value blown_up_steps",
+    "Symmetry": "orders factors shift",
+    "Uncertainty": "noise disagreement",
+}
+# What `cached_property` left among the attributes.
+CACHED = {
+    "Column": ("codes", "_known", "_lookup"),
+    "Ensemble": ("_in_numpy",),
+    "Transitions": ("passes",),
+}
+PRIVATE = {
+    "restore": restore,
+    "Levels": type("Levels", (), {}),  # only ever a cached value, so nothing reads it
+    # cloudpickle names these when it stores a user's likelihood by value.
+    "draw_by_inversion": draw_by_inversion,
+    "numpy_for": numpy_for,
+    "varies_by_component": varies_by_component,
+}
+
+
+class OldModules(MetaPathFinder, Loader):
+    """Gives the import system any module in `jaxmlp._src` that a pickle asks for."""
+
+    def __init__(self, package: ModuleType) -> None:
+        self.package = package  # jaxmlp, which has the public names
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name.startswith("jaxmlp._src.") else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _OldModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        has_plots = module.__name__.startswith("jaxmlp._src.plots")
+        vars(module)["_public"] = self.package.plot if has_plots else self.package
+
+
+class _OldModule(ModuleType):
+    _public: ModuleType
+
+    def __getattr__(self, name: str) -> object:
+        if name in TUPLES or name in CLASSES.split():
+            return _class_called(name)
+        if name in PRIVATE:
+            return PRIVATE[name]
+        if not name.startswith("_") and name in self._public.__all__:
+            return getattr(self._public, name)
+        raise AttributeError(f"{self.__name__} is gone, and no pickle of jaxmlp names {name!r}.")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A submodule must not hide a function: `storage.save` has been both.
+        if not isinstance(value, ModuleType):
+            super().__setattr__(name, value)
+
+
+def _class_called(name: str) -> type:
+    """Today's class where that can take an old object's values, and otherwise a stand-in.
+
+    A pickle may also name a class for its own sake: as the base of a user's class, or as a node
+    of a tree's structure.
+    """
+    fields = tuple(TUPLES.get(name, "").split())
+    with contextlib.suppress(KeyError, ImportError):  # a name that is gone, or no table code
+        cls = RECORDS[name].cls
+        if getattr(cls, "_fields", ()) == fields and (fields or hasattr(cls, "__setstate__")):
+            return cls
+
+    class StandIn:
+        def __new__(cls, *values: object) -> Any:
+            return _build(name, dict(zip(fields, values))) if values else super().__new__(cls)
+
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            _turn_into_record(self, name, state)
+
+    return StandIn
+
+
+def set_state(value: object, state: dict[str, Any]) -> None:
+    """`__setstate__` of today's classes. Only an old pickle hands attributes to a record."""
+    if type(value) in NAME_OF_CLASS:
+        _turn_into_record(value, NAME_OF_CLASS[type(value)], state)
+    else:
+        vars(value).update(state)
 
 
 @dataclasses.dataclass
@@ -25,50 +129,14 @@ class _Replaced:
     value: object
 
 
-class _Discarded:
-    """A cached value, which is computed again when it is needed."""
-
-
-def accept_old_pickles(public: Mapping[str, Any]) -> None:
-    """Make every old name resolve. `public` holds today's public functions and classes."""
-    for path, names in old_names.PUBLIC.items():
-        for name in names.split():
-            _provide(path, name, public[name])
-    for path, name in old_names.CACHED_CLASSES.items():
-        _provide(path, name, _Discarded)
-    for path, names in old_names.RECORDS.items():
-        for name in names.split():
-            _accept_record(path, name, public)
-
-
-def _provide(path: str, name: str, value: object) -> Any:
-    """What that name leads to: `value`, unless a module of today has something there."""
-    path = f"jaxmlp._src.{path}"
-    try:
-        module = import_module(path)
-    except ModuleNotFoundError:
-        module = sys.modules[path] = ModuleType(path, "Only old pickles look here.")
-    return vars(module).setdefault(name, value)
-
-
-def _accept_record(path: str, name: str, public: Mapping[str, Any]) -> None:
-    was_tuple = name in old_names.TUPLES
-    # Today's class serves where it can, since a pickle may also name a class for its own sake:
-    # as the base of a user's class, or as a node of a tree's structure.
-    if name in public:
-        cls = public[name]
-    elif name in RECORDS and dataclasses.is_dataclass(RECORDS[name].cls) and not was_tuple:
-        cls = RECORDS[name].cls
-    else:
-        cls = type(name, (), {})
-    cls = _provide(path, name, cls)
-    if not isinstance(cls, type) or (issubclass(cls, tuple) and not was_tuple):
-        raise TypeError(f"Old pickles cannot fill in {path}.{name}. Rename it, or move it.")
-    if issubclass(cls, tuple):
-        return  # its own `__new__` takes the values, so its fields must keep their order
-    _read_attributes(cls, name)
-    if was_tuple:
-        _read_values(cls, name)
+def _turn_into_record(value: object, name: str, state: dict[str, Any]) -> None:
+    """The rest of the pickle already refers to `value`, so that has to become the result."""
+    kept = state.keys() - CACHED.get(name, ())
+    built = _build(name, {attribute.removeprefix("_"): state[attribute] for attribute in kept})
+    if not dataclasses.is_dataclass(built):
+        built = _Replaced(built)
+    object.__setattr__(value, "__class__", type(built))
+    vars(value).update(vars(built))
 
 
 def _build(name: str, fields: Fields) -> object:
@@ -82,37 +150,6 @@ def _unwrapped(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_unwrapped, value))
     return value.value if isinstance(value, _Replaced) else value
-
-
-def _read_attributes(cls: Any, name: str) -> None:
-    def set_state(self: object, state: dict[str, Any]) -> None:
-        if type(self) is not cls:  # a user's subclass, which is no record
-            vars(self).update(state)
-            return
-        fields = {
-            old_names.FIELD_OF_ATTRIBUTE.get(attribute, attribute): value
-            for attribute, value in state.items()
-            if attribute not in old_names.CACHED_ATTRIBUTES.get(name, ())
-        }
-        built = _build(name, fields)
-        if not dataclasses.is_dataclass(built):
-            built = _Replaced(built)
-        # The rest of the pickle already refers to `self`, so it has to turn into the result.
-        object.__setattr__(self, "__class__", type(built))
-        vars(self).update(vars(built))
-
-    cls.__setstate__ = set_state
-
-
-def _read_values(cls: Any, name: str) -> None:
-    fields = old_names.TUPLES[name].split()
-
-    def new(subclass: type, /, *values: object, **options: object) -> object:
-        if len(values) == len(fields) and not options:
-            return _build(name, dict(zip(fields, values)))
-        return object.__new__(subclass)  # as ever, for a class that is also in use today
-
-    cls.__new__ = staticmethod(new)
 
 
 def estimator_state(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A pickle holds records, as a file does, so it names none of the library's classes."""
 
-import copyreg
 import dataclasses
 import pkgutil
 import sys
@@ -23,6 +22,15 @@ def restore(version: int, name: str, fields: Fields) -> object:
     return migrations.build(Record(name, fields), version, check=False)
 
 
+def reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]] | None:
+    """What `__reduce_ex__` returns for `value`; or None if its class has no record."""
+    if type(value) not in NAME_OF_CLASS:
+        return None
+    name, fields = to_record(value)
+    fields = {field: by_name(part) if callable(part) else part for field, part in fields.items()}
+    return restore, (archive.VERSION, name, fields)
+
+
 @dataclasses.dataclass(frozen=True)
 class ByName:
     """Stands for a function in a pickle, and loads as the function itself.
@@ -42,24 +50,3 @@ def by_name(value: object) -> object:
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
         return ByName(f"{module}:{name}")
     return value
-
-
-def _reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
-    name, fields = to_record(value)
-    fields = {field: by_name(part) if callable(part) else part for field, part in fields.items()}
-    return restore, (archive.VERSION, name, fields)
-
-
-def _shallow_copy(value: object) -> object:
-    other = object.__new__(type(value))
-    vars(other).update(vars(value))
-    return other
-
-
-def pickle_as_records() -> None:
-    """`copyreg` matches exact classes, so a user's subclass is still pickled by pickle itself."""
-    for cls in NAME_OF_CLASS:
-        copyreg.pickle(cls, _reduce)
-        if dataclasses.is_dataclass(cls):
-            # `copy.copy` would otherwise go through the record too.
-            cls.__copy__ = _shallow_copy  # type: ignore[attr-defined]

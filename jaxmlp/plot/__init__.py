@@ -1,11 +1,29 @@
 """Plots, with matplotlib. Each function takes an optional `ax`, and returns it."""
 
-from jaxmlp.plot.effects import effect
-from jaxmlp.plot.explanations import explanation
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
 from jaxmlp.plot.landscapes import barrier, disconnectivity, optima, plane
-from jaxmlp.plot.models import calibration, fit, importance, probabilities, search
 from jaxmlp.plot.networks import activations, basis_functions, network
 from jaxmlp.plot.runs import curves, fits_at_steps, parameter_paths, traces
+
+# These need the table code, which loads on first use.
+if TYPE_CHECKING:
+    from jaxmlp.plot.effects import effect
+    from jaxmlp.plot.explanations import explanation
+    from jaxmlp.plot.models import calibration, fit, probabilities
+    from jaxmlp.plot.tables import importance, search
+else:
+    __getattr__ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "effects": ["effect"],
+            "explanations": ["explanation"],
+            "models": ["calibration", "fit", "probabilities"],
+            "tables": ["importance", "search"],
+        },
+    )[0]
 
 __all__ = [
     "activations",
@@ -27,3 +45,7 @@ __all__ = [
     "search",
     "traces",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,3 +8,6 @@ Only here may code guess what a column means or which recipe suits. From the bot
     recipes    `fit`, `search`, the default, linear models and forecasts
     records    How files and pickles hold all of these
 """
+
+# Once any table code is in use, `save` and pickle must know its records.
+from jaxmlp.tabular import records  # noqa: F401

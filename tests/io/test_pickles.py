@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 from questions import Named, fixed_network, make_wave, wave
 from released import FILES, NEW, X
+from support import output_of, python
 
 import jaxmlp as jm
-from jaxmlp._util import archive
-from jaxmlp.io import migrations, old_names, old_pickles, records
+import jaxmlp.tabular.records
+from jaxmlp._util import archive, pickled_as_record
+from jaxmlp.io import migrations, old_pickles, records
 from jaxmlp.io.record_type import RecordType
 from jaxmlp.io.tree import Record
 
@@ -35,7 +37,7 @@ def cloudpickled(value):
 def test_a_pickle_names_only_one_function_of_the_library():
     words = {word for _, word, _ in pickletools.genops(pickle.dumps(everything()))}
     modules = {word for word in words if isinstance(word, str) and word.startswith("jaxmlp")}
-    assert modules == {"jaxmlp._src.storage.pickles"}
+    assert modules == {"jaxmlp.io.pickles"}
     assert "restore" in words
 
 
@@ -46,6 +48,7 @@ def test_a_record_holds_every_attribute_of_its_class(name):
     attributes = {record_type.attribute(field) for field in record_type.fields.split()}
     assert record_type.attributes.keys() <= set(record_type.fields.split())
     assert (record_type.to_fields is None) == (record_type.from_fields is None)
+    assert cls.__reduce_ex__.__module__ == pickled_as_record.__module__
     if record_type.to_fields is None and dataclasses.is_dataclass(cls):
         assert attributes == {field.name for field in dataclasses.fields(cls)}
     if record_type.to_fields is None and issubclass(cls, tuple):
@@ -127,10 +130,11 @@ def old_pickle(monkeypatch):
         return pickle.dumps([box, box])
 
 
-@pytest.mark.parametrize("module", ["gone", "without the class", "with it", "with a namesake"])
-def test_old_pickles_open_after_their_classes_have_changed(module, monkeypatch):
+@pytest.mark.parametrize("decorate", [pickled_as_record, lambda cls: cls])
+def test_old_pickles_open_after_their_classes_have_changed(decorate, monkeypatch):
     data = old_pickle(monkeypatch)
 
+    @decorate
     @dataclasses.dataclass(frozen=True)
     class Crate:
         sizes: tuple
@@ -154,20 +158,47 @@ def test_old_pickles_open_after_their_classes_have_changed(module, monkeypatch):
     monkeypatch.setitem(records.RECORDS, "Box", crate)
     monkeypatch.setitem(records.RECORDS, "Corner", point)
     monkeypatch.setitem(migrations.MIGRATIONS, 2, from_2)
-    monkeypatch.setattr(old_names, "RECORDS", {"shapes": "Box Lid Corner"})
-    monkeypatch.setitem(old_names.TUPLES, "Corner", "x y")
-    monkeypatch.setitem(old_names.FIELD_OF_ATTRIBUTE, "_lids", "lids")
-    monkeypatch.setitem(old_names.CACHED_ATTRIBUTES, "Box", ("volume",))
-    today = ModuleType(MODULE)
-    monkeypatch.setitem(sys.modules, MODULE, today)
-    if module == "gone":
-        del sys.modules[MODULE]
-    if module == "with it":
-        today.Box, today.Corner = Crate, Point
-    if module == "with a namesake":
-        today.Box = type("Box", (), {})
+    monkeypatch.setitem(records.NAME_OF_CLASS, Crate, "Box")
+    monkeypatch.setattr(old_pickles, "CLASSES", "Box Lid")
+    monkeypatch.setitem(old_pickles.TUPLES, "Corner", "x y")
+    monkeypatch.setitem(old_pickles.CACHED, "Box", ("volume",))
 
-    old_pickles.accept_old_pickles(vars(jm))
     first, second = pickle.loads(data)
     assert first is second
     assert first == Crate((1, 2), Point(3 + 4j), "red")
+
+
+def named(module, name):
+    return pickle.loads(f"cjaxmlp._src.{module}\n{name}\n.".encode())
+
+
+def test_old_pickles_name_functions_and_classes_for_their_own_sake():
+    assert named("core.likelihood", "Likelihood") is jm.Likelihood
+    assert named("optimizers.adam", "Adam") is type(jm.adam())
+    assert named("landscape.symmetry", "Symmetry") is jm.Symmetry
+    assert named("storage.save", "save") is named("storage", "save") is jm.save
+    assert named("recipes.fit", "fit") is jm.fit
+    assert named("plots.models", "fit") is jm.plot.fit
+    with pytest.raises(AttributeError, match="no_such_name"):
+        named("core.network", "no_such_name")
+
+
+@pytest.mark.slow
+def test_a_table_fit_pickles_as_records_in_a_process_that_only_fitted():
+    code = """
+import pickle, re, jaxmlp as jm
+data = pickle.dumps(jm.fit(*jm.noisy_sine(0), hidden=()))
+print(*{name.decode() for name in re.findall(rb"jaxmlp[a-z_.]*", data)})
+"""
+    assert output_of(python(code)) == "jaxmlp.io.pickles\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["v1/more/regressor", "v2/more/classifier", "v3/table"])
+def test_an_old_pickle_opens_where_nothing_was_imported(path):
+    code = """
+import pickle, sys
+value = pickle.load(open(sys.argv[1], "rb"))
+print(type(getattr(value, "ensemble_", value)).__name__)
+"""
+    assert output_of(python(code, FILES / f"{path}.pickle")) == "Ensemble\n"

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, numpy_for
+from jaxmlp._util import Array, Arrays, numpy_for, pickled_as_record
 from jaxmlp.tabular.read.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp.tabular.read.generated import generated_features
 from jaxmlp.tabular.read.levels import folded, grouped, index_in
@@ -24,6 +24,7 @@ INDICATOR_SCALE = 0.5
 CYCLE_DECIMALS = 8
 
 
+@pickled_as_record
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Features are the measurements (numbers and dates), in order, and then the indicators."""
