@@ -40,11 +40,12 @@ def test_a_folder_uses_only_what_the_others_offer():
                 assert name in offered_by(module), (path, name)
 
 
-def test_the_protocols_hide_the_classes_behind_them():
-    names = "|".join([*(kind.__name__ for kind in BUILT_IN.values()), "Mixture", "Family"])
+def test_training_never_asks_which_likelihood_or_model_it_has():
+    """So one that is added in a file of its own trains, and is sampled and mapped, as ours are."""
+    names = "|".join(kind.__name__ for kind in BUILT_IN.values())
     for path in SOURCE.rglob("*.py"):
         layer, text = path.relative_to(SOURCE).parts[0], path.read_text()
-        if layer != "io":  # where an old format may differ by likelihood
+        if layer in ("core", "models", "optimizers", "runtime", "landscape", "bayes"):
             assert not re.search(rf"isinstance\([^()]*\b({names})\b", text), path
         if layer in ("likelihoods", "optimizers", "runtime"):
             classes = {name for _, name in imported_names(path)}

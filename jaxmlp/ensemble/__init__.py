@@ -1,4 +1,11 @@
-"""An ensemble, its calibration, and every question asked of it."""
+"""`Ensemble`, and all that it does with arrays.
+
+- `average`: `as_ensemble`. `assembly`: the steps that every ensemble takes after training.
+- `ensemble`: the members, their `encoder`, and the calibration `steps` in order.
+- `distribution`: the one predictive distribution, which `prediction` asks through a `query`.
+- `noise`, `extrapolation`, `copula`: the library's own steps.
+- `out_of_fold`, `findings`, `report`: the scores, what they show to be amiss, and the summary.
+"""
 
 from jaxmlp.ensemble import privacy
 from jaxmlp.ensemble.arguments import (
@@ -8,8 +15,16 @@ from jaxmlp.ensemble.arguments import (
     read_offset,
     read_y,
 )
-from jaxmlp.ensemble.as_ensemble import as_ensemble
-from jaxmlp.ensemble.audit import audit
+from jaxmlp.ensemble.assembly import assemble, extrapolation_of, finish, warn_of_scores
+from jaxmlp.ensemble.average import (
+    as_ensemble,
+    average_of_run,
+    origin_of,
+    plain_average,
+    undiverged_members,
+    validation_of,
+    warn_of_diverged,
+)
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.copula import Copula
 from jaxmlp.ensemble.data import Data, Source, data_digest
@@ -28,7 +43,7 @@ from jaxmlp.ensemble.ensemble import (
     with_summary_rows,
 )
 from jaxmlp.ensemble.extrapolation import FARTHEST, Extrapolation
-from jaxmlp.ensemble.finish import assemble, extrapolation_of, finish, warn_of_scores
+from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import (
     MOST_CALIBRATION_CASES,
     SMALLEST_NOISE,
@@ -41,7 +56,7 @@ from jaxmlp.ensemble.noise import (
     fit_temperature,
 )
 from jaxmlp.ensemble.optimism import choice_count, selection_bias
-from jaxmlp.ensemble.out_of_fold import WITHOUT_ROWS, OutOfFold
+from jaxmlp.ensemble.out_of_fold import WITHOUT_ROWS, OutOfFold, Sample
 from jaxmlp.ensemble.outputs import (
     HeldOut,
     compile_outputs_ahead,
@@ -51,15 +66,7 @@ from jaxmlp.ensemble.outputs import (
     outputs_on_host,
     sum_over_inputs,
 )
-from jaxmlp.ensemble.plain_average import (
-    average_of_run,
-    origin_of,
-    plain_average,
-    undiverged_members,
-    validation_of,
-    warn_of_diverged,
-)
-from jaxmlp.ensemble.predict import (
+from jaxmlp.ensemble.prediction import (
     Uncertainty,
     as_function,
     interval,
@@ -75,7 +82,6 @@ from jaxmlp.ensemble.privacy import MIN_COUNT
 from jaxmlp.ensemble.query import AT_A_TIME, FEWEST_AT_A_TIME, Fitted, Query, ensemble_of
 from jaxmlp.ensemble.report import SLOWEST_PREDICTION, Diagnostics, Report, report_of
 from jaxmlp.ensemble.rescaled import Rescaled, unit_scale
-from jaxmlp.ensemble.row_sample import Sample
 from jaxmlp.ensemble.steps import MeanOutputs, Step
 from jaxmlp.ensemble.target import Target, unscaled_target
 from jaxmlp.ensemble.weights import capped, effective_rows, in_effective_rows, mean_and_error

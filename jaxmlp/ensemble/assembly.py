@@ -8,18 +8,17 @@ import numpy as np
 
 from jaxmlp._util import Array, checks, trees
 from jaxmlp.core import AnyModel, Mixture
-from jaxmlp.ensemble.audit import audit
 from jaxmlp.ensemble.chunked import Chunked, chunks_of
 from jaxmlp.ensemble.copula import fit_copula
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import Predictive, can_widen
 from jaxmlp.ensemble.ensemble import Ensemble, Origin, adjustment_of, held_out_predictive
 from jaxmlp.ensemble.extrapolation import Extrapolation, measure_extrapolation
+from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
 from jaxmlp.ensemble.outputs import HeldOut, member_outputs
-from jaxmlp.ensemble.report import report_of
-from jaxmlp.ensemble.summary import effective_size_row
+from jaxmlp.ensemble.report import effective_size_row, report_of
 from jaxmlp.likelihoods import Identity, link_of
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.

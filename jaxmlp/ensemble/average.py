@@ -1,18 +1,152 @@
 """From trained members to their plain average, with its noise estimated out of fold."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+import jax
 import numpy as np
 
-from jaxmlp._util import checks
-from jaxmlp.core import AnyModel, Run, Splits, Status
-from jaxmlp.ensemble.data import Data
+from jaxmlp._util import ArrayLike, checks, entry_point
+from jaxmlp.core import (
+    AnyModel,
+    Likelihood,
+    Run,
+    Splits,
+    Status,
+    as_likelihood,
+    as_stack,
+    checked_splits,
+    is_stack,
+)
+from jaxmlp.ensemble.assembly import assemble, disagreement, finish, warn_of_scores
+from jaxmlp.ensemble.data import Data, Source, data_digest
+from jaxmlp.ensemble.encoder import ArrayEncoder
 from jaxmlp.ensemble.ensemble import Ensemble, Origin
-from jaxmlp.ensemble.finish import assemble, disagreement, finish
 from jaxmlp.ensemble.noise import Adjustment, Validation, estimate_noise
 from jaxmlp.ensemble.outputs import HeldOut, held_out_outputs
-from jaxmlp.likelihoods import has_open_noise
+from jaxmlp.likelihoods import Classes, has_open_noise, link_of
+from jaxmlp.runtime import SPLITS_NOT_SAVED, checked_cases
+
+
+@entry_point
+def as_ensemble(
+    run: Run | AnyModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood | str | None = None,
+    *,
+    splits: Splits | None = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> Ensemble:
+    """The plain average of a run's best networks, or of any stack, for `predict` and its kin.
+
+    Pass the arrays that they were trained on: those give the out-of-fold scores and the noise
+    level. Diverged members are left out.
+
+    Args:
+        run: from `train`, or from `train_one` under any number of `vmap`s; or a stack.
+        likelihood: only a run from `train` knows its own. After training with `Gaussian(sd=1)`,
+            "gaussian" has the sd estimated.
+        splits: those that the members were trained on, along their last axis. A run knows its
+            own. A stack without them has no held-out cases, so give the sd if you know it.
+
+    >>> x, y = jm.noisy_sine(0)
+    >>> nets, splits = jm.init(0, (1, 3, 1), members=8), jm.folds(0, 100, 4)
+    >>> run = jm.train(nets, x, y, "gaussian", jm.adam(), steps=20_000, splits=splits)
+    >>> jm.predict(jm.as_ensemble(run, x, y), [[0.5]]).shape
+    (1,)
+    """
+    given = run.best if isinstance(run, Run) else run
+    nets = _along_one_axis(given)
+    if likelihood is None:
+        if not isinstance(run, Run) or run._resume is None:
+            raise ValueError(
+                "A stack, or a run from train_one, needs a likelihood: "
+                'as_ensemble(run, x, y, "gaussian").'
+            )
+        likelihood = run._resume.likelihood
+    data = _as_data(nets, x, y, as_likelihood(likelihood), sample_weight, offset)
+    if splits is not None:
+        splits = checked_splits(splits, len(data.x))
+
+    if isinstance(run, Run):
+        ensemble = average_of_run(
+            data, _with_splits(jax.device_get(run), splits, len(data.x)), nets
+        )
+    else:
+        ensemble = _average_of_stack(data, nets, (given.stack_shape or (1,)), splits)
+    warn_of_scores(ensemble)
+    return ensemble
+
+
+def _average_of_stack(
+    data: Data, nets: AnyModel, shape: tuple[int, ...], splits: Splits | None
+) -> Ensemble:
+    if splits is not None and shape[-1] % len(splits):
+        raise ValueError(
+            f"A stack of shape {shape} cannot have {len(splits)} splits along its "
+            "last axis. Put them there: member i has split i % S."
+        )
+    for leaf in jax.tree.leaves(nets):
+        checks.finite("The stack", leaf, "Leave out that member.")
+    return plain_average(data, nets, origin_of(data, splits, np.arange(len(nets))), {})
+
+
+def _along_one_axis(nets: AnyModel) -> AnyModel:
+    if is_stack(nets):
+        axes = len(nets.stack_shape)
+        nets = jax.tree.map(lambda a: a.reshape(math.prod(a.shape[:axes]), *a.shape[axes:]), nets)
+    return as_stack(nets)
+
+
+def _with_splits(run: Run, splits: Splits | None, cases: int) -> Run:
+    """Other splits than the run's own would score members on cases that they trained on."""
+    if run.splits is None:
+        if splits is None and run._resume is not None and run._resume.digest == SPLITS_NOT_SAVED:
+            raise ValueError(
+                "This run's ensemble was saved without its splits. Pass them as splits=, or keep "
+                "them with save(model, path, rows=True)."
+            )
+        return replace(run, splits=splits)  # it may have been given them as sample_weight
+    if (trained := run.splits.validation.shape[-1]) != cases:
+        raise ValueError(f"The run was trained on {trained:,} cases, not {cases:,}. Pass those.")
+    if splits is not None:
+        own = run.splits.validation.reshape(-1, cases)
+        pairs = {(i % len(own), i % len(splits)) for i in range(run.status.size)}
+        if not all(np.array_equal(own[i] > 0, splits.validation[j] > 0) for i, j in pairs):
+            raise ValueError(
+                "The members were trained on other splits, or had these along another axis than "
+                "the last. Leave out splits=, since the run knows its own."
+            )
+    return run
+
+
+def _as_data(
+    nets: AnyModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    likelihood: Likelihood,
+    sample_weight: ArrayLike | None,
+    offset: ArrayLike | None,
+) -> Data:
+    """Arrays that a model takes as they are, with nothing to encode or to scale."""
+    in_float64 = as_stack(nets[:1], dtype=np.float64)
+    checked = checked_cases(in_float64, x, y, likelihood, sample_weight, offset, padded=False)
+    (inputs, ys, shift, _), weights = jax.device_get((checked.cases, checked.estimation))
+    link, count = link_of(likelihood), len(ys)
+    encoder = ArrayEncoder(
+        likelihood,
+        offset=offset is not None,
+        x_shape=inputs.shape[1:],
+        y_shape=np.shape(y)[1:],  # type: ignore[arg-type]
+        integers=inputs.dtype.kind in "iu",
+        classes=link.class_count(nets.output_count(inputs)) if isinstance(link, Classes) else 0,
+    )
+    digest = data_digest(inputs.reshape(count, -1).astype(float), ys)
+    source = Source(np.ones(count, bool), np.arange(count), weights, digest)
+    return Data(encoder, inputs, ys, ys, shift, weights, None, source)
 
 
 def average_of_run(

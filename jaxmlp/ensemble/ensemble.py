@@ -17,9 +17,8 @@ from jaxmlp.ensemble.extrapolation import Extrapolation
 from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.out_of_fold import OutOfFold
 from jaxmlp.ensemble.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
-from jaxmlp.ensemble.report import Diagnostics, Report
+from jaxmlp.ensemble.report import Diagnostics, Report, score_rows, target_rows
 from jaxmlp.ensemble.steps import Step
-from jaxmlp.ensemble.summary import score_rows, target_rows
 from jaxmlp.models import Model
 
 Kind = TypeVar("Kind", bound=Step)

@@ -12,8 +12,7 @@ from jaxmlp.ensemble.chunked import Chunked, chunks_of
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import TINY, Predictive, has_intervals
 from jaxmlp.ensemble.noise import MOST_CALIBRATION_CASES, Adjustment, Validation
-from jaxmlp.ensemble.out_of_fold import OutOfFold, score_out_of_fold
-from jaxmlp.ensemble.row_sample import sample_of
+from jaxmlp.ensemble.out_of_fold import OutOfFold, sample_of, score_out_of_fold
 from jaxmlp.ensemble.shifts import shift_of_y
 from jaxmlp.likelihoods import (
     Auxiliary,

@@ -1,12 +1,16 @@
-"""What an ensemble tells of its fit. No prediction reads it."""
+"""What an ensemble tells of its fit, and the rows of its summary. No prediction reads either."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxmlp._util import pickled_as_record
+from jaxmlp._util import listing, pickled_as_record
 from jaxmlp.ensemble.data import Data
+from jaxmlp.ensemble.encoder import Encoder
+from jaxmlp.ensemble.out_of_fold import OutOfFold
+from jaxmlp.ensemble.weights import capped, effective_rows
+from jaxmlp.likelihoods import Auxiliary, Censored, Ordinal, WithTrials, plain_of
 
 SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
 
@@ -62,3 +66,57 @@ def report_of(data: Data) -> Report:
     if data.encoder.counted:
         weights += f", read as counts of {source.weights.sum():,.0f} rows"
     return Report(cases, weights).with_rows(rows)
+
+
+def effective_size_row(data: Data) -> dict[str, str]:
+    """How many rows the scores rest on, where unequal weights make them fewer."""
+    weights = data.source.weights
+    if data.encoder.counted or not np.ptp(weights):
+        return {}
+    limited = capped(weights)
+    text = f"{effective_rows(limited):,.0f}"
+    if limited.max() < weights.max():
+        text += f", with weights capped at {limited.max():.4g}"
+    return {"effective rows": text}
+
+
+def target_rows(encoder: Encoder) -> dict[str, str]:
+    target, likelihood, rows = encoder.target, encoder.likelihood, {}
+    if target.names != tuple(map(str, range(len(target.names)))):
+        rows["target"] = listing(target.names)
+    name = "Binomial" if isinstance(likelihood, WithTrials) else type(plain_of(likelihood)).__name__
+    rows["likelihood"] = name + ", censored" * isinstance(likelihood, Censored)
+    if target.classes is not None:
+        labels = list(map(str, target.classes.tolist()))
+        rows["classes"] = " < ".join(labels) if isinstance(likelihood, Ordinal) else listing(labels)
+    if isinstance(likelihood, Auxiliary) and encoder.auxiliary:
+        rows[likelihood.argument] = "given" if encoder.auxiliary is True else encoder.auxiliary
+    for argument in ("offset", "exposure"):
+        if source := getattr(encoder, argument):
+            rows[argument] = "an array" if source is True else source
+    return rows
+
+
+def score_rows(scores: OutOfFold, classes: bool) -> dict[str, str]:
+    def beside(value: float, constant: float | None) -> str:
+        return f"{value:.4g}" + ("" if constant is None else f" (a constant: {constant:.4g})")
+
+    error = "error rate" if classes else "RMSE"
+    rows = {"out-of-fold log probability": beside(scores.score, scores.constant_score)}
+    if not np.isnan(scores.error):
+        rows[f"out-of-fold {error}"] = beside(scores.error, scores.constant_error)
+    if scores.auc is not None:
+        rows["out-of-fold AUC"] = f"{scores.auc:.4f}"
+        rows["out-of-fold average precision"] = f"{scores.average_precision:.4f}"
+    if scores.coverage is not None and not classes:
+        rows["out-of-fold coverage"] = f"{scores.coverage:.1%}, by 90% intervals"
+    if scores.below is not None:
+        shares = ", ".join(f"{share:.1%}" for share in scores.below)
+        rows["out-of-fold quantiles"] = f"{shares} lie below the 5%, 50%, 95%"
+    if scores.total is not None:
+        rows["out-of-fold total"] = f"{scores.total:.1%} of the true one"
+    if scores.flatters and not np.isnan(scores.error):
+        rows["caution"] = f"the {error} flatters, since the same few rows chose the members"
+    for number, warning in enumerate(scores.warnings, 1):
+        rows["warning" if number == 1 else f"warning {number}"] = warning
+    return rows

@@ -1,7 +1,6 @@
 """Memory follows the table and the answer. The limits are lowered, so that small tables show it."""
 
 import tracemalloc
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,13 @@ from support import assert_close, numpy_forward
 
 import jaxmlp as jm
 from jaxmlp._util import machine
-from jaxmlp.ensemble import chunked, query
+from jaxmlp.ensemble import chunked, prediction, query
 from jaxmlp.tabular.read import packed
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.encoding import to_inputs
 from jaxmlp.tabular.read.table import read_table
 
 # The folder offers a function of the same name.
-predict = import_module("jaxmlp.ensemble.predict")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*still improving")
 
@@ -94,10 +92,10 @@ def test_encodings_that_cannot_fit_are_refused_before_they_are_learned(monkeypat
 
 
 def test_many_classes_take_little_more_memory_than_the_answer(monkeypatch):
-    for module in (chunked, query, predict):
+    for module in (chunked, query, prediction):
         monkeypatch.setattr(module, "AT_A_TIME", 2**16)
-    monkeypatch.setattr(import_module("jaxmlp.ensemble.audit"), "MOST_CALIBRATION_CASES", 500)
-    monkeypatch.setattr(import_module("jaxmlp.ensemble.finish"), "DISAGREEMENT_OUTPUTS", 2**16)
+    monkeypatch.setattr("jaxmlp.ensemble.findings.MOST_CALIBRATION_CASES", 500)
+    monkeypatch.setattr("jaxmlp.ensemble.assembly.DISAGREEMENT_OUTPUTS", 2**16)
     rows, classes, rng = 10_000, 200, np.random.default_rng(0)
     x, nets = rng.normal(size=(rows, 2)), jm.init(0, (2, 4, classes), members=2, scale=3.0)
     chances = np.array([special.softmax(numpy_forward(net, x), axis=1) for net in nets])

@@ -49,7 +49,8 @@ def recover(path, classes):
 
     `classes` are in the order of the tables' columns.
     """
-    encoding = contents(path)[0]["encoder"]["encoding"]
+    fields = contents(path)[0]
+    encoding = (fields.get("encoder") or fields["schema"])["encoding"]  # as format 2 called it
     levels = [encoding["columns"][i]["levels"] for i in encoding["coded"]]
     width = 2 if len(classes) == 2 else len(classes) + 1
     pairs = defaultdict(dict)
