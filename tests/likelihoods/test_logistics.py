@@ -27,11 +27,11 @@ every_support = pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPOR
 @every_support
 def test_draws_have_the_mean_the_variance_and_the_quantiles(support):
     noise, count = three_logistics(MEANS, SIZES, SHAPES, support), 200_000
-    draws = noise.take(np.tile(range(4), count)).draw(RNG).reshape(count, 4)
-    assert (abs(draws.mean(axis=0) - MEANS) < 4 * np.sqrt(noise.variance() / count)).all()
-    assert_close(draws.var(axis=0) / noise.variance(), np.ones(4), 0.04)
+    draws, variance = noise.draw(RNG, count), noise.noise()
+    assert (abs(draws.mean(axis=0) - MEANS[:, None]) < 4 * np.sqrt(variance / count)).all()
+    assert_close(draws.var(axis=0) / variance, np.ones((4, 1)), 0.04)
     for level in (0.05, 0.5, 0.99):
-        found = noise.quantile(np.full(4, level))
+        found = noise.quantile(level)
         assert (np.mean(draws < found, axis=0) < level + 0.004).all()
         assert_close(np.mean(draws <= found, axis=0), noise.cdf(found), 0.004)
         assert (noise.cdf(found) > level - 1e-9).all()
@@ -40,10 +40,10 @@ def test_draws_have_the_mean_the_variance_and_the_quantiles(support):
 @every_support
 def test_probabilities_and_densities_are_the_slopes_of_the_cdf(support):
     noise = three_logistics(MEANS, SIZES, SHAPES, support)
-    for y in np.tile([[0.0], [0.5], [2.0], [4.0]], 4):
+    for y in np.tile([[0.0], [0.5], [2.0], [4.0]], 4)[..., None]:
         rise = noise.cdf(y + 1e-6) - noise.cdf(y - 1e-6)
         expected = np.where(support.has_mass(y), rise, rise / 2e-6)
-        assert_close(np.exp(noise.log_prob(y)), expected, 1e-5)
+        assert_close(np.exp(noise.log_prob(y)), expected[:, 0], 1e-5)
 
 
 @every_support
@@ -51,7 +51,7 @@ def test_probabilities_and_densities_are_the_slopes_of_the_cdf(support):
 def test_jax_gives_the_same_and_has_a_gradient(support):
     def answers(means):
         noise = three_logistics(means, SIZES + 0 * means, SHAPES + 0 * means[None], support)
-        return noise.log_prob(np.array([0.0, 0.5, 4.0, 30.0])), noise.variance()
+        return noise.log_prob(np.c_[[0.0, 0.5, 4.0, 30.0]]), noise.noise()
 
     found, slopes = jax.jit(lambda m: jax.jvp(answers, (m,), (1 + 0 * m,)))(MEANS)
     assert_close(found, answers(MEANS), 1e-3)
@@ -59,10 +59,10 @@ def test_jax_gives_the_same_and_has_a_gradient(support):
 
 
 def test_it_is_a_mixture_of_scipys_logistics_and_starts_near_a_gaussian():
-    noise, y = three_logistics(MEANS, SIZES, SHAPES, Support()), np.array([1.0, 0.5, -3, 4])
-    densities = stats.logistic.pdf(y, noise.locations, noise.scales)
+    noise, y = three_logistics(MEANS, SIZES, SHAPES, Support()), np.c_[[1.0, 0.5, -3, 4]]
+    densities = stats.logistic.pdf(y, noise.f, noise.likelihood.scale)[..., 0]
     assert_close(noise.log_prob(y), np.log(np.sum(noise.weights * densities, axis=0)))
-    levels, zero = np.array([0.05, 0.25, 0.5, 0.9]), np.zeros(4)
+    levels, zero = np.c_[[0.05, 0.25, 0.5, 0.9]], np.zeros(4)
     plain = three_logistics(zero, zero + 1, 0 * SHAPES, Support())
     assert_close(plain.quantile(levels), stats.norm.ppf(levels), 0.02)
 

@@ -1,4 +1,9 @@
-"""The calibration steps that `fit` adds: learned noise, bounds, trends and leverage."""
+"""The calibration steps that `fit` adds to those of the library.
+
+`LearnedNoise` is the default fit's. It is fitted by `scoring`, and gives a `Pooled` distribution,
+whose shape is that of `logistics` on the target's `Support`. `blended` allows for the optimism of
+a blend. A forecast has a `Trend`, and a linear model has `Leverage`.
+"""
 
 from jaxmlp.tabular.calibrate.blended import for_new_cases, less_optimism
 from jaxmlp.tabular.calibrate.learned_noise import NETWORK_TERMS, LearnedNoise, fit_noise

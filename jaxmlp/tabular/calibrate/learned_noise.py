@@ -6,7 +6,7 @@ Each is linear in a few terms of the case, with coefficients that are fitted out
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from jaxmlp.ensemble import (
     Adjustment,
     MeanOutputs,
     Predictive,
+    Rescaled,
     Validation,
     in_effective_rows,
     privacy,
 )
 from jaxmlp.likelihoods import StudentT
-from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, Logistics, three_logistics
-from jaxmlp.tabular.calibrate.pooled import Pooled, Stretched
+from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
+from jaxmlp.tabular.calibrate.pooled import Part, Pooled
 from jaxmlp.tabular.calibrate.scoring import Regression
 from jaxmlp.tabular.calibrate.support import Support
 
@@ -56,7 +57,9 @@ class LearnedNoise(Adjustment):
         sizes, skews = trees.take((self.size_networks, self.skew_networks), splits)
         return replace(self, size_networks=sizes, skew_networks=skews, splits=len(splits))
 
-    def held_out(self, predictive: Predictive, mean_outputs: Any = None) -> Predictive:
+    def held_out(
+        self, predictive: Predictive, mean_outputs: MeanOutputs | None = None
+    ) -> Predictive:
         return Adjustment.held_out(replace(self, splits=1), predictive, mean_outputs)
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
@@ -122,14 +125,13 @@ def _means_and_terms(
     return found
 
 
-def _distribution(
-    parameters: Array, mean: Array, support: Support, unit: Likelihood
-) -> Logistics | Stretched:
+def _distribution(parameters: Array, mean: Array, support: Support, unit: Likelihood) -> Part:
     xp = numpy_for(parameters)
     size = xp.exp(xp.clip(parameters[0], -LARGEST_LOG_SIZE, LARGEST_LOG_SIZE))
-    if len(parameters) == 1:
-        return Stretched(unit, mean, size)
-    return three_logistics(mean, size, parameters[1:], support)
+    if len(parameters) > 1:
+        return three_logistics(mean, size, parameters[1:], support)
+    shift, scale = mean[None, :, None], size[None, :, None]
+    return Predictive(Rescaled(unit, shift, scale, 1.0, 0.0), 0 * shift, np.ones((1, 1)))  # type: ignore[arg-type]
 
 
 def fit_noise(
@@ -154,8 +156,8 @@ def fit_noise(
         ranges[t] = privacy.rounded_outward(ends, RANGE_STEPS)
         terms = np.clip(terms[:, rows], *ranges[t][..., None])
         weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
-        target = _Target(held.y[rows, t], mean[rows], supports[t], _unit_noise(likelihood, t))
-        coefficients[t] = target.fit(terms, weights, parameters)
+        y, unit = held.y[rows, t], _unit_noise(likelihood, t)
+        coefficients[t] = _fit_target(y, mean[rows], supports[t], unit, terms, weights, parameters)
     return LearnedNoise(coefficients, ranges, supports)
 
 
@@ -165,33 +167,30 @@ def _with_margin(support: Support, sizes: np.ndarray) -> Support:
     return replace(support, margin=2.0 ** round(np.log2(max(MARGIN * median, SMALLEST_NOISE))))
 
 
-@dataclass(frozen=True)
-class _Target:
-    y: np.ndarray
-    mean: np.ndarray
-    support: Support
-    unit: Likelihood
+def _fit_target(
+    y: np.ndarray,
+    mean: np.ndarray,
+    support: Support,
+    unit: Likelihood,
+    terms: np.ndarray,
+    weights: np.ndarray,
+    parameters: int,
+) -> np.ndarray:
+    """(parameters, TERMS): first one size, then one shape, and then how each of them varies."""
+    centre, sd = terms.mean(axis=1), terms.std(axis=1) + SMALLEST_TERM_SD
+    centre[0], sd[0] = 0, 1
+    is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
+    is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
+    priors = (np.where(is_constant, *prior) for prior in (SIZE_PRIOR, SHAPE_PRIOR))
+    root_mean_square = np.sqrt(weights @ (y - mean) ** 2 / (weights.sum() + TINY))
+    start = np.log(max(root_mean_square, SMALLEST_NOISE)) * is_size[:, :1]
 
-    def fit(self, terms: np.ndarray, weights: np.ndarray, parameters: int) -> np.ndarray:
-        """(parameters, TERMS): first one size, then one shape, and then how each of them varies."""
-        centre, sd = terms.mean(axis=1), terms.std(axis=1) + SMALLEST_TERM_SD
-        centre[0], sd[0] = 0, 1
-        is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
-        is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
-        priors = (np.where(is_constant, *prior) for prior in (SIZE_PRIOR, SHAPE_PRIOR))
-        typical = np.log(max(self._typical_size(weights), SMALLEST_NOISE)) * is_size[:, :1]
+    def log_probs(found: np.ndarray) -> np.ndarray:
+        return np.asarray(_distribution(start + found, mean, support, unit).log_prob(y[:, None]))
 
-        def log_probs(found: np.ndarray) -> np.ndarray:
-            noise = _distribution(typical + found, self.mean, self.support, self.unit)
-            return np.asarray(noise.log_prob(self.y))
-
-        standardised = (terms - centre[:, None]) / sd[:, None]
-        regression = Regression(log_probs, standardised, weights, np.where(is_size, *priors))
-        stages = is_size & is_constant, is_constant, is_size, np.ones_like(is_size)
-        coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
-        coefficients[:, 0] += typical[:, 0] - coefficients @ centre
-        return coefficients
-
-    def _typical_size(self, weights: np.ndarray) -> float:
-        """Where the search begins: the root mean square of the residuals."""
-        return float(np.sqrt(weights @ (self.y - self.mean) ** 2 / (weights.sum() + TINY)))
+    standardised = (terms - centre[:, None]) / sd[:, None]
+    regression = Regression(log_probs, standardised, weights, np.where(is_size, *priors))
+    stages = is_size & is_constant, is_constant, is_size, np.ones_like(is_size)
+    coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
+    coefficients[:, 0] += start[:, 0] - coefficients @ centre
+    return coefficients

@@ -8,13 +8,14 @@ leaves the mean as it is.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Self
 
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, Numeric, numpy_for
-from jaxmlp.core import invert_cdf
+from jaxmlp._util import Array, numpy_for, take_components
+from jaxmlp.core import Likelihood, Mixture
 from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
 
 # The shape when its parameters are 0: the nearest to a standard Gaussian, with the outer components
@@ -37,10 +38,6 @@ def softplus(z: Array) -> Array:
     return xp.logaddexp(0, z) if xp is not np else np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))
 
 
-def log_sigmoid(z: Array) -> Array:
-    return -softplus(-z)
-
-
 def _log_softplus(z: Array) -> Array:
     """Far below 0, softplus is exp, which would underflow."""
     xp, far = numpy_for(z), math.log(SMALLEST)
@@ -52,139 +49,144 @@ def _log_expm1(h: Array) -> Array:
     return h + xp.log(-xp.expm1(-h))
 
 
-class Logistics(NamedTuple):
-    """Of one target. The first three arrays are (components, cases)."""
+class Logistic(Likelihood):
+    """One component, which lies at f before the cut. The arrays are (components or 1, cases, 1).
 
-    weights: Array
-    locations: Array
-    scales: Array
-    mean: Array
+    Its moments are taken about the mixture's mean, which is known without any integral.
+    """
+
+    scale: Array
+    centre: Array  # that mean
     support: Support
 
-    def take(self, rows: np.ndarray | slice) -> "Logistics":
-        return Logistics(*(array[..., rows] for array in self[:-1]), self.support)  # type: ignore[call-arg, index]
+    def mean(self, f: Array) -> Array:
+        return self.centre
 
-    def widened(self, variance: Array) -> "Logistics":
-        for _, end in self.support.sides():
-            variance = numpy_for(variance).minimum(
-                variance, (MOST_WIDENING * (self.mean - end)) ** 2
-            )
-        return self._replace(scales=(self.scales**2 + variance[None] / VARIANCE) ** 0.5).centred()
+    def _log_beyond(self, sign: int, z: Array) -> Array:
+        """The log probability of a standardised z or less; with a `sign` of -1, of z or more."""
+        log_cdf = -softplus(-sign * z)
+        if self.support.step is None:
+            return log_cdf
+        h = self.support.step / self.scale  # the cdf is averaged over one step
+        return _log_softplus(_log_expm1(h) + log_cdf) - numpy_for(h).log(h)
 
-    def average(self, values: Array) -> Array:
-        return (self.weights * values).sum(axis=0)
+    def loss(self, f: Array, y: Array) -> Array:
+        """Of a probability on a bound and for a whole number, and elsewhere of a density."""
+        xp, z = numpy_for(f, y), (y - f) / self.scale
+        losses = 2 * softplus(z) - z  # -log σ(z) σ(-z)
+        if self.support.step is None:
+            losses = losses + xp.log(self.scale)
+        else:  # a second difference of softplus, in a form in which nothing cancels
+            h = self.support.step / self.scale
+            losses = xp.log(h) - _log_softplus(2 * _log_expm1(h) - h - losses)
+        for sign, end in self.support.sides():
+            depth = sign * beyond_rounding(y, end)
+            losses = xp.where(depth < 1, -self._log_beyond(sign, z), losses)
+            losses = xp.where(depth < -1, -LOG_IMPOSSIBLE, losses)
+        return losses
 
-    def standardised(self, y: Numeric) -> Array:
-        return (numpy_for(y).asarray(y)[None] - self.locations) / self.scales
+    def cdf(self, f: Array, y: Array) -> Array:
+        """A smooth curve through the cdf at every possible value but the upper bound."""
+        return numpy_for(f, y).exp(self._log_beyond(1, (y - f) / self.scale))
 
-    def centred(self) -> "Logistics":
-        """Shifted, so that it has its `mean` after the bounds have cut it off."""
-        found = self._shifted(self.mean - self.average(self.locations))
-        for _ in range(NEWTON_STEPS if self.support.sides() else 0):
-            found = found._shifted(found._newton_step())
-        return found
+    def variance(self, f: Array) -> Array:
+        support, xp = self.support, numpy_for(f)
+        if support.step is None and not support.sides():
+            return (f - self.centre) ** 2 + VARIANCE * self.scale**2
 
-    def _shifted(self, shift: Array) -> "Logistics":
-        return self._replace(locations=self.locations + shift[None])
+        def squares(node: Array) -> Array:
+            y = support.clipped(f + node * self.scale)
+            if support.step is None:
+                return (y - self.centre) ** 2
+            part = ((y - support.origin) / support.step) % 1
+            return (y - self.centre) ** 2 + part * (1 - part) * support.step**2
 
-    def _newton_step(self) -> Array:
+        shares = np.cosh(NODES / 2) ** -2
+        shares /= shares.sum()
+        if xp is np:  # one node at a time takes little memory
+            return sum(share * squares(node) for share, node in zip(shares, NODES))
+        return xp.tensordot(shares, jax.vmap(squares)(NODES), 1)
+
+    def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
+        y = rng.logistic(f, self.scale)
+        y = self.support.rounded(y, lambda steps: np.floor(steps + rng.uniform(size=f.shape)))
+        return np.asarray(self.support.clipped(y))
+
+
+class Logistics(Mixture):
+    """One target's noise. Each case has its own weights."""
+
+    likelihood: Logistic
+
+    def widened(self, variance: Array) -> Self:
+        noise, xp = self.likelihood, numpy_for(variance)
+        for _, end in noise.support.sides():
+            variance = xp.minimum(variance, (MOST_WIDENING * (noise.centre[0] - end)) ** 2)
+        scale = (noise.scale**2 + variance[None] / VARIANCE) ** 0.5
+        return replace(self, likelihood=replace(noise, scale=scale)).centred()
+
+    def centred(self) -> Self:
+        """Shifted, so that its mean is the `centre` after the bounds have cut it off."""
+        f = self.f + (self.likelihood.centre - self.average(self.f)[None])
+        for _ in range(NEWTON_STEPS if self.likelihood.support.sides() else 0):
+            f = f + self._newton_step(f)[None]
+        return replace(self, f=f)
+
+    def _newton_step(self, f: Array) -> Array:
         """For the logs of the mean's distances from the bounds, which are nearly straight lines."""
-        xp, sides = numpy_for(self.locations), self.support.sides()
-        depths = [sign * (self.locations - end) / self.scales for sign, end in sides]
+        xp, sides, scale = numpy_for(f), self.likelihood.support.sides(), self.likelihood.scale
+        depths = [sign * (f - end) / scale for sign, end in sides]
         rooms = [softplus(depth) for depth in depths]
         within = [-xp.expm1(-room) for room in rooms]  # σ(depth)
         if len(sides) == 2:  # each bound also cuts off what is beyond the other
             rooms = [room - softplus(-other) for room, other in zip(rooms, depths[::-1])]
         inside = self.average(sum(within) - (len(sides) - 1))  # the mean's slope
-        error = slope = 0.0 * self.mean
+        error = slope = 0.0 * inside
         for (sign, end), room in zip(sides, rooms):
-            distance = self.average(self.scales * room) + SMALLEST
-            wanted = xp.maximum(sign * (self.mean - end), SMALLEST)
+            distance = self.average(scale * room) + SMALLEST
+            wanted = xp.maximum(sign * (self.likelihood.centre[0] - end), SMALLEST)
             error = error + sign * (xp.log(wanted) - xp.log(distance))
             slope = slope + inside / distance
         # Between two components that are far apart the slope is nearly 0.
-        reach = self.scales.max(axis=0) * (1 + abs(error)) + xp.ptp(self.locations, axis=0)
+        reach = scale.max(axis=0) * (1 + abs(error)) + xp.ptp(f, axis=0)
         return xp.clip(error / (slope + SMALLEST), -reach, reach)
 
-    def _log_beyond(self, sign: int, y: Numeric) -> Array:
-        """Each component's log probability of y or less; or with a `sign` of -1, of y or more."""
-        log_cdf = log_sigmoid(sign * self.standardised(y))
-        if self.support.step is None:
-            return log_cdf
-        h = self.support.step / self.scales  # the cdf is averaged over one step
-        return _log_softplus(_log_expm1(h) + log_cdf) - numpy_for(h).log(h)
-
     def log_prob(self, y: Array) -> Array:
-        """A probability on a bound and for a whole number, and elsewhere a density."""
-        xp, z = numpy_for(self.locations, y), self.standardised(y)
-        logs = z - 2 * softplus(z)  # log σ(z) σ(-z)
-        if self.support.step is None:
-            logs = logs - xp.log(self.scales)
-        else:  # a second difference of softplus, in a form in which nothing cancels
-            h = self.support.step / self.scales
-            logs = _log_softplus(2 * _log_expm1(h) - h + logs) - xp.log(h)
-        for sign, end in self.support.sides():
-            depth = sign * beyond_rounding(y, end)[None]
-            logs = xp.where(depth < 1, self._log_beyond(sign, y), logs)
-            logs = xp.where(depth < -1, LOG_IMPOSSIBLE, logs)
-        largest = logs.max(axis=0)
-        return largest + xp.log(self.average(xp.exp(logs - largest[None])) + SMALLEST)
+        """Without `Mixture`'s care for gaps and weights of 0, which slows calibration by a fifth."""
+        xp, losses = numpy_for(self.f, y), self.likelihood.loss(self.f, y[None])
+        least = losses.min(axis=0)
+        return (xp.log(self.average(xp.exp(least[None] - losses)) + SMALLEST) - least)[:, 0]
 
-    def _smooth_cdf(self, y: Array) -> Array:
-        """It is the cdf at every possible value but the upper bound."""
-        xp = numpy_for(self.locations, y)
-        return xp.minimum(self.average(xp.exp(self._log_beyond(1, y))), 1)
+    def has_density(self, y: Array) -> Array:
+        return ~self.likelihood.support.has_mass(y)
 
     def cdf(self, y: Array) -> Array:
-        xp, support = numpy_for(self.locations, y), self.support
+        xp, support = numpy_for(self.f, y), self.likelihood.support
         y = y + SLACK * (1 + abs(y))
-        below = self._smooth_cdf(support.rounded(y, xp.floor))
+        below = xp.minimum(super().cdf(support.rounded(y, xp.floor)), 1)
         below = below if support.low is None else xp.where(y < support.low, 0, below)
         return below if support.high is None else xp.where(y >= support.high, 1, below)
 
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
-        start, support = np.asarray(self.mean), self.support
-        y = invert_cdf(lambda rows, y: self.take(rows)._smooth_cdf(y), levels, start, 0)
-        return support.clipped(support.rounded(y, np.ceil))
+    def quantile(self, probability: float | np.ndarray) -> np.ndarray:
+        smooth, support = Mixture(self.likelihood, self.f, self.weights), self.likelihood.support
+        return np.asarray(support.clipped(support.rounded(smooth.quantile(probability), np.ceil)))
 
-    def variance(self) -> Array:
-        mean, support, xp = self.mean, self.support, numpy_for(self.locations)
-        deviations = self.locations - mean[None]
-        if support.step is None and not support.sides():
-            return self.average(deviations**2 + VARIANCE * self.scales**2)
-
-        def squares(node: Array) -> Array:
-            y = support.clipped(self.locations + node * self.scales)
-            if support.step is None:
-                return (y - mean[None]) ** 2
-            part = ((y - support.origin) / support.step) % 1
-            return (y - mean[None]) ** 2 + part * (1 - part) * support.step**2
-
-        shares = np.cosh(NODES / 2) ** -2
-        shares /= shares.sum()
-        if xp is np:  # one node at a time takes little memory
-            return self.average(sum(share * squares(node) for share, node in zip(shares, NODES)))
-        return self.average(xp.tensordot(shares, jax.vmap(squares)(NODES), 1))
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        cases = np.arange(len(self.mean))
-        below = np.cumsum(self.weights, axis=0)[:-1] < rng.uniform(size=len(cases))
-        chosen = below.sum(axis=0), cases
-        y = rng.logistic(self.locations[chosen], self.scales[chosen])
-        y = self.support.rounded(y, lambda steps: np.floor(steps + rng.uniform(size=len(cases))))
-        return np.asarray(self.support.clipped(y))
+    def draw(self, rng: np.random.Generator, draws: int) -> np.ndarray:
+        cases = self.f.shape[1]
+        below = np.cumsum(self.weights, axis=0)[:-1, None] < rng.uniform(size=(draws, cases))
+        chosen = below.sum(axis=0), np.arange(cases)
+        noise, f = take_components((self.likelihood, self.f), self.f.shape[:2], chosen)
+        return noise.draw(rng, f)
 
 
 def three_logistics(mean: Array, size: Array, shape: Array, support: Support) -> Logistics:
     """`shape` is (SHAPE_PARAMETERS, cases). It moves the outer two against the middle one."""
     xp = numpy_for(shape)
-    shape = xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER)
-
-    def with_middle(outer: Array) -> Array:
-        return xp.stack([outer[0], 0 * outer[0], outer[1]])
-
-    weights = xp.exp(with_middle(OUTER_LOG_WEIGHT + shape[0:2]))
-    sizes = size[None] * xp.exp(with_middle(shape[2:4]))
-    locations = np.array([[-1], [0], [1]]) * sizes * with_middle(SPACING + shape[4:6])
-    weights = weights / weights.sum(axis=0, keepdims=True)
-    return Logistics(weights, locations, SCALE * sizes, mean, support).centred()
+    outer = xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER)
+    log_weights, log_sizes, spacings = xp.stack([outer[::2], 0 * outer[::2], outer[1::2]], axis=1)
+    sides = np.array([[-1], [0], [1]])
+    weights = xp.exp(OUTER_LOG_WEIGHT * abs(sides) + log_weights)
+    sizes = size[None] * xp.exp(log_sizes)
+    locations = sides * sizes * (SPACING + spacings)
+    noise = Logistic(SCALE * sizes[..., None], mean[None, :, None], support)
+    return Logistics(noise, locations[..., None], weights / weights.sum(axis=0)[None]).centred()
