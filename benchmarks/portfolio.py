@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from jaxmlp.tabular.recipes.default.blend import blend_shares, finalists
 from jaxmlp.tabular.recipes.default.configurations import Configuration
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import CANDIDATES, FINISHED_SHARE, FOLDS
 
 SHARES = np.float32([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1])  # that a new bag may get in a blend
 CLIP = 0.1  # a log ratio of errors levels off at this, so that no table decides alone
@@ -129,10 +129,10 @@ def blended(table, chosen, rows=slice(None)):
 
 def replay(table, lengths, tried, first):
     """The test error after `successive_halving`, and the length that it trains."""
-    lengths, kept, folds = lengths[tried], np.arange(len(tried)), SETTINGS.folds
+    lengths, kept, folds = lengths[tried], np.arange(len(tried)), FOLDS
     if first < folds:
         shares = blended(table, tried, table.fold < first)[1:]
-        kept = np.r_[0, 1 + np.array(finalists(shares, lengths[1:], SETTINGS.finished_share), int)]
+        kept = np.r_[0, 1 + np.array(finalists(shares, lengths[1:], FINISHED_SHARE), int)]
     trained = (first * lengths.sum() + (folds - first) * lengths[kept].sum()) / folds
     return test_error(table, blended(table, tried[kept]), tried[kept]), trained
 
@@ -149,7 +149,7 @@ def cross_validated(candidates, tables, allowed=lambda one: True, schedules=((FI
     found = np.zeros((len(schedules), len(tables), 2))
     for part in range(PARTS):
         others = [table for i, table in enumerate(tables) if i % PARTS != part]
-        chosen = np.array(choose(candidates, others, SETTINGS.candidates))
+        chosen = np.array(choose(candidates, others, CANDIDATES))
         for s, (field, first) in enumerate(schedules):
             tried = chosen[np.cumsum(lengths[chosen]) <= field]
             found[s, part::PARTS] = [replay(t, lengths, tried, first) for t in tables[part::PARTS]]
@@ -160,8 +160,8 @@ def ablations(candidates, tables):
     schedules = {
         "The recipe": (FIELD, 2),
         "A first round of one fold": (FIELD, 1),
-        "No halving, in about the same time": (FIELD / 2, SETTINGS.folds),
-        "No halving, with all the candidates": (FIELD, SETTINGS.folds),
+        "No halving, in about the same time": (FIELD / 2, FOLDS),
+        "No halving, with all the candidates": (FIELD, FOLDS),
     }
     results = dict(
         zip(schedules, cross_validated(candidates, tables, schedules=schedules.values()))

@@ -27,12 +27,12 @@ from jaxmlp.runtime.supervisor import Supervisor
 from jaxmlp.tabular.read.encoding import to_inputs
 from jaxmlp.tabular.read.table import read_table
 from jaxmlp.tabular.recipes.default.bags import Trainer, bags_of
-from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.configurations import Configuration
 from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import FOLDS, usual_steps
 from jaxmlp.tabular.recipes.default.starts import Starts
-from jaxmlp.tabular.recipes.method import Method
-from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
+from jaxmlp.tabular.recipes.options import Method, TableOptions
+from jaxmlp.tabular.recipes.splitting import split_rows
 
 # The values of each setting. One that is listed twice is drawn twice as often.
 SPACE = {
@@ -120,17 +120,16 @@ def train_on(data_folder, folder, name, configurations, file):
     warnings.simplefilter("ignore")
     metric, categorical, x, y, x_test, y_test = read(data_folder, folder, name)
     options = TableOptions(LIKELIHOODS[metric], categorical=categorical)
-    data, splits = prepare_and_split(read_table("x", x), y, options, Method(None), SETTINGS.folds)
+    data, splits = split_rows(options.read(read_table("x", x), y, Method(None)), options, 0, FOLDS)
     data, inputs = with_learned_inputs(0, data, splits, lambda: False)
-    steps, supervisor = SETTINGS.usual_steps(len(x)), Supervisor(None, False, None)
+    steps, supervisor = usual_steps(len(x)), Supervisor(None, False, None)
     trainer = Trainer(splits, Starts(data, inputs), steps, 0, supervisor)
     test_table, numbers = data.encoder.read(x_test)
     x_test, mean = to_inputs(data.encoder.encoding, numbers), data.likelihood.mean
 
     out_of_fold, test, every_split = [], [], range(len(splits))
     for i, configuration in enumerate(configurations):
-        entries = [Entry(configuration, split) for split in every_split]
-        state = trainer.train(data, entries, f"{file.stem} {i}")
+        state = trainer.train(data, [(configuration, every_split)], f"{file.stem} {i}")
         for stops_early in (True, False):
             (bag,) = bags_of(
                 [(configuration._replace(stops_early=stops_early), every_split)], state

@@ -152,7 +152,7 @@ class Logistics(Mixture):
         return xp.clip(error / (slope + SMALLEST), -reach, reach)
 
     def log_prob(self, y: Array) -> Array:
-        """Without `Mixture`'s care for gaps and weights of 0, which slows calibration by a fifth."""
+        """Without `Mixture`'s care for gaps and weights of 0, which would slow calibration."""
         xp, losses = numpy_for(self.f, y), self.likelihood.loss(self.f, y[None])
         least = losses.min(axis=0)
         return (xp.log(self.average(xp.exp(least[None] - losses)) + SMALLEST) - least)[:, 0]

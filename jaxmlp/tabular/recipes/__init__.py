@@ -1,4 +1,8 @@
-"""What to train for a table."""
+"""What to train for a table: `fit`, `search` and `posterior`.
+
+Each reads the table by its `options`. `fit` splits the rows and runs one recipe: `default`, `plain`
+or `linear`. For a forecast, `time_order` runs it twice, on what a `trend` leaves.
+"""
 
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.fit import fit

@@ -46,7 +46,9 @@ def scored_with_forecasts(
         # The members learned the level that the whole trend leaves in their rows.
         forecast += share * (own.outputs(data.x) + known[rows].mean(axis=0))
         variance += share * own.variance(data.x)
-        constants += share * _first_outputs(data, rows)
+        with np.errstate(invalid="ignore"):  # a target that is missing in all these rows gets 0
+            best_constant = replace(data, weights=data.weights * rows).first_outputs()
+        constants += share * np.nan_to_num(best_constant)
 
     given = None if data.offset is None else data.offset[:, : schema.outputs]
     offset = forecast[:, : schema.outputs] + (0 if given is None else given)
@@ -65,12 +67,6 @@ def scored_with_forecasts(
     scores = less_optimism(scores, folds.out_of_fold.optimism)
     scores = replace(scores, flatters=folds.out_of_fold.flatters)
     return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
-
-
-def _first_outputs(data: TableData, rows: np.ndarray) -> np.ndarray:
-    """Of the best constant for these rows. A target that is missing in all of them gets 0."""
-    with np.errstate(invalid="ignore"):
-        return np.nan_to_num(replace(data, weights=data.weights * rows).first_outputs())
 
 
 def _best_widening(

@@ -14,11 +14,11 @@ from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.runtime import Interrupted, Supervisor, warn_if_improving
 from jaxmlp.tabular.read import MEASUREMENT, Table, read_table
 from jaxmlp.tabular.recipes.default.fit import fit_default
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.linear.fit import fit_linear
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.options import Method, TableOptions
 from jaxmlp.tabular.recipes.plain import fit_plain
-from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
+from jaxmlp.tabular.recipes.splitting import split_rows
 from jaxmlp.tabular.recipes.time_order import fit_in_time_order, is_forecast, looks_forward
 
 PLAIN_FOLDS = 5  # so a fifth of the cases validate, as the lecture suggests
@@ -136,8 +136,8 @@ def fit(
         raise ValueError("effort is for the default ensemble. With hidden, raise starts or steps.")
 
     options = TableOptions(
-        likelihood, folds, splits, groups, validation,
-        sample_weight, offset, exposure, trials, censored, categorical,
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical,
+        groups, folds, splits, validation,
     )  # fmt: skip
     precision = jax.enable_x64(True) if method.is_linear else contextlib.nullcontext()
     with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:
@@ -154,13 +154,14 @@ def _fit_table(
     table: Table, y: TableLike, options: TableOptions, method: Method, supervisor: Supervisor
 ) -> Ensemble:
     """Choose the recipe, and run it."""
-    recipe, folds = (fit_default, SETTINGS.folds) if method.is_default else (fit_plain, PLAIN_FOLDS)
     timed = looks_forward(options.splits, table.cases)
-    data, splits = prepare_and_split(table, y, options, method, folds, timed)
+    data = options.read(table, y, method, timed=timed)
+    recipe, folds = (fit_default, FOLDS) if method.is_default else (fit_plain, PLAIN_FOLDS)
+    data, splits = split_rows(data, options, method.key, folds)
     forecasts = timed and is_forecast(data, table, splits)
     if method.is_linear:
         rows = np.ones(len(data.x)) if options.validation is None else np.ravel(splits.estimation)
         return fit_linear(data, method, splits, supervisor, rows)
     if forecasts:
-        return fit_in_time_order(data, method, splits, supervisor, table, recipe)
+        return fit_in_time_order(data, method, splits, supervisor, table)
     return recipe(data, method, splits, supervisor)

@@ -30,7 +30,7 @@ from jaxmlp.models import draw_models
 from jaxmlp.optimizers import adam
 from jaxmlp.runtime import Supervisor, check_model, padded_length, split_cases, train_problem
 from jaxmlp.tabular.read import TableData
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.pilot import pilot_fit
 
 # Above so many cases, minibatches of this size reach a good fit sooner than the full batch does.

@@ -16,20 +16,13 @@ from jaxmlp.bayes import (
     networks_of,
     run_chains,
 )
-from jaxmlp.core import (
-    Activation,
-    AnyModel,
-    Likelihood,
-    as_stack,
-    init,
-    is_linear,
-    layer_sizes,
-    needs_one_width,
-)
+from jaxmlp.core import SMALL_SCALE, Activation, AnyModel, Likelihood, as_stack, needs_one_width
 from jaxmlp.ensemble import Ensemble
-from jaxmlp.models import Maker, draw_models
+from jaxmlp.models import Maker
 from jaxmlp.runtime import Interrupted, check_model
-from jaxmlp.tabular.read import TableData, columns_of_inputs, prepare, read_table
+from jaxmlp.tabular.read import TableData, columns_of_inputs, read_table
+from jaxmlp.tabular.recipes.options import Method, TableOptions
+from jaxmlp.tabular.recipes.plain import starting_networks
 from jaxmlp.tabular.recipes.posterior_report import ensemble_of_draws
 
 DEFAULT_CHAINS = 8  # several, so that chains that sit in different modes show up in R-hat
@@ -114,7 +107,6 @@ def posterior(
     acceptance = checks.fraction("acceptance", acceptance)
     if standardize is None:
         standardize = starts is None
-    scaling = "standard" if standardize else "none"
     if prior is None:
         prior = Prior(reach=STANDARDISED_REACH) if standardize else Prior()
     if not (isinstance(prior, Prior) or callable(prior)):
@@ -122,33 +114,20 @@ def posterior(
     if relevance and (callable(prior) or prior.shape == math.inf):
         raise ValueError("relevance learns the scales, so it needs a Prior with a finite shape.")
 
+    hidden, activation = DEFAULT_HIDDEN if hidden is None else hidden, activation or "tanh"
+    method = Method(
+        hidden, chains, activation, SMALL_SCALE, standardize=standardize, key=key, model=model
+    )
+    options = TableOptions(
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical
+    )
     with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
-        data = prepare(
-            read_table("x", x),
-            y,
-            likelihood,
-            scaling,
-            sample_weight,
-            offset,
-            None,
-            categorical,
-            exposure,
-            divide_counts=False,
-            linear=is_linear(hidden),
-            trials=trials,
-            censored=censored,
-        )
+        data = options.read(read_table("x", x), y, method, divide_counts=False)
         data = replace(data, x=np.asarray(data.x))  # every step reads all rows
-        if given is not None:
-            nets = _user_starts(data, given, chains)
-        elif model is not None:
-            nets = draw_models(model, key, chains, data.x, data.encoder.outputs)
+        if given is None:
+            nets = starting_networks(data, method, splits=1)
         else:
-            hidden = layer_sizes("hidden", DEFAULT_HIDDEN if hidden is None else hidden)
-            sizes, first = (data.x.shape[1], *hidden, data.encoder.outputs), data.first_outputs()
-            nets = as_stack(
-                init(key, sizes, members=chains, activation=activation or "tanh", output_bias=first)
-            )
+            nets = _user_starts(data, given, chains)
         if nets.is_random:
             raise ValueError("A posterior needs a fixed function. Leave out stochastic=True.")
         check_model(nets, data.x, data.likelihood)

@@ -40,9 +40,9 @@ from jaxmlp.ensemble import (
 from jaxmlp.optimizers import OptimizerLike, adam, lbfgs
 from jaxmlp.runtime import Interrupted, Supervisor, check_model
 from jaxmlp.tabular.read import TableData, read_table
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.options import Method, TableOptions
 from jaxmlp.tabular.recipes.plain import refitted, starting_networks, train_networks
-from jaxmlp.tabular.recipes.splitting import TableOptions, prepare_and_split
+from jaxmlp.tabular.recipes.splitting import split_rows
 
 FOLDS = {"cross_validation": 5, "single_split": 1, "early_stopping": 1}
 DEFAULT_PENALTIES = 10.0 ** np.arange(-3, 3)  # from next to none, to enough to flatten any fit
@@ -104,11 +104,9 @@ def _axes(name: str, grid: object, layers: int) -> dict[str, np.ndarray]:
             f"As a tuple, {name} needs one list for each of the {layers} layers of weights. "
             "For values that all layers share, pass a list."
         )
-    lists = (
-        {f"{name}_{i + 1}": g for i, g in enumerate(grid)}
-        if isinstance(grid, tuple)
-        else {name: grid}
-    )
+    lists = {name: grid}
+    if isinstance(grid, tuple):
+        lists = {f"{name}_{i + 1}": values for i, values in enumerate(grid)}
     axes = {label: np.atleast_1d(checks.numbers(name, values)) for label, values in lists.items()}
     if any(values.ndim != 1 or not len(values) for values in axes.values()):
         raise ValueError(f"{name} must be a list of numbers, or a tuple of such lists.")
@@ -117,9 +115,8 @@ def _axes(name: str, grid: object, layers: int) -> dict[str, np.ndarray]:
 
 def _with_settings(method: Method, settings: dict[str, PerMember]) -> Method:
     def gathered(name: str) -> PerLayer:
-        return settings.get(name) or tuple(
-            v for label, v in settings.items() if label.startswith(name)
-        )
+        by_layer = tuple(node for label, node in settings.items() if label.startswith(name))
+        return settings.get(name, by_layer)
 
     step_size = gathered("step_size")
     uncalled = cast(Callable[[PerLayer], Optimizer], method.optimizer)
@@ -226,8 +223,7 @@ def search(
     shapes = _shapes(hidden)
     layers = len(shapes[0]) + 1
     if penalty is None and step_size is None:
-        decades = DEFAULT_PENALTIES
-        penalty = (decades, decades) if layers == 2 else decades
+        penalty = (DEFAULT_PENALTIES,) * layers if layers == 2 else DEFAULT_PENALTIES
     axes = _axes("penalty", penalty, layers) | _axes("step_size", step_size, layers)
     if list(shapes[0]) != list(hidden):
         axes = {"hidden": np.array(shapes, int).reshape(len(shapes), -1)} | axes
@@ -244,11 +240,12 @@ def search(
         stopping if stop_early else None, batch_size, standardize, key,
     )  # fmt: skip
     options = TableOptions(
-        likelihood, folds, splits, groups, validation,
-        sample_weight, offset, exposure, trials, censored, categorical,
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical,
+        groups, folds, splits, validation,
     )  # fmt: skip
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
-        data, splits = prepare_and_split(read_table("x", x), y, options, plain, FOLDS[method])
+        data = options.read(read_table("x", x), y, plain)
+        data, splits = split_rows(data, options, key, FOLDS[method])
         run, found = _run_grid(data, splits, plain, axes, method, supervisor)
     warn_of_scores(found.model)
     if supervisor.interrupted:
@@ -274,9 +271,7 @@ def _run_grid(
     members = np.arange(len(nets)).reshape(count, -1)
 
     rows, own = map(np.array, zip(*(_score(data, run, nets, mine) for mine in members)))
-    table: dict[str, Any] = {
-        name: member_values(node)[members[:, 0]] for name, node in settings.items()
-    }
+    table: dict[str, Any] = {name: member_values(v)[members[:, 0]] for name, v in settings.items()}
     if "hidden" in table:
         table["hidden"] = list(map(tuple, table["hidden"].astype(int).tolist()))
     table |= dict(zip(("score", "standard_error", "spread"), rows.T))
@@ -295,10 +290,9 @@ def _run_grid(
         final = train_networks(starts, data, best, all_rows, supervisor, "refitting")
         if not np.any(final.status == Status.UNFINISHED):
             model = refitted(model, final, undiverged_members(final))
-    winner = {name: table[name][chosen[0] // members.shape[1]] for name in axes}
-    return run, Search(
-        model, table, {n: v if n == "hidden" else float(v) for n, v in winner.items()}
-    )
+    row = chosen[0] // members.shape[1]
+    winner = {n: table[n][row] if n == "hidden" else float(table[n][row]) for n in axes}
+    return run, Search(model, table, winner)
 
 
 def _starts_of_grid(

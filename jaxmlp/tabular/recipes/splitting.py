@@ -1,56 +1,22 @@
-"""Reading a table and splitting its rows, by the options that `fit` and `search` share."""
+"""Splitting the rows of a table, by the options that `fit` and `search` share."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxmlp._util import Key, TableLike, checks, trees
-from jaxmlp.core import MANY_CLASSES, Likelihood, Splits, checked_splits, folds, holdout
+from jaxmlp.core import MANY_CLASSES, Splits, checked_splits, folds, holdout
 from jaxmlp.ensemble import Source, checked_targets, read_auxiliary, read_offset
 from jaxmlp.likelihoods import Auxiliary
-from jaxmlp.tabular.read import (
-    Table,
-    TableData,
-    as_pieces,
-    find_copies,
-    prepare,
-    read_weights,
-    table_inputs,
-)
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.read import TableData, as_pieces, find_copies, read_weights, table_inputs
+from jaxmlp.tabular.recipes.options import TableOptions
 
 
-class TableOptions(NamedTuple):
-    """In the order in which `fit` and `search` take them."""
-
-    likelihood: Likelihood | str | None = None
-    folds: int | None = None
-    splits: Splits | None = None
-    groups: TableLike = None
-    validation: TableLike = None
-    sample_weight: TableLike = None
-    offset: TableLike = None
-    exposure: TableLike = None
-    trials: TableLike = None
-    censored: TableLike = None
-    categorical: TableLike = None
-
-
-def prepare_and_split(
-    table: Table,
-    y: TableLike,
-    options: TableOptions,
-    method: Method,
-    default_folds: int,
-    timed: bool = False,
+def split_rows(
+    data: TableData, options: TableOptions, key: Key, default_folds: int
 ) -> tuple[TableData, Splits]:
-    """The splits are those that the user chose; or else `default_folds`, where 1 is a holdout."""
-    scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
-    of_columns = options._asdict()
-    del of_columns["folds"], of_columns["splits"], of_columns["validation"]
-    data = prepare(table, y, scaling=scaling, linear=method.is_linear, timed=timed, **of_columns)
+    """As the user chose; or else into `default_folds`, where 1 is a holdout."""
     ways = {
         "folds or groups": options.folds if options.groups is None else options.groups,
         "splits": options.splits,
@@ -64,8 +30,8 @@ def prepare_and_split(
     if options.validation is not None:
         return _with_validation(data, options.validation, options.sample_weight)
     if options.splits is not None:
-        return data, _own_splits(data, checked_splits(options.splits, table.cases))
-    return data, _random_splits(data, method.key, options, default_folds)
+        return data, _own_splits(data, checked_splits(options.splits, len(data.source.used)))
+    return data, _random_splits(data, key, options, default_folds)
 
 
 def _with_validation(

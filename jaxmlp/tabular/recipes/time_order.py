@@ -8,7 +8,6 @@
    rows forecast.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +28,10 @@ from jaxmlp.tabular.read import (
     to_numbers,
 )
 from jaxmlp.tabular.recipes.backtest import scored_with_forecasts
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.default.fit import fit_default
+from jaxmlp.tabular.recipes.default.settings import FOLDS
+from jaxmlp.tabular.recipes.options import Method
+from jaxmlp.tabular.recipes.plain import fit_plain
 from jaxmlp.tabular.recipes.trend import TrendModel, trend_model
 
 STRETCHES_PER_FOLD = 5  # with more, a fold sees more of every season, but neighbours leak more
@@ -67,13 +68,9 @@ def is_forecast(data: TableData, table: Table, splits: Splits) -> bool:
 
 
 def fit_in_time_order(
-    data: TableData,
-    method: Method,
-    splits: Splits,
-    supervisor: Supervisor,
-    table: Table,
-    recipe: Callable[[TableData, Method, Splits, Supervisor], Ensemble],
+    data: TableData, method: Method, splits: Splits, supervisor: Supervisor, table: Table
 ) -> Ensemble:
+    recipe, count = (fit_default, FOLDS) if method.is_default else (fit_plain, len(splits))
     numbers = _numbers(data, table)
     # The user's own model may have its own use for the time.
     clocks = _clock_columns(data, numbers) if method.model is None else []
@@ -86,8 +83,7 @@ def fit_in_time_order(
 
     limit = supervisor.time_limit
     supervisor.time_limit = FINAL_TIME_SHARE * limit
-    blocked = _blocked_folds(data, SETTINGS.folds if method.is_default else len(splits))
-    final = recipe(trained, method, blocked, supervisor)
+    final = recipe(trained, method, _blocked_folds(len(data.x), count), supervisor)
     supervisor.time_limit = limit
     scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
     summary = {"time order": scored}
@@ -168,18 +164,16 @@ def _with_trend(
     scale = np.r_[factor, np.ones(schema.outputs - targets)]
     offset = None if data.offset is None else data.offset / scale
     digest = data_digest(numbers[data.source.first_cases], y[data.source.first_cases])
+    source = replace(data.source, digest=digest)
     return (
-        replace(
-            data, encoder=schema, y=y, offset=offset, source=replace(data.source, digest=digest)
-        ),
+        replace(data, encoder=schema, y=y, offset=offset, source=source),
         replace(trend, values=trend.values / scale, sds=trend.sds / scale),
         replace(model, responses=model.responses / scale, precisions=model.precisions * scale**2),
     )
 
 
-def _blocked_folds(data: TableData, count: int) -> Splits:
+def _blocked_folds(rows: int, count: int) -> Splits:
     """Stretches of rows, dealt to the folds in turn."""
-    rows = len(data.x)
     count = min(count if count > 2 else FEWEST_BLOCKS, rows)
     stretch = np.arange(rows) * min(count * STRETCHES_PER_FOLD, rows) // rows
     # Each round begins at another fold, so that no fold keeps pace with a season.

@@ -11,6 +11,7 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp.tabular.recipes.default.bags import Clipped
 from jaxmlp.tabular.recipes.default.blend import blend_shares
 from jaxmlp.tabular.recipes.default.feature_network import (
     LINE,
@@ -19,7 +20,6 @@ from jaxmlp.tabular.recipes.default.feature_network import (
     FeatureNetwork,
     Hyperparameters,
 )
-from jaxmlp.tabular.recipes.default.problem import Clipped
 from jaxmlp.tabular.recipes.default.screening import inclusion_probabilities
 from jaxmlp.tabular.recipes.default.soap import BAND, WARM_UP, Soap
 

@@ -13,16 +13,15 @@ In reading order:
     portfolio.py        the table of configurations, which was chosen offline
     halving.py          the schedule, which is successive halving
     bags.py             training bags, and their out-of-fold outputs
-    problem.py          what the training loop is given for that
     blend.py            the weight of each bag
     calibration.py      a temperature for classes, or the noise of a real target
-    starts.py           the initial features and weights of a member, with quantiles.py
+    starts.py           the initial features and weights of a member
     inputs.py           the inputs that each split learns from its own rows:
     generation.py         differences, ratios and products of columns, chosen with boosting.py
     screening.py          which inputs a linear model finds useful
     target_encoding.py    inputs for categories of many levels
 
-A member is a `models.feature_network.FeatureNetwork`, and its optimiser is `Soap`.
+A member is a `FeatureNetwork`, and its optimiser is `Soap`.
 
 Where a constant of this folder has no derivation or source beside it, it was chosen by hand. Its
 comment then says what it trades off.

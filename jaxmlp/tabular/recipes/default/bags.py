@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Key, generator, one_blas_thread, trees
-from jaxmlp.core import Run, Splits, Status
+from jaxmlp._util import Array, Key, generator, one_blas_thread, trees
+from jaxmlp.core import Likelihood, PerMember, Problem, Run, Splits, Status, build_problem
 from jaxmlp.ensemble import (
     HeldOut,
     Validation,
@@ -16,15 +18,36 @@ from jaxmlp.ensemble import (
     fit_temperature,
     held_out_outputs,
 )
-from jaxmlp.runtime import Supervisor, schedule, start_run
+from jaxmlp.runtime import Supervisor, padded_length, schedule, split_cases, start_run
 from jaxmlp.tabular.read import TableData
-from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.configurations import Configuration, Plan
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
-from jaxmlp.tabular.recipes.default.problem import bag_problem
+from jaxmlp.tabular.recipes.default.settings import BATCH_SIZE, SMALL_TABLE_ROWS, widening
+from jaxmlp.tabular.recipes.default.soap import Soap
 from jaxmlp.tabular.recipes.default.starts import Starts
 
 # Training holds several numbers for each weight, so bags with more than these go one by one.
 MOST_WEIGHTS_AT_A_TIME = 2**24
+# Validation rows and per-member settings are padded, so that tables and stages share a program.
+FEWEST_CHECKED_ROWS = 256
+SETTINGS_MULTIPLE = 256
+CHECKS = 12  # in the usual number of steps; they then take about a twentieth of the time
+FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
+
+
+class Clipped(Likelihood):
+    """For gradients: no case's is above a limit. For a Gaussian, they are those of Huber's loss."""
+
+    likelihood: Likelihood
+    steepest: Array  # the most that an output's derivative can be, for any one case
+
+    def loss(self, f: Array, y: Array) -> Array:
+        slopes = jax.grad(lambda f: jnp.sum(self.likelihood.loss(f, y)))(jax.lax.stop_gradient(f))
+        factor = jnp.minimum(self.steepest / jnp.max(abs(slopes)), 1)
+        return factor * self.likelihood.loss(f, y)
+
+    def target_count(self, outputs: int) -> int:
+        return self.likelihood.target_count(outputs)
 
 
 class Bag(NamedTuple):
@@ -47,38 +70,78 @@ class Trainer:
     key: Key
     supervisor: Supervisor
 
-    def train_bags(
-        self, data: TableData, wanted: Sequence[tuple[Configuration, range]], stage: str
-    ) -> list[Bag]:
-        """Each configuration on its splits. If time runs out, only the first few come back."""
+    def train_bags(self, data: TableData, plan: Plan, stage: str) -> list[Bag]:
+        """If time runs out, only the first few come back."""
         weights = len(self.splits) * math.prod(self.starts.sizes[:2])
         at_a_time, bags = max(MOST_WEIGHTS_AT_A_TIME // weights, 1), []
-        for first in range(0, len(wanted), at_a_time):
+        for first in range(0, len(plan), at_a_time):
             if first and not self.supervisor.seconds_left():
                 break
-            some = wanted[first : first + at_a_time]
-            entries = [Entry(one, split) for one, splits in some for split in splits]
-            bags += bags_of(some, self.train(data, entries, f"{stage} {first}" if first else stage))
+            chunk = plan[first : first + at_a_time]
+            bags += bags_of(chunk, self.train(data, chunk, f"{stage} {first}" if first else stage))
         return bags
 
     def train(
-        self,
-        data: TableData,
-        entries: Sequence[Entry],
-        stage: str,
-        starts: FeatureNetwork | None = None,
+        self, data: TableData, plan: Plan, stage: str, starts: FeatureNetwork | None = None
     ) -> Run:
         """The name of the stage seeds the minibatches, and the starts if none are given."""
         rng = generator(self.key, stage)
-        members = starts or self.starts.draw(rng, entries)
+        members = starts or self.starts.draw(rng, plan)
         compile_outputs_ahead(members[:1], data.x)
-        problem = bag_problem(data, self.splits, members, entries, self.usual_steps, rng)
+        problem = self._problem(data, members, plan, int(rng.integers(2**32, dtype=np.uint32)))
         run = start_run(problem, members)
         if self.supervisor.will_not_train():
             return run  # not worth compiling for
         # After each eigendecomposition OpenBLAS's threads spin, which can halve the speed.
         with one_blas_thread:
             return schedule(problem, run, self.supervisor, stage)
+
+    def _problem(self, data: TableData, members: FeatureNetwork, plan: Plan, key: int) -> Problem:
+        """Unlike in `train`, each member has its own steps, and checks read no estimation rows."""
+
+        def per_member(values: Sequence[float]) -> Array:
+            """From one value for each configuration."""
+            repeated = np.repeat(values, [len(splits) for _, splits in plan])
+            size = SETTINGS_MULTIPLE * math.ceil(len(members) / SETTINGS_MULTIPLE)
+            padded = np.resize(repeated, size).astype(trees.float_type(members))
+            return cast(Array, PerMember(padded, np.arange(len(members))))
+
+        def setting(name: str) -> Array:
+            return per_member([getattr(configuration, name) for configuration, _ in plan])
+
+        likelihood, batch_size = data.likelihood, BATCH_SIZE * widening(len(data.x))
+        length = max(padded_length(len(data.x), batch_size), SMALL_TABLE_ROWS)
+        one_each = members[np.zeros(len(self.splits), int)]
+        cases = split_cases(one_each, data.cases(), likelihood, data.weights, self.splits, length)
+        split_of = np.concatenate([splits for _, splits in plan])
+        sides = cast(list[PerMember], [cases.estimation, cases.validation])
+        estimation, validation = (replace(side, index=split_of) for side in sides)
+
+        # A member can only end at a check.
+        every = max(round(self.usual_steps / CHECKS), FEWEST_STEPS_PER_CHECK)
+        steps = [every * max(round(one.length * self.usual_steps / every), 1) for one, _ in plan]
+        optimizer_settings = map(setting, ("step_size", "weight_decay", "scale_decay", "damping"))
+        problem = build_problem(
+            members,
+            cases._replace(estimation=cast(Array, estimation), validation=cast(Array, validation)),
+            likelihood,
+            Soap(per_member(steps), *optimizer_settings),
+            steps=max(steps),
+            check_every=every,
+            key=key,
+        )
+        most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
+        checked_rows = max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS)
+        return replace(
+            problem,
+            batch_size=batch_size,  # even for a tiny table
+            record_steps=np.array([max(steps)], np.int32),
+            member_steps=per_member(steps),
+            surrogate=Clipped(problem.likelihood, setting("steepest")),
+            estimation_rows=_listed(estimation, length),
+            # Nobody sees a member's score on its estimation rows, which would be most of a check.
+            validation_rows=_listed(validation, checked_rows),
+        )
 
     def held_out(
         self, members: FeatureNetwork, data: TableData, rows: np.ndarray | slice = slice(None)
@@ -105,10 +168,16 @@ class Trainer:
         return bag._replace(members=members), f * factor
 
 
-def bags_of(wanted: Sequence[tuple[Configuration, range]], run: Run) -> list[Bag]:
-    """From the run that `Trainer.train` returned for their entries."""
+def _listed(weights: PerMember, length: int) -> Array:
+    """Each split's first `length` row numbers, with those that have a weight first."""
+    rows = np.argsort(weights.values == 0, axis=1, kind="stable")[:, :length]
+    return cast(Array, replace(weights, values=rows.astype(np.int32)))
+
+
+def bags_of(plan: Plan, run: Run) -> list[Bag]:
+    """From the run that `Trainer.train` returned for this plan."""
     bags, first = [], 0
-    for configuration, splits in wanted:
+    for configuration, splits in plan:
         own, first = np.arange(first, first + len(splits)), first + len(splits)
         kept = cast(FeatureNetwork, run.best if configuration.stops_early else run.last)
         diverged = bool(np.any(run.status[own] == Status.DIVERGED))

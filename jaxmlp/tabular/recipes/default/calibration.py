@@ -12,7 +12,6 @@ from jaxmlp.likelihoods import StudentT, has_open_noise
 from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, find_support, fit_noise
 from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.default.bags import Trainer
-from jaxmlp.tabular.recipes.default.configurations import Entry
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend
 
@@ -84,16 +83,15 @@ def _train_noise_networks(
     input.
     """
     data, bag = blend.data, blend.bags[0]
-    gentle = bag.configuration._replace(step_size=NOISE_STEP_SIZE)
+    plan = [(bag.configuration._replace(step_size=NOISE_STEP_SIZE), range(len(bag.members)))]
     starts = bag.members.with_scaled_outputs(np.zeros(len(bag.members)))
 
     # A row without a residual gets the mean, 0. A missing target stays missing.
     centred = targets - np.ma.masked_invalid(targets).mean(axis=0).filled(0)
     y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(centred))
     offset = None if data.offset is None else np.zeros_like(data.offset)
-    entries = [Entry(gentle, split) for split in range(len(starts))]
-    state = trainer.train(replace(data, y=y, offset=offset), entries, stage, starts)
-    return cast(FeatureNetwork, state.best)
+    run = trainer.train(replace(data, y=y, offset=offset), plan, stage, starts)
+    return cast(FeatureNetwork, run.best)
 
 
 def _log_sizes(residuals: np.ndarray) -> np.ndarray:

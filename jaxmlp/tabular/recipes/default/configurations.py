@@ -1,7 +1,8 @@
 """What can differ between the members of the default ensemble."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from jaxmlp.tabular.recipes.default.feature_network import Hyperparameters
 
@@ -48,8 +49,5 @@ class Configuration(NamedTuple):
         return Hyperparameters(*(getattr(self, name) for name in Hyperparameters._fields))
 
 
-class Entry(NamedTuple):
-    """One member that is to be trained."""
-
-    configuration: Configuration
-    split: int
+# The members to train: each configuration on each of its splits, in this order.
+Plan: TypeAlias = Sequence[tuple[Configuration, range]]

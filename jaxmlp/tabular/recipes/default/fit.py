@@ -19,9 +19,9 @@ from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend, successive_halving
 from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
 from jaxmlp.tabular.recipes.default.portfolio import PORTFOLIO
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import candidate_count, usual_steps
 from jaxmlp.tabular.recipes.default.starts import Starts
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.options import Method
 
 NAMED_FEATURES = 3  # generated ones, in the summary
 
@@ -43,9 +43,9 @@ def fit_default(
     learns_shape = not keeps_shape and data.encoder.target.classes is None
 
     data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
-    steps = SETTINGS.usual_steps(len(data.x), effort)
+    steps = usual_steps(len(data.x), effort)
     trainer = Trainer(splits, Starts(data, inputs), steps, key, supervisor)
-    candidates = list(islice(cycle(PORTFOLIO), SETTINGS.candidates_for(effort)))
+    candidates = list(islice(cycle(PORTFOLIO), candidate_count(effort)))
     blend = successive_halving(data, trainer, candidates)
 
     # Every member has the share of its bag. Those with none are dropped.

@@ -13,9 +13,17 @@ from scipy import special
 from jaxmlp._util import spaced_rows
 from jaxmlp.core import Splits
 from jaxmlp.ensemble import privacy
-from jaxmlp.tabular.read import DIFFERENCE, PRODUCT, RATIO, Formula, Generated, TableData, combined
+from jaxmlp.tabular.read import (
+    DIFFERENCE,
+    PRODUCT,
+    RATIO,
+    Formula,
+    Generated,
+    TableData,
+    combined,
+    microaggregated,
+)
 from jaxmlp.tabular.recipes.default.boosting import AT_A_TIME, EDGES, Booster, binned
-from jaxmlp.tabular.recipes.default.quantiles import spread_quantiles
 
 SWEEPS = 3  # over the columns, which by then explain about all that they can
 SHORTLIST = 64  # candidates that a split scores again after each choice
@@ -77,19 +85,27 @@ def _greedy(booster: Booster, bins: np.ndarray, threshold: float, most: int) -> 
 
 def visible(data: TableData) -> np.ndarray:
     """The measurements that members see vary. A column that tells the time is hidden from them."""
-    inputs = data.x[
-        spaced_rows(len(data.x), 1, MOST_ROWS), data.encoder.encoding.measurement_inputs
-    ]
+    rows = spaced_rows(len(data.x), 1, MOST_ROWS)
+    inputs = data.x[rows, data.encoder.encoding.measurement_inputs]
     return np.flatnonzero(np.ptp(inputs, axis=0))
 
 
 def as_generated(data: TableData, formulas: list[Formula]) -> Generated:
     """The knots need no targets, so they come from the rows of all splits."""
-    sample, fields = (
-        data.measurements[spaced_rows(len(data.x), 1, MOST_ROWS)].T,
-        np.array(formulas, np.int32),
-    )
+    sample = data.measurements[spaced_rows(len(data.x), 1, MOST_ROWS)].T
+    fields = np.array(formulas, np.int32)
     return Generated(fields.T, np.transpose(list(map(_knots, _values(fields, sample)))))
+
+
+def spread_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Where a feature bends: between the quantiles of the rows and those of the distinct values.
+
+    By rows alone, a value that most rows share would attract most of them.
+    """
+    distinct, counts = np.unique(microaggregated(values), return_counts=True)
+    rank_among_rows = (np.cumsum(counts) - counts / 2) / len(values)
+    ranks = rank_among_rows + np.linspace(0, 1, len(distinct))
+    return np.interp(levels * np.ptp(ranks) + ranks[0], ranks, distinct)
 
 
 def _knots(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.default.bags import Bag, Trainer
 from jaxmlp.tabular.recipes.default.blend import blend_shares, finalists
 from jaxmlp.tabular.recipes.default.configurations import Configuration
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import FINISHED_SHARE, FIRST_ROUND_SHARE
 from jaxmlp.tabular.recipes.pilot import pilot_fit
 
 PILOT_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
@@ -29,14 +29,14 @@ class Blend(NamedTuple):
 def successive_halving(data: TableData, trainer: Trainer, candidates: list[Configuration]) -> Blend:
     """The names of the stages seed their random numbers."""
     every = range(len(trainer.splits))
-    few = every[: SETTINGS.first_round_splits(len(every))]
+    few = every[: int(FIRST_ROUND_SHARE * len(every))] or every  # with very few, none is spared
 
     def outputs(bags: list[Bag]) -> Validation:
         _, _, rows, f, _ = _blend(data, trainer, bags, every)
         return Validation(f, np.ones((1, len(rows))), data.y[rows], data.weights[rows])
 
     # The first trains on every split at once, so that a fit that is cut short has a whole bag.
-    first = functools.partial(trainer.train_bags, wanted=[(candidates[0], every)], stage="training")
+    first = functools.partial(trainer.train_bags, plan=[(candidates[0], every)], stage="training")
     bags, data = pilot_fit(data, first, outputs, PILOT_NOISE_SCALE)
     if trainer.supervisor.seconds_left():
         bags += trainer.train_bags(data, [(one, few) for one in candidates[1:]], "racing")
@@ -44,9 +44,9 @@ def successive_halving(data: TableData, trainer: Trainer, candidates: list[Confi
     if few != every and trainer.supervisor.seconds_left():
         shares = _blend(data, trainer, bags, few).shares[1:]
         lengths = np.array([bag.configuration.length for bag in bags[1:]])
-        chosen = [bags[1 + i] for i in finalists(shares, lengths, SETTINGS.finished_share)]
-        wanted = [(bag.configuration, every[len(few) :]) for bag in chosen]
-        rests = trainer.train_bags(data, wanted, "finishing the best")
+        chosen = [bags[1 + i] for i in finalists(shares, lengths, FINISHED_SHARE)]
+        plan = [(bag.configuration, every[len(few) :]) for bag in chosen]
+        rests = trainer.train_bags(data, plan, "finishing the best")
         bags += [bag.joined(rest) for bag, rest in zip(chosen, rests)]
     return _blend(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
 

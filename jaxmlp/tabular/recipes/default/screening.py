@@ -1,12 +1,9 @@
 """Screening: which inputs a sparse linear model of the target finds useful."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.special import expit
 
 from jaxmlp._util import spaced_rows
-from jaxmlp.core import Splits
 from jaxmlp.ensemble import effective_rows
 from jaxmlp.tabular.read import TableData
 
@@ -34,25 +31,15 @@ def responses_of(data: TableData) -> np.ndarray:
     return np.nan_to_num(y - np.nanmean(y, axis=0))
 
 
-def inclusion_by_split(
-    data: TableData,
-    splits: Splits,
-    columns_of_split: np.ndarray,
-    responses: np.ndarray,
-    too_late: Callable[[], bool],
+def screened(
+    data: TableData, estimation: np.ndarray, columns: np.ndarray, responses: np.ndarray
 ) -> np.ndarray:
-    """(splits, inputs): inclusion probabilities, each split's from its own estimation rows."""
-    probabilities = np.zeros(columns_of_split.shape)
-    for split, weights in enumerate(splits.estimation * data.weights):
-        if too_late():
-            break
-        rows = np.flatnonzero(weights)
-        rows = rows[spaced_rows(len(rows), columns_of_split.shape[1], MOST_VALUES, THINNED_ROWS)]
-        x = data.x[rows][:, columns_of_split[split]]
-        probabilities[split] = inclusion_probabilities(
-            x, responses[rows], weights[rows], data.encoder.encoding.measured
-        )
-    return probabilities
+    """The inclusion probabilities of these `columns`, from one split's `estimation` rows."""
+    weights, measured = estimation * data.weights, data.encoder.encoding.measured
+    rows = np.flatnonzero(weights)
+    rows = rows[spaced_rows(len(rows), len(columns), MOST_VALUES, THINNED_ROWS)]
+    x = data.x[rows][:, columns]
+    return inclusion_probabilities(x, responses[rows], weights[rows], measured)
 
 
 def inclusion_probabilities(

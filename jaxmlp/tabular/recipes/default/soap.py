@@ -46,37 +46,18 @@ class State(NamedTuple):
     bases: Array  # Q, likewise
 
 
-def _rotated_leaves(net: AnyModel) -> list[int]:
-    """The positions of the hidden layers' weights, which must all have one number of outputs."""
-    last = net.layer_count - 1
-    return [i for i, g in enumerate(net.groups()) if g.role == "weight" and g.layer < last]
-
-
-def _other_leaves(net: AnyModel) -> list[int]:
-    rotated = _rotated_leaves(net)
-    return [i for i, g in enumerate(net.groups()) if g.role != "fixed" and i not in rotated]
-
-
 def _split(net: AnyModel) -> tuple[Array, Array]:
-    """Two arrays, since each kernel takes time to compile: (bands, BAND, outputs), and a vector."""
-    leaves = jax.tree.leaves(net)
-    padded = [
-        jnp.pad(leaves[i], ((0, -len(leaves[i]) % BAND), (0, 0))) for i in _rotated_leaves(net)
-    ]
-    bands = jnp.concatenate(padded).reshape(-1, BAND, padded[0].shape[1])
-    return bands, jnp.concatenate([leaves[i].ravel() for i in _other_leaves(net)])
+    """The hidden layers' weights as (bands, BAND, outputs), and all else that learns as a vector.
 
-
-def _joined(bands: Array, others: Array, like: AnyModel) -> dict[int, Array]:
-    """The inverse of `_split`, as the leaves at each position."""
-    leaves, rows, found = jax.tree.leaves(like), bands.reshape(-1, bands.shape[-1]), {}
-    for i in _rotated_leaves(like):
-        inputs = len(leaves[i])
-        found[i], rows = rows[:inputs], rows[inputs + -inputs % BAND :]
-    for i in _other_leaves(like):
-        size = leaves[i].size
-        found[i], others = others[:size].reshape(leaves[i].shape), others[size:]
-    return found
+    It is two arrays, since each kernel takes time to compile. The layers must have one width.
+    """
+    padded, others = [], []
+    for leaf, group in zip(jax.tree.leaves(net), net.groups()):
+        if group.role == "weight" and group.layer < net.layer_count - 1:
+            padded.append(jnp.pad(leaf, ((0, -len(leaf) % BAND), (0, 0))))
+        elif group.role != "fixed":
+            others.append(leaf.ravel())
+    return jnp.concatenate(padded).reshape(-1, BAND, padded[0].shape[1]), jnp.concatenate(others)
 
 
 def _eigenvectors(covariance: Array) -> Array:
@@ -144,12 +125,15 @@ class Soap(Optimizer[State]):
         steps_taken = (count + 1).astype(trees.float_type(net))
         step_size = self._scheduled_step_size(steps_taken)
         band_update, other_update = self._adam_updates(state, step_size, steps_taken)
-        updates = _joined(dot(transposed(state.bases), band_update), other_update, net)
+        # `_split` only moves numbers, so its transpose moves them back.
+        joined = jax.linear_transpose(_split, net)
+        updates = jax.tree.leaves(joined((dot(transposed(state.bases), band_update), other_update)))
 
         decays = {"weight": self.decay, "bias": 0, "other": self.other_decay}
         leaves, structure = jax.tree.flatten(net)
-        for i, update in updates.items():
-            leaves[i] = (1 - step_size * decays[net.groups()[i].role]) * leaves[i] - update
+        for i, group in enumerate(net.groups()):
+            if group.role != "fixed":
+                leaves[i] = (1 - step_size * decays[group.role]) * leaves[i] - updates[i]
         return jax.tree.unflatten(structure, leaves), state
 
     def _scheduled_step_size(self, steps_taken: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxmlp._util import trees
 from jaxmlp.tabular.read import TableData, columns_of_inputs
-from jaxmlp.tabular.recipes.default.configurations import Configuration, Entry
+from jaxmlp.tabular.recipes.default.configurations import Configuration, Plan
 from jaxmlp.tabular.recipes.default.feature_network import (
     CUBIC_PEAK,
     LINE,
@@ -23,9 +23,9 @@ from jaxmlp.tabular.recipes.default.feature_network import (
     WAVE,
     FeatureNetwork,
 )
+from jaxmlp.tabular.recipes.default.generation import spread_quantiles
 from jaxmlp.tabular.recipes.default.inputs import SplitInputs
-from jaxmlp.tabular.recipes.default.quantiles import spread_quantiles
-from jaxmlp.tabular.recipes.default.settings import SETTINGS
+from jaxmlp.tabular.recipes.default.settings import UNITS, widening
 
 # Features come in multiples of this, so that similar tables share a compiled program.
 FEATURE_MULTIPLE = 32
@@ -63,7 +63,7 @@ class Starts:
 
     def __init__(self, data: TableData, inputs: Sequence[SplitInputs]) -> None:
         self.inputs, self.measurements = inputs, data.encoder.encoding.measured
-        columns, units = inputs[0].columns, SETTINGS.units_for(len(data.x))
+        columns, units = inputs[0].columns, UNITS * widening(len(data.x))
         features = _feature_count(len(columns), self.measurements)
         self.sizes = (features, units, units, data.encoder.outputs)
         self.output_bias = data.first_outputs()
@@ -77,8 +77,8 @@ class Starts:
         is_shared = columns == inputs[-1].columns  # target encodings are not
         self.whitening = functools.cache(lambda: _whitening_matrix(sample, columns[is_shared]))
 
-    def draw(self, rng: np.random.Generator, entries: Sequence[Entry]) -> FeatureNetwork:
-        members = [self._member(rng, one.configuration, self.inputs[one.split]) for one in entries]
+    def draw(self, rng: np.random.Generator, plan: Plan) -> FeatureNetwork:
+        members = [self._member(rng, one, self.inputs[i]) for one, splits in plan for i in splits]
         return jax.tree.map(lambda *leaves: np.array(leaves, trees.default_float()), *members)
 
     def _member(
@@ -149,34 +149,24 @@ class Starts:
             return Features(*np.zeros((len(Features._fields), 0)))
         owners, centres = _place_curves(rng, count, lines.gains)
         lines, curves_of_source = trees.take(lines, owners), np.bincount(owners)[owners]
-        step_slopes, step_shifts = self._steps(rng, lines.sources, centres, curves_of_source)
+        # A step rises between two quantiles around its centre. A lone one is as wide as in a pair.
+        half_widths = rng.uniform(*STEP_HALF_WIDTHS, count) / np.maximum(curves_of_source, 2)
+        levels = np.clip([centres - half_widths, centres + half_widths], 0, 1)
+        indices = np.round(levels * (len(QUANTILE_LEVELS) - 1)).astype(int)
+        quantiles = np.array([self.quantiles(source) for source in lines.sources.tolist()])
+        low, high = quantiles[np.arange(count), indices]
+        step_slopes = 2 * CUBIC_PEAK / np.maximum(high - low, NARROWEST_STEP)
+
         is_step = rng.uniform(size=count) < configuration.step_fraction
         frequencies = configuration.wave_frequency * rng.normal(size=count)
         phases = rng.uniform(size=count)
         shrinkage = np.sqrt(np.minimum(FULL_AMPLITUDE_CURVES / curves_of_source, 1))
         return lines._replace(
             slopes=np.where(is_step, step_slopes, frequencies),
-            shifts=np.where(is_step, step_shifts, phases),
+            shifts=np.where(is_step, -step_slopes * (low + high) / 2, phases),
             shapes=np.where(is_step, STEP, WAVE),
             gains=configuration.curve_amplitude * lines.gains * shrinkage,
         )
-
-    def _steps(
-        self,
-        rng: np.random.Generator,
-        sources: np.ndarray,
-        centres: np.ndarray,
-        curves_of_source: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Slopes and shifts of steps, each rising between two quantiles around its centre."""
-        # A lone step is no wider than one of a pair.
-        half_widths = rng.uniform(*STEP_HALF_WIDTHS, len(sources)) / np.maximum(curves_of_source, 2)
-        levels = np.clip([centres - half_widths, centres + half_widths], 0, 1)
-        indices = np.round(levels * (len(QUANTILE_LEVELS) - 1)).astype(int)
-        quantiles = np.array([self.quantiles(source) for source in sources.tolist()])
-        low, high = quantiles[np.arange(len(sources)), indices]
-        slopes = 2 * CUBIC_PEAK / np.maximum(high - low, NARROWEST_STEP)
-        return slopes, -slopes * (low + high) / 2
 
 
 def _place_curves(
@@ -196,12 +186,8 @@ def _place_curves(
 
 def _feature_count(inputs: int, measurements: int) -> int:
     """Room for a line for each input, and for the curves."""
-    if measurements == 0:
-        curves = 0
-    elif measurements > MOST_MEASUREMENTS_WITH_CURVES:
-        curves = FEWEST_CURVES
-    else:
-        curves = max(measurements, FEWEST_CURVES)
+    each = measurements if measurements <= MOST_MEASUREMENTS_WITH_CURVES else 0
+    curves = max(each, FEWEST_CURVES) if measurements else 0
     rounded_up = FEATURE_MULTIPLE * math.ceil((inputs + curves) / FEATURE_MULTIPLE)
     return max(rounded_up, FEWEST_FEATURES)
 

@@ -20,7 +20,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from jaxmlp._util import trees
+from jaxmlp._util import Array, trees
 from jaxmlp.core import Splits
 from jaxmlp.ensemble import privacy
 from jaxmlp.tabular.read import (
@@ -49,6 +49,8 @@ SD_FLOOR = 0.1  # added to the sd that the means are divided by, so that weak on
 # shrinkage, and never a total one.
 BETWEEN_CELLS_RANGE = (0.01, 0.9)
 
+Grouping = dict[int, int]  # the columns of x to group rows by, each with its number of levels
+
 
 def with_target_encoding(
     rng: np.random.Generator, data: TableData, splits: Splits, responses: np.ndarray
@@ -70,7 +72,7 @@ def with_target_encoding(
     new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
     # Where cells are many, their encodings cannot be packed.
     most_cells = len(data.x) / (INNER_FOLDS * FEWEST_ROWS_PER_CODE)
-    unpackable = sum(math.prod(map(level_counts.__getitem__, g)) > most_cells for g in groupings)
+    unpackable = sum(math.prod(grouping.values()) > most_cells for grouping in groupings)
     check_room(len(data.x), unpackable * len(splits) * width, data.x.dtype, COPIES)
 
     lookups = []
@@ -78,50 +80,38 @@ def with_target_encoding(
     def encodings() -> Iterator[Part]:
         if not groupings:
             return
-        encoders = [_SplitEncoder(rng, data, splits, i, responses) for i in range(len(splits))]
-        for_new_rows = _NewRowEncoder(data, splits, responses)
+        for_new_rows = _NewRowEncoder(data, splits.estimation.any(axis=0), responses)
+        encoders = [_SplitEncoder(data, own, responses, rng, splits) for own in splits.estimation]
         for grouping, columns in zip(groupings, new_columns):
-            lookup, values = _encode_grouping(
-                grouping, level_counts, data.x, encoders, for_new_rows
-            )
+            lookup, values = _encode_grouping(grouping, data.x, encoders, for_new_rows)
             lookups.append(lookup)
             yield Part(columns.ravel(), values)
 
     x = extended(data.x, kept, encodings(), kept + new_columns.size)
     encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
     data = replace(data, encoder=replace(data.encoder, encoding=encoding), x=x)
-    columns_of_split = [
-        np.concatenate([np.arange(kept), new_columns[:, split].ravel()])
-        for split in range(len(splits))
-    ]
-    return data, np.array(columns_of_split)
+    own_columns = np.moveaxis(new_columns, 1, 0)
+    return data, np.array([np.r_[np.arange(kept), own.ravel()] for own in own_columns])
 
 
-def _groupings(level_counts: dict[int, int], most_pairs: int) -> list[tuple[int, ...]]:
-    """Columns of x to group rows by: each category, and pairs of those with the most levels.
+def _groupings(level_counts: dict[int, int], most_pairs: int) -> list[Grouping]:
+    """Each category, and pairs of those with the most levels.
 
     They are chosen without y, so the choice cannot flatter a score.
     """
-    singles: list[tuple[int, ...]] = [(column,) for column in level_counts]
-    largest = sorted(level_counts, key=lambda column: -level_counts[column])
+    largest = sorted(level_counts.items(), key=lambda item: -item[1])[:MOST_PAIRED_CATEGORIES]
     pairs = [
-        (a, b)
-        for a, b in combinations(largest[:MOST_PAIRED_CATEGORIES], 2)
-        if level_counts[a] * level_counts[b] < MOST_CELLS
+        two for two in map(dict, combinations(largest, 2)) if math.prod(two.values()) < MOST_CELLS
     ]
-    return [*singles, *pairs[:most_pairs]]
+    return [{column: count} for column, count in level_counts.items()] + pairs[:most_pairs]
 
 
 def _encode_grouping(
-    grouping: tuple[int, ...],
-    level_counts: dict[int, int],
-    x: np.ndarray,
-    encoders: list["_SplitEncoder"],
-    for_new_rows: "_NewRowEncoder",
+    grouping: Grouping, x: Array, encoders: list["_SplitEncoder"], for_new_rows: "_NewRowEncoder"
 ) -> tuple[Lookup, np.ndarray]:
     """The lookup for new rows, and the values for the rows of `x`, with every split's columns."""
-    sources = np.array(grouping)
-    strides = np.array([1] if len(grouping) == 1 else [1, level_counts[grouping[0]]], np.int32)
+    sources = np.array(list(grouping))
+    strides = np.array([1, *grouping.values()][:-1], np.int32)
     cells, cell_of_row = np.unique(cell_numbers(sources, strides, x), return_inverse=True)
     is_known = cells >= 0
     counts = np.bincount(cell_of_row[for_new_rows.rows], minlength=len(cells)) * is_known
@@ -164,13 +154,13 @@ class _SplitEncoder(_Encoder):
 
     def __init__(
         self,
-        rng: np.random.Generator,
         data: TableData,
-        splits: Splits,
-        split: int,
+        estimation: np.ndarray,
         responses: np.ndarray,
+        rng: np.random.Generator,
+        splits: Splits,
     ) -> None:
-        super().__init__(data, splits.estimation[split], responses)
+        super().__init__(data, estimation, responses)
         self.inner_fold = _inner_folds(rng, splits, self.rows)
         # Counts are scaled to what they would be among all the rows that new ones are encoded by.
         all_rows = np.count_nonzero(splits.estimation.any(axis=0))
@@ -211,8 +201,8 @@ class _SplitEncoder(_Encoder):
 class _NewRowEncoder(_Encoder):
     """For new rows, and so for files: from all the rows that any split estimates from."""
 
-    def __init__(self, data: TableData, splits: Splits, responses: np.ndarray) -> None:
-        super().__init__(data, splits.estimation.any(axis=0), responses)
+    def __init__(self, data: TableData, estimation: np.ndarray, responses: np.ndarray) -> None:
+        super().__init__(data, estimation, responses)
         # Noise from the fit's key could be drawn again and subtracted. This takes every target.
         is_high = responses[self.rows] > np.median(responses[self.rows], axis=0)
         levels = data.x[:, -len(data.encoder.encoding.coded) :].astype(np.int32)

@@ -3,15 +3,53 @@
 import numpy as np
 from scipy.stats import median_abs_deviation
 
-from jaxmlp.likelihoods import has_open_noise, link_of
+from jaxmlp._util import listing
+from jaxmlp.core import DENSE_LIMIT
+from jaxmlp.ensemble import can_widen
+from jaxmlp.likelihoods import Ordinal, has_open_noise, link_of
 from jaxmlp.optimizers import inverse_root
-from jaxmlp.tabular.read import Schema, TableData
+from jaxmlp.tabular.calibrate import Leverage
+from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.linear.maximum import Basis, LinearObjective, outputs_of
+from jaxmlp.tabular.recipes.pilot import is_joint, needs_pilot
 
 BANDWIDTH_POWER = -1 / 5  # of the number of rows: the usual rate for a kernel density estimate
 NARROWEST_BANDWIDTH = 1e-6  # for a fit that is exact in most rows
 FEWEST_CLUSTERS = 10  # with fewer, the sandwich is far too small, and very noisy
 ESTIMABLE = 1e-6  # the most that a term may lie along a direction in which columns are collinear
+
+
+def errors_of(
+    data: TableData, basis: Basis | None, objective: LinearObjective, parameters: np.ndarray
+) -> tuple[np.ndarray, Leverage | None, dict[str, str]]:
+    """The standard errors, (terms, outputs); what they add to intervals; and their summary rows."""
+    schema, likelihood, (names, inputs) = data.encoder, data.likelihood, data.encoder.terms()
+    contrasts = link_of(likelihood).contrasts
+    if basis is None:
+        errors = np.full((len(names), contrasts(np.zeros(schema.outputs)).size), np.nan)
+        return errors, None, {"standard errors": f"none, with over {DENSE_LIMIT:,} parameters"}
+    groups, summary = None, {}
+    if data.groups is not None and not data.source.copied:  # so they are the user's
+        labels, codes = np.unique(data.groups, return_inverse=True)
+        if len(labels) >= FEWEST_CLUSTERS:
+            groups, summary["standard errors"] = codes, f"clustered by {len(labels):,} groups"
+        else:
+            summary["standard errors"] = "as for independent rows, since the groups are too few"
+    # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
+    expected = not (needs_pilot(likelihood) or isinstance(likelihood, Ordinal))
+    root = covariance_root(objective, basis, parameters, expected, groups, is_joint(likelihood))
+
+    errors = np.linalg.norm(contrasts(inputs @ root), axis=0) * schema.output_units[0]
+    # A term that the rows cannot tell has an infinite error.
+    unseen = basis.unseen / np.linalg.norm(basis.unseen, axis=0)
+    is_unseen = np.linalg.norm(inputs @ unseen, axis=1) > ESTIMABLE * np.linalg.norm(inputs, axis=1)
+    errors[is_unseen[:, None] | np.isnan(errors)] = np.inf
+    if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
+        summary["not determined by the rows"] = listing(unknown)
+    if not can_widen(likelihood) or is_joint(likelihood):
+        return errors, None, summary
+    by_target = np.moveaxis(np.nan_to_num(contrasts(root)), -1, 0)
+    return errors, Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT), summary
 
 
 def covariance_root(
@@ -59,14 +97,6 @@ def _scatter_root(basis: Basis, slopes: np.ndarray, groups: np.ndarray) -> np.nd
     return np.asarray(np.linalg.qr(gradients, mode="r")) * np.sqrt(correction)
 
 
-def clusters(data: TableData) -> np.ndarray | None:
-    """The user's groups, numbered from 0, if there are enough to show how much they differ."""
-    if data.groups is None or data.source.copied:
-        return None
-    labels, groups = np.unique(data.groups, return_inverse=True)
-    return groups if len(labels) >= FEWEST_CLUSTERS else None
-
-
 def _smoothed(objective: LinearObjective, f: np.ndarray) -> np.ndarray:
     """Curvatures for a loss with kinks, from its slopes at either side, as in Powell's estimate."""
     rows, y = objective.weights > 0, objective.data.y
@@ -93,13 +123,3 @@ def _dispersion(objective: LinearObjective, f: np.ndarray, fitted: float) -> np.
     rows = weights if are_counts else weights > 0
     freedom = rows.sum(axis=0) - fitted
     return np.sum(weights * squares, axis=0) / np.where(freedom > ESTIMABLE, freedom, np.nan)
-
-
-def standard_errors(schema: Schema, basis: Basis, root: np.ndarray) -> np.ndarray:
-    """(terms, outputs), in the user's units. A term that the rows cannot tell has infinity."""
-    (_, inputs), (scale, _) = schema.terms(), schema.output_units
-    errors = np.linalg.norm(link_of(schema.likelihood).contrasts(inputs @ root), axis=0) * scale
-    unseen = basis.unseen / np.linalg.norm(basis.unseen, axis=0)
-    along_unseen = np.linalg.norm(inputs @ unseen, axis=1)
-    errors[along_unseen > ESTIMABLE * np.linalg.norm(inputs, axis=1)] = np.inf
-    return np.where(np.isnan(errors), np.inf, errors)

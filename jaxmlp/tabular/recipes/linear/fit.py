@@ -1,6 +1,7 @@
 """The recipe for a linear model: maximise on each fold and on all rows, in one run."""
 
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import jax
@@ -24,7 +25,6 @@ from jaxmlp.ensemble import (
     Ensemble,
     NoiseParameter,
     adjustment_of,
-    can_widen,
     estimate_noise,
     extrapolation_of,
     origin_of,
@@ -38,9 +38,8 @@ from jaxmlp.ensemble import (
 from jaxmlp.likelihoods import Ordinal, link_of, noise_of
 from jaxmlp.optimizers import lbfgs, output_derivatives
 from jaxmlp.runtime import Supervisor
-from jaxmlp.tabular.calibrate import Leverage
 from jaxmlp.tabular.read import TableData
-from jaxmlp.tabular.recipes.linear.errors import clusters, covariance_root, standard_errors
+from jaxmlp.tabular.recipes.linear.errors import covariance_root, errors_of
 from jaxmlp.tabular.recipes.linear.maximum import (
     Basis,
     LinearObjective,
@@ -52,7 +51,7 @@ from jaxmlp.tabular.recipes.linear.maximum import (
     outputs_of,
     parameters_of,
 )
-from jaxmlp.tabular.recipes.method import Method
+from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.pilot import is_joint, needs_pilot, pilot_fit
 from jaxmlp.tabular.recipes.plain import refitted, starting_networks, train_networks
 
@@ -75,24 +74,47 @@ class Solution(NamedTuple):
     parameters: np.ndarray  # likewise
 
 
-@dataclass(frozen=True)
 class Solver:
     """What the stages of one fit share. The last of the `splits` has all rows."""
 
-    method: Method
-    splits: Splits
-    basis: Basis | None  # None with too many parameters for a matrix of curvatures
-    smooth: bool
-    supervisor: Supervisor
+    def __init__(self, data: TableData, method: Method, splits: Splits, supervisor: Supervisor):
+        strengths = jax.tree.leaves(method.penalty)
+        self.penalised = callable(method.penalty) or any(map(np.any, strengths))
+        dense = (data.x.shape[1] + 1) * data.encoder.outputs <= DENSE_LIMIT
+        # With too many parameters for a matrix of curvatures, there is no basis.
+        weights = data.weights * splits.estimation[-1]
+        self.basis = basis_for(data, weights, self.penalised) if dense else None
+        _, curvatures = output_derivatives(data.likelihood, _first_outputs(data), data.y)
+        self.smooth = bool(np.diagonal(curvatures, axis1=1, axis2=2).any(axis=0).all())
+        if method.optimizer is None and method.batch_size is None:
+            most = STEPS_BEFORE_NEWTON if dense and self.smooth else method.steps
+            steps = min(checks.count("steps", method.steps), most)
+            method = replace(method, optimizer=lbfgs(), steps=steps)
+        if isinstance(method.stopping, Stopping):  # training refuses anything else
+            method = replace(method, stopping=None)
+        if not self.penalised:  # a 0 for each member lets a weak penalty reuse the compiled program
+            method = replace(method, penalty=per_member(np.zeros(method.starts * len(splits))))
+        self.method, self.splits, self.supervisor = method, splits, supervisor
+        self.unbounded_terms: list[str] = []
 
-    def solve(self, data: TableData, nets: Network, penalty: object, stage: str) -> Solution:
-        method, count = replace(self.method, penalty=penalty), len(self.splits)
-        one_slope = isinstance(data.likelihood, Ordinal)
+    def solve_finitely(self, data: TableData, nets: Network) -> Solution:
+        """From now on, members that have no finite maximum get a weak penalty."""
+        free = self.solve(data, nets, "training")
+        if self.penalised or not free.unbounded.any() or not self.supervisor.seconds_left():
+            return free
+        self.method = replace(self.method, penalty=per_member(WEAK_PENALTY * free.unbounded))
+        bounded = self.solve(data, nets, "training with a weak penalty")
+        if free.unbounded[free.final]:
+            self.unbounded_terms = _unbounded_terms(self.basis, free, bounded)
+        return bounded
+
+    def solve(self, data: TableData, nets: Network, stage: str) -> Solution:
+        count, one_slope = len(self.splits), isinstance(data.likelihood, Ordinal)
         starts = OneSlopeNetwork(nets.weights, nets.biases) if one_slope else nets
-        run = train_networks(starts, data, method, self.splits, self.supervisor, stage)
+        run = train_networks(starts, data, self.method, self.splits, self.supervisor, stage)
         if one_slope:  # going on with `train` would free the other slopes
             run = replace(run, _resume=None, _optimizer_state=None)
-        objectives = [self._objective(data, nets, penalty, i) for i in range(len(nets))]
+        objectives = [self._objective(data, nets, i) for i in range(len(nets))]
         maxima = [Maximum(parameters) for parameters in parameters_of(cast(Network, run.last))]
         members = undiverged_members(run)
         # Those that had all rows go first, since time may run out.
@@ -106,15 +128,13 @@ class Solver:
         run = replace(run, best=as_network(parameters), last=as_network(parameters), status=status)
         return Solution(run, unbounded, int(final), objectives[final], parameters[final])
 
-    def _objective(
-        self, data: TableData, nets: Network, penalty: object, i: int
-    ) -> LinearObjective:
+    def _objective(self, data: TableData, nets: Network, i: int) -> LinearObjective:
         def own(node: object) -> np.ndarray:
             value = node.values[node.index[i]] if isinstance(node, PerMember) else node
             return np.asarray(value, float)
 
         weights = data.weights * self.splits.estimation[i % len(self.splits)]
-        strengths = jax.tree.map(own, as_penalty(penalty, nets), is_leaf=is_per_member)
+        strengths = jax.tree.map(own, as_penalty(self.method.penalty, nets), is_leaf=is_per_member)
         return LinearObjective(data, np.asarray(weights, float), strengths, self.smooth)
 
     def finished(
@@ -147,23 +167,8 @@ def fit_linear(
     # Where a setting is `per_member`, each start's fit on all rows gets that of its first fold.
     of_folds = np.arange(method.starts * len(splits)).reshape(-1, len(splits))
     method = method.of_members(np.c_[of_folds, of_folds[:, 0]].ravel(), of_folds.size)
-    penalised = callable(method.penalty) or any(map(np.any, jax.tree.leaves(method.penalty)))
-    solver = _solver(data, method, all_splits, penalised, supervisor)
-    # No penalty is given for each member, so that a weak one can use the same compiled program.
-    penalty = method.penalty if penalised else per_member(np.zeros(len(nets)))
-    unbounded_terms: list[str] = []
-
-    def train(data: TableData) -> Solution:
-        nonlocal penalty, unbounded_terms
-        free = solver.solve(data, nets, penalty, "training")
-        if penalised or not free.unbounded.any() or not supervisor.seconds_left():
-            return free
-        penalty = per_member(WEAK_PENALTY * free.unbounded)
-        bounded = solver.solve(data, nets, penalty, "training with a weak penalty")
-        if free.unbounded[free.final]:
-            unbounded_terms = _unbounded_terms(solver.basis, free, bounded)
-        return bounded
-
+    solver = Solver(data, method, all_splits, supervisor)
+    train = functools.partial(solver.solve_finitely, nets=nets)
     found, estimated = pilot_fit(data, train, lambda fit: fit.objective.fitted(fit.parameters))
     # Newton's method moves the coefficients and the noise parameter together, so two rounds do.
     # With too many coefficients for that, they take turns until the parameter settles.
@@ -171,31 +176,14 @@ def fit_linear(
         if not supervisor.seconds_left():
             break
         stage = f"finding the scale, round {number + 1}"
-        found = solver.solve(estimated, cast(Network, found.run.last), penalty, stage)
+        found = solver.solve(estimated, cast(Network, found.run.last), stage)
         best = solver.finished(found.objective, found.parameters, jointly=True).parameters
-        value = cast(
-            np.ndarray, estimate_noise(data.likelihood, found.objective.fitted(best)).parameter()
-        )
+        noise = estimate_noise(data.likelihood, found.objective.fitted(best))
+        value = cast(np.ndarray, noise.parameter())
         if abs(np.log(value / noise_of(estimated.likelihood))).max() < SETTLED:
             break
         estimated = data.with_noise(value)
-    return _ensemble(data, solver.basis, found, splits, unbounded_terms)
-
-
-def _solver(
-    data: TableData, method: Method, splits: Splits, penalised: bool, supervisor: Supervisor
-) -> Solver:
-    dense = (data.x.shape[1] + 1) * data.encoder.outputs <= DENSE_LIMIT
-    basis = basis_for(data, data.weights * splits.estimation[-1], penalised) if dense else None
-    _, curvatures = output_derivatives(data.likelihood, _first_outputs(data), data.y)
-    smooth = bool(np.diagonal(curvatures, axis1=1, axis2=2).any(axis=0).all())
-    if method.optimizer is None and method.batch_size is None:
-        most = STEPS_BEFORE_NEWTON if dense and smooth else method.steps
-        steps = min(checks.count("steps", method.steps), most)
-        method = replace(method, optimizer=lbfgs(), steps=steps)
-    if isinstance(method.stopping, Stopping):  # training refuses anything else
-        method = replace(method, stopping=None)
-    return Solver(method, splits, basis, smooth, supervisor)
+    return _ensemble(data, solver, found, splits)
 
 
 def _first_outputs(data: TableData) -> np.ndarray:
@@ -203,14 +191,8 @@ def _first_outputs(data: TableData) -> np.ndarray:
     return f if data.offset is None else f + data.offset
 
 
-def _ensemble(
-    data: TableData,
-    basis: Basis | None,
-    found: Solution,
-    splits: Splits,
-    unbounded_terms: list[str],
-) -> Ensemble:
-    run = found.run
+def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) -> Ensemble:
+    run, unbounded_terms = found.run, solver.unbounded_terms
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
         warn_of_diverged(diverged)
@@ -227,8 +209,7 @@ def _ensemble(
         summary["cutpoints"] = listing([f"{value:.4g}" for value in cutpoints], MOST_CUTPOINTS)
     if run.status[found.final] == Status.UNFINISHED:
         summary["unfinished"] = "training was cut short"
-    jointly = is_joint(data.likelihood)
-    errors, leverage, of_errors = _errors(data, basis, found, jointly)
+    errors, leverage, of_errors = errors_of(data, solver.basis, found.objective, found.parameters)
     summary |= of_errors
     if unbounded_terms:
         checks.warn(
@@ -241,45 +222,18 @@ def _ensemble(
         summary["no finite estimate"] = f"{listing(unbounded_terms)}; {held}"
 
     adjustment = adjustment_of(folds)
-    if jointly:  # any other value would not suit the coefficients
+    if is_joint(data.likelihood):  # any other value would not suit the coefficients
         adjustment = NoiseParameter(np.array([noise_of(found.objective.data.likelihood)]))
     elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
         shared = 0.0 if leverage is None else leverage.variance(x).mean(axis=0)
         _, held_out = validation_of(data, folds._members, origin)
-        adjustment = estimate_noise(
-            data.likelihood, held_out._replace(case_weights=data.weights), shared
-        )
+        held_out = held_out._replace(case_weights=data.weights)
+        adjustment = estimate_noise(data.likelihood, held_out, shared)
     steps = adjustment, extrapolation_of(ensemble, data), leverage, step_of(folds, Copula)
     report = replace(report_of(data).with_rows(summary), errors=tuple(map(tuple, errors.tolist())))
     return replace(ensemble, _steps=tuple(filter(None, steps)), _report=report)
-
-
-def _errors(
-    data: TableData, basis: Basis | None, found: Solution, jointly: bool
-) -> tuple[np.ndarray, Leverage | None, dict[str, str]]:
-    """The standard errors, (terms, outputs); what they add to intervals; and their summary rows."""
-    schema, likelihood, names = data.encoder, data.likelihood, data.encoder.terms()[0]
-    contrasts = link_of(likelihood).contrasts
-    if basis is None:
-        errors = np.full((len(names), contrasts(np.zeros(schema.outputs)).size), np.nan)
-        return errors, None, {"standard errors": f"none, with over {DENSE_LIMIT:,} parameters"}
-    # As is usual, an estimated noise parameter or cutpoint goes with the observed information.
-    expected = not (needs_pilot(likelihood) or isinstance(likelihood, Ordinal))
-    groups = clusters(data)
-    root = covariance_root(found.objective, basis, found.parameters, expected, groups, jointly)
-    errors, summary = standard_errors(schema, basis, root), {}
-    if groups is not None:
-        summary["standard errors"] = f"clustered by {groups.max() + 1:,} groups"
-    elif data.groups is not None and not data.source.copied:
-        summary["standard errors"] = "as for independent rows, since the groups are too few"
-    if unknown := [name for name, error in zip(names, errors) if np.isinf(error).any()]:
-        summary["not determined by the rows"] = listing(unknown)
-    if not can_widen(likelihood) or jointly:
-        return errors, None, summary
-    by_target = np.moveaxis(np.nan_to_num(contrasts(root)), -1, 0)
-    return errors, Leverage(np.asarray(np.linalg.qr(by_target, mode="r")).mT), summary
 
 
 def _unbounded_terms(basis: Basis | None, free: Solution, bounded: Solution) -> list[str]:

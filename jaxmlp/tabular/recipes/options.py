@@ -1,14 +1,25 @@
-"""The options of `fit` that choose a recipe and tune it."""
+"""The arguments of `fit`, `search` and `posterior`: what to train, and how to read the table."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxmlp._util import Key
-from jaxmlp.core import Activation, PenaltyLike, PerMember, Stopping, is_linear, is_per_member
+from jaxmlp._util import Key, TableLike
+from jaxmlp.core import (
+    Activation,
+    Likelihood,
+    PenaltyLike,
+    PerMember,
+    Splits,
+    Stopping,
+    is_linear,
+    is_per_member,
+)
 from jaxmlp.models import Maker
 from jaxmlp.optimizers import OptimizerLike
+from jaxmlp.tabular.read import Table, TableData, prepare
 
 
 @dataclass(frozen=True)
@@ -49,3 +60,26 @@ class Method:
         given = self.optimizer, self.penalty
         optimizer, penalty = jax.tree.map(taken, given, is_leaf=is_per_member)
         return replace(self, optimizer=optimizer, penalty=penalty)
+
+
+class TableOptions(NamedTuple):
+    """As in `fit`. The last four say how to split the rows."""
+
+    likelihood: Likelihood | str | None = None
+    sample_weight: TableLike = None
+    offset: TableLike = None
+    exposure: TableLike = None
+    trials: TableLike = None
+    censored: TableLike = None
+    categorical: TableLike = None
+    groups: TableLike = None
+    folds: int | None = None
+    splits: Splits | None = None
+    validation: TableLike = None
+
+    def read(self, table: Table, y: TableLike, method: Method, **flags: bool) -> TableData:
+        """The `flags` are those of `prepare`."""
+        scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
+        arguments = self._asdict() | flags
+        del arguments["folds"], arguments["splits"], arguments["validation"]
+        return prepare(table, y, scaling=scaling, linear=method.is_linear, **arguments)
