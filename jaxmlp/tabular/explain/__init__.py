@@ -1,4 +1,8 @@
-"""Questions asked of a fitted model: effects, importance and comparisons."""
+"""Questions asked of a fitted model: `effect`, `importance`, `explain` and `compare`.
+
+The first two give one column at a time other values, by way of `probes`. `wide` makes that quick
+for tables of many columns. `curves` and `shapley` hold the arithmetic of `effect` and `explain`.
+"""
 
 from jaxmlp.tabular.explain.compare import Comparison, compare
 from jaxmlp.tabular.explain.effect import Curve, Effect, Interaction, effect

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._util import Summarized, Summary
-from jaxmlp.ensemble import WITHOUT_ROWS, Fitted, capped, ensemble_of, mean_and_error, step_of
+from jaxmlp.ensemble import (
+    WITHOUT_ROWS,
+    Fitted,
+    capped,
+    ensemble_of,
+    fold_ensemble,
+    mean_and_error,
+    step_of,
+)
 from jaxmlp.likelihoods import is_discrete
 from jaxmlp.tabular.calibrate import LearnedNoise
-from jaxmlp.tabular.explain.folds import scored_origin
 
 # A density, times the step between values, sums to 1 over those values if it stays below this.
 MOST_IN_A_STEP = 0.8
@@ -39,12 +46,12 @@ class Comparison(Summarized):
         if abs(self.difference) > 2 * self.standard_error:
             title = f"The {'first' if self.difference > 0 else 'second'} fit predicts better"
         groups = f", in {self.groups:,} groups" if self.groups < self.rows else ""
-        facts = {
+        rows = {
             "first less second": f"{self.difference:.3g} in out-of-fold log probability per row",
             "standard error": f"{self.standard_error:.3g}",
             "rows": f"{self.rows:,}{groups}",
         }
-        return Summary(title, facts)
+        return Summary(title, rows)
 
 
 def compare(a: Fitted, b: Fitted) -> Comparison:
@@ -112,7 +119,7 @@ class _Scored:
             raise ValueError(f"{argument} was saved without a record of its rows. Fit it again.")
         self.log_prob, self.sample = np.asarray(scores.log_prob), scores._sample
         self.encoder, self.noise = ensemble._encoder, step_of(ensemble, LearnedNoise)
-        self.origin, mass = scored_origin(ensemble), self.sample.with_mass
+        self.origin, mass = fold_ensemble(ensemble)._origin, self.sample.with_mass
         self.with_mass = float(is_discrete(self.encoder.likelihood)) if mass is None else mass
 
 

@@ -1,15 +1,15 @@
 """Average predictions over a grid of a column's values, with a band. `effect` is made of these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from jaxmlp._util import Array, TableLike, checks, listing
-from jaxmlp.ensemble import Predictive, privacy
-from jaxmlp.likelihoods import Binomial, WithTrials
+from jaxmlp.ensemble import Ensemble, Predictive, fold_ensemble, privacy
+from jaxmlp.likelihoods import link_of
 from jaxmlp.runtime import progress_bar
-from jaxmlp.tabular.explain.folds import mean_and_band
 from jaxmlp.tabular.explain.probes import Report, in_turn, probe
 from jaxmlp.tabular.explain.query import TableQuery
 from jaxmlp.tabular.read import (
@@ -27,31 +27,10 @@ TAIL = 0.025  # of the values at each end, which the grid leaves out
 FEW_COLUMNS, FEW_POINTS, FEW_ROWS = 4, 7, 100  # enough to rank the columns
 
 
-def place_of(query: TableQuery, name: object) -> int:
-    names = query.ensemble.columns
-    if str(name) not in names:
-        raise ValueError(f"The model has no input {name!r}. Its inputs are {listing(names, 12)}.")
-    place = names.index(str(name))
-    if (column := query.encoder.encoding.columns[place]).kind == "dropped":
-        raise ValueError(f"Column {name!r} has no effect, since it was dropped: {column.note}.")
-    return place
-
-
-def output_labels(query: TableQuery) -> tuple[str, ...]:
-    target, likelihood = query.target, query.encoder.likelihood
-    names = ("y",) if target.names == ("0",) else target.names
-    if target.classes is None:
-        counts = isinstance(likelihood, WithTrials) and type(likelihood.plain) is Binomial
-        per_trial = counts and query.trials is None
-        return (f"{names[0]} per trial",) if per_trial else names
-    return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
-
-
-def _grid_points(query: TableQuery, place: int, grid: TableLike) -> np.ndarray:
-    """As the column's numbers, from the user's values or their count."""
-    column = query.encoder.encoding.columns[place]
+def _grid_points(column: Column, numbers: Array, grid: TableLike) -> np.ndarray:
+    """As the column's numbers, from the user's values; or from their count, and its `numbers`."""
     if np.isscalar(grid):
-        return _grid(column, np.asarray(query.numbers[:, place]), checks.count("grid", grid, 2))
+        return _grid(column, np.asarray(numbers), checks.count("grid", grid, 2))
     table = read_table("grid", grid)
     if not table.flat or not table.cases:
         raise ValueError("grid must be a list of the column's values, or their number.")
@@ -99,24 +78,25 @@ class PartialDependence(NamedTuple):
         self, places: list[int], grids: Sequence[TableLike]
     ) -> tuple[tuple[np.ndarray, ...], list[np.ndarray]]:
         """For one column or two: their values; and the mean and its band, in the user's units."""
-        columns = [self.query.encoder.encoding.columns[place] for place in places]
-        points = [_grid_points(self.query, place, grid) for place, grid in zip(places, grids)]
+        query = self.query
+        columns = [query.encoder.encoding.columns[place] for place in places]
+        points = list(map(_grid_points, columns, (query.numbers[:, i] for i in places), grids))
+        donors = np.tile(points[0][:, None], query.numbers.shape[1])
 
-        def by_member(query: TableQuery) -> np.ndarray:
+        def by_member(ensemble: Ensemble) -> np.ndarray:
             """(members, first points, second points if any, outputs)."""
-            donors = np.tile(points[0][:, None], query.numbers.shape[1])
             if len(places) == 1:
-                return _member_curves(query, self.weights, places, donors, report)[0]
-            changed, curves = query.take(np.arange(len(self.weights))), []
+                return self._member_curves(ensemble, places, donors, report)[0]
+            changed, curves = self._replace(query=query.take(np.arange(len(self.weights)))), []
             for value, report_value in in_turn(list(points[1]), report):
-                changed.numbers[:, places[1]] = value  # type: ignore[index]
-                curves += _member_curves(changed, self.weights, places[:1], donors, report_value)
+                changed.query.numbers[:, places[1]] = value  # type: ignore[index]
+                curves += changed._member_curves(ensemble, places[:1], donors, report_value)
             return np.stack(curves, axis=2)
 
         stage = f"varying {columns[0].name if len(places) == 1 else 'the pair'}"
         with progress_bar(self.progress, stage) as report:
-            parts = mean_and_band(self.query, by_member, self.coverage)
-        parts = [np.asarray(self.query.target.in_units(part)) for part in parts]
+            parts = _mean_and_band(query.ensemble, by_member, self.coverage)
+        parts = [np.asarray(query.target.in_units(part)) for part in parts]
         return tuple(map(column_values, columns, points)), parts
 
     def most_moving(self) -> list[int]:
@@ -127,25 +107,57 @@ class PartialDependence(NamedTuple):
             shares = np.cumsum(self.weights[rows]) / self.weights.sum()
             return rows[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
 
-        few = query.take(evenly_by_weight(np.arange(len(self.weights)), FEW_ROWS))
+        rows = evenly_by_weight(np.arange(len(self.weights)), FEW_ROWS)
+        few = self._replace(query=query.take(rows), weights=np.ones(FEW_ROWS))
         grids = [own[evenly_by_weight(np.argsort(own), FEW_POINTS)] for own in query.numbers.T]
         with progress_bar(self.progress, "ranking the columns") as report:
-            curves = _member_curves(few, np.ones(FEW_ROWS), places, np.transpose(grids), report)
+            curves = few._member_curves(query.ensemble, places, np.transpose(grids), report)
         sizes = [np.tensordot(query.ensemble.weights, one, 1).var(axis=0).sum() for one in curves]
         return [places[i] for i in np.argsort(np.negative(sizes), kind="stable")[:FEW_COLUMNS]]
 
+    def _member_curves(
+        self, ensemble: Ensemble, places: list[int], grids: np.ndarray, report: Report
+    ) -> list[np.ndarray]:
+        """For each column, (members, points, outputs). `grids` is (points, columns)."""
 
-def _member_curves(
-    query: TableQuery, weights: np.ndarray, places: list[int], grids: np.ndarray, report: Report
+        def by_member(predictive: Predictive, _: np.ndarray) -> Array:
+            return predictive.predictions(predictive.member_means()).swapaxes(0, 1)
+
+        shares, curves = self.weights / self.weights.sum(), dict.fromkeys(places, np.zeros(()))
+        query, every, donors = self.query, np.arange(len(shares)), grids[:, None]
+        answers = probe(ensemble, query, every, places, lambda _: donors, by_member, report, True)
+        for rows, place, found in answers:
+            curves[place] = curves[place] + np.einsum("r,prmo->mpo", shares[rows], found)
+        return list(curves.values())
+
+
+def _mean_and_band(
+    ensemble: Ensemble, curves_of: Callable[[Ensemble], np.ndarray], coverage: float
 ) -> list[np.ndarray]:
-    """For each column, (members, points, outputs). `grids` is (points, columns)."""
+    """The mean and the two ends of curves that have members first.
 
-    def by_member(predictive: Predictive, _: np.ndarray) -> Array:
-        return predictive.predictions(predictive.member_means()).swapaxes(0, 1)
-
-    shares, curves = weights / weights.sum(), dict.fromkeys(places, np.zeros(()))
-    every = np.arange(len(weights))
-    answers = probe(query, every, places, lambda _: grids[:, None], by_member, report, True)
-    for rows, place, found in answers:
-        curves[place] = curves[place] + np.einsum("r,prmo->mpo", shares[rows], found)
-    return list(curves.values())
+    The band is a jackknife over the folds; or, if there are none, the members' quantiles.
+    """
+    curves = curves_of(ensemble)
+    mean = np.tensordot(ensemble.weights / np.sum(ensemble.weights), curves, 1)
+    if ensemble._origin is None and fold_ensemble(ensemble) is not ensemble:
+        ensemble = fold_ensemble(ensemble)  # whose members differ in their rows
+        curves = curves_of(ensemble)
+    origin, weights = ensemble._origin, np.asarray(ensemble.weights, float)
+    tail = (1 - coverage) / 2
+    if origin is None or len(splits := np.unique(origin.split_of)) < 2:
+        if origin is not None or ensemble.run is not None:
+            checks.warn(
+                "All members of this model trained on the same rows, so the band shows only how "
+                "they differ, and is too narrow. For one that covers, use fit with folds."
+            )
+        ends = np.quantile(curves, [tail, 1 - tail], axis=0, weights=weights, method="inverted_cdf")
+        return [mean, *ends]
+    # On the scale of the link, a symmetric band holds only possible values.
+    link = link_of(ensemble._encoder.likelihood)
+    shares = weights * (origin.split_of == splits[:, None])
+    by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
+    # Folds share most of their rows, so they differ less than new samples would, by this factor.
+    factor = 1 / origin.held_out_shares[splits].mean() - 1
+    half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
+    return [mean, link.inverse(link(mean) - half), link.inverse(link(mean) + half)]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import MAX_ROWS, Summarized, Summary, TableLike, checks, entry_point
+from jaxmlp._util import MAX_ROWS, Summarized, Summary, TableLike, checks, entry_point, listing
 from jaxmlp.ensemble import Fitted
-from jaxmlp.tabular.explain.curves import PartialDependence, output_labels, place_of
+from jaxmlp.tabular.explain.curves import PartialDependence
 from jaxmlp.tabular.explain.query import TableQuery
 from jaxmlp.tabular.read import column_values, read_weights_again
 
@@ -90,11 +90,11 @@ class Interaction(Summarized):
         means = np.atleast_3d(self.mean)
         separate = means.mean(axis=0) + means.mean(axis=1)[:, None] - means.mean(axis=(0, 1))
         share = np.var(means - separate, axis=(0, 1)).sum() / (means.var(axis=(0, 1)).sum() or 1)
-        facts = {name: f"{len(grid):,} values" for name, grid in zip(self.columns, self.grids)}
+        rows = {name: f"{len(grid):,} values" for name, grid in zip(self.columns, self.grids)}
         for label, values in zip(self.labels, np.moveaxis(means, -1, 0)):
-            facts[f"mean {label}"] = f"from {values.min():.4g} to {values.max():.4g}"
-        facts["interaction"] = f"{share:.1%} of the variance over the grid"
-        return Summary(f"Joint effect of {' and '.join(self.columns)}", facts)
+            rows[f"mean {label}"] = f"from {values.min():.4g} to {values.max():.4g}"
+        rows["interaction"] = f"{share:.1%} of the variance over the grid"
+        return Summary(f"Joint effect of {' and '.join(self.columns)}", rows)
 
 
 @entry_point
@@ -148,24 +148,34 @@ def effect(
             raise ValueError("Pass either column or pair.")
         return _interaction(average, pair, grid)
     if isinstance(column, str | int | np.integer):
-        return _effect(average, place_of(query, column), grid)
+        return _effect(average, _place_of(query, column), grid)
     if not np.isscalar(grid):
         raise ValueError("A grid of values is for one column. For several, pass their number.")
-    places = average.most_moving() if column is None else [place_of(query, name) for name in column]
+    places = (
+        average.most_moving() if column is None else [_place_of(query, name) for name in column]
+    )
     return [_effect(average, place, grid) for place in places]
+
+
+def _place_of(query: TableQuery, name: object) -> int:
+    names = query.ensemble.columns
+    if str(name) not in names:
+        raise ValueError(f"The model has no input {name!r}. Its inputs are {listing(names, 12)}.")
+    place = names.index(str(name))
+    if (column := query.encoder.encoding.columns[place]).kind == "dropped":
+        raise ValueError(f"Column {name!r} has no effect, since it was dropped: {column.note}.")
+    return place
 
 
 def _effect(average: PartialDependence, place: int, grid: TableLike) -> Effect:
     query, coverage = average.query, average.coverage
     column, values = query.encoder.encoding.columns[place], np.asarray(query.numbers[:, place])
     (grid,), (mean, lower, upper) = average.over([place], [grid])
-    rug, seen, labels = None, values[~np.isnan(values)], output_labels(query)
+    rug, seen, is_rare = None, values[~np.isnan(values)], column.has_rare_values
     if column.kind != "category":
         percentiles = np.percentile(seen, range(101), method="nearest") if len(seen) else seen
         rug = column_values(column, percentiles)
-    return Effect(
-        column.name, grid, mean, lower, upper, coverage, labels, rug, column.has_rare_values
-    )
+    return Effect(column.name, grid, mean, lower, upper, coverage, query.labels, rug, is_rare)
 
 
 def _interaction(average: PartialDependence, pair: object, grid: Any) -> Interaction:
@@ -175,8 +185,7 @@ def _interaction(average: PartialDependence, pair: object, grid: Any) -> Interac
     if len(grids) != 2 or (not np.isscalar(grid) and any(map(np.isscalar, grids))):
         raise ValueError("For a pair, grid must be a number, or two lists of values.")
     query, names = average.query, tuple(map(str, pair))
-    places = [place_of(query, name) for name in pair]
+    places = [_place_of(query, name) for name in pair]
     grids, (mean, lower, upper) = average.over(places, grids)
     kinds = tuple(query.encoder.encoding.columns[place].kind == "category" for place in places)
-    labels = output_labels(query)
-    return Interaction(names, grids, mean, lower, upper, average.coverage, labels, kinds)
+    return Interaction(names, grids, mean, lower, upper, average.coverage, query.labels, kinds)

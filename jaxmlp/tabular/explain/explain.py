@@ -8,7 +8,6 @@ import numpy as np
 from jaxmlp._util import Key, Summarized, Summary, TableLike, checks, entry_point, generator
 from jaxmlp.ensemble import Fitted
 from jaxmlp.runtime import progress_bar
-from jaxmlp.tabular.explain.curves import output_labels
 from jaxmlp.tabular.explain.query import TableQuery
 from jaxmlp.tabular.explain.shapley import draw_orders, exact_values, sampled_values
 from jaxmlp.tabular.read import Table, as_text, read_weights_again
@@ -55,15 +54,15 @@ class Explanation(Summarized):
     def _summary(self) -> Summary:
         output, values, errors, bases = self._of_output(None)
         order = np.argsort(-abs(values).mean(axis=0), kind="stable")
-        facts = {"rows": f"{len(values):,}", "base": f"{bases.mean():.4g}"}
-        facts["standard error"] = f"up to {errors.max():.2g}" if errors.any() else "none, exact"
+        rows = {"rows": f"{len(values):,}", "base": f"{bases.mean():.4g}"}
+        rows["standard error"] = f"up to {errors.max():.2g}" if errors.any() else "none, exact"
         table: dict[str, list] = {"column": [self.columns[i] for i in order]}
         if len(values) == 1:
-            facts["prediction"] = f"{bases[0] + values.sum():.4g}"
+            rows["prediction"] = f"{bases[0] + values.sum():.4g}"
             table |= {"entry": [self.cells[i][0] for i in order], "adds": list(values[0, order])}
         else:
             table["mean size"] = list(abs(values).mean(axis=0)[order])
-        return Summary(f"Shapley values for {self.labels[output]}", facts, table)
+        return Summary(f"Shapley values for {self.labels[output]}", rows, table)
 
 
 @entry_point
@@ -118,20 +117,17 @@ def explain(
         count = checks.count("samples", samples, 2)
         orders = draw_orders(generator(key, "explain"), len(used), shares, count)
 
-    def predictions(row: int, numbers: np.ndarray) -> np.ndarray:
-        """With the offset and the trials of that row."""
-        copies = query.take(np.full(len(numbers), row))
-        copies.numbers = numbers
-        return np.asarray(copies.predictions())
-
     def game(row: int, from_row: np.ndarray, other: np.ndarray) -> np.ndarray:
-        numbers = others[other]
+        """Every case has the offset and the trials of that row."""
+        cases = query.take(np.full(len(other), row))
+        cases.numbers = numbers = others[other]
         numbers[:, used] = np.where(from_row, query.numbers[row, used], numbers[:, used])
-        return predictions(row, numbers)
+        return np.asarray(cases.predictions())
 
     values, errors = np.zeros((2, rows, others.shape[1], own.shape[1]))
     one_base = query.offset is None and query.trials is None
-    bases = np.array([shares @ predictions(row, others) for row in range(1 if one_base else rows)])
+    nothing, every = np.zeros(len(used), bool), np.arange(len(others))
+    bases = np.array([shares @ game(row, nothing, every) for row in range(1 if one_base else rows)])
     with progress_bar(progress, "explaining") as report:
         for row, total in enumerate(own - bases):
             if orders is None:
@@ -143,10 +139,9 @@ def explain(
 
     if schema.target.classes is None:
         values, errors = (schema.target.shaped(a * schema.target.scale) for a in (values, errors))
-    bases = np.asarray(schema.target.in_units(bases))
-    base, labels = bases[0] if one_base else bases, output_labels(query)
-    cells = tuple(_cells(query.rows, name) for name in query.ensemble.columns)
-    return Explanation(query.ensemble.columns, values, errors, base, labels, cells)
+    base = np.asarray(schema.target.in_units(bases))[0 if one_base else slice(None)]
+    cells = tuple(_cells(query.rows, name) for name in schema.columns)
+    return Explanation(schema.columns, values, errors, base, query.labels, cells)
 
 
 def _cells(table: Table, name: str) -> tuple[str, ...]:

@@ -1,12 +1,25 @@
 """What a model leans on."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxmlp._util import Array, Key, Summarized, Summary, TableLike, checks, entry_point, generator
+from jaxmlp._util import (
+    Array,
+    Key,
+    Summarized,
+    Summary,
+    TableLike,
+    checks,
+    entry_point,
+    generator,
+    trees,
+)
 from jaxmlp.ensemble import (
     WITHOUT_ROWS,
+    Ensemble,
+    Extrapolation,
     Fitted,
     Origin,
     Predictive,
@@ -16,10 +29,15 @@ from jaxmlp.ensemble import (
     mean_and_error,
 )
 from jaxmlp.runtime import progress_bar
-from jaxmlp.tabular.explain.folds import held_out_parts, scored_origin
 from jaxmlp.tabular.explain.probes import NO_COLUMN, in_turn, probe
 from jaxmlp.tabular.explain.query import TableQuery
-from jaxmlp.tabular.read import as_pieces, find_copies, read_weights_again
+from jaxmlp.tabular.read import (
+    as_cases,
+    find_copies,
+    for_held_out_rows,
+    read_weights_again,
+    schema_of,
+)
 
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
@@ -82,9 +100,9 @@ def importance(
     origin = _origin_if_training(query, y)
     rows, weights, groups = _scored_rows(query, y, sample_weight, origin)
     query, y = query.take(rows), y[rows]
-    parts = [(query, np.arange(len(y)))]
+    parts = [(query.ensemble, np.arange(len(y)))]
     if origin is not None:
-        parts = list(held_out_parts(query, origin.held_out[:, np.cumsum(origin.rows)[rows] - 1]))
+        parts = list(_held_out_parts(fold_ensemble(query.ensemble), origin, rows))
 
     # A shuffled column takes its values from these rows, each as often as its weight says.
     rng = generator(key, "importance")
@@ -103,7 +121,8 @@ def importance(
     probed = [NO_COLUMN, *query.encoder.encoding.used_columns]
     with progress_bar(progress, "shuffling columns") as report:
         for (part, own), report_part in in_turn(parts, report):
-            for chunk, column, found in probe(part, own, probed, donors_of, log_probs, report_part):
+            answers = probe(part, query, own, probed, donors_of, log_probs, report_part)
+            for chunk, column, found in answers:
                 if column == NO_COLUMN:  # it comes first, and stands for dropped columns too
                     baseline = found
                 filled = slice(None) if column == NO_COLUMN else slice(column, column + 1)
@@ -119,7 +138,7 @@ def importance(
 
 def _origin_if_training(query: TableQuery, y: np.ndarray) -> Origin | None:
     """Which members held out which of these rows, if they are the training table."""
-    origin = scored_origin(query.ensemble)
+    origin = fold_ensemble(query.ensemble)._origin
     if origin is not None and origin.sizes is not None and origin.sizes[0] == len(y):
         checks.warn(
             "x has as many rows as the training table. If it is that table, these values flatter: "
@@ -148,8 +167,8 @@ def _scored_rows(
     counted = schema.counted and len(rows) > 0 and not (weights % 1).any()
     weights = weights[rows]
     if counted:
-        pieces, weights = as_pieces(weights)
-        rows = rows[pieces]
+        row_of_case, weights = as_cases(weights)
+        rows = rows[row_of_case]
     if len(rows) < FEWEST_ROWS:
         raise ValueError(
             f"x has {len(rows)} row(s) with a target and a weight, too few to shuffle. Pass at "
@@ -163,3 +182,25 @@ def _scored_rows(
         classes = schema.target.classes is not None
         groups = find_copies(np.asarray(query.numbers[rows]), y[rows], classes)
     return rows, capped(weights), np.arange(len(rows)) if groups is None else groups
+
+
+def _held_out_parts(
+    ensemble: Ensemble, origin: Origin, rows: np.ndarray
+) -> Iterator[tuple[Ensemble, np.ndarray]]:
+    """The members that held out the same ones of these training `rows`, with their places there."""
+    schema = schema_of(ensemble)
+    schema = replace(schema, encoding=for_held_out_rows(schema.encoding))
+    # Training rows need no extrapolation variance.
+    steps = [step for step in ensemble._steps if not isinstance(step, Extrapolation)]
+    held_out = origin.held_out[:, np.cumsum(origin.rows)[rows] - 1]
+    patterns, pattern_of_row = np.unique(held_out.T, axis=0, return_inverse=True)
+    for number, splits in enumerate(patterns):
+        if len(own := np.flatnonzero(splits[origin.split_of])):
+            part = replace(
+                ensemble,
+                _encoder=schema,
+                _members=trees.take(ensemble._members, own),
+                weights=ensemble.weights[own] / ensemble.weights[own].sum(),
+                _steps=tuple(step.of_splits(np.flatnonzero(splits)) for step in steps),
+            )
+            yield part, np.flatnonzero(pattern_of_row.ravel() == number)

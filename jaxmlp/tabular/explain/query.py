@@ -1,11 +1,11 @@
 """A query whose rows are read as a table, even for an ensemble that was made of arrays."""
 
-import copy
 from dataclasses import replace
-from typing import Self, cast
+from typing import cast
 
 from jaxmlp._util import TableLike
-from jaxmlp.ensemble import Ensemble, Fitted, Query, ensemble_of
+from jaxmlp.ensemble import Fitted, Query, ensemble_of
+from jaxmlp.likelihoods import Binomial, WithTrials
 from jaxmlp.tabular.read import Schema, Table, schema_of
 
 
@@ -20,8 +20,12 @@ class TableQuery(Query):
     def encoder(self) -> Schema:
         return cast(Schema, self.ensemble._encoder)
 
-    def of(self, ensemble: Ensemble) -> Self:
-        """The same rows, for another ensemble that reads tables in the same way."""
-        other = copy.copy(self)
-        other.ensemble = ensemble
-        return other
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What the predictions are of."""
+        target, likelihood = self.target, self.encoder.likelihood
+        names = ("y",) if target.names == ("0",) else target.names
+        if target.classes is not None:
+            return tuple(f"P({label})" for label in (names if len(names) > 1 else target.classes))
+        counts = isinstance(likelihood, WithTrials) and type(likelihood.plain) is Binomial
+        return (f"{names[0]} per trial",) if counts and self.trials is None else names

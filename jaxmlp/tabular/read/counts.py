@@ -66,7 +66,7 @@ def _is_too_even(inputs: np.ndarray, targets: np.ndarray) -> bool:
     return bool(df > 0 and special.chdtr(df, max(statistic, 0)) < TOO_EVEN)
 
 
-def as_pieces(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def as_cases(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each piece, its row and its weight. Unless the total is large, each weighs 1."""
     most = max(MOST_PIECES, FEWEST_PIECES_EACH * len(counts))
     pieces = np.ceil(counts * min(most / counts.sum(), 1)).astype(int)
