@@ -1,4 +1,9 @@
-"""Posterior distributions of the weights: by Markov chains, and by Laplace's method."""
+"""Posterior distributions of the weights: by Markov chains, and by Laplace's method.
+
+`chains` runs the sampler in the training loop. A chain is a ladder of `tempering`, whose replicas
+move a `draw` by `hamiltonian` Monte Carlo. `diagnostics` and `leave_one_out` judge the draws.
+`laplace`, with its `evidence`, needs only an optimum.
+"""
 
 from jaxmlp.bayes.chains import Chains, SamplingSupervisor, run_chains
 from jaxmlp.bayes.diagnostics import effective_size, r_hat, tail_effective_size

@@ -11,7 +11,7 @@ from jaxmlp._util import Key, checks
 from jaxmlp.bayes.draw import Draw, OwnPrior, PriorEnergy
 from jaxmlp.bayes.hamiltonian import SEGMENT_STEPS, Hamiltonian
 from jaxmlp.bayes.prior import Hierarchy, Prior, hierarchy_of
-from jaxmlp.bayes.tempering import Ladder, Tempering, default_replicas
+from jaxmlp.bayes.tempering import Ladder, Tempering
 from jaxmlp.core import AnyModel, Cases, Likelihood, Status, VectorLayout, build_problem, to_vectors
 from jaxmlp.likelihoods import first_noise, has_open_noise, largest_noise
 from jaxmlp.runtime import Supervisor, padded_length, schedule, split_cases, start_run
@@ -30,6 +30,9 @@ MAX_SEGMENTS = 4
 MIN_TRAJECTORIES = 400
 # Below this many cases × parameters, checking after every segment would be much of the work.
 CHEAP_STEP = 2**18
+# The gaps between temperatures narrow as the root of the number of parameters grows. So a ladder
+# reaches far only in a small model, and a large one does better to spend its steps on few replicas.
+REPLICAS_OF_ONE_PARAMETER, DEFAULT_REPLICAS = 20, (2, 8)
 
 # Unknown scales begin at least this wide, and the noise this many times below the targets' sd.
 # Both press the weights to fit the data, before the chain can explain the data as noise.
@@ -42,17 +45,12 @@ LONG_WAIT = 300.0  # seconds of sampling that deserve a warning
 TIMED_SHARE = 1 / 300  # of a long wait: enough to measure the speed, and soon enough to help
 
 
-class ChainLengths(NamedTuple):
-    """States are recorded in the warm-up too, since a chain may be cut short."""
+def chain_lengths(steps: int, draws: int, chains: int, parameters: int) -> tuple[int, ...]:
+    """For about `steps` leapfrog steps; or more, if that is too few for a trajectory per state.
 
-    kept: int  # recorded states after the warm-up
-    dropped: int  # recorded states in the warm-up
-    thinning: int  # trajectories from one recorded state to the next
-    segments: int  # steps of the training loop in a trajectory
-
-
-def chain_lengths(steps: int, draws: int, chains: int, parameters: int) -> ChainLengths:
-    """About `steps` leapfrog steps; or more, if that is too few for a trajectory per state."""
+    It gives the states to record after the warm-up, and within it, since a chain may be cut short;
+    the trajectories from one of them to the next; and the segments of a trajectory.
+    """
     kept = max(math.ceil(draws / chains), MIN_KEPT_STATES)
     dropped = math.ceil(kept * WARM_UP_SHARE / (1 - WARM_UP_SHARE))
     total_segments = steps / SEGMENT_STEPS
@@ -62,7 +60,7 @@ def chain_lengths(steps: int, draws: int, chains: int, parameters: int) -> Chain
     segments = max(round(segments_per_state / thinning), 1)
     more = max(min(DIAGNOSED_STATES, DIAGNOSED_PARAMETERS // parameters) // (kept * chains), 1)
     finer = math.ceil(thinning / more)
-    return ChainLengths(kept * thinning // finer, dropped * thinning // finer, finer, segments)
+    return kept * thinning // finer, dropped * thinning // finer, finer, segments
 
 
 class Chains(NamedTuple):
@@ -111,7 +109,8 @@ def run_chains(
     """One chain from each of `nets`. See `hierarchy_of` for `column_of`, and `posterior`."""
     own, scale_prior = (None, prior) if isinstance(prior, Prior) else (prior, UNIT_SCALES)
     hierarchy = hierarchy_of(scale_prior, nets[0], column_of)
-    replicas = replicas or default_replicas(nets.parameter_count)
+    suitable = round(REPLICAS_OF_ONE_PARAMETER / math.sqrt(nets.parameter_count))
+    replicas = replicas or int(np.clip(suitable, *DEFAULT_REPLICAS))
     work = len(weights) * nets.parameter_count  # of one step
     # A small problem gets more steps, for as long as they take less time than compiling does.
     steps = steps or int(np.clip(CHEAP_WORK / work, *DEFAULT_STEPS)) // replicas

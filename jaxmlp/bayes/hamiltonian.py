@@ -6,7 +6,7 @@ Each has a standard normal momentum p, and the total energy is H = U(q) + |p|² 
 
 1. `leapfrog`: simulate a trajectory, along which H would be constant if the steps were exact.
 2. `metropolis_test`: accept its end, the proposal, with probability min(1, exp(-the error in H)).
-3. `update_hyperparameters`: draw new scales for the prior, and a new noise level.
+3. `gibbs_scales`, `metropolis_noise`: draw new scales for the prior, and a new noise level.
 4. `adaptation_gain`: during the warm-up, tune the step sizes.
 5. `refresh_momentum`: replace part of the momentum with noise (Horowitz 1991).
 
@@ -22,9 +22,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmlp._util import Array, Numeric, normals, trees, uniforms
-from jaxmlp.bayes.draw import Draw
-from jaxmlp.bayes.hyperparameters import update_hyperparameters
-from jaxmlp.bayes.potential import likelihood_of, potential_change
+from jaxmlp.bayes.draw import Draw, likelihood_of, potential_change
+from jaxmlp.bayes.hyperparameters import gibbs_scales, metropolis_noise
 from jaxmlp.bayes.prior import Hierarchy
 from jaxmlp.bayes.step_sizes import INITIAL_LOG_FACTOR, adaptation_gain, jittered_step_sizes
 from jaxmlp.core import Objective
@@ -61,12 +60,6 @@ class ChainState(NamedTuple):
     divergences: Array  # after the warm-up
 
 
-def start_trajectory(position: Array, momentum: Array, step_sizes: Array) -> Trajectory:
-    """Take the half step with which the leapfrog method begins."""
-    ahead = position + step_sizes * momentum / 2
-    return Trajectory(ahead, momentum, step_sizes, initial_momentum=momentum)
-
-
 def leapfrog(objective: Objective, draw: Draw, trajectory: Trajectory) -> Trajectory:
     """One segment, under `draw`'s hyperparameters. With step sizes ε, each of its steps is
 
@@ -86,33 +79,22 @@ def leapfrog(objective: Objective, draw: Draw, trajectory: Trajectory) -> Trajec
     return trajectory._replace(position=position, momentum=momentum)
 
 
-def end_trajectory(trajectory: Trajectory, draw: Draw) -> Draw:
-    """The proposal: `draw` at the trajectory's end, half a step back from its position."""
-    half_step = trajectory.step_sizes * trajectory.momentum / 2
-    return replace(draw, flat=trajectory.position - half_step)
-
-
-def energy_error(trajectory: Trajectory, draw: Draw, proposal: Draw, objective: Objective) -> Array:
-    """The change in H from `draw` to `proposal`. It is infinite if anything overflowed."""
-    potential = potential_change(objective, draw, proposal)
-    kinetic = jnp.sum(trajectory.momentum**2 - trajectory.initial_momentum**2) / 2
-    error = potential + kinetic
-    return jnp.where(jnp.isfinite(error), error, jnp.inf)
-
-
 def metropolis_test(
-    uniform: Array, error: Array, trajectory: Trajectory, draw: Draw, proposal: Draw
-) -> tuple[Draw, Array]:
-    """The next draw and its momentum.
+    key: Array, objective: Objective, draw: Draw, trajectory: Trajectory
+) -> tuple[Draw, Array, Array]:
+    """The next draw, its momentum, and the error in H, which is infinite if anything overflowed.
 
     A rejection reverses the momentum. Since part of it persists, the chain would otherwise not
     leave the posterior invariant.
     """
-    accepted = jnp.log(uniform) < -error
-    position, momentum = trees.select(
-        accepted, (proposal.flat, trajectory.momentum), (draw.flat, -trajectory.initial_momentum)
-    )
-    return replace(draw, flat=position), momentum
+    ahead, momentum, step_sizes, initial_momentum = trajectory
+    proposal = replace(draw, flat=ahead - step_sizes * momentum / 2)
+    kinetic_change = jnp.sum(momentum**2 - initial_momentum**2) / 2
+    error = potential_change(objective, draw, proposal) + kinetic_change
+    error = jnp.where(jnp.isfinite(error), error, jnp.inf)
+    accepted = jnp.log(uniforms(key, "test", error)) < -error
+    draw = replace(draw, flat=jnp.where(accepted, proposal.flat, draw.flat))
+    return draw, jnp.where(accepted, momentum, -initial_momentum), error
 
 
 def refresh_momentum(key: Array, momentum: Array, persistence: Array) -> Array:
@@ -146,12 +128,8 @@ class Hamiltonian:
         self, progress: Array, objective: Objective, key: Array, draw: Draw, chain: ChainState
     ) -> tuple[Draw, Array, ChainState]:
         """Steps 2 to 4 of an iteration. They give the next draw, and its momentum."""
-        proposal = end_trajectory(chain.trajectory, draw)
-        error = energy_error(chain.trajectory, draw, proposal, objective)
-        uniform = uniforms(key, "test", error)
-        draw, momentum = metropolis_test(uniform, error, chain.trajectory, draw, proposal)
-
-        updated = update_hyperparameters(key, draw, self.prior, objective)
+        draw, momentum, error = metropolis_test(key, objective, draw, chain.trajectory)
+        updated = metropolis_noise(key, gibbs_scales(key, draw, self.prior), self.prior, objective)
         draw = trees.select(progress < SETTLING_SHARE, draw, updated)
 
         acceptance = jnp.exp(-jnp.maximum(error, 0))
@@ -172,9 +150,9 @@ class Hamiltonian:
     ) -> ChainState:
         """Step 5, and the start of the next trajectory."""
         reference = trees.select(progress < REFERENCE_SHARE, draw, chain.reference)
-        jitter = uniforms(key, "jitter", chain.log_factor)
-        step_sizes = jittered_step_sizes(chain.log_factor, jitter, reference, draw, objective)
+        step_sizes = jittered_step_sizes(key, chain.log_factor, reference, draw, objective)
         persistence = jnp.where(progress < SETTLING_SHARE, 0, MOMENTUM_PERSISTENCE)
         momentum = refresh_momentum(key, momentum, persistence)
-        trajectory = start_trajectory(draw.flat, momentum, step_sizes)
+        ahead = draw.flat + step_sizes * momentum / 2  # the leapfrog method begins with half a step
+        trajectory = Trajectory(ahead, momentum, step_sizes, initial_momentum=momentum)
         return chain._replace(trajectory=trajectory, reference=reference)

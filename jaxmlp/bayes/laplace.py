@@ -46,7 +46,7 @@ from jaxmlp.runtime import checked_cases
 # A Newton step that would gain more nats than this is longer than one posterior sd.
 MAX_NEWTON_DECREASE = 0.5
 MAX_LOG_COPIES = 700  # its exponential is near the largest float64
-CHUNK = 4  # cases whose Jacobians are held at a time
+JACOBIAN_CASES = 4  # cases whose Jacobians are held at a time
 
 
 class HasNetworks(Protocol):
@@ -104,9 +104,9 @@ class Laplace(Summarized):
         checks.finite("x", x)
         with jax.enable_x64(True):
             variances = np.empty((len(nets), len(x), nets.output_count(x)))
-            for first in range(0, len(x), CHUNK):
+            for first in range(0, len(x), JACOBIAN_CASES):
                 # The last chunk wraps around, so that all have one shape and share a program.
-                rows = np.arange(first, first + CHUNK) % len(x)
+                rows = np.arange(first, first + JACOBIAN_CASES) % len(x)
                 chunk = np.moveaxis(x[rows], 0, -1).astype(nets.input_type(x))
                 for i, (net, root) in enumerate(zip(nets, roots)):
                     # Jᵀ covariance J, for the Jacobian J: (outputs, parameters, cases)
@@ -212,7 +212,17 @@ def laplace(
         objective = jax.tree.map(np.asarray, Objective(likelihood, penalty, batch))
         modes = evidence.approximate_modes(objective, nets, bias_range, fisher)
         log_mass, roots, decreases = map(np.array, zip(*modes))
-    _check_optima(log_mass, decreases)
+    if np.isnan(log_mass).all():
+        raise ValueError(
+            "The objective curves downward here, so this is no minimum. Train on with lbfgs() on "
+            "this same likelihood and penalty, or pass fisher=True."
+        )
+    if unconverged := np.sum(decreases > MAX_NEWTON_DECREASE):
+        checks.warn(
+            f"{unconverged:,} of {len(decreases):,} network(s) are not at an optimum: a Newton "
+            f"step would gain up to {np.nanmax(decreases):.3g} nats. Train on with lbfgs() on this "
+            "same likelihood and penalty."
+        )
     roots[:, in_arrays(nets, penalty.fixed)] = 0
     log_copies = np.array([evidence.log_copies(member) for member in nets])
     copies = np.exp(np.minimum(log_copies, MAX_LOG_COPIES)).round()
@@ -225,18 +235,3 @@ def laplace(
         roots[members],
         ignores_shift(likelihood),
     )
-
-
-def _check_optima(log_mass: np.ndarray, decreases: np.ndarray) -> None:
-    """Refuse if no point is a minimum, and warn of those that are far from one."""
-    if np.isnan(log_mass).all():
-        raise ValueError(
-            "The objective curves downward here, so this is no minimum. Train on with lbfgs() on "
-            "this same likelihood and penalty, or pass fisher=True."
-        )
-    if unconverged := np.sum(decreases > MAX_NEWTON_DECREASE):
-        checks.warn(
-            f"{unconverged:,} of {len(decreases):,} network(s) are not at an optimum: a Newton "
-            f"step would gain up to {np.nanmax(decreases):.3g} nats. Train on with lbfgs() on this "
-            "same likelihood and penalty."
-        )

@@ -10,16 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import (
-    Array,
-    Numeric,
-    checks,
-    normals,
-    pickled_as_record,
-    programs,
-    trees,
-    uniforms,
-)
+from jaxmlp._util import Array, Numeric, checks, pickled_as_record, programs, trees
 from jaxmlp.core import AnyModel, per_layer
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight
@@ -68,49 +59,6 @@ class Hierarchy(NamedTuple):
     noise: Numeric
     noise_shape: Numeric
     reach: Numeric
-
-    def group_sums(self, values: Array) -> Array:
-        """(groups,) from (parameters,)."""
-        return jax.ops.segment_sum(values, self.group.astype(jnp.int32), len(self.widths))
-
-    def gibbs_scales(self, key: Array, flat: Array, scales: Array) -> Array:
-        """New scales, (parameters,), from their distribution given the parameters `flat`.
-
-        For a group of k parameters w, the precision 1/σ² is Gamma, with the shape
-        (`shape` + k) / 2 and the rate (`shape` × width² + Σ w²) / 2. A Metropolis test of
-        each draw then allows for `reach`.
-        """
-        if self.shape is None:
-            return scales
-        group_sizes = self.group_sums(jnp.ones_like(flat))
-        gammas, succeeded = _try_gamma(key, (self.shape + group_sizes) / 2)
-        twice_rate = self.shape * self.widths**2 + self.group_sums(flat**2)
-        new_scales = jnp.sqrt(twice_rate / (2 * gammas))
-        group = self.group.astype(jnp.int32)
-        log_chances = (scales**2 - new_scales[group] ** 2) / (2 * self.reach**2)
-        accepted = jnp.log(uniforms(key, "reach", gammas))[group] < log_chances
-        return jnp.where(succeeded[group] & accepted, new_scales[group], scales)
-
-    def noise_energy(self, log_scale: Array) -> Array:
-        """Minus the log prior density of the log of the noise's scale, up to a constant."""
-        return self.noise_shape * (log_scale + (self.noise * jnp.exp(-log_scale)) ** 2 / 2)
-
-
-def _try_gamma(key: Array, shapes: Array) -> tuple[Array, Array]:
-    """Gamma variates of rate 1, by one try of Marsaglia and Tsang's (2000) rejection method.
-
-    It also returns where the try succeeded, which is at least 19 times in 20. That chance depends
-    on the shape alone, so a chain may keep its old value after a failure, and needs no loop.
-    """
-    z = normals(key, "gamma", shapes)
-    test_uniform, shape_uniform = uniforms(key, "gamma test", jnp.stack([shapes, shapes]))
-    # The method needs a shape of at least 1, so it draws for shape + 1. Its d is that less 1/3.
-    d = shapes + 2 / 3
-    v = (1 + z / jnp.sqrt(9 * d)) ** 3
-    # A Gamma(a + 1) variate times a uniform one to the power 1 / a is Gamma(a).
-    gammas = d * v * shape_uniform ** (1 / shapes)
-    succeeded = jnp.log(test_uniform) < z**2 / 2 + d * (1 - v + jnp.log(v))
-    return gammas, succeeded
 
 
 def by_parameter(net: AnyModel, by_array: Sequence[object]) -> np.ndarray:

@@ -9,11 +9,10 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxmlp._util import Array, Numeric, trees
-from jaxmlp.bayes.draw import Draw
-from jaxmlp.bayes.potential import likelihood_of
+from jaxmlp._util import Array, Numeric, uniforms
+from jaxmlp.bayes.draw import Draw, likelihood_of
+from jaxmlp.bayes.prior import by_parameter
 from jaxmlp.core import AnyModel, Objective, outputs_with_offset
 from jaxmlp.optimizers import output_jacobian
 
@@ -38,15 +37,15 @@ def adaptation_gain(progress: Array, warm_up: Numeric) -> Array:
 
 
 def jittered_step_sizes(
-    log_factor: Array, uniform: Array, reference: Draw, draw: Draw, objective: Objective
+    key: Array, log_factor: Array, reference: Draw, draw: Draw, objective: Objective
 ) -> Array:
     """(parameters,), all shrunk at random by a factor of up to e.
 
     The jitter keeps trajectories from returning to their start, and frees a chain that is stuck
     where the usual steps are too long.
     """
-    sizes = jnp.exp(log_factor - uniform) * lax.rsqrt(_curvature(reference, draw, objective))
-    return draw.where_sampled(sizes)
+    factor = jnp.exp(log_factor - uniforms(key, "jitter", log_factor))
+    return draw.where_sampled(factor * jax.lax.rsqrt(_curvature(reference, draw, objective)))
 
 
 def _curvature(reference: Draw, draw: Draw, objective: Objective) -> Array:
@@ -69,14 +68,10 @@ def _curvature(reference: Draw, draw: Draw, objective: Objective) -> Array:
 
 def _stretch_weights(reference: Draw, scales: Array) -> AnyModel:
     """The reference's model, with weights of the size that is typical of these prior scales."""
-    net = reference.net
-    leaves, structure = jax.tree.flatten(net)
-    ratios = jax.tree.leaves(reference.layout.unravel(scales / reference.scales))
-    stretched = [
-        leaf * ratio if group.role == "weight" else leaf
-        for leaf, ratio, group in zip(leaves, ratios, net.groups())
-    ]
-    return trees.with_leaves_of(net, reference.fixed, jax.tree.unflatten(structure, stretched))
+    net, fixed = reference.net, reference.fixed
+    stretched = [g.role == "weight" and i not in fixed for i, g in enumerate(net.groups())]
+    ratios = jnp.where(by_parameter(net, stretched), scales / reference.scales, 1)
+    return reference.layout.unravel(reference.flat * ratios)
 
 
 def _largest_in_each_array(curvatures: AnyModel) -> Array:

@@ -16,22 +16,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmlp._util import Array, scramble, trees, uniforms
-from jaxmlp.bayes.draw import Draw
+from jaxmlp.bayes.draw import Draw, likelihood_change, potential_change
 from jaxmlp.bayes.hamiltonian import ChainState, Hamiltonian, leapfrog
-from jaxmlp.bayes.potential import likelihood_change, potential_change
 from jaxmlp.bayes.step_sizes import adaptation_gain
 from jaxmlp.core import Objective, Optimizer, Penalty, Result
 
 SWAP_RATE = 0.3  # that the gaps between temperatures are tuned to
 FIRST_GAP, WIDEST_GAP = 0.3, 4.0  # in log β
-# Each gap narrows as the root of the number of parameters grows. So a ladder reaches far only in a
-# small model, and a large one does better to spend its steps on few replicas.
-REPLICAS_OF_ONE_PARAMETER, DEFAULT_REPLICAS = 20, (2, 8)
-
-
-def default_replicas(parameters: int) -> int:
-    fewest, most = DEFAULT_REPLICAS
-    return min(max(round(REPLICAS_OF_ONE_PARAMETER / math.sqrt(parameters)), fewest), most)
 
 
 class Ladder(NamedTuple):
@@ -71,11 +62,9 @@ class Tempering(Optimizer[Ladder]):
             lambda: self._between_trajectories(key, state, objective, iteration),
             lambda: state,
         )
-        chains = ladder.chains
-        moved = self._map(leapfrog, objective, ladder, ladder.draws, chains.trajectory)
-        return trees.take(ladder.draws, 0), ladder._replace(
-            chains=chains._replace(trajectory=moved)
-        )
+        moved = self._map(leapfrog, objective, ladder, ladder.draws, ladder.chains.trajectory)
+        chains = ladder.chains._replace(trajectory=moved)
+        return trees.take(ladder.draws, 0), ladder._replace(chains=chains)
 
     def _keys(self, key: Array) -> Array:
         return scramble(key[None], jnp.arange(self.replicas)[:, None])

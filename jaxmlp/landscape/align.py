@@ -17,7 +17,7 @@ from jaxmlp.landscape.symmetry import (
     input_norms,
     move_units,
     rescales,
-    with_output_layer,
+    with_layer,
 )
 from jaxmlp.likelihoods import link_of
 
@@ -98,8 +98,8 @@ def _align(net: Network, reference: Network, rescale: bool, softmax: bool) -> Ne
     if rescale and rescales(net):
         for layer in hidden_layers:
             lengths.append(input_norms(target, layer))
-            target = move_units(target, layer, None, 1 / lengths[-1])
-            net = move_units(net, layer, None, 1 / input_norms(net, layer))
+            target = move_units(target, layer, 1 / lengths[-1])
+            net = move_units(net, layer, 1 / input_norms(net, layer))
 
     def sweep(number: Numeric, net: Network) -> Network:
         for layer in hidden_layers:
@@ -115,10 +115,10 @@ def _align(net: Network, reference: Network, rescale: bool, softmax: bool) -> Ne
 
     # Put the continuous symmetries back as the reference has them.
     for layer, length in enumerate(lengths):
-        net = move_units(net, layer, None, length)
+        net = move_units(net, layer, length)
     if softmax:
         weights = net.weights[-1] + reference.weights[-1].mean(axis=1, keepdims=True)
-        net = with_output_layer(net, weights, net.biases[-1] + reference.biases[-1].mean())
+        net = with_layer(net, -1, weights, net.biases[-1] + reference.biases[-1].mean())
     return net
 
 
@@ -146,7 +146,7 @@ def _match_layer(
     order = jnp.zeros_like(chosen).at[places].set(chosen)
     matched = overlap[jnp.arange(len(order)), order]
     signs = jnp.where(net.flips & (matched < 0), -1, jnp.ones_like(matched))
-    return move_units(net, layer, order, signs)
+    return move_units(net, layer, signs, order)
 
 
 def _unit_vectors(net: Network, layer: int, use_outgoing: Numeric) -> jax.Array:
@@ -178,4 +178,4 @@ def nearest_copy(net: Net, reference: Net, likelihood: Likelihood) -> Net:
     moved = align(net, reference, rescale=False)
     gap = reference.biases[-1] - moved.biases[-1]
     bias = moved.biases[-1] + (gap - link_of(likelihood).centred(gap))  # the shift that is free
-    return cast(Net, with_output_layer(moved, moved.weights[-1], bias))
+    return cast(Net, with_layer(moved, -1, moved.weights[-1], bias))

@@ -10,7 +10,7 @@ from jaxmlp.core import AnyModel, Network, Optimizer, Problem, Run, Status, to_v
 from jaxmlp.landscape.evaluator import Landscape, Points, loss_tolerance
 from jaxmlp.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polished, is_zero
 from jaxmlp.optimizers import lbfgs, levenberg_marquardt, newton
-from jaxmlp.runtime import Supervisor, schedule, start_run, train_problem
+from jaxmlp.runtime import train_problem
 
 TOLERANCE = 1e-13  # of the optimisers: so small that they go on until rounding stops them
 BFGS = NonsmoothBfgs(TOLERANCE)
@@ -28,8 +28,8 @@ class Endpoints(NamedTuple):
     points: Points  # the loss of a start that diverged is infinite
     bundles: list[Bundle]
     stationary: np.ndarray
-    on_kink: np.ndarray
     unpolished: np.ndarray  # whether more training could improve it
+    smooth: bool  # whether the loss has no kinks, as far as the model and these points show
 
 
 def _endpoints(landscape: Landscape, run: Run) -> Endpoints:
@@ -40,7 +40,8 @@ def _endpoints(landscape: Landscape, run: Run) -> Endpoints:
     on_kink = stationary & ~is_zero(points.gradient_norm, points.loss)
     unpolished = ~(diverged | on_kink | is_polished(norms, points.loss))
     points = points._replace(loss=np.where(diverged, np.inf, points.loss))
-    return Endpoints(run, points, bundles, stationary, on_kink, unpolished)
+    smooth = not (has_relu_kinks(run.last) or on_kink.any())
+    return Endpoints(run, points, bundles, stationary, unpolished, smooth)
 
 
 def has_relu_kinks(nets: AnyModel) -> bool:
@@ -55,51 +56,30 @@ def default_optimizer(nets: AnyModel) -> Optimizer:
     return BFGS if nets.parameter_count <= BFGS_LIMIT else lbfgs()
 
 
-def with_optimizer(problem: Problem, optimizer: Optimizer, steps: int) -> Problem:
-    """The same objective, for `steps` of another optimiser."""
-    limits = problem.limits._replace(steps=np.int32(steps))
-    return replace(problem, optimizer=optimizer, limits=limits)
-
-
-def train_vectors(
-    landscape: Landscape,
-    problem: Problem,
-    vectors: np.ndarray,
-    supervisor: Supervisor,
-    stage: str,
-    block: int | None = None,
-) -> np.ndarray:
-    """Where training from each point ends. For `block`, see `schedule`."""
-    start = start_run(problem, landscape.models(vectors))
-    return to_vectors(schedule(problem, start, supervisor, stage, block=block).last)
-
-
 def train_starts(landscape: Landscape, nets: AnyModel, steps: int) -> Endpoints:
     """Train with the landscape's optimiser, then BFGS, then Newton's method or basin hopping.
 
     A start that is stationary as given stays there: rounding alone would tip it off a saddle.
     """
+    supervisor = landscape.supervisor
     given = bundles_at(landscape, landscape.evaluate(to_vectors(nets)))
     fixed = np.array([bundle.is_stationary for bundle in given])
-
-    def train(stage: str, problem: Problem, nets: AnyModel, status: np.ndarray) -> Endpoints:
-        run = train_problem(problem, nets, landscape.supervisor, stage, status=status)
-        return _endpoints(landscape, run)
 
     def train_unpolished(stage: str, problem: Problem, ends: Endpoints) -> Endpoints:
         chosen = ends.unpolished & ~fixed
         if Status.UNFINISHED in ends.run.status or not chosen.any():
             return ends
         status = np.where(chosen, Status.UNFINISHED, ends.run.status)
-        return train(stage, problem, ends.run.last, status)
+        run = train_problem(problem, ends.run.last, supervisor, stage, status=status)
+        return _endpoints(landscape, run)
 
-    problem = landscape.problem
-    ends = train("training", problem, nets, np.where(fixed, Status.CONVERGED, Status.UNFINISHED))
+    problem, status = landscape.problem, np.where(fixed, Status.CONVERGED, Status.UNFINISHED)
+    ends = _endpoints(landscape, train_problem(problem, nets, supervisor, status=status))
     if nets.parameter_count <= BFGS_LIMIT:
-        problem = with_optimizer(problem, BFGS, steps)
+        problem = landscape.problem_for(BFGS, steps)
         ends = train_unpolished("settling", problem, ends)
-    if not (has_relu_kinks(nets) or ends.on_kink.any()):
-        problem = with_optimizer(problem, newton(tolerance=TOLERANCE), min(steps, NEWTON_STEPS))
+    if ends.smooth:
+        problem = landscape.problem_for(newton(tolerance=TOLERANCE), min(steps, NEWTON_STEPS))
         return train_unpolished("polishing", problem, ends)
     if Status.UNFINISHED in ends.run.status:
         return ends
@@ -129,8 +109,8 @@ def _basin_hopping(
             sizes = relative_sizes * np.sqrt(np.mean(vectors[start, free] ** 2)) * free
             copies = vectors[start] + sizes * rng.normal(size=vectors.shape)
             stage = f"hop {hop + 1} of start {start}"
-            copies = train_vectors(landscape, problem, copies, landscape.supervisor, stage)
-            reached = landscape.evaluate(copies)
+            run = train_problem(problem, landscape.models(copies), landscape.supervisor, stage)
+            reached = landscape.evaluate(to_vectors(run.last))
             lower = trees.take(reached, reached.loss < best_loss - loss_tolerance(best_loss))
             optima = [bundle for bundle in bundles_at(landscape, lower) if bundle.is_stationary]
             if not optima:

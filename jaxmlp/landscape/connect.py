@@ -113,12 +113,23 @@ def connect(
     if supervisor.interrupted:
         raise KeyboardInterrupt
     tops, unrefined = _tops(losses, pinned)
-    _warn_of_flaws(unrefined, overshoot)
+    if unrefined.any():
+        checks.warn(
+            f"The top of {unrefined.sum():,} of {len(unrefined):,} paths is not a saddle: see "
+            "is_saddle. More points or time may help, unless it lies on a kink or in a flat valley."
+        )
+    if overshoot > MAX_OVERSHOOT:
+        checks.warn(
+            f"Between two of a path's points, the line rises {overshoot:.0%} of the barrier above "
+            "the path's top. Allow more points."
+        )
+    arcs = strings.arc_lengths(paths)
+    arcs[arcs[:, -1] == 0] = np.arange(points)  # a path of no length gets even steps
     pairs = slice(None) if stacked else 0
     return CurvedPath(
         networks=landscape.models(paths[pairs]),
         objective=losses[pairs] * landscape.total_weight,
-        position=_positions(paths)[pairs],
+        position=(arcs / arcs[:, -1:])[pairs],
         straight=straight_losses[pairs] * landscape.total_weight,
         saddle=landscape.models(paths[tops][pairs]),
         is_saddle=np.asarray(pinned[tops][pairs]),
@@ -188,23 +199,3 @@ def _tops(losses: np.ndarray, pinned: np.ndarray) -> tuple[tuple[np.ndarray, ...
     higher_end = np.maximum(losses[:, 0], losses[:, -1])
     has_barrier = losses.max(axis=1) > higher_end + loss_tolerance(higher_end)
     return tops, has_barrier & ~pinned[tops]
-
-
-def _positions(paths: np.ndarray) -> np.ndarray:
-    """The share of its path's length behind each image. A path of no length gets even steps."""
-    arcs = strings.arc_lengths(paths)
-    arcs[arcs[:, -1] == 0] = np.arange(paths.shape[1])
-    return arcs / arcs[:, -1:]
-
-
-def _warn_of_flaws(unrefined: np.ndarray, overshoot: float) -> None:
-    if unrefined.any():
-        checks.warn(
-            f"The top of {unrefined.sum():,} of {len(unrefined):,} paths is not a saddle: see "
-            "is_saddle. More points or time may help, unless it lies on a kink or in a flat valley."
-        )
-    if overshoot > MAX_OVERSHOOT:
-        checks.warn(
-            f"Between two of a path's points, the line rises {overshoot:.0%} of the barrier above "
-            "the path's top. Allow more points."
-        )

@@ -27,7 +27,7 @@ from jaxmlp.landscape.kinks import SAMPLING_RADIUS, Bundle, bundles_at
 from jaxmlp.landscape.simplify import is_live, summed_inputs, zero_redundant_units
 from jaxmlp.landscape.symmetry import centre_outputs
 from jaxmlp.likelihoods import LogOdds, ignores_shift, link_of
-from jaxmlp.optimizers import newton_step, scaled_eigh
+from jaxmlp.optimizers import hessian_matrix, newton_step, scaled_eigh
 
 EIGENVALUE_ROUNDING = 1e-13  # relative to the largest: a few hundred float64 roundings
 FLAT_PER_GRADIENT = 100  # an eigenvalue below this many gradient norms cannot be told from zero
@@ -68,10 +68,6 @@ class StationaryPoint:
         return int(np.sum(self.eigenvalues < -self.uncertainty - self._rounding))
 
     @property
-    def lowest_direction(self) -> np.ndarray:
-        return self.eigenvectors[:, 0]
-
-    @property
     def flat_directions(self) -> np.ndarray:
         """(parameters, directions), those that curve neither up nor down."""
         zero = FLAT_PER_GRADIENT * np.linalg.norm(self.gradient) + self._rounding
@@ -87,7 +83,8 @@ class StationaryPoint:
 def with_curvature(landscape: Landscape, bundle: Bundle) -> StationaryPoint:
     """On a kink, the Hessians of its sides are combined as their gradients are."""
     vector, sides = bundle.vectors[0], np.flatnonzero(bundle.coefficients)
-    hessian = sum(bundle.coefficients[i] * landscape.hessian(bundle.vectors[i]) for i in sides)
+    nets = landscape.models(bundle.vectors)
+    hessian = sum(bundle.coefficients[i] * landscape.call(hessian_matrix, nets[i]) for i in sides)
     basis = landscape.basis
     if len(sides) > 1:
         # Keep the directions along the kinks. Across them, the gradient jumps by more than the
@@ -135,9 +132,8 @@ def valley_points(
     if flat.size:
         yield centre
         both_ways = np.vstack([flat, -flat])
-        yield from in_valley(
-            np.vstack([centre.vector + length * both_ways for length in distances])
-        )
+        trials = [centre.vector + length * both_ways for length in distances]
+        yield from in_valley(np.vstack(trials))
 
 
 def _valley_centres(start: StationaryPoint) -> np.ndarray:

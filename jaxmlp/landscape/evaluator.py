@@ -7,13 +7,14 @@ depend on the number of cases.
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 
 from jaxmlp._util import Array, ArrayLike, Key, programs, trees
 from jaxmlp.core import (
@@ -25,20 +26,17 @@ from jaxmlp.core import (
     Optimizer,
     PenaltyLike,
     Problem,
+    Result,
     VectorLayout,
     as_likelihood,
     build_problem,
     in_arrays,
     needs_one_width,
-    to_vectors,
     varying,
 )
-from jaxmlp.landscape.symmetry import with_output_layer
 from jaxmlp.likelihoods import ignores_shift, link_of
-from jaxmlp.optimizers import EigenvectorFollowing, OptimizerLike, hessian_matrix
+from jaxmlp.optimizers import EigenvectorFollowing, OptimizerLike
 from jaxmlp.runtime import Supervisor, checked_cases
-
-Result = TypeVar("Result")
 
 # Two points are the same if they agree to these tolerances. Tighter ones would list an optimum
 # twice, since its starts end slightly apart; looser ones would merge close optima.
@@ -126,7 +124,7 @@ def output_range(f: Array) -> Array:
 
 
 class Landscape:
-    """The arguments are the user's, and `nets` is a float64 stack. Use it with float64 enabled."""
+    """The user's objective, for models like the float64 stack `nets`. It needs float64 enabled."""
 
     def __init__(
         self,
@@ -175,6 +173,11 @@ class Landscape:
     def out_of_time(self) -> bool:
         return self.supervisor.seconds_left() <= 0
 
+    def problem_for(self, optimizer: Optimizer, steps: int) -> Problem:
+        """The same objective, for `steps` of another optimiser."""
+        limits = self.problem.limits._replace(steps=np.int32(steps))
+        return replace(self.problem, optimizer=optimizer, limits=limits)
+
     def models(self, vectors: np.ndarray) -> AnyModel:
         """A model, or a stack with the leading axes of `vectors`."""
         return VectorLayout.of(self.template).unravel(vectors.copy())
@@ -184,30 +187,25 @@ class Landscape:
 
     def losses(self, vectors: np.ndarray) -> np.ndarray:
         """With the leading axes of `vectors`."""
-        return self.evaluate(vectors.reshape(-1, vectors.shape[-1])).loss.reshape(
-            vectors.shape[:-1]
-        )
-
-    def hessian(self, vector: np.ndarray) -> np.ndarray:
-        return np.asarray(self._call(hessian_matrix, self.models(vector)))
+        *leading, parameters = vectors.shape
+        return self.evaluate(vectors.reshape(-1, parameters)).loss.reshape(leading)
 
     def map(self, function: Callable[..., Result], vectors: np.ndarray, *shared: object) -> Result:
         """`function(objective, model, *shared)` at each point.
 
         Chunks are padded to one size, so that they share a program and memory stays bounded.
         """
-        results = []
+        shape, results = (self._chunk, *vectors.shape[1:]), []
         for first in range(0, max(len(vectors), 1), self._chunk):
-            padded = np.resize(
-                vectors[first : first + self._chunk], (self._chunk, *vectors.shape[1:])
-            )
-            results.append(self._call(function, self.models(padded), *shared))
+            padded = np.resize(vectors[first : first + self._chunk], shape)
+            results.append(self.call(function, self.models(padded), *shared))
         return trees.take(trees.concatenate(results), slice(len(vectors)))
 
-    def _call(self, function: Callable[..., Result], nets: AnyModel, *shared: object) -> Result:
+    def call(self, function: Callable[..., Result], nets: AnyModel, *shared: object) -> Result:
         """As `map`, for one model or one chunk. It is compiled once for all optimisers."""
         problem = replace(self.problem, optimizer=cast(Optimizer, None))
-        return programs.call(_of_problem(function), problem, nets, *shared, options=self._options)
+        arguments = Partial(function), problem, nets, *shared
+        return cast(Result, programs.call(_at_each_member, *arguments, options=self._options))
 
     @property
     def has_unpenalised_weights(self) -> bool:
@@ -218,7 +216,7 @@ class Landscape:
     def _penalised(self) -> list[bool]:
         """For each array of weights, whether the penalty pulls all of it back from far away."""
         far = jax.tree.map(lambda leaf: LARGE_WEIGHT + leaf, trees.patterned(self.template))
-        pulled = self._call(_penalty_pulls_back, far)
+        pulled = self.call(_penalty_pulls_back, far)
         fixed = self.problem.penalty.fixed
         roles = {i: g.role for i, g in enumerate(self.template.groups()) if i not in fixed}
         of_weights = [bool(pulled[i]) for i, role in roles.items() if role == "weight"]
@@ -231,16 +229,12 @@ class Landscape:
         Adding the same to all outputs of a softmax changes nothing. The output biases can always
         do that, and the output weights can unless they are penalised.
         """
-        net = self.template
-        if not (ignores_shift(self.problem.likelihood) and isinstance(net, Network)):
-            return np.eye(net.parameter_count)[:, self.is_free]
-        zero = jax.tree.map(np.zeros_like, net)
-        weights, bias = zero.weights[-1], zero.biases[-1]
-        shifts = [with_output_layer(zero, weights, bias + 1)]
-        if not self._penalised[-1]:
-            for one_unit in np.eye(len(weights)):
-                shifts.append(with_output_layer(zero, weights + one_unit[:, None], bias))
-        return scipy.linalg.null_space(np.vstack([to_vectors(shift) for shift in shifts]))
+        count = self.template.parameter_count
+        places = self.models(np.arange(count))  # each parameter's place in a vector
+        if not (ignores_shift(self.problem.likelihood) and isinstance(places, Network)):
+            return np.eye(count)[:, self.is_free]
+        shifted = [places.biases[-1], *([] if self._penalised[-1] else places.weights[-1])]
+        return scipy.linalg.null_space([1.0 * np.isin(range(count), row) for row in shifted])
 
 
 def _evaluate(objective: Objective, net: AnyModel, projector: Array) -> tuple[Array, ...]:
@@ -260,13 +254,8 @@ def _penalty_pulls_back(objective: Objective, net: AnyModel) -> list[Array]:
     return [jnp.all(leaf > 0) for leaf in jax.tree.leaves(gradient)]
 
 
-@functools.cache  # programs are looked up by function, so each must be wrapped only once
-def _of_problem(function: Callable[..., Result]) -> Callable[..., Result]:
-    @functools.wraps(function)
-    def wrapped(problem: Problem, nets: AnyModel, *shared: object) -> Result:
-        def of_one(net: AnyModel) -> Result:
-            return function(problem.objective(), net, *shared)
+def _at_each_member(function: Partial, problem: Problem, nets: AnyModel, *shared: object) -> object:
+    def at(net: AnyModel) -> object:
+        return function(problem.objective(), net, *shared)
 
-        return jax.vmap(of_one)(nets) if nets.stack_shape else of_one(nets)
-
-    return wrapped
+    return jax.vmap(at)(nets) if nets.stack_shape else at(nets)

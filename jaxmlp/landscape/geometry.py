@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, ParamSpec
+from typing import NamedTuple, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ from jaxmlp.core import (
     to_vectors,
 )
 from jaxmlp.landscape.align import nearest_copy, over_pairs, with_same_parameters
+from jaxmlp.landscape.connect import CurvedPath
 from jaxmlp.optimizers import hessian_matrix
 
 Arguments = ParamSpec("Arguments")
@@ -76,9 +77,6 @@ def _keeps_float64(function: Callable[Arguments, Result]) -> Callable[Arguments,
     return kept
 
 
-_hessian = jax.jit(hessian_matrix)
-
-
 @_keeps_float64
 @over_members
 def hessian(
@@ -100,13 +98,13 @@ def hessian(
     >>> jm.hessian(jm.init(0, (1, 3, 1)), x, y, "gaussian").shape
     (10, 10)
     """
-    objective = _bind(net, x, y, likelihood, penalty, sample_weight, offset)
+    objective = _as_objective(net, x, y, likelihood, penalty, sample_weight, offset)
     count = net.parameter_count
     inputs = jnp.moveaxis(objective.batch.cases.x, -1, 0)
     # For each parameter: a row of the Hessian, and a derivative of every unit at every case.
     size = BYTES_PER_ENTRY * count * (count + len(inputs) * net.unit_count(inputs))
     checks.fits_in_memory(size, f"The Hessian of {count:,} parameters", "Use a smaller network.")
-    return _hessian(objective, net)
+    return jax.jit(hessian_matrix)(objective, net)
 
 
 @_keeps_float64
@@ -141,7 +139,7 @@ def _values_on_slice(objective: Objective, net: AnyModel, axes: Array, coordinat
     return jax.lax.map(value_at, coordinates)
 
 
-def _bind(
+def _as_objective(
     net: AnyModel,
     x: ArrayLike,
     y: ArrayLike,
@@ -190,7 +188,7 @@ def straight_path(
     """
 
     def path(a: AnyModel, b: AnyModel) -> Path:
-        objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
+        objective = _as_objective(a, x, y, likelihood, penalty, sample_weight, offset)
         position, before = _line(objective, a, b, points)
         _, after = _line(objective, a, nearest_copy(b, a, objective.likelihood), points)
         return Path(position, before, after)
@@ -224,7 +222,7 @@ def barrier(
     """
 
     def rise(a: AnyModel, b: AnyModel) -> Array:
-        objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
+        objective = _as_objective(a, x, y, likelihood, penalty, sample_weight, offset)
         position, values = _line(objective, a, b, points)
         return jnp.max(values - values[0] - position * (values[-1] - values[0]))
 
@@ -242,7 +240,7 @@ def plane(
     penalty: PenaltyLike = 0.0,
     *,
     points: int = 61,
-    path: Any = None,
+    path: CurvedPath | None = None,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Plane:
@@ -260,7 +258,7 @@ def plane(
     a, b, c = with_same_parameters(a, b, c)
     if any(map(is_stack, (a, b, c))):
         raise ValueError("a, b and c must be single networks. Pick members, as in nets[0].")
-    objective = _bind(a, x, y, likelihood, penalty, sample_weight, offset)
+    objective = _as_objective(a, x, y, likelihood, penalty, sample_weight, offset)
     origin, *others = (ravel_pytree(net)[0] for net in (a, b, c))
     axes, corners = _plane_through(origin, *others)
     shown = corners

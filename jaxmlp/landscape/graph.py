@@ -7,7 +7,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
+from scipy.sparse.csgraph import dijkstra
 
 from jaxmlp._util import (
     ArrayLike,
@@ -99,9 +99,7 @@ class Transitions(Summarized):
         adjacent = np.zeros(self.passes.shape, bool)
         adjacent[*links[heights <= highest].T] = True
         # Searched from `end`, a minimum's predecessor is its next stop on the way there.
-        next_stop = shortest_path(adjacent, directed=False, return_predecessors=True, indices=end)[
-            1
-        ]
+        _, next_stop = dijkstra(adjacent, directed=False, indices=end, return_predecessors=True)
         route = [int(start) % len(adjacent)]
         while next_stop[route[-1]] >= 0:
             route.append(int(next_stop[route[-1]]))
@@ -168,7 +166,12 @@ def transitions(
         nets, y = as_stack(optima.networks, dtype=np.float64), class_codes(optima.classes, y)
         landscape = Landscape(nets, x, y, likelihood, penalty, sample_weight, offset, supervisor)
         points = landscape.evaluate(to_vectors(nets))
-        _check_same_objective(optima, points.loss * landscape.total_weight)
+        values = points.loss * landscape.total_weight
+        if not np.allclose(values, optima.objective, rtol=LOSS_RTOL, atol=OBJECTIVE_ATOL):
+            raise ValueError(
+                f"These optima are of another objective: the best has {optima.objective[0]:.8g}, "
+                f"and here {values[0]:.8g}. Pass the data, likelihood and penalty of find_optima."
+            )
 
         search = SaddleSearch(landscape, points.vector)
         supervisor.report("connecting", 0.0, len(optima))
@@ -198,27 +201,19 @@ def _check_optima(optima: Optima) -> None:
         )
 
 
-def _check_same_objective(optima: Optima, values: np.ndarray) -> None:
-    if not np.allclose(values, optima.objective, rtol=LOSS_RTOL, atol=OBJECTIVE_ATOL):
-        raise ValueError(
-            f"These optima are of another objective: the best has {optima.objective[0]:.8g}, "
-            f"and here {values[0]:.8g}. Pass the data, likelihood and penalty of find_optima."
-        )
-
-
 def _sorted_graph(search: SaddleSearch, of_optimum: np.ndarray, finished: bool) -> Transitions:
     """The search's result, with minima and saddles renumbered from the lowest up."""
     landscape, minima = search.landscape, search.minima.points
     order = np.argsort(minima.loss, kind="stable")
     new_number = np.argsort(order)
     edges = sorted(search.edges, key=lambda edge: search.edges[edge][0])
+    saddle_losses = np.array([search.edges[edge][0] for edge in edges])
     saddles = np.reshape([search.edges[edge][1] for edge in edges], (-1, minima.vector.shape[1]))
     return Transitions(
         minima=landscape.models(minima.vector[order]),
         minimum_objective=minima.loss[order] * landscape.total_weight,
         saddles=landscape.models(saddles),
-        saddle_objective=np.array([search.edges[edge][0] for edge in edges])
-        * landscape.total_weight,
+        saddle_objective=saddle_losses * landscape.total_weight,
         edges=np.sort(new_number[_as_array([edge[1:] for edge in edges])]),
         slides=new_number[_as_array(sorted(search.slides))],
         of_optimum=np.where(of_optimum == NO_MINIMUM, NO_MINIMUM, new_number[of_optimum]),
@@ -289,9 +284,8 @@ def _waiting_pairs(
 ) -> list[Pair]:
     """The pairs whose pass is still too high, the least tried and the lowest line first."""
     graph = _sorted_graph(search, np.arange(len(search.minima)), finished=False)
-    passes = (
-        graph.passes[np.ix_(graph.of_optimum, graph.of_optimum)] / search.landscape.total_weight
-    )
+    passes = graph.passes[np.ix_(graph.of_optimum, graph.of_optimum)]
+    passes /= search.landscape.total_weight
     waiting = []
     for pair in sorted(line_tops, key=lambda pair: (attempts[pair], line_tops[pair], pair)):
         within_quota = attempts[pair] == 0 and max(quotas[i] for i in pair) > 0

@@ -254,8 +254,7 @@ def _group_starts(landscape: Landscape, ends: census.Endpoints) -> tuple[np.ndar
     starts = np.flatnonzero(ends.stationary & ~escaping)
     starts = starts[np.argsort(ends.points.loss[starts], kind="stable")]
     # A kink can lie anywhere between two cases at the same loss, so there only the cases count.
-    smooth = not (census.has_relu_kinks(landscape.template) or ends.on_kink.any())
-    of_start[starts] = group_points(trees.take(ends.points, starts), between_cases=smooth)
+    of_start[starts] = group_points(trees.take(ends.points, starts), between_cases=ends.smooth)
     starts = starts[np.argsort([ends.bundles[start].norm for start in starts], kind="stable")]
     return of_start, starts[np.unique(of_start[starts], return_index=True)[1]]
 
@@ -288,13 +287,12 @@ def _tabulate(landscape: Landscape, ends: census.Endpoints, function_tolerance: 
         )
     predictions = np.asarray(units.predictions[:, landscape.problem.estimation > 0])
     predictions = predictions.reshape(len(starts), math.prod(predictions.shape[1:]))
+    has_units = isinstance(landscape.template, Network)
     return Optima(
         networks=landscape.models(ends.points.vector[starts]),
         objective=losses[starts] * total,
         count=np.bincount(of_start[of_start >= 0], minlength=len(starts)),
-        live_units=np.asarray(units.live_units)
-        if isinstance(landscape.template, Network)
-        else None,
+        live_units=np.asarray(units.live_units) if has_units else None,
         gradient_norm=np.array([ends.bundles[start].norm for start in starts]) * total,
         eigenvalues=eigenvalues * total,
         kind=np.array(kinds, str),

@@ -1,7 +1,5 @@
 """Collecting saddles, and the minima that steepest descent reaches from their two sides."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from jaxmlp._util import trees
@@ -66,11 +64,8 @@ class SaddleSearch:
         for row, found in self._finite_stationary(points).items():
             if self.landscape.out_of_time:
                 return
-            known = len(self._seen)
-            if (
-                found.index > 1
-                or self._seen.add(trees.take(points, slice(row, row + 1)))[0] < known
-            ):
+            known, point = len(self._seen), trees.take(points, slice(row, row + 1))
+            if found.index > 1 or self._seen.add(point)[0] < known:
                 continue
             # A climb into a flat valley tends to end where its minima turn into saddles.
             parts = self._distinct_valley_points(found) or [found]
@@ -93,7 +88,8 @@ class SaddleSearch:
         numbers[minima] = self.minima.add(trees.take(ends, minima))
         # A descent within a plane of symmetry can come to rest on a lower saddle.
         if retries and saddles:
-            numbers[list(saddles)] = self.descend(_push_off(saddles.values(), [1]), retries - 1)
+            pushed, _ = following.push_off(saddles.values())
+            numbers[list(saddles)] = self.descend(pushed, retries - 1)
         return numbers
 
     def _search_valleys(self) -> None:
@@ -113,18 +109,14 @@ class SaddleSearch:
         if not found:
             return
         saddles = [saddle for _, saddle in found]
-        sides = self.descend(_push_off(saddles, [1, -1])).reshape(2, -1).T
+        sides = self.descend(np.vstack(following.push_off(saddles))).reshape(2, -1).T
         points = self.landscape.evaluate(following.polish(self.landscape, saddles))
-        polished, numbers = (
-            is_polished(points.gradient_norm, points.loss),
-            self._saddles.add(points),
-        )
+        polished = is_polished(points.gradient_norm, points.loss)
+        numbers, minimum_losses = self._saddles.add(points), self.minima.points.loss
         for row, ((origin, saddle), loss) in enumerate(zip(found, points.loss)):
             reached = sorted(set(sides[row].tolist()) - {NO_MINIMUM})
             # A minimum that is as high as the saddle has the saddle in its own valley.
-            level = [
-                i for i in reached if self.minima.points.loss[i] >= loss - loss_tolerance(loss)
-            ]
+            level = [i for i in reached if minimum_losses[i] >= loss - loss_tolerance(loss)]
             for upper in {origin, *level} - {NO_MINIMUM}:
                 self.slides.update((upper, lower) for lower in reached if lower != upper)
             if polished[row] and saddle.index == 1 and len(reached) == 2 and not level:
@@ -154,11 +146,3 @@ class SaddleSearch:
 def _same_spectrum(a: np.ndarray, b: np.ndarray) -> bool:
     atol = SPECTRUM_ATOL * abs(a).max(initial=0)
     return a.shape == b.shape and np.allclose(a, b, rtol=SPECTRUM_RTOL, atol=atol)
-
-
-def _push_off(saddles: Collection[StationaryPoint], signs: list[int]) -> np.ndarray:
-    """For each sign, a small step from each saddle along its most negative curvature."""
-    vectors = np.array([saddle.vector for saddle in saddles])
-    directions = np.array([saddle.lowest_direction for saddle in saddles])
-    steps = following.SMALL_STEP * scale_of(vectors)[:, None] * directions
-    return np.vstack([vectors + sign * steps for sign in signs])

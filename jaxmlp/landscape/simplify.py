@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxmlp._util import Array, ArrayLike, checks, entry_point, programs, trees
 from jaxmlp.core import Network, affine, as_inputs, dot, is_stack, needs_network
+from jaxmlp.landscape.symmetry import with_layer
 
 # The least squared correlation at which merging two units is tried. The tolerance then decides.
 DUPLICATE_R2 = 0.999
@@ -45,24 +46,17 @@ def _zero_in_layer(net: Network, layer: int, x: Array, outputs: Array, tolerance
         r2 = jnp.where(is_live(net, layer), r2, 0).at[j].set(0)
         closest = jnp.argmax(r2)
         slope = jnp.where(r2[closest] > DUPLICATE_R2, covariance[j, closest] / variance[closest], 0)
-        slopes = jnp.zeros_like(means).at[closest].set(slope)
-        intercept = means[j] - jnp.sum(slopes * means)
-        without = _replace_unit(net, layer, j, intercept, slopes)
+        intercept = means[j] - slope * means[closest]
+        # The next layer gets intercept + slope × the duplicate, in place of unit j's value.
+        weights, bias = net.weights[layer + 1], net.biases[layer + 1]
+        merged = weights.at[closest].add(slope * weights[j]).at[j].set(0)
+        without = with_layer(net, layer + 1, merged, bias + intercept * weights[j])
+        zeroed = (values[layer].at[..., j].set(0) for values in (net.weights, net.biases))
+        without = with_layer(without, layer, *zeroed)
         error = jnp.max(jnp.abs(without.outputs(x) - outputs))
         return trees.select(error <= tolerance, without, net)
 
     return jax.lax.fori_loop(0, len(z), try_unit, net)
-
-
-def _replace_unit(net: Network, layer: int, j: Array, intercept: Array, slopes: Array) -> Network:
-    """Zero unit j, and give the next layer `intercept + slopes @ units` in place of its value."""
-    weights, biases = list(net.weights), list(net.biases)
-    outgoing = weights[layer + 1][j]
-    weights[layer + 1] = (weights[layer + 1] + jnp.outer(slopes, outgoing)).at[j].set(0)
-    biases[layer + 1] += intercept * outgoing
-    weights[layer] = weights[layer].at[:, j].set(0)
-    biases[layer] = biases[layer].at[j].set(0)
-    return Network(tuple(weights), tuple(biases), net.activation)
 
 
 def is_live(net: Network, layer: int) -> Array:

@@ -44,10 +44,8 @@ def straight_strings(landscape: Landscape, a: np.ndarray, b: np.ndarray, images:
     return (1 - position) * a[:, None] + position * b[:, None]
 
 
-def _nearest_copies(
-    landscape: Landscape, vectors: np.ndarray, references: np.ndarray
-) -> np.ndarray:
-    pairs = np.stack(np.broadcast_arrays(references, vectors), axis=1)
+def _nearest_copies(landscape: Landscape, vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    pairs = np.stack(np.broadcast_arrays(targets, vectors), axis=1)
     return landscape.map(_nearest_copy_of_second, pairs)
 
 
@@ -186,9 +184,7 @@ def _insert_after(rows: np.ndarray, places: np.ndarray, values: np.ndarray) -> n
     return np.array([np.insert(row, i + 1, new, 0) for row, i, new in zip(rows, places, values)])
 
 
-def climb_ridges(
-    landscape: Landscape, strings: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def climb_ridges(landscape: Landscape, strings: np.ndarray) -> tuple[np.ndarray, ...]:
     """Climb towards a saddle from the middle of each link whose images descend away from it.
 
     Looking for local maxima of the images' losses would miss a low ridge on a slope. For each
@@ -202,8 +198,5 @@ def climb_ridges(
     tangents = links[rows, images]
     middles = strings[rows, images] + tangents / 2
     max_step = MAX_STEP * spacing(strings)[rows]
-    return (
-        rows,
-        images,
-        following.follow(landscape, middles, max_step, CLIMB_STEPS, uphill=tangents),
-    )
+    reached = following.follow(landscape, middles, max_step, CLIMB_STEPS, uphill=tangents)
+    return rows, images, reached

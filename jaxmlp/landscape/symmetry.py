@@ -12,6 +12,7 @@ from jaxmlp._util import Array, Key, jax_key, pickled_as_record, trees
 from jaxmlp.core import Network, activation_name, needs_network, over_members
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
+IN_PLACE = slice(None)  # the order that moves no unit
 
 
 @pickled_as_record
@@ -42,28 +43,27 @@ def incoming(net: Network, layer: int) -> Array:
     return jnp.concatenate([net.biases[layer][None], net.weights[layer]])
 
 
-def move_units(net: Network, layer: int, order: Array | None, factor: Array) -> Network:
-    """Apply a symmetry to one hidden layer. With no `order`, the units keep their places."""
-    order = slice(None) if order is None else order
-    weights = list(map(jnp.asarray, net.weights))
-    biases = list(map(jnp.asarray, net.biases))
-    outgoing = weights[layer + 1][order]
-    weights[layer] = weights[layer][:, order] * factor[None]
-    biases[layer] = biases[layer][order] * factor
-    weights[layer + 1] = outgoing / factor[:, None]
+def with_layer(net: Network, layer: int, weights: Array, bias: Array) -> Network:
+    all_weights, biases = list(net.weights), list(net.biases)
+    all_weights[layer], biases[layer] = weights, bias
+    return Network(tuple(all_weights), tuple(biases), net.activation)
+
+
+def move_units(net: Network, layer: int, factor: Array, order: Array | slice = IN_PLACE) -> Network:
+    """Apply a symmetry to one hidden layer."""
+    net = jax.tree.map(jnp.asarray, net)
+    weights, bias = net.weights[layer][:, order], net.biases[layer][order]
+    outgoing, next_bias = net.weights[layer + 1][order], net.biases[layer + 1]
     if net.activation == "logistic":  # σ(a) = 1 - σ(-a)
-        biases[layer + 1] += jnp.sum(jnp.where(factor[:, None] < 0, outgoing, 0), axis=0)
-    return Network(tuple(weights), tuple(biases), net.activation)
-
-
-def with_output_layer(net: Network, weights: Array, bias: Array) -> Network:
-    return Network((*net.weights[:-1], weights), (*net.biases[:-1], bias), net.activation)
+        next_bias += jnp.sum(jnp.where(factor[:, None] < 0, outgoing, 0), axis=0)
+    net = with_layer(net, layer, weights * factor[None], bias * factor)
+    return with_layer(net, layer + 1, outgoing / factor[:, None], next_bias)
 
 
 def centre_outputs(net: Network) -> Network:
     """Of all networks with the same softmax, the one whose outputs sum to zero."""
     weights, bias = net.weights[-1], net.biases[-1]
-    return with_output_layer(net, weights - weights.mean(axis=1, keepdims=True), bias - bias.mean())
+    return with_layer(net, -1, weights - weights.mean(axis=1, keepdims=True), bias - bias.mean())
 
 
 def input_norms(net: Network, layer: int) -> Array:
@@ -91,8 +91,8 @@ def apply_symmetry(net: Network, symmetry: Symmetry) -> Network:
     for layer, (order, factor) in enumerate(zip(symmetry.orders, symmetry.factors)):
         _check_layer(net, order, factor)
         dtype = jnp.result_type(net.weights[0])
-        net = move_units(net, layer, jnp.asarray(order), jnp.asarray(factor, dtype))
-    return with_output_layer(net, net.weights[-1], net.biases[-1] + symmetry.shift)
+        net = move_units(net, layer, jnp.asarray(factor, dtype), jnp.asarray(order))
+    return with_layer(net, -1, net.weights[-1], net.biases[-1] + symmetry.shift)
 
 
 def _check_layer(net: Network, order: Array, factor: Array) -> None:
@@ -183,5 +183,5 @@ def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -
         direction = jnp.cos(jnp.arange(len(units), dtype=units.dtype))
         tie_breaker = jnp.sum(direction[:, None] * units, axis=0)
         order = jnp.lexsort((tie_breaker, units[0]))
-        net = move_units(net, layer, order, factor[order])
+        net = move_units(net, layer, factor[order], order)
     return centre_outputs(net) if softmax else net

@@ -1,10 +1,14 @@
-"""Plots, with matplotlib. Each function takes an optional `ax`, and returns it."""
+"""Plots, with matplotlib. Each function takes an optional `ax`, and returns it.
+
+There is a module for each kind of result, and `style` holds what they share.
+"""
 
 from typing import TYPE_CHECKING
 
 import lazy_loader
 
 from jaxmlp.plot.landscapes import barrier, disconnectivity, optima, plane
+from jaxmlp.plot.models import calibration, fit, probabilities
 from jaxmlp.plot.networks import activations, basis_functions, network
 from jaxmlp.plot.runs import curves, fits_at_steps, parameter_paths, traces
 
@@ -12,18 +16,14 @@ from jaxmlp.plot.runs import curves, fits_at_steps, parameter_paths, traces
 if TYPE_CHECKING:
     from jaxmlp.plot.effects import effect
     from jaxmlp.plot.explanations import explanation
-    from jaxmlp.plot.models import calibration, fit, probabilities
     from jaxmlp.plot.tables import importance, search
 else:
-    __getattr__ = lazy_loader.attach(
-        __name__,
-        submod_attrs={
-            "effects": ["effect"],
-            "explanations": ["explanation"],
-            "models": ["calibration", "fit", "probabilities"],
-            "tables": ["importance", "search"],
-        },
-    )[0]
+    _LAZY = {
+        "effects": ["effect"],
+        "explanations": ["explanation"],
+        "tables": ["importance", "search"],
+    }
+    __getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs=_LAZY)
 
 __all__ = [
     "activations",

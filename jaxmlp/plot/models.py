@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from jaxmlp._util import TableLike
 from jaxmlp.ensemble import (
+    Ensemble,
     Fitted,
     Query,
     ensemble_of,
@@ -16,7 +17,6 @@ from jaxmlp.ensemble import (
     shares_below,
 )
 from jaxmlp.plot import style
-from jaxmlp.tabular.read import schema_of
 
 BINS = 10  # of a calibration plot for classes
 LEVELS = np.arange(1, 20) / 20  # of one for numbers
@@ -25,22 +25,24 @@ GREYS_MAX = 2.4  # the top of the colour scale; far above 1, so that cases show 
 
 
 def _cases(
-    model: Fitted, x: TableLike, y: TableLike, count: int
+    ensemble: Ensemble, x: TableLike, y: TableLike, count: int
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """So many numeric inputs; the target, in the user's units or as class codes; and x's labels."""
-    schema = schema_of(ensemble_of(model))
-    columns, target = schema.encoding.columns, schema.target
-    has_extras = schema.offset or schema.exposure or schema.auxiliary
-    if [c.kind for c in columns] != ["number"] * count or len(target.names) > 1 or has_extras:
+    encoder, target = ensemble._encoder, ensemble._encoder.target
+    # Only the encoder of a table has columns that may be other than numbers.
+    typed = encoder.encoding.columns if hasattr(encoder, "encoding") else ()
+    are_numbers = all(column.kind == "number" for column in typed)
+    has_extras = encoder.offset or encoder.exposure or encoder.auxiliary
+    if len(encoder.columns) != count or not are_numbers or len(target.names) > 1 or has_extras:
         raise ValueError(
             f"This plot needs a model of one target from {count} numeric input(s), with no offset, "
             "trials or censoring. Use effect."
         )
-    table, inputs = schema.read(x)
-    labels = [style.escape(column.name) for column in columns]
+    rows, inputs = encoder.read(x)
+    labels = list(map(style.escape, encoder.columns))
     if labels == list(map(str, range(count))):  # an array's
         labels = ["x"] if count == 1 else list(map(style.column_label, labels))
-    return inputs, (read_y(schema, y, table) * target.scale + target.centre)[:, 0], labels
+    return inputs, (read_y(encoder, y, rows) * target.scale + target.centre)[:, 0], labels
 
 
 def fit(

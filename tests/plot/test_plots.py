@@ -42,6 +42,18 @@ def test_a_fit_of_a_thousand_members(ax):
     assert_close(ax.collections[-1].get_offsets()[:, 1], ensemble.run.best_score)
 
 
+def test_a_fit_of_arrays_and_the_models_that_it_refuses(ax):
+    ensemble = jm.as_ensemble(train_sine(), X, Y)
+    grid, average = line(plot.fit(ensemble, X, Y, ax=ax), "average")
+    assert_close(average, jm.predict(ensemble, grid))
+    assert ax.get_xlabel() == "x"
+    with pytest.raises(ValueError, match="from 2 numeric input"):
+        plot.probabilities(ensemble, X, Y, ax=ax)
+    table = pd.DataFrame({"level": np.arange(len(Y)) % 2, "y": Y})
+    with pytest.raises(ValueError, match="from 1 numeric input"):
+        plot.fit(jm.fit(table, "y", hidden=(), categorical=["level"]), table, "y", ax=ax)
+
+
 @pytest.mark.filterwarnings("ignore:.*gives y away")
 def test_labels_stay_text(ax):
     table = pd.DataFrame({TEX: X[:, 0], "_b": Y})
