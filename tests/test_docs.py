@@ -13,7 +13,9 @@ from support import EXAMPLE, ROOT, has_nnx
 import jaxmlp as jm
 import jaxmlp.plot
 import jaxmlp.sklearn
-from jaxmlp.io.records import IN_FILES
+import jaxmlp.tabular
+from jaxmlp._util import RECORDS
+from jaxmlp.io.records import attributes_of
 
 PUBLIC = {
     prefix + name: getattr(module, name)
@@ -72,7 +74,10 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 
 def test_the_format_page_lists_every_record_and_field():
-    page = (ROOT / "docs" / "file-format.md").read_text()
+    """So no attribute of a record's class is added or renamed without a change to the format."""
+    page = (ROOT / "docs" / "file-format.md").read_text().split("## Records")[1].split("\n## ")[0]
     rows = dict(re.findall(r"^\| `(\w+)`[^|]*\| (.*) \|$", page, re.MULTILINE))
-    for name, record_type in IN_FILES.items():
-        assert re.findall(r"`(\w+)`", rows[name]) == record_type.fields.split()
+    listed = {name: re.findall(r"`(\w+)`", fields) for name, fields in rows.items()}
+    actual = {name: list(attributes_of(cls)) for name, cls in RECORDS.items()}
+    actual["Splits"].append("type")
+    assert listed == actual

@@ -6,8 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxmlp._util.pickling import pickled_as_record
-
 MAX_ROWS = 12
 Columns: TypeAlias = Mapping[str, Sequence[object] | np.ndarray]
 
@@ -18,7 +16,6 @@ class Summary(NamedTuple):
     columns: Columns | None = None
 
 
-@pickled_as_record
 class Summarized:
     """Prints as its `_summary`, never as pages of arrays."""
 

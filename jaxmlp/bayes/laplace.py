@@ -13,6 +13,7 @@ from jaxmlp._util import (
     Key,
     Summarized,
     Summary,
+    as_result,
     checks,
     class_codes,
     entry_point,
@@ -63,6 +64,7 @@ def networks_of(stack: Stack) -> AnyModel:
     return getattr(stack, "networks", stack)  # type: ignore[arg-type]
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Laplace(Summarized):
     """What `laplace` returns. For a stack, each array has a leading member axis.

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, Numeric, checks, pickled_as_record, programs, trees
+from jaxmlp._util import Array, Numeric, as_record, checks, programs, trees
 from jaxmlp.core import AnyModel, per_layer
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight
 PROBE_CASES = 8  # several, so that a ReLU unit is likely to be active on at least one
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, kw_only=True)
 class Prior:
     """For `posterior`. A layer's weights are Normal(0, σ²), and so are its biases, with another σ.

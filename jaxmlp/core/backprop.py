@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._util import Array, ArrayLike, pickled_as_record
+from jaxmlp._util import Array, ArrayLike, as_record
 from jaxmlp.core.cases import as_batch
 from jaxmlp.core.likelihood import Likelihood, as_likelihood
 from jaxmlp.core.model import over_members
@@ -14,7 +14,7 @@ from jaxmlp.core.objective import total_loss
 from jaxmlp.core.xla import dot
 
 
-@pickled_as_record
+@as_record
 class Backprop(NamedTuple):
     """The lecture's quantities. Tuples hold one (cases, units) array per hidden layer."""
 

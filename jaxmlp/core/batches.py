@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, Numeric, Tree, pickled_as_record, scramble
+from jaxmlp._util import Array, Numeric, Tree, as_record, scramble
 from jaxmlp.core.cases import Batch, Cases, LazyInputs, cases_last
 
 CHUNK_CASES = 4096  # evaluated at a time, so that memory does not follow cases × units
@@ -53,7 +53,7 @@ def summed(function: Callable[[Batch], Tree], batch: Batch, count: Numeric | Non
     return lax.fori_loop(0, chunks, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zero)
 
 
-@pickled_as_record
+@as_record
 class Cursor(NamedTuple):
     """A place in the endless sequence of shuffled passes."""
 

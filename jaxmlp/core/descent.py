@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._util import Array, Numeric, pickled_as_record, trees
+from jaxmlp._util import Array, Numeric, as_record, trees
 from jaxmlp.core.members import PerLayer, checked_step_size, per_layer
 from jaxmlp.core.model import AnyModel, Net
 from jaxmlp.core.objective import Objective
@@ -16,7 +16,6 @@ from jaxmlp.core.objective import Objective
 State = TypeVar("State")
 
 
-@pickled_as_record
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Optimizer(Generic[State]):
     """An update rule, or a sampler. Subclass it, give it a `name`, and write `init` and `step`.
@@ -78,6 +77,7 @@ class Schedule:
     function: Callable[[Numeric], Numeric] = field(metadata=trees.STATIC)
 
 
+@as_record
 class GradientDescent(Optimizer[tuple[Array, Any]]):
     """The state counts the steps for schedules, and holds any memory that `direction` keeps."""
 

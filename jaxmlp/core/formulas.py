@@ -10,17 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, checks, numpy_for, pickled_as_record, trees, varies_by_component
+from jaxmlp._util import Array, as_record, checks, numpy_for, trees, varies_by_component
 from jaxmlp.core.quantiles import draw_by_inversion
 
 BUILT_IN: dict[str, Any] = {}  # the likelihoods' classes, by name
 FOR_ONE_CASE = ("loss", "constant", "mean", "variance", "cdf")  # as users write them
 
 
-@pickled_as_record
 @dataclass_transform(frozen_default=True)
 class Formulas:
-    """A subclass becomes a frozen dataclass and a pytree. `built_in=` gives it a name.
+    """A subclass becomes a frozen dataclass and a pytree. `built_in=` names and records it.
 
     jaxmlp's own formulas take any leading axes. The user's see one case, and are wrapped here so
     that they take them too. So callers need not know who wrote the method that they call.
@@ -28,7 +27,7 @@ class Formulas:
 
     def __init_subclass__(cls, built_in: str | None = None) -> None:
         if built_in:
-            BUILT_IN[built_in] = cls
+            BUILT_IN[built_in] = as_record(cls) if cls.__module__.startswith("jaxmlp.") else cls
         if "cdf" in vars(cls) and "draw" not in vars(cls):  # its parent's draws follow another cdf
             cls.draw = draw_by_inversion  # type: ignore[attr-defined]
         for name in FOR_ONE_CASE:

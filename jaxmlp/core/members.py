@@ -8,13 +8,13 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, ArrayLike, Tree, checks, pickled_as_record, trees
+from jaxmlp._util import Array, ArrayLike, Tree, as_record, checks, trees
 
 Given = TypeVar("Given")
 PerLayer: TypeAlias = object  # a number or a `per_member`, or a tuple with one for each layer
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class PerMember:

@@ -14,14 +14,14 @@ from jaxmlp._util import (
     Array,
     Arrays,
     Numeric,
+    as_record,
     check_not_forked,
     numpy_for,
-    pickled_as_record,
     trees,
 )
 
 
-@pickled_as_record
+@as_record
 class Group(NamedTuple):
     """What one array of the parameters is. Fixed ones are carried along, and never trained."""
 
@@ -29,7 +29,6 @@ class Group(NamedTuple):
     role: Literal["weight", "bias", "other", "fixed"]
 
 
-@pickled_as_record
 class AnyModel:
     """A pytree of parameters that computes outputs.
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
-from jaxmlp._util import Array, ArrayLike, Arrays, trees
+from jaxmlp._util import Array, ArrayLike, Arrays, as_result, trees
 from jaxmlp.core import xla
 from jaxmlp.core.model import AnyModel, Group, as_inputs, over_members
 
@@ -49,6 +49,7 @@ def _floats(values: ArrayLike) -> Array:
     return jnp.asarray(values, dtype=float)
 
 
+@as_result
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class Network(AnyModel):

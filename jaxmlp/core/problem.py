@@ -16,8 +16,8 @@ from jaxmlp._util import (
     Key,
     Numeric,
     Tree,
+    as_record,
     checks,
-    pickled_as_record,
     seed_of,
     trees,
 )
@@ -38,7 +38,7 @@ EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is m
 ENOUGH_CASES = 40
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, kw_only=True)
 class Stopping:
     """Early stopping on the score: the mean log probability of the validation cases.

@@ -14,9 +14,10 @@ from jaxmlp._util import (
     ArrayLike,
     Summarized,
     Summary,
+    as_record,
+    as_result,
     checks,
     numpy_for,
-    pickled_as_record,
     trees,
 )
 from jaxmlp.core.batches import Cursor
@@ -28,7 +29,7 @@ HISTORY_LENGTH = 64  # steps, unless the user chooses them: enough for a smooth 
 NEVER = checks.MAX_COUNT + 1  # a step that no run reaches
 
 
-@pickled_as_record
+@as_record
 class Status(IntEnum):
     """How a member's training ended. `run.status` holds one code per member.
 
@@ -49,7 +50,7 @@ class Status(IntEnum):
     DIVERGED = 4
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
@@ -95,7 +96,7 @@ def steps_to_record(
     return np.unique(steps).astype("i4")
 
 
-@pickled_as_record
+@as_record
 class Watch(NamedTuple):
     """What the test for divergence remembers."""
 
@@ -103,7 +104,7 @@ class Watch(NamedTuple):
     blown_up_steps: Array  # spent far above that, since the objective was last below it
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Provenance:
@@ -116,6 +117,7 @@ class Provenance:
     code: dict[str, np.ndarray]  # the fingerprint of the user's likelihood, penalty and optimiser
 
 
+@as_result
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Summarized):

@@ -10,10 +10,10 @@ from jaxmlp._util import (
     Key,
     Numeric,
     TableLike,
+    as_record,
     checks,
     generator,
     numpy_for,
-    pickled_as_record,
     random_bits,
     trees,
 )
@@ -22,7 +22,7 @@ MANY_CLASSES = 20  # with more, labels that are mostly unique are taken for a mi
 BYTES_PER_WEIGHT = 24  # for both sides of a split, and their copies
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class Splits:

@@ -11,11 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, Numeric, numpy_for, trees
+from jaxmlp._util import Array, Arrays, Numeric, as_result, numpy_for, trees
 from jaxmlp.core.model import AnyModel, Group, as_inputs
 from jaxmlp.core.network import Activation, Network, activation_name
 
 
+@as_result
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class PaddedNetwork(AnyModel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxmlp._util import trees
+from jaxmlp._util import as_record, trees
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import TINY, Predictive, has_intervals
@@ -18,6 +18,7 @@ NARROW = 1e-3  # of the levels that a value spans; below it, they count as one
 SWEEPS, SWEEPS_WORK = (2, 100), 2e9  # as many as take so many multiplications
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Copula(Step):

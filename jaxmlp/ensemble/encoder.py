@@ -12,11 +12,11 @@ from jaxmlp._util import (
     Array,
     Arrays,
     TableLike,
+    as_record,
     check_order,
     checks,
     listing,
     numpy_for,
-    pickled_as_record,
     trees,
 )
 from jaxmlp.core import Likelihood, as_inputs, as_targets
@@ -45,7 +45,6 @@ class ArrayRows(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-@pickled_as_record
 class Encoder:
     """A pytree. It takes x to numbers, one for each column, and those to the members' inputs.
 
@@ -152,6 +151,7 @@ class Encoder:
         return {"inputs": f"{self.width:,} of {self.width:,} columns"}
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class ArrayEncoder(Encoder):

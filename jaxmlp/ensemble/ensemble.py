@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, Summarized, Summary, TableLike, pickled_as_record, trees
+from jaxmlp._util import Array, Summarized, Summary, TableLike, as_record, as_result, trees
 from jaxmlp.core import AnyModel, Network, PaddedNetwork, Run
 from jaxmlp.ensemble.coefficients import by_term, coefficient_table, coefficients
 from jaxmlp.ensemble.distribution import Predictive
@@ -24,7 +24,7 @@ from jaxmlp.models import Model
 Kind = TypeVar("Kind", bound=Step)
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Origin:
     """Which member held out which row of the training table, which is itself not kept."""
@@ -43,6 +43,7 @@ class Origin:
         return self.held_out.mean(axis=1) if self.sizes is None else self.sizes[1]
 
 
+@as_result
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Summarized):

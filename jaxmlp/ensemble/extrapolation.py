@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, row_chunks, spaced_rows, trees
+from jaxmlp._util import Array, as_record, numpy_for, row_chunks, spaced_rows, trees
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
 from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
 from jaxmlp.ensemble.steps import Step
@@ -27,6 +27,7 @@ FEWEST_PROBED_ROWS = 16
 IN_CACHE = 2**16  # numbers
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Extrapolation(Step):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from jaxmlp._util import Array, listing, row_chunks, trees
+from jaxmlp._util import Array, as_record, listing, row_chunks, trees
 from jaxmlp.core import Gaussian, Likelihood, Mixture
 from jaxmlp.ensemble.distribution import TINY, Predictive
 from jaxmlp.ensemble.rescaled import Rescaled, unit_scale
@@ -41,6 +41,7 @@ class Validation(NamedTuple):
     case_weights: np.ndarray
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Adjustment(Step):
@@ -71,6 +72,7 @@ class Adjustment(Step):
         return {}
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class ConstantNoise(Adjustment):
@@ -100,6 +102,7 @@ class ConstantNoise(Adjustment):
         return ConstantNoise(self.scale * factor, self.spread * factor)
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class NoiseParameter(Adjustment):
@@ -122,6 +125,7 @@ class NoiseParameter(Adjustment):
         return {str(plain_of(likelihood).noise_field): listing(values)}
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Temperature(Adjustment):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import Array, pickled_as_record, trees
+from jaxmlp._util import Array, as_record, trees
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.decisions import ranking_scores
@@ -14,7 +14,7 @@ from jaxmlp.ensemble.distribution import Predictive
 WITHOUT_ROWS = "was saved without its rows. To keep them, use save(model, path, rows=True)."
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Sample:
     """What `compare` must know of the rows that a model was scored on."""
@@ -46,7 +46,7 @@ def sample_of(data: Data, with_mass: float) -> Sample:
     )
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False, repr=False)
 class OutOfFold:
     """Each training row, as predicted by the members that did not train on it.

@@ -14,11 +14,11 @@ from jaxmlp._util import (
     ArrayLike,
     Key,
     TableLike,
+    as_record,
     checks,
     generator,
     join_chunks,
     numpy_for,
-    pickled_as_record,
     row_chunks,
     trees,
 )
@@ -32,7 +32,7 @@ BYTES_PER_ANSWER = 24  # a float64, in its chunk, in the whole, and in the user'
 COPIES_PER_DRAW = 4  # of the outputs, while it is made
 
 
-@pickled_as_record
+@as_record
 class Uncertainty(NamedTuple):
     noise: Array
     disagreement: Array

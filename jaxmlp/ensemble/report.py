@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxmlp._util import listing, pickled_as_record
+from jaxmlp._util import as_record, listing
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.encoder import Encoder
 from jaxmlp.ensemble.out_of_fold import OutOfFold
@@ -15,7 +15,7 @@ from jaxmlp.likelihoods import Auxiliary, Censored, Ordinal, WithTrials, plain_o
 SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True)
 class Diagnostics:
     """How well the chains of `posterior` mixed. NaN means that they were too short to tell.
@@ -36,7 +36,7 @@ class Diagnostics:
     traces: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Report:
     """The first three are text for the summary, and nothing else reads them."""

@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from jaxmlp._util import Array, pickled_as_record
+from jaxmlp._util import Array
 from jaxmlp.core import AnyModel
 from jaxmlp.ensemble.distribution import Predictive
 
@@ -16,7 +16,6 @@ from jaxmlp.ensemble.distribution import Predictive
 MeanOutputs: TypeAlias = Callable[[AnyModel], Array]
 
 
-@pickled_as_record
 class Step:
     """A pytree. Each method here changes nothing, and a step overrides those that it needs.
 

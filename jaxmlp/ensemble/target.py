@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, pickled_as_record
+from jaxmlp._util import Array, as_record, numpy_for
 from jaxmlp.ensemble.distribution import Predictive
 
 EXACT_DIGITS = 13  # of float64's 16, that scaling a target and back leaves as they were
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Target:
     """The labels or units of y."""

@@ -6,6 +6,4 @@ See docs/file-format.md.
 from jaxmlp.io.files import load, save
 from jaxmlp.io.old_pickles import OldModules, estimator_state
 from jaxmlp.io.pickles import ByName, by_name
-from jaxmlp.io.record_type import RecordType
-from jaxmlp.io.records import RESULTS, register
 from jaxmlp.io.without_rows import encoder_without_rows, without_rows

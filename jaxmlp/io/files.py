@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 
-from jaxmlp._util import archive
+from jaxmlp._util import RESULTS, archive, has_record
 from jaxmlp.core import Activation, Likelihood
 from jaxmlp.io import migrations, own, tree
-from jaxmlp.io.records import IN_FILES, NAME_OF_CLASS, ONLY_IN_PICKLES, RESULTS, to_record
+from jaxmlp.io.records import to_record
 from jaxmlp.io.tree import Record
 from jaxmlp.io.without_rows import without_rows
 from jaxmlp.models import Maker, Model
@@ -37,9 +37,8 @@ def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:
     shapes = own.shapes_of(result)
 
     def describe(part: object) -> Record:
-        if NAME_OF_CLASS.get(type(part)) in IN_FILES:
-            return to_record(part)
-        return own.describe(part, shapes)
+        is_own = isinstance(part, Model) or not has_record(part)
+        return own.describe(part, shapes) if is_own else to_record(part)
 
     archive.write(path, *tree.encode(kept, describe))
 
@@ -70,8 +69,8 @@ def load(
     def build(record: Record) -> object:
         if record.name == "own":
             return handed.find(record)
-        if record.name in ONLY_IN_PICKLES:
-            raise ValueError(f"no file holds a {record.name}")
+        if record.name == "Model":
+            raise ValueError("only a pickle holds a Model's code")
         return migrations.build(record, version)
 
     try:

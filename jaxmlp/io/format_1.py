@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._util import Array, trees
+from jaxmlp._util import Array, as_record, trees
 from jaxmlp.core import AnyModel, affine
 
 
@@ -14,6 +14,7 @@ def _cubic(t: Array) -> Array:
     return 5.196 * t * (1 - 4 * t * t)
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class WaveNetwork(AnyModel):

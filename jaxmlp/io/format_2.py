@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import checks, numpy_for, programs, trees
+from jaxmlp._util import as_record, checks, numpy_for, programs, trees
 from jaxmlp.core import AnyModel, Penalty, Problem, Provenance, Run
 from jaxmlp.ensemble import Adjustment, MeanOutputs, Predictive, Rescaled, unit_scale
-from jaxmlp.io.record_type import Fields
+from jaxmlp.io.tree import Fields
 from jaxmlp.likelihoods import StudentT, with_noise
 from jaxmlp.models import Model
 from jaxmlp.optimizers import Optax
 from jaxmlp.runtime import has_objective, kept_state, objective_parts, optimizer_identity
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class StudentNoise(Adjustment):
@@ -45,6 +46,7 @@ class StudentNoise(Adjustment):
         return Predictive(noise, means, predictive.weights)
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class HashedProvenance(Provenance):

@@ -15,9 +15,9 @@ import numpy as np
 from jaxmlp._util import archive
 from jaxmlp.core import Splits
 from jaxmlp.ensemble import Adjustment, Copula, NoiseParameter, Report, Temperature
-from jaxmlp.io.record_type import Fields
-from jaxmlp.io.records import RECORDS
-from jaxmlp.io.tree import Record
+from jaxmlp.io import format_1, format_2  # noqa: F401 (their classes are records)
+from jaxmlp.io.records import from_record
+from jaxmlp.io.tree import Fields, Record
 from jaxmlp.likelihoods import NegativeBinomial, Poisson
 
 # What the fields that format 2 added are in a record of format 1.
@@ -154,9 +154,9 @@ def _from_3(record: Record) -> object:
         case "Progress":
             return fields  # most of which its `Run` holds too
         case "ResumeState" | "HashedResumeState" | "PositionalResumeState":
-            kind = RECORDS["Provenance" if name == "ResumeState" else "HashedProvenance"]
-            watch = RECORDS["Watch"].build(fields["progress"], check=False)
-            return fields | {"watch": watch, "resume": kind.build(fields, check=False)}
+            kind = "Provenance" if name == "ResumeState" else "HashedProvenance"
+            inner = {"watch": Record("Watch", fields["progress"]), "resume": Record(kind, fields)}
+            return fields | {part: from_record(one, check=False) for part, one in inner.items()}
         case "Run":
             fields = fields | _loop_state(fields["resume"] or {}, fields["status"])
         case "Calibration":
@@ -177,6 +177,10 @@ def _from_3(record: Record) -> object:
             fields["quotes_rows"] = any(w.startswith(QUOTES_ROWS) for w in fields["warnings"])
         case "Schema":
             fields["auxiliary"] = fields["marks"]
+        case "FeatureNetwork":
+            fields["hyperparameters"] = fields["traits"]
+        case "Noise":
+            name, fields["size_networks"] = "StudentNoise", fields["networks"]
     return Record(name, fields)
 
 
@@ -196,13 +200,13 @@ MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2, 3: 
 
 
 def build(record: Record, version: int, *, check: bool = True) -> object:
-    """Today's object for a record of that format. For `check`, see `RecordType.build`."""
+    """Today's object for a record of that format. For `check`, see `from_record`."""
     for older in range(version, archive.VERSION):
         migrated = MIGRATIONS[older](record)
         if not isinstance(migrated, Record):
             return migrated
         record = migrated
-    return RECORDS[record.name].build(record.fields, check=check)
+    return from_record(record, check=check)
 
 
 def typed_arrays(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:

@@ -13,13 +13,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from jaxmlp._util import numpy_for, varies_by_component
+from jaxmlp._util import has_record, numpy_for, varies_by_component
 from jaxmlp.core import draw_by_inversion
 from jaxmlp.io import migrations
 from jaxmlp.io.pickles import restore
-from jaxmlp.io.record_type import Fields
-from jaxmlp.io.records import NAME_OF_CLASS, RECORDS
-from jaxmlp.io.tree import Record
+from jaxmlp.io.records import class_of
+from jaxmlp.io.tree import Fields, Record
 
 # The classes of formats 1 and 2 whose objects are read as the record of the same name.
 CLASSES = """
@@ -100,7 +99,7 @@ def _class_called(name: str) -> type:
     """
     fields = tuple(TUPLES.get(name, "").split())
     with contextlib.suppress(KeyError, ImportError):  # a name that is gone, or no table code
-        cls = RECORDS[name].cls
+        cls = class_of(name)
         if getattr(cls, "_fields", ()) == fields and (fields or hasattr(cls, "__setstate__")):
             return cls
 
@@ -116,8 +115,8 @@ def _class_called(name: str) -> type:
 
 def set_state(value: object, state: dict[str, Any]) -> None:
     """`__setstate__` of today's classes. Only an old pickle hands attributes to a record."""
-    if type(value) in NAME_OF_CLASS:
-        _turn_into_record(value, NAME_OF_CLASS[type(value)], state)
+    if has_record(value):
+        _turn_into_record(value, type(value).__name__, state)
     else:
         vars(value).update(state)
 

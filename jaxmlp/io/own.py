@@ -11,8 +11,7 @@ from jaxmlp._util import FilePath, jax_key, listing
 from jaxmlp.core import FOR_ONE_CASE, AnyModel, Likelihood, Run, activation_name
 from jaxmlp.ensemble import Ensemble
 from jaxmlp.io.format_2 import old_values
-from jaxmlp.io.record_type import Fields
-from jaxmlp.io.tree import Record
+from jaxmlp.io.tree import Fields, Record
 from jaxmlp.models import Model
 from jaxmlp.runtime import probe
 

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from jaxmlp._util import archive
 from jaxmlp.io import migrations
-from jaxmlp.io.record_type import Fields
-from jaxmlp.io.records import NAME_OF_CLASS, to_record
-from jaxmlp.io.tree import Record
+from jaxmlp.io.records import to_record
+from jaxmlp.io.tree import Fields, Record
 
 
 def restore(version: int, name: str, fields: Fields) -> object:
@@ -22,10 +21,8 @@ def restore(version: int, name: str, fields: Fields) -> object:
     return migrations.build(Record(name, fields), version, check=False)
 
 
-def reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]] | None:
-    """What `__reduce_ex__` returns for `value`; or None if its class has no record."""
-    if type(value) not in NAME_OF_CLASS:
-        return None
+def reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
+    """What `__reduce_ex__` returns for a `value` that has a record."""
     name, fields = to_record(value)
     fields = {field: by_name(part) if callable(part) else part for field, part in fields.items()}
     return restore, (archive.VERSION, name, fields)

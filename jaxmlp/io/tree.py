@@ -1,19 +1,21 @@
 """Nested values as JSON and a dict of arrays, and back."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxmlp._util import Json
 
+Fields: TypeAlias = dict[str, Any]
+
 
 class Record(NamedTuple):
     """A named set of values. The name "own" marks what the user must hand over again."""
 
     name: str
-    fields: dict[str, Any]
+    fields: Fields
 
 
 def encode(

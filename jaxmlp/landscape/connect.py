@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxmlp._util import ArrayLike, Summarized, Summary, checks, entry_point
+from jaxmlp._util import ArrayLike, Summarized, Summary, as_result, checks, entry_point
 from jaxmlp.core import AnyModel, Likelihood, PenaltyLike, as_stack, is_stack, to_vectors
 from jaxmlp.landscape import following, strings
 from jaxmlp.landscape.align import check_pairs, with_same_parameters
@@ -22,6 +22,7 @@ SETTLING_ROUNDS = 2  # of descent alone, at the end
 SETTLING_STEP = strings.MAX_STEP / 3  # short, so that the spacing stays nearly even
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class CurvedPath(Summarized):
     """What `connect` returns, in float64. For stacks of pairs, all have a leading axis of pairs.

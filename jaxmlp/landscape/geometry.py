@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, ArrayLike, checks, pickled_as_record, trees
+from jaxmlp._util import Array, ArrayLike, as_record, checks, trees
 from jaxmlp.core import (
     AnyModel,
     Likelihood,
@@ -36,7 +36,7 @@ COLLINEAR = 1e-6  # a triangle that is thinner, relative to its length, may be f
 PLANE_MARGIN = 0.25  # around the three networks, as a share of the range that they span
 
 
-@pickled_as_record
+@as_record
 class Path(NamedTuple):
     """What `straight_path` returns."""
 
@@ -45,7 +45,7 @@ class Path(NamedTuple):
     after: Array
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Plane:

@@ -13,6 +13,7 @@ from jaxmlp._util import (
     ArrayLike,
     Summarized,
     Summary,
+    as_result,
     checks,
     class_codes,
     entry_point,
@@ -36,6 +37,7 @@ DESCEND_EVERY = 4  # images of a second string; neighbouring ones mostly reach t
 OBJECTIVE_ATOL = 1e-10  # so that an objective of zero is recognised in spite of rounding
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Transitions(Summarized):
     """What `transitions` returns. It prints as a table of the minima.

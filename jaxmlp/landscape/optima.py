@@ -12,6 +12,7 @@ from jaxmlp._util import (
     Key,
     Summarized,
     Summary,
+    as_result,
     checks,
     class_codes,
     entry_point,
@@ -50,6 +51,7 @@ HEADINGS = {"count": "starts", "gradient_norm": "gradient"}
 FORMATS = {"objective": ".6f", "share": ".1%", "gradient_norm": ".0e", "least_eigenvalue": ".1e"}
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Optima(Summarized):
     """The distinct stationary points that were reached, best first. It prints as a table.

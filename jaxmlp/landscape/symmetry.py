@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Key, jax_key, pickled_as_record, trees
+from jaxmlp._util import Array, Key, as_record, jax_key, trees
 from jaxmlp.core import Network, activation_name, needs_network, over_members
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
 IN_PLACE = slice(None)  # the order that moves no unit
 
 
-@pickled_as_record
+@as_record
 class Symmetry(NamedTuple):
     """New hidden unit j is old unit `orders[layer][j]`, with its summed input times a factor.
 

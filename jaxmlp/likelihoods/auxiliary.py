@@ -8,7 +8,7 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp._util import Array, as_record, numpy_for, trees
 from jaxmlp.core import Likelihood
 from jaxmlp.likelihoods.binomial import Binomial
 from jaxmlp.likelihoods.survival import log_survival
@@ -54,6 +54,7 @@ def _and_a_zero(constant: Array) -> Array:
     return numpy_for(constant).concatenate([constant, 0 * constant], axis=-1)
 
 
+@as_record
 class Censored(Auxiliary):
     """A 1 in the second column says that the true value is at least y."""
 
@@ -79,6 +80,7 @@ class Censored(Auxiliary):
         self.plain.check(y[:, 0], outputs)
 
 
+@as_record
 class WithTrials(Auxiliary):
     """The plain likelihood is a `Binomial` of one trial, so its mean is the chance of success."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from jaxmlp._util import Array, Numeric, numpy_for, special_for
+from jaxmlp._util import Array, Numeric, as_record, numpy_for, special_for
 from jaxmlp.core import Likelihood, check_positive_field, check_targets, softplus
 from jaxmlp.likelihoods.log_link import (
     half_deviance,
@@ -75,6 +75,7 @@ class Binomial(Likelihood, built_in="binomial"):
         check_targets(y, (y < 0) | (y > self.trials) | (y % 1 != 0), rule)
 
 
+@as_record
 class BinomialShare(Binomial):
     """y is the share of the trials that succeeded."""
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, Key, Numeric, jax_key, pickled_as_record, trees
+from jaxmlp._util import Array, Arrays, Key, Numeric, as_record, as_result, jax_key, trees
 from jaxmlp.core import AnyModel, Group
 from jaxmlp.models.cases_last import with_cases_last
 from jaxmlp.models.reach import fixed_positions
@@ -17,7 +17,7 @@ from jaxmlp.models.roles import groups_of
 NUMBERS_PER_UNIT = 3  # a product, a sum, and the activation of that
 
 
-@pickled_as_record
+@as_record
 class Frozen(NamedTuple):
     """An array of integers or booleans, which compares by value."""
 
@@ -26,7 +26,7 @@ class Frozen(NamedTuple):
     shape: tuple[int, ...]
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True)
 class Layout:
     """What it takes to put the trained arrays back among the static leaves."""
@@ -38,6 +38,7 @@ class Layout:
     groups: tuple[Group, ...]
 
 
+@as_result
 @trees.register
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model(AnyModel):

@@ -4,13 +4,14 @@ from typing import Any, cast
 
 import optax
 
-from jaxmlp._util import Array
+from jaxmlp._util import Array, as_record
 from jaxmlp.core import AnyModel, GradientDescent, Optimizer, PerLayer, checked_step_size
 
 # The tiny term under the root changes no step, but keeps its derivative finite at a gradient of 0.
 MOMENTS = optax.scale_by_adam(eps_root=1e-30)
 
 
+@as_record
 class Adam(GradientDescent):
     name = "adam"
     patience = 1_000  # its plateaus are about a tenth as long as plain descent's

@@ -10,7 +10,7 @@ from dataclasses import field
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, checks, trees
+from jaxmlp._util import Array, as_record, checks, trees
 from jaxmlp.core import Optimizer
 from jaxmlp.optimizers.line_search import LineSearch, Memory, Move, inner
 
@@ -19,6 +19,7 @@ from jaxmlp.optimizers.line_search import LineSearch, Memory, Move, inner
 MAX_STEP_GROWTH = 10
 
 
+@as_record
 class ConjugateGradient(LineSearch):
     """The direction is -g + β × the last one, with Polak and Ribière's β kept from going negative:
 
@@ -56,6 +57,7 @@ def _rho_and_gamma(move: Move) -> tuple[Array, Array]:
     return rho, gamma
 
 
+@as_record
 class Bfgs(LineSearch):
     """The direction is -H g. The memory is H, an estimate of the inverse Hessian:
 
@@ -80,6 +82,7 @@ class Bfgs(LineSearch):
         return direction, jnp.ones_like(rho), inverse_hessian
 
 
+@as_record
 class Lbfgs(LineSearch):
     """BFGS with H left implicit. The memory is s, y and ρ of the last few moves, newest first."""
 

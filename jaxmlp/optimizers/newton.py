@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from jaxmlp._util import Array
+from jaxmlp._util import Array, as_record
 from jaxmlp.core import AnyModel, Net, Objective, Optimizer
 from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
 from jaxmlp.optimizers.curvature import fisher_matrix, hessian_matrix
@@ -41,6 +41,7 @@ def _adapt_damping(damping: Array, reduction_ratio: Array) -> Array:
     return jnp.maximum(damping * factor, MIN_DAMPING * jnp.finfo(damping.dtype).eps)
 
 
+@as_record
 class Newton(Convergent[State]):
     name = "newton"
     dense = True
@@ -72,6 +73,7 @@ class Newton(Convergent[State]):
         return unravel(flat), State(damping, convergence)
 
 
+@as_record
 class LevenbergMarquardt(Newton):
     name = "levenberg_marquardt"
 

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 import jax
 from tqdm import tqdm
 
-from jaxmlp._util import FilePath, checks, pickled_as_record
+from jaxmlp._util import FilePath, as_record, checks
 from jaxmlp.runtime import hosts
 from jaxmlp.runtime.checkpoint import Checkpoint
 
@@ -25,7 +25,7 @@ QUIET_SECONDS = 3.0  # shorter runs show no bar unless asked to
 LOGGED_SHARE = 0.2  # a bar that goes to a log is updated after each such share of the work
 
 
-@pickled_as_record
+@as_record
 class Interrupted(KeyboardInterrupt):
     """What Ctrl-C raises during training. In a notebook, it is `sys.last_value` afterwards.
 

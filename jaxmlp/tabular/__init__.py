@@ -6,8 +6,8 @@ Only here may code guess what a column means or which recipe suits. From the bot
     calibrate  The default fit's learned noise, bounds and trends
     explain    Effects, importance, Shapley values and comparisons
     recipes    `fit`, `search`, the default, linear models and forecasts
-    records    How files and pickles hold all of these
+    records    What files leave out of all these
 """
 
-# Once any table code is in use, `save` and pickle must know its records.
+# Once any table code is in use, `save` must know what to leave out.
 from jaxmlp.tabular import records  # noqa: F401

@@ -1,4 +1,4 @@
-"""The records of tables, and what `save` leaves out of them. See docs/file-format.md."""
+"""What `save` leaves out of a table's results by default. See docs/file-format.md."""
 
 from dataclasses import replace
 from typing import cast
@@ -7,57 +7,13 @@ import numpy as np
 
 from jaxmlp._util import checks, listing
 from jaxmlp.ensemble import Ensemble, Extrapolation, privacy, step_of
-from jaxmlp.io import RESULTS, RecordType, encoder_without_rows, register, without_rows
-from jaxmlp.tabular.calibrate import LearnedNoise, Leverage, Support, Trend
-from jaxmlp.tabular.explain import Comparison, Effect, Explanation, Importance, Interaction
-from jaxmlp.tabular.read import Column, Encoding, Expansion, Generated, Lookup, Schema
-from jaxmlp.tabular.recipes import FeatureNetwork, Search
+from jaxmlp.io import encoder_without_rows, without_rows
+from jaxmlp.tabular.explain import Effect
+from jaxmlp.tabular.read import Column, Encoding, Schema
+from jaxmlp.tabular.recipes import Search
 
 RANGE_STEPS = 4  # a column's range only has to tell values that are far outside it
 SAVE_ANYWAY = "To save it with all that it knows of its rows, pass rows=True."
-
-IN_FILES = {
-    "FeatureNetwork": RecordType(
-        FeatureNetwork, "weights biases scales lines layout traits", {"traits": "hyperparameters"}
-    ),
-    "Schema": RecordType(
-        Schema, "encoding target likelihood offset exposure sample_weight counted auxiliary"
-    ),
-    "Encoding": RecordType(
-        Encoding,
-        "columns names named centre gain tails coded shape integers expansion predates_min_count",
-    ),
-    "Column": RecordType(
-        Column,
-        "name kind gaps levels periods note shown zone numerals ends size novelty day_first "
-        "has_rare_values",
-    ),
-    "Expansion": RecordType(Expansion, "kept lookups width generated"),
-    "Generated": RecordType(Generated, "formulas knots"),
-    "Lookup": RecordType(Lookup, "sources strides cells values by_split"),
-    "Leverage": RecordType(Leverage, "roots"),
-    "Trend": RecordType(Trend, "clocks knots values sds"),
-    "LearnedNoise": RecordType(
-        LearnedNoise, "coefficients ranges supports size_networks skew_networks splits"
-    ),
-    "Support": RecordType(Support, "low high step origin margin"),
-    "Effect": RecordType(
-        Effect,
-        "column grid mean lower upper coverage labels rug has_rare_values",
-        {"has_rare_values": "_has_rare_values"},
-    ),
-    "Comparison": RecordType(Comparison, "difference standard_error rows groups"),
-    "Search": RecordType(Search, "model table best"),
-}
-ONLY_IN_PICKLES = {
-    "Importance": RecordType(Importance, "columns values standard_error out_of_fold"),
-    "Explanation": RecordType(Explanation, "columns values standard_error base labels cells"),
-    "Interaction": RecordType(
-        Interaction, "columns grids mean lower upper coverage labels are_categories"
-    ),
-}
-register(IN_FILES, ONLY_IN_PICKLES)
-RESULTS.extend([Search, Effect, Comparison])
 
 
 @without_rows.register

@@ -18,9 +18,8 @@ from support import output_of, python
 
 import jaxmlp as jm
 import jaxmlp.tabular.records
-from jaxmlp._util import archive, pickled_as_record
+from jaxmlp._util import RECORDS, archive, as_record
 from jaxmlp.io import migrations, old_pickles, records
-from jaxmlp.io.record_type import RecordType
 from jaxmlp.io.tree import Record
 
 
@@ -41,18 +40,10 @@ def test_a_pickle_names_only_one_function_of_the_library():
     assert "restore" in words
 
 
-@pytest.mark.parametrize("name", records.RECORDS)
-def test_a_record_holds_every_attribute_of_its_class(name):
-    record_type = records.RECORDS[name]
-    cls = record_type.cls
-    attributes = {record_type.attribute(field) for field in record_type.fields.split()}
-    assert record_type.attributes.keys() <= set(record_type.fields.split())
-    assert (record_type.to_fields is None) == (record_type.from_fields is None)
-    assert cls.__reduce_ex__.__module__ == pickled_as_record.__module__
-    if record_type.to_fields is None and dataclasses.is_dataclass(cls):
-        assert attributes == {field.name for field in dataclasses.fields(cls)}
-    if record_type.to_fields is None and issubclass(cls, tuple):
-        assert attributes == set(cls._fields)
+def test_two_classes_cannot_share_a_record():
+    with pytest.raises(TypeError, match="has a record called Laplace"):
+        as_record(type("Laplace", (), {}))
+    assert RECORDS["Laplace"] is jm.Laplace
 
 
 def test_a_pickle_from_a_newer_release_is_refused(monkeypatch):
@@ -130,42 +121,30 @@ def old_pickle(monkeypatch):
         return pickle.dumps([box, box])
 
 
-@pytest.mark.parametrize("decorate", [pickled_as_record, lambda cls: cls])
-def test_old_pickles_open_after_their_classes_have_changed(decorate, monkeypatch):
+@pytest.mark.parametrize("name", ["Box", "Crate"])
+def test_old_pickles_open_after_their_classes_have_changed(name, monkeypatch):
     data = old_pickle(monkeypatch)
-
-    @decorate
-    @dataclasses.dataclass(frozen=True)
-    class Crate:
-        sizes: tuple
-        place: object
-        colour: str
-
-    @dataclasses.dataclass(frozen=True)
-    class Point:
-        at: complex
+    monkeypatch.setattr("jaxmlp._util.records.RECORDS", registry := {})
+    monkeypatch.setattr(records, "RECORDS", registry)
+    today = as_record(dataclasses.make_dataclass(name, ["sizes", "_place", "colour"], frozen=True))
 
     def from_2(record):
-        if record.name == "Lid":
-            return record.fields["size"]
-        if record.name == "Box":
-            assert record.fields.keys() == {"lids", "corner"}
-            return Record("Box", record.fields | {"colour": "red"})
-        return record
+        kind, fields = record
+        if kind == "Lid":
+            return fields["size"]
+        if kind == "Corner":
+            return complex(fields["x"], fields["y"])
+        assert fields.keys() == {"lids", "corner"}
+        return Record(name, {"sizes": fields["lids"], "place": fields["corner"], "colour": "red"})
 
-    crate = RecordType(Crate, "lids corner colour", {"lids": "sizes", "corner": "place"})
-    point = RecordType(Point, "x y", from_fields=lambda f: Point(complex(f["x"], f["y"])))
-    monkeypatch.setitem(records.RECORDS, "Box", crate)
-    monkeypatch.setitem(records.RECORDS, "Corner", point)
     monkeypatch.setitem(migrations.MIGRATIONS, 2, from_2)
-    monkeypatch.setitem(records.NAME_OF_CLASS, Crate, "Box")
     monkeypatch.setattr(old_pickles, "CLASSES", "Box Lid")
     monkeypatch.setitem(old_pickles.TUPLES, "Corner", "x y")
     monkeypatch.setitem(old_pickles.CACHED, "Box", ("volume",))
 
     first, second = pickle.loads(data)
     assert first is second
-    assert first == Crate((1, 2), Point(3 + 4j), "red")
+    assert first == today((1, 2), 3 + 4j, "red")
 
 
 def named(module, name):

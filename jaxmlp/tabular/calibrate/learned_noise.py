@@ -10,7 +10,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp._util import Array, as_record, numpy_for, trees
 from jaxmlp.core import AnyModel, Gaussian, Likelihood, Mixture
 from jaxmlp.ensemble import (
     SMALLEST_NOISE,
@@ -41,6 +41,7 @@ SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
 LARGEST_LOG_SIZE = 20  # and the smallest is minus that, so that its square fits in float32
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class LearnedNoise(Adjustment):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Array, Numeric, numpy_for, pickled_as_record, trees
+from jaxmlp._util import Array, Numeric, as_record, numpy_for, trees
 from jaxmlp.ensemble import privacy
 
 # A new row passes all of n earlier ones with a chance of 1 / (n + 1). With fewer rows than these,
@@ -22,7 +22,7 @@ ABOVE_ZERO = 1e-3
 LEAST_ROOM = 0.1  # of `Support.margin`, that a mean keeps from a bound
 
 
-@pickled_as_record
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Support:

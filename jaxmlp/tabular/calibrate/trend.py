@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, trees
+from jaxmlp._util import Array, as_record, numpy_for, trees
 from jaxmlp.ensemble import Predictive, Step
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Trend(Step):

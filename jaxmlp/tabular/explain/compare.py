@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Summarized, Summary
+from jaxmlp._util import Summarized, Summary, as_result
 from jaxmlp.ensemble import (
     WITHOUT_ROWS,
     Fitted,
@@ -21,6 +21,7 @@ from jaxmlp.tabular.calibrate import LearnedNoise
 MOST_IN_A_STEP = 0.8
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Summarized):
     """What `compare` returns.

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import MAX_ROWS, Summarized, Summary, TableLike, checks, entry_point, listing
+from jaxmlp._util import (
+    MAX_ROWS,
+    Summarized,
+    Summary,
+    TableLike,
+    as_record,
+    as_result,
+    checks,
+    entry_point,
+    listing,
+)
 from jaxmlp.ensemble import Fitted
 from jaxmlp.tabular.explain.curves import PartialDependence
 from jaxmlp.tabular.explain.query import TableQuery
@@ -18,6 +28,7 @@ PAIR_POINTS = 12  # for each of two columns, whose every combination takes a pas
 Curve = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, mean, lower and upper bound
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Effect(Summarized):
     """What `effect` returns. It prints as a table, and `plot.effect` draws it.
@@ -62,6 +73,7 @@ class Effect(Summarized):
         return list(zip(self.labels, *parts))
 
 
+@as_record
 @dataclass(frozen=True, eq=False, repr=False)
 class Interaction(Summarized):
     """What `effect` returns for a `pair`. `plot.effect` draws it.

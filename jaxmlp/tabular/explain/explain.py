@@ -5,7 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from jaxmlp._util import Key, Summarized, Summary, TableLike, checks, entry_point, generator
+from jaxmlp._util import (
+    Key,
+    Summarized,
+    Summary,
+    TableLike,
+    as_record,
+    checks,
+    entry_point,
+    generator,
+)
 from jaxmlp.ensemble import Fitted
 from jaxmlp.runtime import progress_bar
 from jaxmlp.tabular.explain.query import TableQuery
@@ -17,6 +26,7 @@ SAMPLES = 256
 BYTES_PER_VALUE = 24
 
 
+@as_record
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation(Summarized):
     """What `explain` returns. For each row, `base + values.sum(axis=1)` is its prediction.

@@ -11,6 +11,7 @@ from jaxmlp._util import (
     Summarized,
     Summary,
     TableLike,
+    as_record,
     checks,
     entry_point,
     generator,
@@ -42,6 +43,7 @@ from jaxmlp.tabular.read import (
 FEWEST_ROWS = 10  # a shuffle leaves one value in place, so 1 / rows of the importance goes unseen
 
 
+@as_record
 @dataclass(frozen=True, eq=False, repr=False)
 class Importance(Summarized):
     """What `importance` returns, with the most important column first. It prints as a table.

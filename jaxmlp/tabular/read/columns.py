@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import pickled_as_record
+from jaxmlp._util import as_record
 from jaxmlp.tabular.read import date_text, dates
 from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, are_numerals
 from jaxmlp.tabular.read.values import Values, as_numbers
@@ -21,7 +21,7 @@ NUMBER_TYPES = (float, int, bool, np.float64, np.int64)
 LARGEST_PLAIN = 1e300  # any number below this is finite as a float
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Column:
     """What training found out about one input column.

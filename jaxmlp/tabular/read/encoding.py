@@ -1,6 +1,5 @@
 """From a table to a network's inputs, in two steps: to numbers, and then to scaled features."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, numpy_for, pickled_as_record
+from jaxmlp._util import Array, Arrays, as_record, numpy_for
 from jaxmlp.tabular.read.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp.tabular.read.generated import generated_features
 from jaxmlp.tabular.read.levels import folded, grouped, index_in
@@ -24,7 +23,7 @@ INDICATOR_SCALE = 0.5
 CYCLE_DECIMALS = 8
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Features are the measurements (numbers and dates), in order, and then the indicators."""
@@ -297,19 +296,3 @@ def _indicator_means(column: Column, values: np.ndarray, weights: np.ndarray) ->
     if column.gaps:
         means.append(np.average(np.isnan(values), weights=weights))
     return means
-
-
-def identity_encoding(x: Array) -> Encoding:
-    """For a model that takes arrays like `x` as they are."""
-    inputs = math.prod(x.shape[1:])
-    names = tuple(map(str, range(inputs)))
-    columns = tuple(Column(name, "number") for name in names)
-    return Encoding(
-        columns,
-        names,
-        named=False,
-        centre=np.zeros(inputs),
-        gain=np.ones(inputs),
-        shape=x.shape[1:] if x.ndim > 2 else (),
-        integers=x.dtype.kind in "iu",
-    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, pickled_as_record
+from jaxmlp._util import Array, as_record, numpy_for
 
 DIFFERENCE, RATIO, PRODUCT, ALONE = range(4)  # the last takes its first column as it is
 SIGNS = {DIFFERENCE: "−", RATIO: "/", PRODUCT: "×"}
@@ -19,7 +19,7 @@ class Formula(NamedTuple):
     right: int
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Generated:
     formulas: np.ndarray  # (3, features): the fields of each `Formula`

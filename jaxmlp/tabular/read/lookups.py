@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, pickled_as_record
+from jaxmlp._util import Array, as_record, numpy_for
 from jaxmlp.tabular.read.generated import Generated, generated_features
 from jaxmlp.tabular.read.levels import index_in
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Lookup:
     sources: np.ndarray  # the inputs that hold its level numbers
@@ -21,7 +21,7 @@ class Lookup:
     by_split: np.ndarray | None = None
 
 
-@pickled_as_record
+@as_record
 @dataclass(frozen=True, eq=False)
 class Expansion:
     """The last step of an encoding: level numbers give way to features that were learned from y."""

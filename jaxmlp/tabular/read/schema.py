@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from narwhals.stable.v2.dependencies import is_pandas_series
 
-from jaxmlp._util import Array, TableLike, checks, listing
+from jaxmlp._util import Array, TableLike, as_record, checks, listing
 from jaxmlp.core import Likelihood
 from jaxmlp.ensemble import ArrayEncoder, Encoder, Ensemble, Rows, Target, or_column
 from jaxmlp.tabular.read.columns import Column
@@ -19,6 +19,7 @@ from jaxmlp.tabular.read.terms import terms_of
 from jaxmlp.tabular.read.values import as_numbers
 
 
+@as_record
 @register_schema
 @dataclass(frozen=True, eq=False)
 class Schema(Encoder):

@@ -7,7 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from jaxmlp._util import FilePath, Key, Summarized, Summary, TableLike, checks, entry_point, trees
+from jaxmlp._util import (
+    FilePath,
+    Key,
+    Summarized,
+    Summary,
+    TableLike,
+    as_result,
+    checks,
+    entry_point,
+    trees,
+)
 from jaxmlp.core import (
     BYTES_PER_PARAMETER,
     Activation,
@@ -49,6 +59,7 @@ DEFAULT_PENALTIES = 10.0 ** np.arange(-3, 3)  # from next to none, to enough to 
 LBFGS_STEPS = 1_000
 
 
+@as_result
 @dataclass(frozen=True, eq=False, repr=False)
 class Search(Summarized):
     """What `search` returns. `predict` and its kin take it as they take its `model`.

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Numeric, power_of_two, scramble, trees
+from jaxmlp._util import Array, Numeric, as_record, power_of_two, scramble, trees
 from jaxmlp.core import AnyModel, Group, dot, transposed
 
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
@@ -37,6 +37,7 @@ class Hyperparameters(NamedTuple):
     bypass: Numeric = 0.0  # the share of the first hidden layer that skips the second: 1 is shallow
 
 
+@as_record
 @trees.register
 @dataclass(frozen=True, eq=False)
 class FeatureNetwork(AnyModel):
