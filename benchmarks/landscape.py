@@ -114,11 +114,11 @@ def graph_times(path):
         looped, theirs = search()
     gradients = [by_hand.derivatives(flat(net))[1] for net in graph.saddles]
     agree = theirs.passes.shape == graph.passes.shape and np.allclose(theirs.passes, graph.passes)
-    facts = (
+    about = (
         f"{graph}\nConnected: {not len(graph.unconnected)}. The loop finds the same passes: "
         f"{agree}. Largest gradient at a saddle: {np.linalg.norm(gradients, axis=1).max():.0e}."
     )
-    return cold, warm, looped, facts
+    return cold, warm, looped, about
 
 
 def census_time(path):
@@ -144,8 +144,8 @@ def relu(arguments):
 
 
 def graph(arguments):
-    cold, warm, looped, facts = in_new_process("graph", str(arguments.data / RDATA))
-    print(f"\n{facts}")
+    cold, warm, looped, about = in_new_process("graph", str(arguments.data / RDATA))
+    print(f"\n{about}")
     header("The graph", "Seconds", "Loop's seconds", "Speed-up")
     row("first call", cold, looped, verdict(looped / cold, 10))
     row("later calls", warm, looped, verdict(looped / warm, 10))

@@ -98,7 +98,7 @@ def read(data, folder, name):
     """TabArena's test rows are left alone: some of its training rows stand in for them."""
     if folder == "simulated":
         return simulated(name)
-    facts, rng = tabarena.tables_in(data / folder)[name], np.random.default_rng(0)
+    about, rng = tabarena.tables_in(data / folder)[name], np.random.default_rng(0)
     x, y, x_test, y_test = tabarena.read_split(data / folder, name)
     if folder == "tabarena":
         count = min(3 * len(x) // 4, MOST_TRAINING_ROWS)
@@ -106,8 +106,8 @@ def read(data, folder, name):
         x, y, x_test, y_test = x.iloc[known], y.iloc[known], x.iloc[test], y.iloc[test]
     test = rng.permutation(len(x_test))[:MOST_TEST_ROWS]
     return (
-        facts["metric"],
-        tabarena.categories(facts, x),
+        about["metric"],
+        tabarena.categories(about, x),
         x,
         y,
         x_test.iloc[test],

@@ -48,11 +48,11 @@ def read_split(folder, name):
     return x[~test], y[~test], x[test], y[test]
 
 
-def categories(facts, x):
+def categories(about, x):
     """Those that are listed, and all other text but dates."""
-    text = facts.get("other_text_columns", [])
+    text = about.get("other_text_columns", [])
     dates = [c for c in text if x[c].dropna().str.match(r"\d{4}-\d\d-\d\d").all()]
-    return facts["categorical_columns"] + [c for c in text if c not in dates]
+    return about["categorical_columns"] + [c for c in text if c not in dates]
 
 
 def error_of(metric, predictions, y, classes):
@@ -76,15 +76,15 @@ def quantile_scores(ensemble, x, y, known):
 
 
 def score(folder, name, effort):
-    facts, (x, y, x_test, y_test) = tables_in(folder)[name], read_split(folder, name)
-    metric = facts["metric"]
+    about, (x, y, x_test, y_test) = tables_in(folder)[name], read_split(folder, name)
+    metric = about["metric"]
     with warnings.catch_warnings(record=True) as caught:
         seconds, ensemble = timed(
             jm.fit,
             x,
             y,
             likelihood="measurement" if metric == "rmse" else "categorical",
-            categorical=categories(facts, x),
+            categorical=categories(about, x),
             effort=effort,
             progress=False,
         )

@@ -20,5 +20,4 @@ from jaxmlp._util.programs import MOST_PROGRAMS, power_of_two
 from jaxmlp._util.records import RECORDS, RESULTS, as_record, as_result, has_record
 from jaxmlp._util.summary import MAX_ROWS, Summarized, Summary, listing
 from jaxmlp._util.surroundings import check_not_forked, entry_point, host_settings, one_blas_thread
-from jaxmlp._util.trees import select
 from jaxmlp._util.types import ABSENT, Array, ArrayLike, Arrays, Key, Numeric, TableLike, Tree

@@ -9,7 +9,7 @@ import tokenize
 import uuid
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,11 +20,15 @@ HEADER = "jaxmlp"
 Json: TypeAlias = Any
 FilePath: TypeAlias = str | os.PathLike[str]
 
+# What zipfile, NumPy and json raise at bytes that have been changed.
+DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
+    *(ValueError, SyntaxError, tokenize.TokenError, KeyError, TypeError, AttributeError),
+)
 
-class Contents(NamedTuple):
-    version: int
-    content: Json
-    arrays: dict[str, np.ndarray]
+
+class _RefusedError(Exception):
+    """The file is not damaged, but will not be read. The message follows its path."""
 
 
 def write(path: FilePath, content: Json, arrays: dict[str, np.ndarray]) -> None:
@@ -65,16 +69,18 @@ def writable(path: FilePath) -> Path:
     return path
 
 
-def read(path: FilePath) -> Contents:
-    """Never unpickles."""
+def read(path: FilePath) -> tuple[int, Json, dict[str, np.ndarray]]:
+    """The format's version, the content and the arrays. It never unpickles."""
     path = Path(path).expanduser()
     with open(path, "rb") as file:
         if file.read(2) != b"PK":
             raise ValueError(f"{path} is not a jaxmlp file.")
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read_archive(archive, path)
-        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, UnicodeError) as error:
+                return _read_archive(archive, path.stat().st_size)
+        except _RefusedError as reason:
+            raise ValueError(f"{path} {reason}") from None
+        except DAMAGE as error:
             raise damaged(path, error) from None
 
 
@@ -82,56 +88,44 @@ def damaged(path: FilePath, error: object) -> ValueError:
     return ValueError(f"{path} is truncated or damaged ({error}). Restore it from a copy.")
 
 
-def _read_archive(archive: zipfile.ZipFile, path: FilePath) -> Contents:
+def _read_archive(archive: zipfile.ZipFile, size: int) -> tuple[int, Json, dict[str, np.ndarray]]:
     if f"{HEADER}.npy" not in archive.namelist():
-        raise ValueError(f"{path} is not a jaxmlp file.")
-    _check_size(sum(entry.file_size for entry in archive.infolist()), path)
+        raise _RefusedError("is not a jaxmlp file.")
+    _check_size(sum(entry.file_size for entry in archive.infolist()), size)
     for entry in archive.infolist():
         if entry.compress_type != zipfile.ZIP_STORED:
-            raise damaged(path, f"{entry.filename} is marked as compressed")
+            raise zipfile.BadZipFile(f"{entry.filename} is marked as compressed")
     # zipfile compares an entry's checksum only at its end, which a damaged shape may not reach.
     if (name := archive.testzip()) is not None:
-        raise damaged(path, f"Bad CRC-32 for file {name!r}")
-    text = _read_array(archive, f"{HEADER}.npy", path).tobytes()
-    try:
-        header = json.loads(text)
-        newer, content = header["version"] > VERSION, header["content"]
-        types = {name: jnp.dtype(kind) for name, kind in header.get("types", {}).items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise damaged(path, error) from None
-    if newer:
-        raise ValueError(
-            f"{path} has format version {header['version']}, from a newer jaxmlp; "
+        raise zipfile.BadZipFile(f"Bad CRC-32 for file {name!r}")
+    header = json.loads(_read_array(archive, f"{HEADER}.npy", size).tobytes())
+    if header["version"] > VERSION:
+        raise _RefusedError(
+            f"has format version {header['version']}, from a newer jaxmlp; "
             f"this one reads up to {VERSION}. Upgrade jaxmlp."
         )
-    names = archive.namelist()
-    arrays = {name.removesuffix(".npy"): _read_array(archive, name, path) for name in names}
+    types = header.get("types", {})
+    arrays = {n.removesuffix(".npy"): _read_array(archive, n, size) for n in archive.namelist()}
     del arrays[HEADER]
-    arrays |= {name: a.view(types[name]) for name, a in arrays.items() if name in types}
-    return Contents(header["version"], content, arrays)
+    arrays |= {name: a.view(jnp.dtype(types[name])) for name, a in arrays.items() if name in types}
+    return header["version"], header["content"], arrays
 
 
-def _check_size(size: int, path: FilePath) -> None:
+def _check_size(unpacked: int, file_size: int) -> None:
     # Nothing is compressed, so an honest file never holds more than its own size.
-    if size > os.path.getsize(path):
-        raise ValueError(
-            f"{path} would unpack to {size:,} bytes, more than its own size, "
+    if unpacked > file_size:
+        raise _RefusedError(
+            f"would unpack to {unpacked:,} bytes, more than its own size, "
             "which no file that jaxmlp wrote does."
         )
 
 
-def _read_array(archive: zipfile.ZipFile, name: str, path: FilePath) -> np.ndarray:
+def _read_array(archive: zipfile.ZipFile, name: str, file_size: int) -> np.ndarray:
     with archive.open(name) as entry:
-        try:
-            np.lib.format.read_magic(entry)
-            shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
-        except (ValueError, SyntaxError, tokenize.TokenError) as error:
-            raise damaged(path, error) from None
+        np.lib.format.read_magic(entry)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
         if dtype.hasobject:
-            raise ValueError(f"{path} holds pickled objects, so it is not a jaxmlp file.")
-        _check_size(math.prod(shape) * max(dtype.itemsize, 1), path)
+            raise _RefusedError("holds pickled objects, so it is not a jaxmlp file.")
+        _check_size(math.prod(shape) * max(dtype.itemsize, 1), file_size)
         entry.seek(0)
-        try:
-            return np.lib.format.read_array(entry, allow_pickle=False)
-        except ValueError as error:
-            raise damaged(path, error) from None
+        return np.lib.format.read_array(entry, allow_pickle=False)

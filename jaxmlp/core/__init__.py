@@ -25,8 +25,8 @@ The rest can be looked up when it is met:
 
 from jaxmlp.core import xla
 from jaxmlp.core.average import Mixture
-from jaxmlp.core.backprop import Backprop, backprop
-from jaxmlp.core.batches import CHUNK_CASES, VECTOR, Cursor, summed
+from jaxmlp.core.backprop import backprop
+from jaxmlp.core.batches import CHUNK_CASES, VECTOR, summed
 from jaxmlp.core.cases import (
     Batch,
     Cases,
@@ -102,7 +102,7 @@ from jaxmlp.core.objective import (
     outputs_with_offset,
 )
 from jaxmlp.core.problem import Problem, Stopping, build_problem, checked_batch_size
-from jaxmlp.core.quantiles import draw_by_inversion, invert_cdf
+from jaxmlp.core.quantiles import draw_by_inversion
 from jaxmlp.core.run import (
     HISTORY_LENGTH,
     NEVER,
@@ -110,7 +110,6 @@ from jaxmlp.core.run import (
     Provenance,
     Run,
     Status,
-    Watch,
     steps_to_record,
 )
 from jaxmlp.core.splits import (

@@ -25,7 +25,14 @@ from jaxmlp.core.batches import Cursor, gather, next_rows
 from jaxmlp.core.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp.core.descent import Optimizer, as_optimizer
 from jaxmlp.core.likelihood import Likelihood
-from jaxmlp.core.members import PerMember, check_members, first_value, is_per_member, varying
+from jaxmlp.core.members import (
+    PerMember,
+    check_members,
+    each_value,
+    first_value,
+    is_per_member,
+    varying,
+)
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.objective import Objective, Penalty, PenaltyLike, as_penalty
 from jaxmlp.core.run import steps_to_record
@@ -102,9 +109,7 @@ class Problem:
     # The cases are the batches of the steps up to the next check, in their order.
     is_stream: bool = field(default=False, metadata=trees.STATIC)
     member_steps: Numeric | None = None  # where this member ends, if before `limits.steps`
-    surrogate: Likelihood | None = None  # a loss for the steps to descend, in place of the true one
-    # The numbers of each side's rows, followed by rows of weight 0. Listing the first saves a
-    # search on the device. Given the second, a check reads no other rows, and so scores only them.
+    # The numbers of each side's rows, followed by rows of weight 0. See `build_problem`.
     estimation_rows: Array | None = None
     validation_rows: Array | None = None
 
@@ -113,7 +118,7 @@ class Problem:
         chex.assert_shape([self.estimation, self.validation], (len(self.cases.y),))
         total = jnp.sum(self.estimation)
         batch = Batch(cases_last(self.cases), self.estimation / total)
-        return Objective(self.surrogate or self.likelihood, self.penalty, batch, 1 / total)
+        return Objective(self.likelihood, self.penalty, batch, 1 / total)
 
     def batches(self, seed: Array) -> Callable[[Array, Cursor], tuple[Objective, Cursor]]:
         """A function that gives each step its objective: on all cases, or on the next minibatch."""
@@ -168,9 +173,17 @@ def build_problem(
     check_every: int | None = None,
     record: ArrayLike | None = None,
     key: Key = 0,
+    member_steps: Numeric | None = None,
+    checked_rows: int | None = None,
 ) -> Problem:
-    """Check the options of `train`. `net` is a NumPy stack; or one model, which may be traced."""
+    """Check the options of `train`. `net` is a NumPy stack; or one model, which may be traced.
+
+    A member may end before `steps`, at its `member_steps`. With `checked_rows`, which is at least
+    the number of validation cases, a check of a stack reads no others, and so scores only those.
+    """
     optimizer = as_optimizer(optimizer).prepared(net, batch_size)
+    # Finding the rows that minibatches draw from is quick here, and slow to compile.
+    lists_rows = batch_size is not None and is_per_member(data.estimation)
     batch_size = checked_batch_size(batch_size, data.unpadded)
     validated = data.splits is not None
     if stopping is not None and not isinstance(stopping, Stopping):
@@ -205,7 +218,15 @@ def build_problem(
         batch_size=batch_size,
         record_params=record is not None,
         thins_checks=thins_checks,
+        member_steps=member_steps,
+        estimation_rows=_listed(data.estimation) if lists_rows else None,
+        validation_rows=_listed(data.validation, checked_rows) if checked_rows else None,
     )
+
+
+def _listed(weights: Array, most: int | None = None) -> Array:
+    """For each split, the numbers of its rows, with those that have a weight first."""
+    return each_value(lambda w: np.argsort(w == 0, kind="stable")[:most].astype(np.int32), weights)
 
 
 def checked_batch_size(batch_size: int | None, cases: int) -> int | None:

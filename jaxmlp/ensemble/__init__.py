@@ -48,7 +48,6 @@ from jaxmlp.ensemble.noise import (
     MOST_CALIBRATION_CASES,
     SMALLEST_NOISE,
     Adjustment,
-    ConstantNoise,
     NoiseParameter,
     Temperature,
     Validation,
@@ -56,7 +55,7 @@ from jaxmlp.ensemble.noise import (
     fit_temperature,
 )
 from jaxmlp.ensemble.optimism import choice_count, selection_bias
-from jaxmlp.ensemble.out_of_fold import WITHOUT_ROWS, OutOfFold, Sample
+from jaxmlp.ensemble.out_of_fold import WITHOUT_ROWS, OutOfFold
 from jaxmlp.ensemble.outputs import (
     HeldOut,
     compile_outputs_ahead,
@@ -67,7 +66,6 @@ from jaxmlp.ensemble.outputs import (
     sum_over_inputs,
 )
 from jaxmlp.ensemble.prediction import (
-    Uncertainty,
     as_function,
     interval,
     log_prob,

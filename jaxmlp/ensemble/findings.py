@@ -216,7 +216,7 @@ def _no_better(data: Data, score: float, constant: float, choices: float) -> lis
     if score > constant + by_chance or len(np.unique(data.y[~np.isnan(data.y)])) < 2:
         return []
     return [
-        "The model is no better than a constant, beyond luck: out of fold, its log probability "
+        "The model is no better than a constant, beyond chance: out of fold, its log probability "
         f"is {score:.4g}, and a constant's {constant:.4g}."
     ]
 

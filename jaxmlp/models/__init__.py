@@ -1,3 +1,3 @@
 """Models other than `Network`, on the core's protocol `AnyModel`. `Model` holds the user's own."""
 
-from jaxmlp.models.model import Frozen, Layout, Maker, Model, draw_models
+from jaxmlp.models.model import Maker, Model, draw_models

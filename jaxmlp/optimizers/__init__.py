@@ -1,6 +1,6 @@
 """Update rules: state in, state out."""
 
-from jaxmlp.optimizers.adam import Adam, adam
+from jaxmlp.optimizers.adam import adam
 from jaxmlp.optimizers.curvature import (
     fisher_matrix,
     hessian_matrix,
@@ -10,14 +10,12 @@ from jaxmlp.optimizers.curvature import (
 )
 from jaxmlp.optimizers.directions import (
     Bfgs,
-    ConjugateGradient,
-    Lbfgs,
     bfgs,
     conjugate_gradient,
     lbfgs,
 )
 from jaxmlp.optimizers.eigenvector_following import TINY, EigenvectorFollowing
 from jaxmlp.optimizers.from_optax import Optax, OptimizerLike
-from jaxmlp.optimizers.newton import LevenbergMarquardt, Newton, levenberg_marquardt, newton
+from jaxmlp.optimizers.newton import levenberg_marquardt, newton
 from jaxmlp.optimizers.quadratic import newton_step, scaled_eigh
 from jaxmlp.optimizers.solver import Expansion, Minimum, inverse_root, minimize

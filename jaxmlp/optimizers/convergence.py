@@ -1,13 +1,15 @@
 """When a full-batch optimiser has converged."""
 
 from dataclasses import field
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxmlp._util import Array, checks, trees
 from jaxmlp.core import DENSE_LIMIT, AnyModel, Optimizer
+
+State = TypeVar("State")
 
 # The default bounds on the gradient per case. In float32 this is about four times the machine
 # epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.
@@ -37,16 +39,11 @@ def rounding(value: Array) -> Array:
     return 2 * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
 
-class HasConvergence(Protocol):
-    @property
-    def convergence(self) -> Convergence: ...
+class Convergent(Optimizer[State]):
+    """Ends when the gradient is within the tolerance, or rounding hides all progress.
 
-
-ConvergentState = TypeVar("ConvergentState", bound=HasConvergence)
-
-
-class Convergent(Optimizer[ConvergentState]):
-    """Ends when the gradient is within the tolerance, or rounding hides all progress."""
+    Its state has a field `convergence`.
+    """
 
     tolerance: float | None = field(metadata=trees.STATIC)
     converges = True
@@ -87,5 +84,5 @@ class Convergent(Optimizer[ConvergentState]):
         lowest = jnp.where(improved, value, old.lowest)
         return Convergence(lowest, idle, old.done | done)
 
-    def converged(self, state: ConvergentState) -> Array:
+    def converged(self, state: Any) -> Array:
         return state.convergence.done

@@ -30,9 +30,6 @@ class ConjugateGradient(LineSearch):
     wolfe_c2 = 0.1  # Nocedal and Wright's value: conjugate directions need accurate searches
     patience = 1_000  # it takes more steps to cross a plateau than the quasi-Newton methods do
 
-    def initial_memory(self, flat: Array) -> Memory:
-        return ()
-
     def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
         old_gradient = move.gradient - move.gradient_change
         beta = inner(move.gradient, move.gradient_change) / inner(old_gradient, old_gradient)

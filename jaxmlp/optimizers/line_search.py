@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, select
+from jaxmlp._util import Array, trees
 from jaxmlp.core import AnyModel, Net, Objective
 from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
 
@@ -116,8 +116,8 @@ def _next_trial(search: Search, decreased: Array, slope: Array) -> Search:
     """Make a rejected trial one end of the bracket, and choose the next length."""
     trial = (search.length, slope)
     too_short = decreased & (slope < 0)
-    low, low_slope = select(too_short, trial, (search.low, search.low_slope))
-    high, high_slope = select(too_short, (search.high, search.high_slope), trial)
+    low, low_slope = trees.select(too_short, trial, (search.low, search.low_slope))
+    high, high_slope = trees.select(too_short, (search.high, search.high_slope), trial)
     inside = _interpolate(low, low_slope, high, high_slope)
     beyond = _extrapolate(search, slope)
     length = jnp.where(jnp.isfinite(high), inside, beyond)
@@ -132,7 +132,7 @@ class LineSearch(Convergent[State]):
     restart_after: ClassVar[int] = 12
 
     def initial_memory(self, flat: Array) -> Memory:
-        raise NotImplementedError
+        return ()
 
     def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
         """The next direction, the step length to try first, and what to remember."""
@@ -170,11 +170,11 @@ class LineSearch(Convergent[State]):
         moved = (flat + step, value, gradient, _new_search(direction, length, gradient), memory)
         retry = _next_trial(search, decreased, slope)
         stayed = (flat, state.value, state.gradient, retry, state.memory)
-        flat, value, gradient, search, memory = select(accepted, moved, stayed)
+        flat, value, gradient, search, memory = trees.select(accepted, moved, stayed)
 
         descends = inner(gradient, search.direction) < 0
         restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
         restarted = (_steepest_descent(gradient), self.initial_memory(flat))
-        search, memory = select(restart, restarted, (search, memory))
+        search, memory = trees.select(restart, restarted, (search, memory))
         convergence = self.update_convergence(state.convergence, value, gradient)
         return unravel(flat), State(value, gradient, search, memory, convergence)

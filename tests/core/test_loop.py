@@ -69,13 +69,6 @@ def test_listed_rows_and_an_own_end_change_no_step():
     assert_close(listed.history.validation[:3], whole.history.validation[:3])
 
 
-def test_steps_descend_a_surrogate_and_checks_score_the_likelihood():
-    flat = jm.Gaussian(sd=1e15)
-    run = trained(problem_of(surrogate=flat))
-    chex.assert_trees_all_close(run.last, NET)
-    assert_close(run.best_score, trained(problem_of()).history.validation[0])
-
-
 def test_a_subclass_is_all_that_an_optimiser_needs():
     class Descent(Optimizer):
         step_size: float

@@ -24,8 +24,8 @@ def test_intervals_widen_in_a_hole_and_for_a_new_combination(method):
     assert edge < near < middle > 2 * usual
     crossed = X_TEST[:200] * [1, -1]
     assert np.median(width(ensemble, crossed)) > 5 * usual
-    # The rows cannot tell x0 x1 from x0², so no method is sure of 90% here.
-    assert covered(ensemble, crossed, truth(crossed)) > 0.6
+    # The rows cannot tell x0 x1 from x0², so the intervals must allow for either.
+    assert covered(ensemble, crossed, truth(crossed)) >= 0.9
 
 
 def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():

@@ -214,5 +214,5 @@ def test_a_stream_may_lack_classes_go_on_and_fail():
 def test_no_cache_can_take_one_optimiser_or_likelihood_for_another():
     optimizers = [jm.adam(0.1), jm.gradient_descent(0.1), *(make() for make in FULL_BATCH)]
     likelihoods = [jm.Gaussian(), jm.Bernoulli(), jm.Categorical(), jm.Poisson()]
-    structures = [jax.tree.structure(piece) for piece in optimizers + likelihoods]
+    structures = [jax.tree.structure(part) for part in optimizers + likelihoods]
     assert [structures.count(structure) for structure in structures] == [1] * len(structures)

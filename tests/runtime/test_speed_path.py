@@ -16,7 +16,7 @@ import jaxmlp as jm
 from jaxmlp.core import xla
 from jaxmlp.core.formulas import BUILT_IN
 
-# Cases, sizes and members: few inputs and units; matrix products; one tiny net in many pieces.
+# Cases, sizes and members: few inputs and units; matrix products; one tiny net in many chunks.
 SHAPES = [(100, (2, 3, 1), 64), (300, (5, 12, 7, 1), 8), (32_769, (1, 3, 1), 1)]
 STEPS, STEP_SIZE = 20, 0.1
 # Outputs, a target from a smooth function, and SciPy's log probability.

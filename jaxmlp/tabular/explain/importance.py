@@ -33,10 +33,10 @@ from jaxmlp.runtime import progress_bar
 from jaxmlp.tabular.explain.probes import NO_COLUMN, in_turn, probe
 from jaxmlp.tabular.explain.query import TableQuery
 from jaxmlp.tabular.read import (
-    as_cases,
     find_copies,
     for_held_out_rows,
     read_weights_again,
+    repeated_rows,
     schema_of,
 )
 
@@ -169,7 +169,7 @@ def _scored_rows(
     counted = schema.counted and len(rows) > 0 and not (weights % 1).any()
     weights = weights[rows]
     if counted:
-        row_of_case, weights = as_cases(weights)
+        row_of_case, weights = repeated_rows(weights)
         rows = rows[row_of_case]
     if len(rows) < FEWEST_ROWS:
         raise ValueError(

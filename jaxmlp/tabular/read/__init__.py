@@ -7,7 +7,7 @@ the same for y. `data.prepare` runs these steps for `fit`.
 
 from jaxmlp.tabular.read.columns import Column, column_numbers, column_values
 from jaxmlp.tabular.read.copies import find_copies
-from jaxmlp.tabular.read.counts import as_cases
+from jaxmlp.tabular.read.counts import repeated_rows
 from jaxmlp.tabular.read.data import TableData, prepare
 from jaxmlp.tabular.read.distribution_shift import check_like_training
 from jaxmlp.tabular.read.encoding import (

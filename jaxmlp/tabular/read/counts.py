@@ -10,10 +10,10 @@ from jaxmlp.tabular.read.copies import chance_of_match, frequencies, row_hashes
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.values import Values
 
-# A counted row is repeated, as pieces that share its weight. There are about this many at most.
+# A counted row is repeated, as cases that share its weight. There are about this many at most.
 # More would follow the counts more closely, and take longer.
-MOST_PIECES = 2**15
-FEWEST_PIECES_EACH = 4  # on average, where the table itself is long
+MOST_CASES = 2**15
+FEWEST_CASES_EACH = 4  # on average, where the table itself is long
 
 # These trade counts that are missed against survey weights that are taken for counts.
 MISSING_PAIRS = 3  # of equal rows; a sample that should have so many has none once in 20 times
@@ -66,9 +66,9 @@ def _is_too_even(inputs: np.ndarray, targets: np.ndarray) -> bool:
     return bool(df > 0 and special.chdtr(df, max(statistic, 0)) < TOO_EVEN)
 
 
-def as_cases(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each piece, its row and its weight. Unless the total is large, each weighs 1."""
-    most = max(MOST_PIECES, FEWEST_PIECES_EACH * len(counts))
-    pieces = np.ceil(counts * min(most / counts.sum(), 1)).astype(int)
-    source = np.repeat(np.arange(len(counts)), pieces)
-    return source, counts[source] / pieces[source]
+def repeated_rows(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each case, its row and its weight. Unless the total is large, each weighs 1."""
+    most = max(MOST_CASES, FEWEST_CASES_EACH * len(counts))
+    repeats = np.ceil(counts * min(most / counts.sum(), 1)).astype(int)
+    source = np.repeat(np.arange(len(counts)), repeats)
+    return source, counts[source] / repeats[source]

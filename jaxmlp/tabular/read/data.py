@@ -23,7 +23,7 @@ from jaxmlp.tabular.read import input_checks, leakage, spellings
 from jaxmlp.tabular.read import target as targets
 from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood
 from jaxmlp.tabular.read.copies import find_copies
-from jaxmlp.tabular.read.counts import as_cases, holds_counts
+from jaxmlp.tabular.read.counts import holds_counts, repeated_rows
 from jaxmlp.tabular.read.encoding import learn_encoding
 from jaxmlp.tabular.read.inputs import learn_columns
 from jaxmlp.tabular.read.packing import table_inputs
@@ -72,7 +72,7 @@ def prepare(
     """Learn the schema of a training table, and read its usable rows by it.
 
     `scaling` is as in `learn_encoding`, `linear` as in `describe_column`, and `timed` as in
-    `check_leakage`. `divide_counts` cuts counted rows into pieces, so that folds can share them
+    `check_leakage`. `divide_counts` repeats counted rows, so that folds can share them
     out. The rest are the arguments of `fit`.
     """
     # A column that is named for another role is no input.
@@ -98,7 +98,7 @@ def prepare(
     counted = holds_counts(table, inputs, usable, y_columns, given)
     rows, weights = usable, given
     if counted and divide_counts:
-        repeated, weights = as_cases(given)
+        repeated, weights = repeated_rows(given)
         rows, y_columns = np.flatnonzero(usable)[repeated], [one.at(repeated) for one in y_columns]
     for_scales = weights if counted else capped(weights)
 

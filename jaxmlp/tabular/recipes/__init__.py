@@ -4,7 +4,6 @@ Each reads the table by its `options`. `fit` splits the rows and runs one recipe
 or `linear`. For a forecast, `time_order` runs it twice, on what a `trend` leaves.
 """
 
-from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.fit import fit
 from jaxmlp.tabular.recipes.posterior import posterior
 from jaxmlp.tabular.recipes.search import Search, search, setting_text

@@ -9,7 +9,7 @@ from jaxmlp._util import Key, TableLike, checks, trees
 from jaxmlp.core import MANY_CLASSES, Splits, checked_splits, folds, holdout
 from jaxmlp.ensemble import Source, checked_targets, read_auxiliary, read_offset
 from jaxmlp.likelihoods import Auxiliary
-from jaxmlp.tabular.read import TableData, as_cases, find_copies, read_weights, table_inputs
+from jaxmlp.tabular.read import TableData, find_copies, read_weights, repeated_rows, table_inputs
 from jaxmlp.tabular.recipes.options import TableOptions
 
 
@@ -60,7 +60,7 @@ def _with_validation(
         raise ValueError("The validation set has no targets.")
     rows, weights = np.flatnonzero(used), given[used]
     if schema.counted:
-        repeated, weights = as_cases(weights)
+        repeated, weights = repeated_rows(weights)
         rows = rows[repeated]
 
     measured = schema.encoding.measurement_columns[: data.measurements.shape[1]]

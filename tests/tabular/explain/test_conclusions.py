@@ -216,7 +216,10 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
     rows = page["claims"][:3].assign(VehicleType=[None, "north", "north"], NCD=[30, 50.5, 1e200])
     with pytest.warns(UserWarning, match="unlike training's"):
         alone = [jm.predict(page["model"], rows[i : i + 1])[0] for i in range(3)]
-    assert_close(alone, jm.predict(page["model"], rows))
+    together = jm.predict(page["model"], rows)
+    assert_close(alone[:2], together[:2])
+    # Float32 rounds the outputs, which are log rates, and the absurd row's is large.
+    assert_close(np.log(alone), np.log(together), 2e-6)
     assert predict_one_row(page["model"], np.zeros((1, 2)), np.zeros((1, 1))) is not None
     assert_close(jax.jit(lambda: jm.predict(page["model"], rows[1:2])[0])(), alone[1])
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import jaxmlp as jm
 from jaxmlp.ensemble.weights import capped, effective_rows, mean_and_error
-from jaxmlp.tabular.read.counts import MOST_PIECES, as_cases
+from jaxmlp.tabular.read.counts import MOST_CASES, repeated_rows
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.table import read_table
 
@@ -95,8 +95,8 @@ def test_other_weighted_rows_stay_whole(table):
 
 def test_huge_counts_keep_their_sum_in_few_pieces():
     counts = np.array([3e9, 1e9, 2])
-    source, weights = as_cases(counts)
-    assert len(source) <= MOST_PIECES + 3
+    source, weights = repeated_rows(counts)
+    assert len(source) <= MOST_CASES + 3
     assert np.bincount(source, weights) == pytest.approx(counts)
 
 

@@ -11,7 +11,6 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
-from jaxmlp.tabular.recipes.default.bags import Clipped
 from jaxmlp.tabular.recipes.default.blend import blend_shares
 from jaxmlp.tabular.recipes.default.feature_network import (
     LINE,
@@ -21,7 +20,7 @@ from jaxmlp.tabular.recipes.default.feature_network import (
     Hyperparameters,
 )
 from jaxmlp.tabular.recipes.default.screening import inclusion_probabilities
-from jaxmlp.tabular.recipes.default.soap import BAND, WARM_UP, Soap
+from jaxmlp.tabular.recipes.default.soap import BAND, WARM_UP, Clipped, Soap
 
 
 def small_network(dropout=0.0):
@@ -94,6 +93,18 @@ def test_a_clipped_gaussian_has_the_slopes_of_hubers_loss():
     slope = jax.grad(lambda f, y: Clipped(jm.Gaussian(), 0.7).loss(f[None], y[None]).sum())
     slopes = jax.vmap(slope)(f, y)
     assert_close(slopes, (special.huber(0.7, f + 1e-4) - special.huber(0.7, f - 1e-4)) / 2e-4)
+
+
+def test_soap_with_a_limit_on_the_slopes_ignores_how_far_an_outlier_lies():
+    x, y = np.random.default_rng(0).normal(size=(50, 3)), np.zeros(50)
+
+    @jax.jit
+    def trained(outlier, steepest):
+        soap, targets = Soap(3, 0.1, 0.0, steepest=steepest), y + outlier * np.eye(50)[0]
+        return jm.train_one(jm.init(0, (3, 4, 1)), x, targets, "gaussian", soap, steps=3).last
+
+    assert_close(trained(10.0, 0.5), trained(20.0, 0.5), 1e-3)
+    assert not np.allclose(*(trained(far, 100.0).weights[1] for far in (10.0, -10.0)), atol=1e-3)
 
 
 def test_a_stack_can_be_scaled():

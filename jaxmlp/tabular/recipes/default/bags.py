@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, Key, generator, one_blas_thread, trees
-from jaxmlp.core import Likelihood, PerMember, Problem, Run, Splits, Status, build_problem
+from jaxmlp.core import PerMember, Problem, Run, Splits, Status, build_problem
 from jaxmlp.ensemble import (
     HeldOut,
     Validation,
@@ -33,21 +31,6 @@ FEWEST_CHECKED_ROWS = 256
 SETTINGS_MULTIPLE = 256
 CHECKS = 12  # in the usual number of steps; they then take about a twentieth of the time
 FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
-
-
-class Clipped(Likelihood):
-    """For gradients: no case's is above a limit. For a Gaussian, they are those of Huber's loss."""
-
-    likelihood: Likelihood
-    steepest: Array  # the most that an output's derivative can be, for any one case
-
-    def loss(self, f: Array, y: Array) -> Array:
-        slopes = jax.grad(lambda f: jnp.sum(self.likelihood.loss(f, y)))(jax.lax.stop_gradient(f))
-        factor = jnp.minimum(self.steepest / jnp.max(abs(slopes)), 1)
-        return factor * self.likelihood.loss(f, y)
-
-    def target_count(self, outputs: int) -> int:
-        return self.likelihood.target_count(outputs)
 
 
 class Bag(NamedTuple):
@@ -97,13 +80,12 @@ class Trainer:
             return schedule(problem, run, self.supervisor, stage)
 
     def _problem(self, data: TableData, members: FeatureNetwork, plan: Plan, key: int) -> Problem:
-        """Unlike in `train`, each member has its own steps, and checks read no estimation rows."""
-
         def per_member(values: Sequence[float]) -> Array:
             """From one value for each configuration."""
             repeated = np.repeat(values, [len(splits) for _, splits in plan])
             size = SETTINGS_MULTIPLE * math.ceil(len(members) / SETTINGS_MULTIPLE)
             padded = np.resize(repeated, size).astype(trees.float_type(members))
+            padded = np.nan_to_num(padded)  # a setting must be finite, even one that is no limit
             return cast(Array, PerMember(padded, np.arange(len(members))))
 
         def setting(name: str) -> Array:
@@ -120,28 +102,23 @@ class Trainer:
         # A member can only end at a check.
         every = max(round(self.usual_steps / CHECKS), FEWEST_STEPS_PER_CHECK)
         steps = [every * max(round(one.length * self.usual_steps / every), 1) for one, _ in plan]
-        optimizer_settings = map(setting, ("step_size", "weight_decay", "scale_decay", "damping"))
+        names = "step_size", "weight_decay", "scale_decay", "damping", "steepest"
+        most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
         problem = build_problem(
             members,
             cases._replace(estimation=cast(Array, estimation), validation=cast(Array, validation)),
             likelihood,
-            Soap(per_member(steps), *optimizer_settings),
+            Soap(per_member(steps), *map(setting, names)),
             steps=max(steps),
+            batch_size=batch_size,
             check_every=every,
             key=key,
-        )
-        most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
-        checked_rows = max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS)
-        return replace(
-            problem,
-            batch_size=batch_size,  # even for a tiny table
-            record_steps=np.array([max(steps)], np.int32),
             member_steps=per_member(steps),
-            surrogate=Clipped(problem.likelihood, setting("steepest")),
-            estimation_rows=_listed(estimation, length),
             # Nobody sees a member's score on its estimation rows, which would be most of a check.
-            validation_rows=_listed(validation, checked_rows),
+            checked_rows=max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS),
         )
+        # Even a tiny table gets minibatches, and so shares the program. No history is needed.
+        return replace(problem, batch_size=batch_size, record_steps=np.array([max(steps)], "i4"))
 
     def held_out(
         self, members: FeatureNetwork, data: TableData, rows: np.ndarray | slice = slice(None)
@@ -166,12 +143,6 @@ class Trainer:
         factor = 1 / fit_temperature(data.likelihood, held).value
         members = bag.members.with_scaled_outputs(np.full(len(bag.members), factor))
         return bag._replace(members=members), f * factor
-
-
-def _listed(weights: PerMember, length: int) -> Array:
-    """Each split's first `length` row numbers, with those that have a weight first."""
-    rows = np.argsort(weights.values == 0, axis=1, kind="stable")[:, :length]
-    return cast(Array, replace(weights, values=rows.astype(np.int32)))
 
 
 def bags_of(plan: Plan, run: Run) -> list[Bag]:

@@ -13,13 +13,14 @@ gradient G has shape (inputs, outputs), a step is:
 The output layer, and all that is no weight, get the same steps without the rotation.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxmlp._util import Array, Numeric, trees
-from jaxmlp.core import AnyModel, Net, Objective, Optimizer, dot, transposed
+from jaxmlp.core import AnyModel, Likelihood, Net, Objective, Optimizer, dot, transposed
 
 BETA1 = 0.9  # Adam's usual value
 BETA2 = 0.97  # a memory of about 30 steps, where Adam's usual 1,000 would outlast a short schedule
@@ -101,6 +102,21 @@ def _update_moments(state: State, gradients: tuple[Array, Array]) -> State:
     return state._replace(mean=mean, square=square)
 
 
+class Clipped(Likelihood):
+    """For gradients: no case's is above a limit. For a Gaussian, they are those of Huber's loss."""
+
+    likelihood: Likelihood
+    steepest: Numeric  # the most that an output's derivative can be, for any one case
+
+    def loss(self, f: Array, y: Array) -> Array:
+        slopes = jax.grad(lambda f: jnp.sum(self.likelihood.loss(f, y)))(jax.lax.stop_gradient(f))
+        factor = jnp.minimum(self.steepest / jnp.max(abs(slopes)), 1)
+        return factor * self.likelihood.loss(f, y)
+
+    def target_count(self, outputs: int) -> int:
+        return self.likelihood.target_count(outputs)
+
+
 class Soap(Optimizer[State]):
     steps: Numeric  # the length of the schedule
     step_size: Numeric  # at its peak
@@ -109,6 +125,7 @@ class Soap(Optimizer[State]):
     # How far V is shrunk towards its mean. At 0 the steps are Adam's. Larger values bring them
     # nearer to plain descent, which learns weak directions last and so fits less of the noise.
     damping: Numeric = 0.0
+    steepest: Numeric | None = None  # it descends the loss as `Clipped` at this
     name = "soap"
 
     def init(self, key: Array, net: AnyModel) -> State:
@@ -117,6 +134,8 @@ class Soap(Optimizer[State]):
         return State((bands, others), (bands, others), matrices, matrices)
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
+        if self.steepest is not None:
+            objective = replace(objective, likelihood=Clipped(objective.likelihood, self.steepest))
         count = jnp.asarray(objective.step)
         bands, others = _split(objective.gradient(net))
         state = _update_bases(state, bands, count)
