@@ -1,7 +1,7 @@
 """The arguments of `fit`, `search` and `posterior`: what to train, and how to read the table."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -80,6 +80,6 @@ class TableOptions(NamedTuple):
     def read(self, table: Table, y: TableLike, method: Method, **flags: bool) -> TableData:
         """The `flags` are those of `prepare`."""
         scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
-        arguments = self._asdict() | flags
+        arguments: dict[str, Any] = self._asdict() | flags
         del arguments["folds"], arguments["splits"], arguments["validation"]
         return prepare(table, y, scaling=scaling, linear=method.is_linear, **arguments)
