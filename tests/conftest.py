@@ -22,13 +22,13 @@ os.environ.setdefault("XLA_FLAGS", FLAGS)
 gc.set_threshold(50_000, 20, 100)
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
-# Workers and child processes inherit this cache, and so compile each program once between them.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    atexit.register(shutil.rmtree, cache, ignore_errors=True)
+# A worker and its child processes compile each program once between them. Workers share no cache,
+# since JAX would let one read an entry that the other is still writing.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+atexit.register(shutil.rmtree, cache, ignore_errors=True)
 
-# The same for jaxmlp's own cache, so that no test reads or fills the user's.
+# jaxmlp's own cache is a temporary one too, so that no test reads or fills the user's.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAXMLP_CACHE"] = programs = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, programs, ignore_errors=True)

@@ -16,6 +16,10 @@ import jaxmlp as jm
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
+# For tests that train for a few steps only, and for those whose x says little of y.
+stops_short = pytest.mark.filterwarnings("ignore:.*still improving:UserWarning")
+may_learn_nothing = pytest.mark.filterwarnings("ignore:.*no better than a constant:UserWarning")
+
 # The three fits that the lecture prints: input weights, hidden biases, output weights and bias.
 LECTURE_FITS = [
     jm.Network((row[None, :3], row[6:9, None]), (row[3:6], row[9:]))

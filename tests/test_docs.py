@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import EXAMPLE, ROOT, has_nnx
+from support import EXAMPLE, ROOT, has_nnx, stops_short
 
 import jaxmlp as jm
 import jaxmlp.plot
@@ -41,11 +41,15 @@ def test_docstring_example(name):
     assert attempted > failed == 0
 
 
+def marks_of(page):
+    return [pytest.mark.slow] * (page in SLOW_PAGES) + [stops_short] * (page == "own-model")
+
+
 # The script for several processes is run by test_devices, and one page by test_conclusions.
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.stem in SLOW_PAGES))
+        pytest.param(p, id=p.name, marks=marks_of(p.stem))
         for p in PAGES
         if EXAMPLE.search(p.read_text()) and p.stem != "conclusions"
     ],

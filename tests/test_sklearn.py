@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_s
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import assert_close
+from support import assert_close, may_learn_nothing, stops_short
 
 import jaxmlp as jm
 from jaxmlp.sklearn import EnsembleClassifier, EnsembleRegressor
@@ -36,10 +36,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:The rarest class")
     expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 @pytest.mark.usefixtures("unoptimised")
+@may_learn_nothing
+@stops_short
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@stops_short
 def test_the_adapters_give_what_fit_gives():
     weights, groups = 1.0 + np.arange(100) % 3, np.arange(100) // 5
     per_row = {"sample_weight": weights, "groups": groups}
@@ -55,6 +58,7 @@ def test_the_adapters_give_what_fit_gives():
     assert classifier.predict(X).tolist() == jm.predict(direct, X).tolist()
 
 
+@stops_short
 def test_groups_reach_the_inner_folds_as_the_docs_say():
     groups = np.arange(100) // 5
     options = {"cv": GroupKFold(2), "return_estimator": True}
@@ -148,6 +152,7 @@ def test_copies_hold_the_parameters_themselves():
     ],
     ids=lambda pair: str(pair.dtype),
 )
+@stops_short
 def test_the_ensemble_holds_the_real_labels(pair):
     labels = pair[(X[:, 0] > 0.5).astype(int)]
     classifier = EnsembleClassifier(**QUICK).fit(X, labels)
@@ -157,6 +162,7 @@ def test_the_ensemble_holds_the_real_labels(pair):
 
 
 @pytest.mark.parametrize("classes", [[1, 2, 3], ["#", "", "b"]])
+@stops_short
 def test_a_class_with_no_weight_has_no_probability(classes):
     """Labels that look like indices, and a blank one, must each find their own column."""
     third = np.digitize(X[:, 0], [1 / 3, 2 / 3])
@@ -167,6 +173,7 @@ def test_a_class_with_no_weight_has_no_probability(classes):
     assert classifier.score(X[counted], labels[counted]) > 0.95
 
 
+@stops_short
 def test_a_classifier_whose_ensemble_holds_indices_still_predicts():
     """That is how the pickles of earlier releases are."""
     third = np.digitize(X[:, 0], [1 / 3, 2 / 3])
@@ -185,6 +192,7 @@ def test_a_classifier_refuses_a_likelihood_for_numbers():
         EnsembleClassifier(**QUICK, likelihood="gaussian").fit(X, 1 * (Y > 0.5))
 
 
+@stops_short
 def test_arrays_with_text_are_read_as_the_dataframe_is():
     town = np.random.default_rng(0).choice(["north", "east"], 100)
     table = pd.DataFrame({"area": X[:, 0], "town": town})
@@ -235,6 +243,7 @@ def test_a_refit_forgets_the_earlier_table():
 
 
 @pytest.mark.slow
+@may_learn_nothing
 def test_pipelines_grids_and_processes():
     pipeline = make_pipeline(StandardScaler(), EnsembleRegressor(**QUICK))
     grid = GridSearchCV(pipeline, {"ensembleregressor__penalty": [100.0, 0.0]}, cv=2).fit(X, Y)

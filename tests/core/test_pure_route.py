@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, assert_close, train_sine
+from support import ROOT, assert_close, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -50,6 +50,7 @@ def test_train_one_runs_the_core_and_its_helpers_alone(likelihood, outputs, batc
 
 
 @pytest.mark.slow
+@stops_short
 def test_fit_runs_the_same_functions():
     seen = functions_run_by(lambda: jm.fit(X, Y, hidden=(13,), steps=10, folds=2))
     assert {("core", name) for name in ("init", "folds", "batch_loss", "advance", "mean")} <= seen
@@ -73,6 +74,7 @@ def twelve():
 
 
 @jax.enable_x64(True)  # in float32, Adam's steps soon magnify the rounding
+@stops_short
 def test_the_lectures_method_under_one_jit_gives_the_networks_of_fit():
     @jax.jit
     def train(key):
@@ -108,6 +110,7 @@ def test_splits_that_the_members_did_not_have_are_refused(twelve):
         jm.as_ensemble(twelve, X, Y)
 
 
+@stops_short
 def test_a_run_can_be_indexed(twelve):
     run = train_sine(splits=FOLDS, record=[0, 100])
     assert len(run) == len(list(run)) == 8
@@ -126,6 +129,7 @@ def test_a_run_can_be_indexed(twelve):
         run[0][0]
 
 
+@stops_short
 def test_some_members_of_a_run_go_on_as_they_would_have():
     run, whole = (train_sine(8, jm.adam(), splits=FOLDS, steps=steps) for steps in (10, 20))
     for index in (slice(4, 8), 6):
@@ -133,6 +137,7 @@ def test_some_members_of_a_run_go_on_as_they_would_have():
         assert_close(further.last, whole.last[np.atleast_1d(np.arange(8)[index])])
 
 
+@stops_short
 def test_a_run_does_not_go_on_under_other_folds_in_silence():
     run, others = train_sine(splits=FOLDS), jm.folds(1, 100, 4)
     assert (train_sine(run, splits=run.splits).steps_taken == 200).all()

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from support import stops_short
 
 import jaxmlp as jm
 
@@ -46,7 +47,7 @@ def test_the_default_patience_grows_where_validation_cases_are_few(cases, patien
     assert jax.device_get(run.steps_taken) == pytest.approx(last_step, abs=10)
 
 
-@pytest.mark.filterwarnings("ignore:.*still improving")
+@stops_short
 def test_few_members_stay_on_a_plateau():
     rng = np.random.default_rng(5)
     x = rng.uniform(-2, 2, 300)

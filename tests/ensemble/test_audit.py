@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs, truth, width
-from support import assert_close
+from support import assert_close, may_learn_nothing, stops_short
 
 import jaxmlp as jm
 from jaxmlp.ensemble.noise import Validation, fit_temperature
@@ -52,6 +52,8 @@ def run_with(likelihood, y, weight):
     return jm.train(nets, X, y, likelihood, jm.adam(1e-9), steps=1, splits=jm.folds(0, 300, 5))
 
 
+@may_learn_nothing
+@stops_short
 def test_coverage_is_checked_for_a_given_noise_and_for_classes():
     y = X[:, 0] + 0.3 * NOISE
     with pytest.warns(UserWarning, match="cover only 4.%.*Leave out the likelihood's sd"):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
-from support import assert_close, numpy_forward
+from support import assert_close, numpy_forward, stops_short
 
 import jaxmlp as jm
 from jaxmlp._util import machine
@@ -18,7 +18,7 @@ from jaxmlp.tabular.read.table import read_table
 
 # The folder offers a function of the same name.
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*still improving")
+pytestmark = stops_short
 
 
 def peak_bytes(function, *arguments, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import questions
 from released import ROW, TABLE, X, Y, numbers
-from support import ROOT, assert_close
+from support import ROOT, assert_close, may_learn_nothing, stops_short
 
 import jaxmlp as jm
 
@@ -74,6 +74,8 @@ def assert_old_answers(name, result):
     "name",
     [*questions.LIKELIHOODS, *questions.RUNS, "encoded_numbers", "encoded_classes", "own_model"],
 )
+@may_learn_nothing
+@stops_short
 def test_files_give_their_old_answers_and_can_be_saved_again(name, tmp_path):
     like = questions.make_wave if name == "own_model" else None
     result = jm.load(FILES / "more" / f"{name}.npz", like=like)

@@ -10,6 +10,7 @@ import calls_3
 import numpy as np
 import pytest
 from calls_3 import OWN_CODE, PICKLED, as_lists, opened, questions_for
+from support import stops_short
 
 import jaxmlp as jm
 
@@ -55,6 +56,7 @@ def test_every_result_has_a_file_and_answers():
 
 
 @pytest.mark.parametrize("file", SAVED)
+@stops_short
 def test_files_give_their_old_answers_and_can_be_saved_again(file, tmp_path):
     result = opened(file)
     rows = ".rows" in file
@@ -65,6 +67,7 @@ def test_files_give_their_old_answers_and_can_be_saved_again(file, tmp_path):
 
 
 @pytest.mark.parametrize("file", PICKLES)
+@stops_short
 def test_pickles_give_their_old_answers_and_can_be_pickled_again(file):
     result = opened(file)
     assert_old_answers(file, result, COMPILED - {"further"})

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from questions import PICKLED
 from released import FILES, numbers
+from support import may_learn_nothing, stops_short
 
 import jaxmlp as jm
 
@@ -27,6 +28,8 @@ def everything(release):
     ("name", "release"),
     sorted((name, release) for release in EXPECTED for name in EXPECTED[release]),
 )
+@may_learn_nothing
+@stops_short
 def test_each_type_gives_its_old_answers_and_can_be_pickled_again(name, release):
     old = everything(release)[name]
     for value in (old, pickle.loads(pickle.dumps(old))):

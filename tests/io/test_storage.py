@@ -14,7 +14,7 @@ import optax
 import pandas as pd
 import pytest
 import released
-from support import ROOT, assert_close, flat, train_sine
+from support import ROOT, assert_close, flat, may_learn_nothing, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -70,6 +70,7 @@ def behaviour(kind, result):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@stops_short
 def test_round_trip(kind, tmp_path):
     result = KINDS[kind]()
     jm.save(result, tmp_path / "saved", rows=True)
@@ -81,6 +82,7 @@ def test_round_trip(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@stops_short
 def test_files_of_version_1_keep_opening(kind):
     expected = json.loads((FILES / "v1" / "expected.json").read_text())[kind]
     assert_close(behaviour(kind, jm.load(FILES / "v1" / f"{kind}.npz")), expected, 1e-4)
@@ -89,6 +91,7 @@ def test_files_of_version_1_keep_opening(kind):
 @pytest.mark.parametrize(
     ("optimizer", "batch_size"), [(jm.adam(lambda t: 0.1 / (1 + t)), 16), (jm.lbfgs(), None)]
 )
+@stops_short
 def test_ten_steps_and_ten_more_are_twenty(optimizer, batch_size, tmp_path):
     options = {"splits": jm.folds(0, 100, 4), "batch_size": batch_size}
     jm.save(train_sine(8, optimizer, steps=10, **options), tmp_path / "run")
@@ -104,6 +107,8 @@ def test_strided_float64_arrays_survive(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The errors are lopsided")
+@may_learn_nothing
+@stops_short
 def test_no_training_inputs_are_saved(tmp_path):
     x = np.random.default_rng(0).normal(size=(100_000, 30))
     jm.save(jm.fit(x, x[:, 0] ** 2, hidden=(3,), steps=10, folds=2), tmp_path / "model")
@@ -115,6 +120,8 @@ def test_no_training_inputs_are_saved(tmp_path):
             assert np.isin(inputs[:1000].astype(dtype), floats).mean() < 0.01
 
 
+@may_learn_nothing
+@stops_short
 def test_own_functions_are_handed_over_again(tmp_path):
     class Laplace(jm.Likelihood):
         scale: float
@@ -197,6 +204,7 @@ def test_released_ensembles_give_their_old_answers(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", released.RUNS)
+@stops_short
 def test_released_runs_go_on(name):
     run = jm.load(FILES / "v1" / "more" / f"{name}.npz")
     with pytest.warns(match="which optax") if name == "optax" else contextlib.nullcontext():

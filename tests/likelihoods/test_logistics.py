@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from support import assert_close
+from support import assert_close, flat
 
 from jaxmlp.tabular.calibrate.logistics import three_logistics
 from jaxmlp.tabular.calibrate.scoring import Regression
@@ -55,7 +55,7 @@ def test_jax_gives_the_same_and_has_a_gradient(support):
 
     found, slopes = jax.jit(lambda m: jax.jvp(answers, (m,), (1 + 0 * m,)))(MEANS)
     assert_close(found, answers(MEANS), 1e-3)
-    assert np.isfinite(slopes).all()
+    assert np.isfinite(flat(slopes)).all()
 
 
 def test_it_is_a_mixture_of_scipys_logistics_and_starts_near_a_gaussian():

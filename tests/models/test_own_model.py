@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import assert_close, flat, train_sine
+from support import assert_close, flat, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -133,6 +133,7 @@ def test_a_stack_is_known_under_any_vmap():
     assert_close(ours, as_model(theirs), 1e-4)
 
 
+@stops_short
 def test_save_needs_like_to_load_and_a_run_goes_on(tmp_path):
     path, options = tmp_path / "run", {"optimizer": jm.adam(), "splits": FOLDS}
     jm.save(train_sine(MODELS, steps=50, **options), path)

@@ -4,7 +4,7 @@ import optax
 import pytest
 from scipy import special
 from sklearn.linear_model import LogisticRegression
-from support import assert_close, compilations, flat, numpy_forward, read, train_sine
+from support import assert_close, compilations, flat, numpy_forward, read, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -89,6 +89,7 @@ def test_levenberg_marquardt_ends_where_the_gradient_vanishes(likelihood, output
 @pytest.mark.parametrize("make", [lambda: jm.gradient_descent(0.3), jm.adam, *FULL_BATCH])
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.slow
+@stops_short
 def test_every_option_counts_or_is_refused(make):
     common = {"splits": jm.folds(0, 100, 4), "steps": 60, "offset": np.zeros(100), "stopping": None}
 

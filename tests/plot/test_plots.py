@@ -6,7 +6,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from support import LECTURE_FITS, assert_close, numpy_forward, train_sine
+from support import (
+    LECTURE_FITS,
+    assert_close,
+    may_learn_nothing,
+    numpy_forward,
+    stops_short,
+    train_sine,
+)
 
 import jaxmlp as jm
 from jaxmlp import plot
@@ -29,6 +36,7 @@ def line(ax, label):
     return next(line for line in ax.lines if line.get_label() == label).get_data()
 
 
+@stops_short
 def test_a_fit_of_a_thousand_members(ax):
     table = pd.DataFrame({TEX: X[:, 0], "y": Y})
     ensemble = jm.fit(table, "y", hidden=(3,), starts=200, steps=50)
@@ -42,6 +50,7 @@ def test_a_fit_of_a_thousand_members(ax):
     assert_close(ax.collections[-1].get_offsets()[:, 1], ensemble.run.best_score)
 
 
+@may_learn_nothing
 def test_a_fit_of_arrays_and_the_models_that_it_refuses(ax):
     ensemble = jm.as_ensemble(train_sine(), X, Y)
     grid, average = line(plot.fit(ensemble, X, Y, ax=ax), "average")
@@ -55,6 +64,7 @@ def test_a_fit_of_arrays_and_the_models_that_it_refuses(ax):
 
 
 @pytest.mark.filterwarnings("ignore:.*gives y away")
+@stops_short
 def test_labels_stay_text(ax):
     table = pd.DataFrame({TEX: X[:, 0], "_b": Y})
     labels = np.array([TEX, "_low", "high"])[np.digitize(Y, [0, 0.7])]

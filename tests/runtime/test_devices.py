@@ -6,7 +6,7 @@ import socket
 
 import numpy as np
 import pytest
-from support import EXAMPLE, ROOT, assert_close, flat, output_of, python, train_sine
+from support import EXAMPLE, ROOT, assert_close, flat, output_of, python, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -86,6 +86,7 @@ def on_one_device():
     return flat((run.best, run.last, run.best_score))
 
 
+@stops_short
 def test_four_devices_under_either_store(tmp_path):
     again = 'rank, os.environ["JAXMLP_STORE"] = 1, "device"\nstores.programs.compiled = compiled'
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
@@ -94,6 +95,7 @@ def test_four_devices_under_either_store(tmp_path):
         assert_close(np.load(tmp_path / f"{rank}.npy"), on_one_device(), 1e-4)
 
 
+@stops_short
 def test_two_processes_each_get_the_whole_result_and_sigterm_to_one_stops_both(tmp_path):
     first, second = (int(output_of(p).split()[-1]) for p in pair(SHORT + SIGTERM, tmp_path))
     assert 10 < first == second < 10**9

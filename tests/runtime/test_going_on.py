@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_close, train_sine
+from support import assert_close, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 NETS = jm.init(0, (1, 3, 1), members=8, scale=1.0)
 
 
+@stops_short
 def test_a_continued_run_of_many_rows_keeps_its_best_steps_and_history():
     x, y = jm.noisy_sine(0, 1000)
     options = {"x": x, "y": y, "splits": jm.folds(0, 1000, 4), "steps": 10}

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import assert_close, compilations, flat, numpy_forward, read, train_sine
+from support import assert_close, compilations, flat, numpy_forward, read, stops_short, train_sine
 
 import jaxmlp as jm
 from jaxmlp.core.batches import Cursor, next_rows
@@ -95,6 +95,7 @@ def test_best_is_kept_scored_and_stopped_after():
     assert (patient.steps_taken == 2 * patient.best_step + 210).all()
 
 
+@stops_short
 def test_stopping_follows_log_probability_when_accuracy_is_flat():
     rng = np.random.default_rng(1)
     x = rng.uniform(size=(200, 1))
@@ -110,6 +111,7 @@ def test_stopping_follows_log_probability_when_accuracy_is_flat():
 @pytest.mark.parametrize("likelihood", ["gaussian", "bernoulli"])
 @pytest.mark.parametrize(("make", "size"), [(jm.gradient_descent, 0.3), (jm.adam, 0.03)])
 @pytest.mark.usefixtures("unoptimised")
+@stops_short
 def test_one_member_diverges_alone(make, size, likelihood, splits):
     options = {"y": Y > 0.7, "likelihood": likelihood, "splits": splits, "steps": 500}
     sound, mixed = (
@@ -122,6 +124,7 @@ def test_one_member_diverges_alone(make, size, likelihood, splits):
     assert_close(mixed.best[::2], sound.best[::2], 0)
 
 
+@stops_short
 def test_weights_are_repeats_also_in_validation_and_nan_hides_behind_zero():
     rows = np.r_[1, 1, 50, 1:100]
     x = np.r_[[[np.nan]], X[1:]]
@@ -203,6 +206,7 @@ def test_sweep_gives_every_setting_every_fold():
     assert counts.tolist() == [3] * 32
 
 
+@stops_short
 def test_record_keeps_chosen_steps_and_changes_nothing():
     plain, recorded = (
         train_sine(splits=FOLDS, record=record) for record in (None, [0, 3, 37, 100])
@@ -266,6 +270,7 @@ def test_progress_bar(capsys):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@stops_short
 def test_train_one_under_jit_and_vmap_is_train():
     def one(net, split, step_size):
         return jm.train_one(

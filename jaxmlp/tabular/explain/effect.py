@@ -85,7 +85,7 @@ class Interaction(Summarized):
         are_categories: for each of the two columns, whether its values are levels.
 
     >>> x = np.random.default_rng(0).normal(size=(100, 2))
-    >>> jm.effect(jm.fit(x, x[:, 0] * x[:, 1], hidden=(3,)), x, pair=(0, 1)).mean.shape
+    >>> jm.effect(jm.fit(x, x[:, 0] * x[:, 1]), x, pair=(0, 1)).mean.shape
     (12, 12)
     """
 

@@ -11,14 +11,12 @@ import released
 from scipy import stats
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import PoissonRegressor
-from support import EXAMPLE, ROOT, assert_close, has_nnx, output_of, python
+from support import EXAMPLE, ROOT, assert_close, has_nnx, may_learn_nothing, output_of, python
 
 import jaxmlp as jm
 import jaxmlp.plot
 from jaxmlp.ensemble.one_row import predict_one_row
 from jaxmlp.sklearn import EnsembleRegressor
-
-pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
 
 N = 300
 EXACT = {"hidden": (), "optimizer": jm.lbfgs(), "stopping": None, "steps": 200}
@@ -165,6 +163,7 @@ def test_effects_that_cannot_be_given(model):
 
 
 @pytest.mark.filterwarnings("ignore:The 90% intervals cover only")  # without age, rightly
+@may_learn_nothing
 def test_compare_is_a_paired_difference(model, tmp_path):
     blind = fit(BLIND)
     differences = model.out_of_fold.log_prob - blind.out_of_fold.log_prob

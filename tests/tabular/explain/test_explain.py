@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from support import assert_close
+from support import assert_close, may_learn_nothing
 
 import jaxmlp as jm
 from jaxmlp.tabular.explain import shapley
@@ -105,6 +105,7 @@ def test_a_pair_gives_their_joint_effect():
         jm.effect(fitted(), TABLE, pair="size")
 
 
+@may_learn_nothing
 def test_ranking_scores_equal_scikit_learns():
     weights = RNG.uniform(0.5, 2, 400)
     model = jm.fit(TABLE[["town", "size"]].round(), RARE, hidden=(), sample_weight=weights)

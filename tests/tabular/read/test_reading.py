@@ -18,8 +18,6 @@ from support import assert_close
 
 import jaxmlp as jm
 
-pytestmark = pytest.mark.filterwarnings("error:Most values are unlike")
-
 RNG = np.random.default_rng(0)
 N = 90
 Y, A, B = RNG.normal(size=(3, N))

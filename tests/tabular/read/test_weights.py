@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from support import stops_short
 
 import jaxmlp as jm
 from jaxmlp.ensemble.weights import capped, effective_rows, mean_and_error
@@ -141,6 +142,7 @@ def test_a_validation_set_may_be_counted_too():
     assert model.out_of_fold.score == pytest.approx(np.average(log_probs, weights=held.n), abs=1e-5)
 
 
+@stops_short
 def test_one_huge_weight_does_not_decide_the_score():
     y = SURVEY.price + np.random.default_rng(1).normal(size=300)
     model = fit(SURVEY.assign(y=y, n=np.r_[1e6, np.ones(299)]))
@@ -162,6 +164,7 @@ def test_copies_add_no_certainty():
     assert effective_rows(np.ones(900), thrice) == pytest.approx(300)
 
 
+@stops_short
 def test_importance_and_effect_read_the_weights_again():
     model = of_survey()
     for table in (SURVEY, SURVEY[:200]):

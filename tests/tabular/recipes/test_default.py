@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 from sklearn.linear_model import LassoCV
-from support import assert_close
+from support import assert_close, may_learn_nothing
 
 import jaxmlp as jm
 from jaxmlp._util import programs
@@ -52,6 +52,7 @@ def test_each_half_of_the_rows_is_covered(ensemble, noisy):
     assert np.mean(((lower < Y_TEST) & (upper > Y_TEST))[half]) == pytest.approx(0.9, abs=0.045)
 
 
+@may_learn_nothing
 def test_another_small_table_shares_the_programs(ensemble):
     before = programs._slot.cache_info().misses
     x = np.random.default_rng(0).normal(size=(1400, 11))
@@ -59,6 +60,7 @@ def test_another_small_table_shares_the_programs(ensemble):
     assert programs._slot.cache_info().misses == before
 
 
+@pytest.mark.filterwarnings("ignore:Most values are unlike")
 def test_intervals_widen_past_the_range_of_an_input_that_matters(ensemble):
     x = X_TEST[:200] * [0, 0.5, 0.5] + [2, 0, 0]
     lower, upper = jm.interval(ensemble, x)
@@ -108,6 +110,7 @@ def test_the_key_decides_the_result():
 
 
 @pytest.mark.parametrize("seconds", [1e-3, 0.5])
+@may_learn_nothing
 def test_a_time_limit_still_gives_calibrated_intervals(ensemble, seconds):
     limited = jm.fit(X, Y, time_limit=seconds, effort=10_000)
     assert "cut short" in repr(limited)
@@ -147,6 +150,7 @@ def test_class_probabilities_are_near_the_truth():
     assert_close(jm.as_function(ensemble)(X), jm.predict_proba(ensemble, X))
 
 
+@may_learn_nothing
 def test_bags_are_temperature_scaled_and_scored_as_they_predict(monkeypatch):
     blends, halving = [], recipe.successive_halving
     monkeypatch.setattr(
@@ -184,6 +188,7 @@ def test_student_t_ignores_outliers():
 
 
 @pytest.mark.slow
+@may_learn_nothing
 def test_rare_levels_count_and_random_ones_do_not(tmp_path):
     rng = np.random.default_rng(0)
     levels, effects = rng.integers(0, 150, 3000), rng.normal(size=150)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import assert_close
+from support import assert_close, may_learn_nothing
 
 import jaxmlp as jm
 from jaxmlp.tabular.read.data import prepare
@@ -68,6 +68,7 @@ def test_a_split_chooses_without_the_targets_that_it_holds_out():
     assert after[1][0] == (PRODUCT, 3, 5)
 
 
+@may_learn_nothing
 def test_pure_noise_gets_next_to_no_features_and_no_better_score():
     assert sum(map(len, chosen(NOISE))) <= 8
     x = np.random.default_rng(1).normal(size=(400, 20))

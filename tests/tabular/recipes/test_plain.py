@@ -5,7 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import assert_close, compilations, numpy_forward, train_sine
+from support import (
+    assert_close,
+    compilations,
+    may_learn_nothing,
+    numpy_forward,
+    stops_short,
+    train_sine,
+)
 
 import jaxmlp as jm
 
@@ -34,6 +41,7 @@ def test_it_averages_networks_of_scaled_inputs(ensemble):
     assert jm.predict(ensemble, X[:0]).shape == (0,)
 
 
+@stops_short
 def test_few_programs_for_many_row_counts_and_none_for_a_second_fit(ensemble):
     with compilations() as names:
         for rows in range(1, 6000, 30):
@@ -44,6 +52,7 @@ def test_few_programs_for_many_row_counts_and_none_for_a_second_fit(ensemble):
     assert names == []
 
 
+@stops_short
 def test_out_of_fold_rows_come_from_the_member_that_held_them_out():
     splits = jm.folds(3, 100, 4)
     ensemble = fit(folds=None, splits=splits)
@@ -94,6 +103,7 @@ def test_a_column_of_y_comes_back_as_a_column(ensemble):
     assert_close(predictions[:, 0], jm.predict(ensemble, X), 0)
 
 
+@stops_short
 def test_constants(ensemble):
     padded = fit(np.c_[X, np.full(100, 0.1)])
     assert_close(jm.predict(padded, np.c_[X, 1e6 * X]), jm.predict(ensemble, X), 0)
@@ -102,6 +112,7 @@ def test_constants(ensemble):
     assert np.isfinite(jm.log_prob(flat, X, np.full(100, 0.3))).all()
 
 
+@stops_short
 def test_words_come_back_and_probabilities_are_averaged():
     labels = np.array(["low", "high"] * 49 + ["low", "odd"])
     x = X + (labels == "high")[:, None]
@@ -123,6 +134,7 @@ def test_words_come_back_and_probabilities_are_averaged():
         jm.interval(ensemble, x)
 
 
+@stops_short
 def test_multilabel():
     y = np.c_[X > 0.3, X > 0.7]
     ensemble = fit(y=y)
@@ -161,6 +173,7 @@ def test_counts_with_exposure():
 
 
 @pytest.mark.filterwarnings("ignore:The errors are lopsided")
+@may_learn_nothing
 def test_student_t_shrugs_off_outliers():
     y = Y + 8 * (np.arange(100) % 10 == 0)
     errors = [
@@ -189,6 +202,8 @@ def test_an_own_likelihood():
     assert_close(jm.log_prob(ensemble, X, Y), np.log(expected))
 
 
+@may_learn_nothing
+@stops_short
 def test_groups_keep_near_duplicates_from_flattering():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(20), 10)
@@ -200,6 +215,7 @@ def test_groups_keep_near_duplicates_from_flattering():
     assert fit(x, y, hidden=(10,), groups=groups).out_of_fold.error > 0.6
 
 
+@stops_short
 def test_time_folds_and_a_validation_set():
     in_time = fit(folds=None, splits=jm.time_folds(100, 4))
     assert np.isnan(in_time.out_of_fold.predictions).tolist() == [True] * 20 + [False] * 80

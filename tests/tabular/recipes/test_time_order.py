@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from support import stops_short
 
 import jaxmlp as jm
 from jaxmlp.tabular.read.data import prepare
@@ -87,6 +88,7 @@ def test_both_parts_of_the_fit_resume_from_one_checkpoint(forecaster, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The 90% intervals")
+@stops_short
 def test_dates_out_of_order_are_named():
     with pytest.warns(UserWarning, match="'date' are out of order"):
         jm.fit(PAST[::-1], "y", **SMALL)
