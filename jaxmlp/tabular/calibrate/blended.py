@@ -1,5 +1,6 @@
 """Two ways in which a blend's errors on new cases differ from its errors out of fold."""
 
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -21,12 +22,13 @@ from jaxmlp.tabular.calibrate.learned_noise import LearnedNoise
 
 # These constants were measured on tables of 20 to 600 rows: see docs/benchmarks.md.
 HIDDEN_NATS, HIDDEN_CLASS_NATS = 0.155, 0.06  # by one unit of selection bias
+MEASURED_CANDIDATES = 16  # more were not seen to hide more
 AVERAGING_GAIN = 1.5  # see `_gain_from_averaging`
 PROBED_ROWS = 2000
 MEDIAN_SQUARE = 0.455  # of a standard Gaussian
 
 
-def for_new_cases(ensemble: Ensemble, data: Data, splits: Splits) -> Ensemble:
+def for_new_cases(ensemble: Ensemble, data: Data, splits: Splits, candidates: int) -> Ensemble:
     """With the optimism taken off its scores, and its noise narrowed by what averaging gains.
 
     A plain average needs neither, since it gains about as much as its few choices flatter.
@@ -39,6 +41,8 @@ def for_new_cases(ensemble: Ensemble, data: Data, splits: Splits) -> Ensemble:
         ensemble = with_adjustment(ensemble, narrower)
     bias = selection_bias(data, held_out.any(axis=0), choice_count(held_out, blended=True))
     nats = HIDDEN_NATS if ensemble.classes is None else HIDDEN_CLASS_NATS
+    # The best of n candidates is too good by an amount that grows as √log n.
+    nats *= min(math.log(candidates, MEASURED_CANDIDATES), 1) ** 0.5
     optimism = nats * float(np.linalg.norm(bias))  # targets share the choices, and their bias
     return replace(
         ensemble, out_of_fold=less_optimism(cast(OutOfFold, ensemble.out_of_fold), optimism)

@@ -64,7 +64,8 @@ def fit_default(
         limits = [] if others else support.in_words(target.centre[0], target.scale[0])
         summary["likelihood"] = ", ".join(["a learned shape", *limits])
     ensemble = assemble(data, members, weights, origin, adjustment, summary)
-    return for_new_cases(finish(ensemble, data, blended=True, cut_short=cut_short), data, splits)
+    ensemble = finish(ensemble, data, blended=True, cut_short=cut_short)
+    return for_new_cases(ensemble, data, splits, len(candidates))
 
 
 def _summary_rows(
