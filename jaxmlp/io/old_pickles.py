@@ -15,6 +15,7 @@ from typing import Any
 
 from jaxmlp._util import has_record, numpy_for, varies_by_component
 from jaxmlp.core import draw_by_inversion
+from jaxmlp.ensemble import Query
 from jaxmlp.io import migrations
 from jaxmlp.io.pickles import restore
 from jaxmlp.io.records import class_of
@@ -46,6 +47,14 @@ CACHED = {
     "Ensemble": ("_in_numpy",),
     "Transitions": ("passes",),
 }
+
+
+class _OldQuery(Query):
+    @property
+    def schema(self) -> object:
+        return self.target  # which is all that `in_user_units` needs of it
+
+
 PRIVATE = {
     "restore": restore,
     "Levels": type("Levels", (), {}),  # only ever a cached value, so nothing reads it
@@ -53,6 +62,9 @@ PRIVATE = {
     "draw_by_inversion": draw_by_inversion,
     "numpy_for": numpy_for,
     "varies_by_component": varies_by_component,
+    # And these when it stores the function that `as_function` returned.
+    "Query": _OldQuery,
+    "in_user_units": lambda target, values: target.in_units(values),
 }
 
 

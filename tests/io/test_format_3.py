@@ -10,7 +10,7 @@ import calls_3
 import numpy as np
 import pytest
 from calls_3 import OWN_CODE, PICKLED, as_lists, opened, questions_for
-from support import stops_short
+from support import assert_close, stops_short
 
 import jaxmlp as jm
 
@@ -90,6 +90,15 @@ def test_pickled_public_functions_and_classes_are_found():
     found = opened("names.pickle")
     assert {"adam", "explain", "Network"} < found.keys()
     assert found == {name: getattr(jm, name) for name in found}
+
+
+def test_the_code_that_cloudpickle_stored_of_as_function_finds_its_names():
+    """Such a pickle holds the bytecode of one Python, so its two lines are written out here."""
+    query_class = pickle.loads(b"cjaxmlp._src.predictive.query\nQuery\n.")
+    in_user_units = pickle.loads(b"cjaxmlp._src.predictive.units\nin_user_units\n.")
+    model, x = opened("arrays.pickle"), np.array([[0.2], [0.7]])
+    query = query_class(model, x, None, None, encoded=True)
+    assert_close(in_user_units(query.schema, query.predictions()), jm.predict(model, x))
 
 
 def test_the_checkpoint_is_finished_or_else_refused_and_left_intact(tmp_path):
