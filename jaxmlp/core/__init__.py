@@ -20,6 +20,7 @@ The rest can be looked up when it is met:
 - `model`: what any model offers, and stacks of models. `widths`: a stack of several widths.
 - `members`: settings that differ by member. `formulas`: how a likelihood becomes a pytree.
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
+- `quantiles`: from a cdf to quantiles and random draws.
 - `train_one`, `implicit`: training with a derivative. `xla`: quicker forms of three formulas.
 """
 

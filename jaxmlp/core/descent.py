@@ -18,13 +18,13 @@ State = TypeVar("State")
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Optimizer(Generic[State]):
-    """An update rule, or a sampler. Subclass it, give it a `name`, and write `init` and `step`.
+    """An update rule, or a sampler. Subclass it, and write `init` and `step`.
 
-    A subclass becomes a frozen dataclass and a pytree. So its fields are traced, and may differ
-    by member. Splits, stopping, history and checkpoints come from the loop in train.py.
+    A subclass becomes a frozen dataclass and a pytree. So its fields are traced floats, and may
+    differ by member. Splits, stopping, history and checkpoints come from the loop in train.py.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # by which a saved run knows it; by default, that of the class
     patience: ClassVar[int] = 10_000  # steps that its plateaus can last; see `Stopping`
     converges: ClassVar[bool] = False  # whether it ends by itself at an optimum
     descends: ClassVar[bool] = True  # if not, as in a sampler, a rising objective is no divergence
@@ -32,6 +32,7 @@ class Optimizer(Generic[State]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
         trees.register(dataclass(frozen=True)(cls))
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
@@ -44,11 +45,13 @@ class Optimizer(Generic[State]):
 
     def init(self, key: Array, net: AnyModel) -> State:
         """What it remembers from step to step: a pytree of arrays, or () for nothing."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define init(self, key, net).")
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
-        """One update. The key is the member's own, and new at every step."""
-        raise NotImplementedError
+        """One update: the next net and state. The key is the member's own, and new every step."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define step(self, key, net, state, objective)."
+        )
 
     def report(self, net: Net, state: State) -> Net:
         """The point to score and return, where that is not the one that the steps move."""

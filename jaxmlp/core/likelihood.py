@@ -41,12 +41,15 @@ class Likelihood(Formulas):
     outputs_per_target: ClassVar[int] = 1
     scale_target: ClassVar[bool] = False
     resolution: ClassVar[int] = 0  # the distance between possible values: 1 for counts
-    # How the mean follows from f: "identity", "log", or another of `likelihoods.links.LINKS`. With
-    # it, a fit starts near the mean of y, and intervals widen away from the training cases.
+    # The scale that f is on: "identity", "log", or another of `likelihoods.links.LINKS`. With it, a
+    # fit starts near the mean of y, and intervals widen away from the training cases.
     link_function: ClassVar[str | None] = None
     # The field that sets the size of the noise. If it holds None, an ensemble estimates it.
     noise_field: ClassVar[str | None] = None
     noise_power: ClassVar[int] = 1  # that field goes as the noise's sd to this power
+    # What else it decides: the best "outputs", only the "weights" of cases, or "nothing". Unless
+    # that is nothing, `fit` estimates it from a pilot fit, and trains again.
+    noise_decides: ClassVar[str] = "outputs"
 
     def loss(self, f: Array, y: Array) -> Array:
         """Minus the log probability of each target, less terms without `f`: (targets,)."""
@@ -120,6 +123,7 @@ class Gaussian(Likelihood, built_in="gaussian"):
     scale_target = True
     link_function = "identity"
     noise_field = "sd"
+    noise_decides = "nothing"
 
     def __post_init__(self) -> None:
         check_positive_field(self, "sd")

@@ -152,7 +152,7 @@ def _coverage(
     if len(target.names) > 1:
         sets += f" of target {target.names[worst]!r}"
     return coverage, [
-        f"The {NOMINAL:.0%} {sets} cover only {of_target[worst]:.0%} of the rows out of fold: "
+        f"The {NOMINAL:.0%} {sets} cover only {of_target[worst]:z.0%} of the rows out of fold: "
         f"the model is too sure of itself. {_advice_to_widen(plain_of(data.likelihood))}"
     ]
 

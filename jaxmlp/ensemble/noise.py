@@ -187,7 +187,8 @@ def _searched_noise(likelihood: Likelihood, held: Validation) -> NoiseParameter:
             mixture = Mixture(with_noise(likelihood, np.exp(log_value)), held.f, held.weights)
             return -np.sum(held.case_weights * np.where(scored, mixture.log_prob(alone), 0))
 
-        return minimize_scalar(loss, bounds=np.log(NOISE_PARAMETERS), options={"xatol": 1e-6}).x
+        with np.errstate(invalid="ignore"):  # the search steps past an infinite loss by itself
+            return minimize_scalar(loss, bounds=np.log(NOISE_PARAMETERS), options={"xatol": 1e-6}).x
 
     return NoiseParameter(np.exp([[best(target) for target in targets.tolist()]]))
 

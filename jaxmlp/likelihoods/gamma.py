@@ -28,6 +28,7 @@ class Gamma(LogLink, built_in="gamma"):
     dispersion: Numeric | None = None
     noise_field = "dispersion"
     noise_power = 2
+    noise_decides = "nothing"
 
     def __post_init__(self) -> None:
         check_positive_field(self, "dispersion")

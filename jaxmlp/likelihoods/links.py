@@ -38,7 +38,7 @@ class Link:
 
     def first_outputs(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Numeric:
         """The leading outputs of a model that ignores x, and predicts about the mean of y."""
-        if not self.likelihood.scale_target:
+        if not (self.likelihood.scale_target or self.likelihood.link_function):
             return 0.0
         return weighted_mean(trimmed(self.likelihood, y - offset), weights)
 
@@ -209,6 +209,11 @@ def link_of(likelihood: Likelihood) -> Link:
         raise ValueError(
             f"{type(plain).__name__}.link_function must be one of "
             f"{', '.join(map(repr, LINKS))}; not {plain.link_function!r}."
+        )
+    if plain.link_function not in (None, "identity") and type(plain).mean is Likelihood.mean:
+        raise ValueError(
+            f"{type(plain).__name__} has the link function {plain.link_function!r}, so its outputs "
+            "are not its predictions. Define mean(self, f)."
         )
     return LINKS[plain.link_function](plain)
 

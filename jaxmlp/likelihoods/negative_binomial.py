@@ -29,6 +29,7 @@ class NegativeBinomial(LogLink, built_in="negative_binomial"):
     dispersion: Numeric | None = None
     noise_field = "dispersion"
     noise_power = 2
+    noise_decides = "weights"  # how much the large counts weigh
     resolution = 1
 
     def __post_init__(self) -> None:

@@ -22,6 +22,7 @@ class StudentT(Likelihood, built_in="studentt"):
     scale_target = True
     link_function = "identity"
     noise_field = "scale"
+    noise_decides = "weights"  # by saying what is an outlier
 
     def __post_init__(self) -> None:
         check_positive_field(self, "df")

@@ -16,6 +16,7 @@ from jaxmlp.optimizers.directions import (
 )
 from jaxmlp.optimizers.eigenvector_following import TINY, EigenvectorFollowing
 from jaxmlp.optimizers.from_optax import Optax, OptimizerLike
+from jaxmlp.optimizers.line_search import LineSearch
 from jaxmlp.optimizers.newton import levenberg_marquardt, newton
 from jaxmlp.optimizers.quadratic import newton_step, scaled_eigh
 from jaxmlp.optimizers.solver import Expansion, Minimum, inverse_root, minimize

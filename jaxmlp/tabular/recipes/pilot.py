@@ -11,15 +11,7 @@ import scipy.optimize
 
 from jaxmlp.core import Likelihood, Mixture
 from jaxmlp.ensemble import Validation, estimate_noise
-from jaxmlp.likelihoods import (
-    Censored,
-    NegativeBinomial,
-    StudentT,
-    Weibull,
-    first_noise,
-    has_open_noise,
-    with_noise,
-)
+from jaxmlp.likelihoods import Censored, first_noise, has_open_noise, with_noise
 from jaxmlp.tabular.read import TableData
 
 Fitted = TypeVar("Fitted")
@@ -49,13 +41,12 @@ def pilot_fit(
 
 def is_joint(likelihood: Likelihood) -> bool:
     """Whether the best outputs and the best noise parameter each depend on the other."""
-    return has_open_noise(likelihood) and isinstance(likelihood, Weibull | Censored)
+    # The default, which a censored likelihood keeps whatever its plain one says.
+    return has_open_noise(likelihood) and likelihood.noise_decides == "outputs"
 
 
 def needs_pilot(likelihood: Likelihood) -> bool:
-    """A t's scale decides what is an outlier, and a dispersion how much the large counts weigh."""
-    weighs_cases = isinstance(likelihood, StudentT | NegativeBinomial)
-    return is_joint(likelihood) or (weighs_cases and has_open_noise(likelihood))
+    return has_open_noise(likelihood) and likelihood.noise_decides != "nothing"
 
 
 def _with_moved_outputs(likelihood: Censored, held: Validation, first: np.ndarray) -> np.ndarray:
