@@ -21,9 +21,11 @@ from jaxmlp.likelihoods import (
     Heteroscedastic,
     Poisson,
     StudentT,
+    has_open_noise,
     link_of,
     noise_of,
     plain_of,
+    with_noise,
 )
 
 NOMINAL = 0.9  # the coverage of the intervals that are checked
@@ -108,16 +110,21 @@ def _constant_model(
         f = outputs + offset[:, rows]
         return Validation(f, weights[:, rows], data.y[rows], data.weights[rows])
 
-    def loss(outputs: np.ndarray) -> float:
-        f, weights, y, case_weights = held(outputs)
-        return float(-Mixture(likelihood, f, weights).log_prob(y) @ case_weights)
+    # An open noise parameter is searched too, as a logarithm: the best outputs may depend on it.
+    count, is_open = len(outputs), has_open_noise(likelihood)
+
+    def loss(point: np.ndarray) -> float:
+        f, weights, y, case_weights = held(point[:count])
+        filled = with_noise(likelihood, np.exp(point[-1])) if is_open else likelihood
+        return float(-Mixture(filled, f, weights).log_prob(y) @ case_weights)
 
     if likelihood.link_function is None:  # with no formula to go by, a short search has to do
         averages = predictive.map(lambda part, _: part.average(part.f))
         start = np.median(averages[rows] - offset[0, rows], axis=0)
+        start = np.r_[start, np.zeros(int(is_open))]
         simplex = start + np.eye(len(start) + 1, len(start)) * FIRST_SIMPLEX * (1 + abs(start))
         options = {"initial_simplex": simplex} | SHORT_SEARCH
-        outputs = minimize(loss, start, method="Nelder-Mead", options=options).x
+        outputs = minimize(loss, start, method="Nelder-Mead", options=options).x[:count]
     adjustment = like.refitted(likelihood, held(outputs))
 
     def at(rows: slice) -> Predictive:

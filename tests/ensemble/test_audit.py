@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from simulated import METHODS, NOISE, X_TEST, X, Y, clean, covered, fit, inputs, truth, width
 from support import assert_close, may_learn_nothing, stops_short
 
@@ -151,3 +151,16 @@ def test_no_better_than_a_constant_names_a_cause_only_on_evidence():
     cut_short = only_warning(fit(method="default", time_limit=1e-9))
     assert "cut short" in cut_short
     assert "out of step" not in cut_short
+
+
+def test_the_constant_is_the_best_one_under_heavy_censoring():
+    x, values = np.split(np.random.default_rng(0).normal(size=(300, 2)), 2, axis=1)
+    y, censored = np.minimum(values[:, 0], -1.5), values[:, 0] > -1.5
+
+    def loss(point):
+        normal = stats.norm(point[0], np.exp(point[1]))
+        return -np.where(censored, normal.logsf(y), normal.logpdf(y)).mean()
+
+    with pytest.warns(UserWarning, match="no better than a constant"):
+        model = jm.fit(x, y, censored=censored, likelihood="gaussian", hidden=())
+    assert_close(model.out_of_fold.constant_score, -optimize.minimize(loss, [0, 0]).fun, 1e-3)
