@@ -51,6 +51,9 @@ def numbers(name: str, values: object) -> np.ndarray:
     if np.ma.is_masked(values):
         masked = cast(np.ma.MaskedArray, values)
         return np.where(masked.mask, np.nan, numbers(name, masked.filled(0)))
+    for method, kind in (("toarray", "sparse"), ("collect", "a lazy frame")):
+        if hasattr(type(values), method):
+            raise TypeError(f"{name} is {kind}. Pass {name}.{method}().")
     array = np.asarray(values)
     if array.dtype.kind == "f":
         return array

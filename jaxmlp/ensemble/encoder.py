@@ -95,20 +95,21 @@ class Encoder:
 
     def read(self, x: TableLike) -> tuple[Rows, np.ndarray]:
         """Its (cases, columns) numbers have NaN for the missing."""
-        numbers = self.flattened(checks.numbers("x", _by_position(x)).astype(float))
+        numbers = self.flattened(_by_position("x", x))
         gaps = np.isnan(numbers)
         checks.finite("x", np.where(gaps, 0, numbers), "Replace it with a number, or with NaN.")
         if len(empty := np.flatnonzero(gaps.sum(axis=0) > len(gaps) / 2)):
             checks.warn(
-                f"Most values are unlike training's. Column {listing(empty.tolist())} is mostly "
-                "missing, and a gap is taken for 0. Fill it in, or distrust these predictions."
+                f"Most values are unlike training's. x is mostly missing in these columns: "
+                f"{listing(empty.tolist())}. A gap is taken for 0, so fill the gaps in, or "
+                "distrust these predictions."
             )
         return ArrayRows(len(numbers), x), numbers
 
     def read_numbers(self, argument: str, values: TableLike, rows: Rows) -> np.ndarray:
         """One for all cases, or a row for each."""
         check_order(x=rows.source, **{argument: values})
-        numbers = checks.numbers(argument, values).astype(float)
+        numbers = _by_position(argument, values)
         if numbers.ndim and len(numbers) != rows.cases:
             raise ValueError(
                 f"{argument} must have one row per row of x, {rows.cases:,}, not {len(numbers):,}."
@@ -184,10 +185,18 @@ class ArrayEncoder(Encoder):
         return x.astype(np.int32) if self.integers else x
 
 
-def _by_position(x: Any) -> TableLike:
-    """Rows or columns that come with names, as plain ones. An array's columns have no names."""
-    if isinstance(x, Mapping):
-        return np.column_stack(list(x.values()))
-    if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
-        return [[row.get(name) for name in x[0]] for row in x]
-    return x
+def _by_position(argument: str, values: Any) -> np.ndarray:
+    """The numbers of rows or columns that may come with names. An array's columns have none."""
+    if isinstance(values, Mapping):
+        values = np.column_stack(list(values.values()))
+    elif isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+        names = {name: None for row in values for name in row}
+        values = [[row.get(name) for name in names] for row in values]
+    elif hasattr(values, "notna") and not np.all(values.notna()):  # NumPy cannot read pandas.NA
+        values = values.astype(object).where(values.notna(), np.nan)
+    array = np.asanyarray(values)
+    if array.dtype.names:
+        values = np.column_stack([array[name] for name in array.dtype.names])
+    if array.dtype.kind == "M":
+        raise ValueError(f"{argument} holds dates. Pass numbers, as in training.")
+    return checks.numbers(argument, values).astype(float)
