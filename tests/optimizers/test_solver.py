@@ -21,11 +21,11 @@ def logistic(y, x=X):
 
 
 def test_blocks_reach_the_penalised_minimum_from_a_start_where_full_steps_overshoot():
-    found = minimize(logistic(Y), np.full((2, 3), 10.0), 1e-10, np.full((2, 3), 2.0))
+    found = minimize(logistic(Y), np.full((2, 3), 10.0), 1e-10, np.ones((2, 3)))
     assert found.converged
     assert not found.is_flat
     for y, point in zip(Y, found.polished):
-        reference = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10).fit(X, y)
+        reference = LogisticRegression(fit_intercept=False, tol=1e-10).fit(X, y)
         np.testing.assert_allclose(point, reference.coef_[0], atol=1e-6)
 
 
