@@ -33,6 +33,7 @@ def elsewhere(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_example(name):
     names = {"jm": jm, "jax": jax, "jnp": jnp, "np": np}

@@ -31,6 +31,7 @@ EXPECTED_FAILURES = {
 pytestmark = pytest.mark.filterwarnings("ignore:The rarest class")
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [EnsembleRegressor(**QUICK), EnsembleClassifier(**QUICK)],
     expected_failed_checks=lambda _: EXPECTED_FAILURES,
