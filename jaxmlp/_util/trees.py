@@ -4,12 +4,14 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmlp._util.records import OLD_PICKLES, as_record
 from jaxmlp._util.types import Array, Numeric, Tree
 
 Class = TypeVar("Class", bound=type)
@@ -27,6 +29,7 @@ def note(blank: object = None) -> dict[str, object]:
     return STATIC | {"blank": blank}
 
 
+@as_record
 @dataclasses.dataclass(frozen=True)
 class _Note:
     value: object = dataclasses.field(compare=False, repr=False)
@@ -55,7 +58,10 @@ def register(cls: Class) -> Class:
 
     def unflatten(fixed: tuple[Hashable, ...], children: Iterable[object]) -> object:
         node: object = object.__new__(cls)
-        node.__dict__.update(zip(static + traced, (*fixed, *children), strict=True))
+        try:
+            node.__dict__.update(zip(static + traced, (*fixed, *children), strict=True))
+        except (TypeError, ValueError):  # a structure that was pickled with other fields
+            return import_module(OLD_PICKLES).unflatten(cls, fixed, children)
         if blanks:
             notes = {name: node.__dict__[name].value for name in blanks}
             node.__dict__.update(blanks if is_traced([getattr(node, n) for n in traced]) else notes)

@@ -138,7 +138,7 @@ def test_old_pickles_open_after_their_classes_have_changed(name, monkeypatch):
         return Record(name, {"sizes": fields["lids"], "place": fields["corner"], "colour": "red"})
 
     monkeypatch.setitem(migrations.MIGRATIONS, 2, from_2)
-    monkeypatch.setattr(old_pickles, "CLASSES", "Box Lid")
+    monkeypatch.setattr(old_pickles, "NODES", {"Box": {}, "Lid": {}})
     monkeypatch.setitem(old_pickles.TUPLES, "Corner", "x y")
     monkeypatch.setitem(old_pickles.CACHED, "Box", ("volume",))
 

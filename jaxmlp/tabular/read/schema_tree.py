@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._util import trees
+from jaxmlp._util import as_record, trees
 from jaxmlp.likelihoods import noise_of, with_noise
 from jaxmlp.tabular.read.columns import Column
 
@@ -72,6 +72,7 @@ def _with_scaling(schema: Any, scaling: dict[str, Any]) -> Any:
     )
 
 
+@as_record
 @dataclass(frozen=True, eq=False)
 class _Fixed:
     """What of a schema is no leaf."""
