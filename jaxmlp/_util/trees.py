@@ -60,8 +60,10 @@ def register(cls: Class) -> Class:
         node: object = object.__new__(cls)
         try:
             node.__dict__.update(zip(static + traced, (*fixed, *children), strict=True))
-        except (TypeError, ValueError):  # a structure that was pickled with other fields
-            return import_module(OLD_PICKLES).unflatten(cls, fixed, children)
+        except (TypeError, ValueError):
+            # The structure was pickled with other fields, or with a `fixed` that is no tuple.
+            children, fixed = flatten(import_module(OLD_PICKLES).unflatten(cls, fixed, children))
+            return unflatten(fixed, children)
         if blanks:
             notes = {name: node.__dict__[name].value for name in blanks}
             node.__dict__.update(blanks if is_traced([getattr(node, n) for n in traced]) else notes)

@@ -22,7 +22,9 @@ SWEEPS, SWEEPS_WORK = (2, 100), 2e9  # as many as take so many multiplications
 @trees.register
 @dataclass(frozen=True, eq=False)
 class Copula(Step):
-    root: np.ndarray  # (targets, targets): a square root of the correlations of normal scores
+    # (targets, targets): a square root of the correlations of normal scores. An older file may have
+    # None, for targets that are drawn without it.
+    root: np.ndarray
 
     def draw(self, predictive: Predictive, rng: np.random.Generator, draws: int) -> np.ndarray:
         """(draws, cases, targets): each target's quantile, at levels that are correlated."""

@@ -209,7 +209,7 @@ def sample(
     def draw(predictive: Predictive, rows: slice) -> Array:
         # Each draw takes a copy of its members' outputs, so only so many are made at a time.
         make, copied = predictive.draw, predictive.f[0].size
-        if (copula := step_of(query.ensemble, Copula)) is not None:
+        if (copula := step_of(query.ensemble, Copula)) and copula.root is not None:
             make, copied = partial(copula.draw, predictive), predictive.f.size
         batches = row_chunks(draws, copied * COPIES_PER_DRAW, AT_A_TIME)
         return join_chunks((make(rng, len(range(draws)[batch])) for batch in batches), draws)

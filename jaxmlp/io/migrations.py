@@ -7,6 +7,7 @@ drops, a step returns any other value, such as its fields: the outer record's st
 
 from collections.abc import Callable
 from math import inf, nan
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -158,21 +159,16 @@ def _from_3(record: Record) -> object:
             inner = {"watch": Record("Watch", fields["progress"]), "resume": Record(kind, fields)}
             return fields | {part: from_record(one, check=False) for part, one in inner.items()}
         case "Run":
-            fields = fields | _loop_state(fields["resume"] or {}, fields["status"])
+            fields = fields | _loop_state(fields)
         case "Calibration":
-            copula = None if fields["copula"] is None else Copula(fields["copula"])
-            steps = (fields[step] for step in ("trend", "adjustment", "extrapolation", "leverage"))
-            return tuple(filter(None, (*steps, copula)))
+            return fields  # which its `Ensemble` takes apart
         case "Ensemble":
             rows = dict(fields["facts"])
             about_cases = rows.pop("rows", ""), rows.pop("weights", "")
             of_fit = fields["diagnostics"], fields["relevance"], fields["errors"]
             report = Report(*about_cases, tuple(rows.items()), *of_fit)
-            fields |= {
-                "encoder": fields["schema"],
-                "steps": fields["calibration"],
-                "report": report,
-            }
+            steps = _steps(fields["calibration"], len(fields["schema"].target.names))
+            fields |= {"encoder": fields["schema"], "steps": steps, "report": report}
         case "OutOfFold":
             fields["quotes_rows"] = any(w.startswith(QUOTES_ROWS) for w in fields["warnings"])
         case "Schema":
@@ -184,16 +180,30 @@ def _from_3(record: Record) -> object:
     return Record(name, fields)
 
 
-def _loop_state(resume: Fields, status: np.ndarray) -> Fields:
-    """What a `Run` holds in place of its `ResumeState`, whose arrays had just one member axis."""
+def _steps(calibration: Fields, targets: int) -> tuple[object, ...]:
+    steps = (calibration[step] for step in ("trend", "adjustment", "extrapolation", "leverage"))
+    # The root does not decide, since a pytree that was split in two has None for it in one half.
+    copula = Copula(calibration["copula"]) if targets > 1 else None
+    return tuple(filter(None, (*steps, copula)))
+
+
+def _loop_state(run: Fields) -> Fields:
+    """What a `Run` holds in place of its `ResumeState`, which kept a member axis for `run[0]`."""
+    resume = run["resume"] or {}
     own = {name: resume.get(name) for name in ("iterate", "optimizer_state", "cursor", "watch")}
+    # The run and its `ResumeState` both held these figures, so their shapes are the member axes.
+    # A pickled pytree may hold masks or shapes in place of arrays, or only its integers or floats.
+    twins = [(resume["progress"][name], run[name]) for name in ("status", "best_score") if resume]
+    old, new = next(((a.shape, np.shape(b)) for a, b in twins if _is_array(a)), ((), ()))
 
-    def like_status(leaf: object) -> object:
-        if np.ndim(status) == 1 or not isinstance(leaf, np.ndarray | jax.Array):
-            return leaf  # a pickled pytree may hold masks or shapes
-        return leaf.reshape((*np.shape(status), *leaf.shape[1:]))
+    def reshaped(leaf: Any) -> object:
+        return leaf.reshape((*new, *leaf.shape[len(old) :])) if _is_array(leaf) else leaf
 
-    return jax.tree.map(like_status, own) | {"resume": resume.get("resume")}
+    return jax.tree.map(reshaped, own) | {"resume": resume.get("resume")}
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | jax.Array)
 
 
 MIGRATIONS: dict[int, Callable[[Record], object]] = {1: _from_1, 2: _from_2, 3: _from_3}

@@ -42,7 +42,8 @@ TUPLES = {
 }
 _RESUME = {3: "digest optimizer likelihood optimizer_state cursor progress iterate inputs code"}
 # The pytrees that are gone or have changed, with their fields by the format that began them, the
-# static ones first. The number of fields tells a format from the others, and from today's.
+# static ones first. The number of fields tells a format from the others, and from today's. Every
+# class that is gone is here or in `TUPLES`, which gives it a stand-in.
 NODES = {
     "Calibration": {
         2: "temperature noise reach learned",

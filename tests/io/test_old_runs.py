@@ -21,7 +21,8 @@ def test_a_run_of_any_shape_takes_over_its_resume_state(index):
     names = ("iterate", "optimizer_state", "cursor", "watch")
     own = trees.take({name: to_record(whole).fields[name] for name in names}, members)
     fields = {name: value for name, value in to_record(run).fields.items() if name not in names}
-    progress = migrations.build(Record("Progress", own.pop("watch")._asdict()), 3)
+    repeated = trees.take({"status": whole.status, "best_score": whole.best_score}, members)
+    progress = migrations.build(Record("Progress", own.pop("watch")._asdict() | repeated), 3)
     resume = to_record(run._resume).fields | own | {"progress": progress}
     fields["resume"] = migrations.build(Record("ResumeState", resume), 3)
     assert_close(migrations.build(Record("Run", fields), 3), run, 0, nan=True)

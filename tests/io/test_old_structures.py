@@ -9,12 +9,15 @@ import functools
 import io
 import pickle
 
+import chex
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from calls_3 import X, opened
+from calls_3 import FEW, X, opened
 from released import FILES
 from support import assert_close
+from transformed_3 import TRANSFORMED, TWO_TARGETS
 
 import jaxmlp as jm
 from jaxmlp._util import trees
@@ -72,10 +75,45 @@ def test_a_structure_is_pickled_without_its_hash_which_holds_in_one_process_only
 
 @pytest.mark.usefixtures("unoptimised")
 def test_an_old_structure_takes_traced_leaves():
-    name = "average_stack.npz"
+    name = "validation.npz"
     leaves, structure = pairs("v3")[name]
-    predict = jax.jit(lambda leaves: jm.as_function(jax.tree.unflatten(structure, leaves))(X))
+
+    @jax.jit
+    def predict(leaves):
+        ensemble = jax.tree.unflatten(structure, leaves)
+        assert ensemble.out_of_fold is None
+        return jm.as_function(ensemble)(X)
+
+    assert whole("v3", name).out_of_fold is not None
     assert_close(predict(leaves), jm.predict(whole("v3", name), X))
+
+
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_a_transformed_tree_opens_as_if_it_were_transformed_today(name):
+    file, transform = TRANSFORMED[name]
+    expected = transform(opened(file))
+    tree, (leaves, structure) = unpickled("v3", "more/transformed.pickle")[name]
+    # No release could flatten half of a table's ensemble that had been pickled whole.
+    for found in (jax.tree.unflatten(structure, leaves), *([] if file == TWO_TARGETS else [tree])):
+        chex.assert_trees_all_equal_structs(found, expected)
+        for a, b in zip(*map(jax.tree.leaves, (found, expected))):
+            np.testing.assert_array_equal(a, b, strict=True)
+
+
+@pytest.mark.parametrize("name", ["one member", "stacked runs"])
+def test_a_transformed_run_opens_from_its_file(name):
+    file, transform = TRANSFORMED[name]
+    found = jm.load(FILES / "v3" / "more" / f"{name.replace(' ', '_')}.npz")
+    for a, b in zip(*map(jax.tree.leaves, (found, transform(opened(file)))), strict=True):
+        assert np.shape(a) == np.shape(b)
+        np.testing.assert_array_equal(a, b)
+
+
+def test_the_halves_of_an_old_ensemble_of_two_targets_draw_as_the_whole_does():
+    _, (leaves, structure) = unpickled("v3", "more/transformed.pickle")["halves of two targets"]
+    halves = jax.tree.unflatten(structure, leaves)
+    draws = (jm.sample(e, FEW[:3], 5, key=0) for e in (eqx.combine(*halves), opened(TWO_TARGETS)))
+    np.testing.assert_array_equal(*draws)
 
 
 def test_a_structure_with_unknown_fields_is_refused():
