@@ -6,7 +6,7 @@ drops, a step returns any other value, such as its fields: the outer record's st
 """
 
 from collections.abc import Callable
-from math import inf, nan
+from math import inf, nan, prod
 from typing import Any
 
 import jax
@@ -195,6 +195,10 @@ def _loop_state(run: Fields) -> Fields:
     # A pickled pytree may hold masks or shapes in place of arrays, or only its integers or floats.
     twins = [(resume["progress"][name], run[name]) for name in ("status", "best_score") if resume]
     old, new = next(((a.shape, np.shape(b)) for a, b in twins if _is_array(a)), ((), ()))
+    leading = {leaf.shape[: len(old)] for leaf in jax.tree.leaves(own) if _is_array(leaf)}
+    if prod(old) != prod(new) or leading - {old}:
+        # The state lost track of the members, as in `stacked[0]`, so the run could not go on.
+        return _loop_state({"resume": None})
 
     def reshaped(leaf: Any) -> object:
         return leaf.reshape((*new, *leaf.shape[len(old) :])) if _is_array(leaf) else leaf

@@ -17,7 +17,7 @@ import pytest
 from calls_3 import FEW, X, opened
 from released import FILES
 from support import assert_close
-from transformed_3 import TRANSFORMED, TWO_TARGETS
+from transformed_3 import RUN, TRANSFORMED, TWO_TARGETS, UNRESUMABLE
 
 import jaxmlp as jm
 from jaxmlp._util import trees
@@ -107,6 +107,16 @@ def test_a_transformed_run_opens_from_its_file(name):
     for a, b in zip(*map(jax.tree.leaves, (found, transform(opened(file)))), strict=True):
         assert np.shape(a) == np.shape(b)
         np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("name", UNRESUMABLE)
+def test_a_run_that_could_not_go_on_opens_with_its_results(name):
+    expected = UNRESUMABLE[name](opened(RUN))
+    tree, (leaves, structure) = unpickled("v3", "more/unresumable.pickle")[name]
+    for found in (tree, jax.tree.unflatten(structure, leaves)):
+        for part in ("best", "last", "status", "steps_taken", "best_score", "history"):
+            assert_close(getattr(found, part), getattr(expected, part), 0, nan=True)
+        assert found._resume is None
 
 
 def test_the_halves_of_an_old_ensemble_of_two_targets_draw_as_the_whole_does():
