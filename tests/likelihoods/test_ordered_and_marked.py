@@ -13,6 +13,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp.likelihoods.auxiliary import Censored
+from jaxmlp.tabular.recipes import pilot
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"age": RNG.normal(50, 10, 600), "dose": RNG.uniform(0, 2, 600)})
@@ -140,6 +141,22 @@ def test_the_default_fit_of_times_does_not_depend_on_their_unit():
     assert_close(jm.predict(days, X), 365 * jm.predict(years, X), 1e-4)
     medians = 900 * np.exp(SIGNAL / 2) * np.log(2) ** 0.4
     assert np.mean(abs(np.log(jm.quantile(days, X, 0.5) / medians))) < 0.1
+
+
+@pytest.mark.parametrize("likelihood", ["weibull", "gaussian"])
+def test_the_pilots_noise_is_the_same_in_any_unit_beyond_float32(likelihood, monkeypatch):
+    """Training magnifies a change in the last digit, so this may not be left to luck."""
+    found, estimate = [], pilot._with_moved_outputs
+
+    def noted(*arguments):
+        found.append(estimate(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(pilot, "_with_moved_outputs", noted)
+    for unit in (1, 7, 365):
+        study = STUDY.assign(days=STUDY.days / unit)
+        jm.fit(study, "days", censored="alive", likelihood=likelihood, hidden=(2,), folds=3)
+    np.testing.assert_allclose(found, [found[0]] * 3, 1e-9)
 
 
 @pytest.mark.slow

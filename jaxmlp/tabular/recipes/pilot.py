@@ -63,4 +63,5 @@ def _with_moved_outputs(likelihood: Censored, held: Validation, first: np.ndarra
 
     start = np.r_[np.log(first), 0, 0]
     bounds = [(value - FURTHEST_MOVE, value + FURTHEST_MOVE) for value in start]
-    return np.exp(scipy.optimize.minimize(loss, start, bounds=bounds).x[:1])
+    # Forward differences leave noise that float32 can see, and training would magnify it.
+    return np.exp(scipy.optimize.minimize(loss, start, jac="3-point", bounds=bounds).x[:1])
