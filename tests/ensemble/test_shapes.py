@@ -153,11 +153,11 @@ def test_one_hot_classes_get_a_message():
 @pytest.mark.slow
 def test_the_score_of_a_small_table_is_that_of_new_rows(classes):
     gaps = []
-    for key in range(8):
+    for key in range(64):
         rng = np.random.default_rng(key)
         x = rng.normal(size=(1060, 6))
         y = x[:, 0] + np.sin(2 * x[:, 1]) + rng.normal(size=1060)
         y = y > 0 if classes else y
         model = fit(y[:60], x[:60], "default", effort=0.5)
         gaps.append(model.out_of_fold.score - jm.log_prob(model, x[60:], y[60:]).mean())
-    assert abs(np.mean(gaps)) < 0.1  # the mean has a standard error of 0.04
+    assert abs(np.mean(gaps)) < 0.1  # the mean has a standard error of 0.016
