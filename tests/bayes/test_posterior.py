@@ -95,9 +95,11 @@ def test_separate_modes_get_their_shares(prior, sd):
     """Hundreds of nats lie between w = 1 and w = -1: the likelihood's, or the prior's."""
     x = np.linspace(-2, 2, 12)
     options = {"likelihood": jm.Gaussian(sd), "standardize": False}
-    for key in range(2):
-        post = jm.posterior(x, x, model=square, prior=prior, key=key, **options)
-        assert np.mean(post.networks.params["w"] > 0) == pytest.approx(0.7, abs=0.05)
+    posts = (jm.posterior(x, x, model=square, prior=prior, key=key, **options) for key in range(16))
+    shares = [np.mean(post.networks.params["w"] > 0) for post in posts]
+    # One run's share has a Monte Carlo error of about 0.03, so only their mean can show a bias.
+    assert np.mean(shares) == pytest.approx(0.7, abs=0.03)
+    assert np.std(shares) < 0.05
 
 
 @pytest.mark.slow
