@@ -60,6 +60,10 @@ class Optimizer(Generic[State]):
     def converged(self, state: State) -> Array:
         return jnp.array(False)
 
+    def stalled(self, state: State) -> Array:
+        """Whether it has given up, short of convergence."""
+        return jnp.array(False)
+
 
 @functools.singledispatch
 def as_optimizer(optimizer: object) -> Optimizer:

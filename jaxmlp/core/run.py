@@ -38,6 +38,7 @@ class Status(IntEnum):
     - `STOPPED`: by early stopping.
     - `OUT_OF_STEPS`: it took every step.
     - `DIVERGED`: its objective became infinite, or stayed far above its start. Lower the step size.
+    - `STALLED`: a full-batch optimiser could get no further, at a point that is not stationary.
 
     >>> jm.Status(2).name
     'STOPPED'
@@ -48,6 +49,7 @@ class Status(IntEnum):
     STOPPED = 2
     OUT_OF_STEPS = 3
     DIVERGED = 4
+    STALLED = 5
 
 
 @as_record

@@ -108,6 +108,7 @@ def decide(
     endings = {
         Status.DIVERGED: ~found.is_finite | (blown_up & lasting),
         Status.CONVERGED: problem.optimizer.converged(run._optimizer_state),
+        Status.STALLED: problem.optimizer.stalled(run._optimizer_state),
         Status.STOPPED: overfits | out_of_patience,
         Status.OUT_OF_STEPS: out_of_steps,
     }

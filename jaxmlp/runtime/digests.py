@@ -4,16 +4,25 @@ What is given exactly, as data and settings are, goes into a digest. What is com
 rounded, goes into a fingerprint: see probe.py.
 """
 
+import re
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import trees
-from jaxmlp.core import AnyModel, Problem, Run, each_value, first_value, is_per_member, moving_part
+from jaxmlp._util import holds_own_code, own_code, trees
+from jaxmlp.core import (
+    AnyModel,
+    Formulas,
+    Problem,
+    Run,
+    each_value,
+    first_value,
+    is_per_member,
+    moving_part,
+)
 from jaxmlp.runtime import probe
-from jaxmlp.runtime.own_code import holds_own_code, structure_without_code
 from jaxmlp.runtime.probe import Fingerprint
 from jaxmlp.runtime.probe_optimizer import of_optimizer
 
@@ -56,8 +65,19 @@ def objective_fingerprint(problem: Problem, nets: AnyModel) -> Fingerprint:
 def call_digest(problem: Problem, run: Run) -> str:
     """With `call_fingerprint`, it covers all that decides where training ends."""
     whole_numbers = [leaf for leaf in jax.tree.leaves(moving_part(run)) if not _is_float(leaf)]
-    structure = structure_without_code((problem, run))
+    structure = _structure_without_code((problem, run))
     return trees.fingerprint(structure, problem, whole_numbers, run.status)
+
+
+def _structure_without_code(tree: object) -> str:
+    """The classes and static settings of `tree`, as text that is the same in every process."""
+
+    def has_fingerprint(part: object) -> bool:
+        return own_code.is_own(part) and (not isinstance(part, type) or issubclass(part, Formulas))
+
+    parts = own_code.static_parts(jax.tree.structure(tree))
+    text = " ".join("code" if has_fingerprint(part) else repr(part) for part in parts)
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def call_fingerprint(problem: Problem, run: Run) -> Fingerprint:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, checks, listing, trees
+from jaxmlp._util import Array, checks, holds_own_code, listing, trees
 from jaxmlp.core import AnyModel, Likelihood, first_value
 from jaxmlp.likelihoods import LogOdds, link_of
 from jaxmlp.runtime import probe
-from jaxmlp.runtime.own_code import holds_own_code
 
 # Times the usual size of weights. With the larger ones, logits are far outside 0 to 1.
 WEIGHT_FACTORS = (1, 3, 10, 30) * 4

@@ -14,9 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Tree, programs, trees
+from jaxmlp._util import Array, Tree, holds_own_code, programs, trees
 from jaxmlp.core import AnyModel, Likelihood, Penalty
-from jaxmlp.runtime.own_code import holds_own_code
 
 # For each part of the code, (2, values): the values, and how far rounding may move each.
 Fingerprint: TypeAlias = dict[str, np.ndarray]

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, trees
+from jaxmlp._util import Array, holds_own_code, trees
 from jaxmlp.core import AnyModel, Optimizer, Schedule
 from jaxmlp.optimizers import Optax
 from jaxmlp.runtime import probe
-from jaxmlp.runtime.own_code import holds_own_code
 from jaxmlp.runtime.probe import Fingerprint
 
 DIRECTIONS = "optimizer.directions"  # the one part that no step size affects
