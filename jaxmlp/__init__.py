@@ -83,7 +83,15 @@ from jaxmlp.likelihoods import (
     Weibull,
 )
 from jaxmlp.models import Model
-from jaxmlp.optimizers import adam, bfgs, conjugate_gradient, lbfgs, levenberg_marquardt, newton
+from jaxmlp.optimizers import (
+    adam,
+    bfgs,
+    conjugate_gradient,
+    from_optax,
+    lbfgs,
+    levenberg_marquardt,
+    newton,
+)
 from jaxmlp.runtime import Interrupted, train, train_stream
 
 # The table code is large, and `plot` and `sklearn` need extras, so they load on first use.
@@ -178,6 +186,7 @@ __all__ = [
     "find_optima",
     "fit",
     "folds",
+    "from_optax",
     "gradient_descent",
     "hessian",
     "holdout",

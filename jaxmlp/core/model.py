@@ -65,6 +65,11 @@ class AnyModel:
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[axes:], a.dtype), self)
 
     @property
+    def trained_params(self) -> Any:
+        """The same leaves in the same order, in the tree by which the user knows them."""
+        return self
+
+    @property
     def is_random(self) -> bool:
         """Whether `outputs` uses its key."""
         return False

@@ -93,6 +93,13 @@ class Model(AnyModel):
         return jax.tree.unflatten(self.layout.structure, leaves)
 
     @property
+    def trained_params(self) -> Any:
+        """With None for each static leaf, as `equinox.filter` gives."""
+        arrays = iter(self.arrays)
+        leaves = (next(arrays) if leaf is None else None for leaf in self.layout.static)
+        return jax.tree.unflatten(self.layout.structure, leaves)
+
+    @property
     def stack_shape(self) -> tuple[int, ...]:
         return self.arrays[0].shape[: self.arrays[0].ndim - self.layout.ranks[0]]
 

@@ -15,7 +15,7 @@ from jaxmlp.optimizers.directions import (
     lbfgs,
 )
 from jaxmlp.optimizers.eigenvector_following import TINY, EigenvectorFollowing
-from jaxmlp.optimizers.from_optax import Optax, OptimizerLike
+from jaxmlp.optimizers.from_optax import Optax, OptimizerLike, from_optax
 from jaxmlp.optimizers.line_search import LineSearch
 from jaxmlp.optimizers.newton import levenberg_marquardt, newton
 from jaxmlp.optimizers.quadratic import newton_step, scaled_eigh
