@@ -1,14 +1,17 @@
 """Finds the user's code among the static parts of a pytree, and says what it traces to."""
 
+import contextlib
 import dataclasses
-import hashlib
-import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import jax
 
-from jaxmlp._util import trees
+from jaxmlp._util.jaxprs import Digest
+
+# What has been traced in the public call that is under way; None outside one.
+_remembered: ContextVar[dict[Hashable, Any] | None] = ContextVar("remembered", default=None)
 
 
 def holds_own_code(tree: object) -> bool:
@@ -43,12 +46,56 @@ def static_parts(value: object) -> Iterator[object]:
 class Trace(NamedTuple):
     digest: str  # equal for code that does the same operations with the same constants
     holds_tracers: bool  # whether the code closes over any; the digest has only their types
+    # What only this process can tell apart: the classes in the result, and code with callbacks.
+    identities: tuple[Hashable, ...] = ()
+
+
+NO_CODE = Trace("", False)
 
 
 def trace(function: Callable[..., object], *arguments: object) -> Trace:
     """What `function` does now, for arguments of these shapes and types."""
     # JAX remembers what a function traced to, so a fresh wrapper makes it look again.
-    traced = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments)
-    constants = [value for value in traced.consts if not trees.is_traced(value)]
-    text = re.sub(r" at 0x\w+", "", str(traced)) + trees.fingerprint(constants)
-    return Trace(hashlib.sha256(text.encode()).hexdigest(), trees.is_traced(traced.consts))
+    fresh = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)
+    traced, result = fresh(*arguments)
+    layout = list(static_parts(jax.tree.structure(result)))
+    classes = [part for part in layout if isinstance(part, type) and not is_own(part)]
+    digest = Digest()
+    text = digest.of(traced, [part for part in layout if isinstance(part, str | int)])
+    unseen = (function, jax.tree.structure(arguments)) if digest.is_partial else ()
+    return Trace(text, digest.holds_tracers, (*classes, *unseen))
+
+
+def trace_once(function: Callable[..., object], *arguments: object) -> Trace:
+    """`trace`, but only once in a public call. `function` must not be made anew for each use."""
+    leaves, structure = jax.tree.flatten(arguments)
+    key = function, structure, tuple((a.shape, a.dtype) for a in leaves), jax.config.jax_enable_x64
+    known = remembered()
+    if key not in known:
+        known[key] = trace(function, *arguments)
+    return known[key]
+
+
+def joined(*traces: Trace, settings: object = ()) -> Trace:
+    """One for all of them, and for `settings`: plain values that no operation shows."""
+    return Trace(
+        Digest().of([part.digest for part in traces], settings),
+        any(part.holds_tracers for part in traces),
+        tuple(identity for part in traces for identity in part.identities),
+    )
+
+
+def remembered() -> dict[Hashable, Any]:
+    """What is kept until the public call ends. Outside one, nothing is."""
+    known = _remembered.get()
+    return {} if known is None else known
+
+
+@contextlib.contextmanager
+def one_call(*, afresh: bool = False) -> Iterator[None]:
+    """Within this, the user's code is taken not to change. Unless `afresh`, an outer one holds."""
+    token = _remembered.set({} if afresh else remembered())
+    try:
+        yield
+    finally:
+        _remembered.reset(token)

@@ -10,6 +10,8 @@ from typing import ParamSpec, TypeVar
 import jax
 from threadpoolctl import threadpool_limits
 
+from jaxmlp._util.own_code import one_call
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -28,6 +30,7 @@ def host_settings() -> Iterator[None]:
     """JAX's settings for work that places and compiles its own programs, in this thread only."""
     check_not_forked()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(one_call())
         for name, setting in SWITCHED_OFF.items():
             if getattr(jax.config, name):
                 stack.enter_context(setting(False))
@@ -38,12 +41,12 @@ def host_settings() -> Iterator[None]:
 
 
 def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a public function under `host_settings`."""
+    """Run a public function under `host_settings`, with the user's code as it is now."""
 
     # As a decorator, contextlib would add a frame of its own, which warnings would then point at.
     @functools.wraps(function)
     def entered(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with host_settings():
+        with one_call(afresh=True), host_settings():
             return function(*arguments, **options)
 
     return entered

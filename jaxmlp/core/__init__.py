@@ -22,6 +22,7 @@ The rest can be looked up when it is met:
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
 - `quantiles`: from a cdf to quantiles and random draws.
 - `train_one`, `implicit`: training with a derivative. `xla`: quicker forms of three formulas.
+- `traces`: what the user's code traces to, by which its programs are found.
 """
 
 from jaxmlp.core import xla
@@ -123,6 +124,14 @@ from jaxmlp.core.splits import (
     time_folds,
 )
 from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear, layer_sizes
+from jaxmlp.core.traces import (
+    likelihood_trace,
+    metrics_trace,
+    model_trace,
+    optimizer_trace,
+    penalty_trace,
+    problem_trace,
+)
 from jaxmlp.core.train import (
     BEFORE_START,
     advance_members,
