@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmlp._util.namespace import numpy_for
 from jaxmlp._util.records import OLD_PICKLES, as_record
 from jaxmlp._util.types import Array, Numeric, Tree
 
@@ -120,7 +121,7 @@ def put(tree: Tree, rows: np.ndarray, values: Tree) -> None:
 
 
 def concatenate(trees: list[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+    return jax.tree.map(lambda *leaves: numpy_for(*leaves).concatenate(leaves), *trees)
 
 
 def aligned(tree: Tree) -> Tree:
@@ -142,6 +143,17 @@ def aligned(tree: Tree) -> Tree:
 
 def select(condition: Numeric, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def where(condition: Array, yes: Tree, no: Tree) -> Tree:
+    """`select` along leading axes, in NumPy or JAX. The result has the types of `no`."""
+
+    def choose(a: Array, b: Array) -> Array:
+        xp = numpy_for(condition, a, b)
+        mask = xp.reshape(condition, np.shape(condition) + (1,) * (b.ndim - np.ndim(condition)))
+        return xp.where(mask, xp.asarray(a, b.dtype), b)
+
+    return jax.tree.map(choose, yes, no)
 
 
 def branch(condition: Numeric, yes: Tree, no: Tree) -> Tree:

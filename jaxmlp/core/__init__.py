@@ -20,6 +20,8 @@ The rest can be looked up when it is met:
 - `model`: what any model offers, and stacks of models. `widths`: a stack of several widths.
 - `members`: settings that differ by member. `formulas`: how a likelihood becomes a pytree.
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
+- `history`, `metrics`: what a run records. `table`: a row for each member.
+- `settings`, `digest`, `resume`: what a run keeps, and how it goes on. `stack`, `joining`: several.
 - `quantiles`: from a cdf to quantiles and random draws.
 - `train_one`, `implicit`: training with a derivative. `xla`: quicker forms of three formulas.
 - `traces`: what the user's code traces to, by which its programs are found.
@@ -42,8 +44,21 @@ from jaxmlp.core.cases import (
     noisy_sine,
 )
 from jaxmlp.core.descent import GradientDescent, Optimizer, Schedule, as_optimizer, gradient_descent
+from jaxmlp.core.digest import NOT_GIVEN, digest, split_digest
 from jaxmlp.core.formulas import FOR_ONE_CASE, Formulas, check_positive_field, check_targets
+from jaxmlp.core.history import (
+    HISTORY_LENGTH,
+    NEVER,
+    History,
+    checked_steps,
+    default_steps,
+    joined,
+    on_steps,
+    padded_steps,
+    thinned,
+)
 from jaxmlp.core.implicit import DENSE_LIMIT
+from jaxmlp.core.joining import models_in_one_row
 from jaxmlp.core.likelihood import (
     Bernoulli,
     Categorical,
@@ -67,6 +82,7 @@ from jaxmlp.core.members import (
     sweep,
     varying,
 )
+from jaxmlp.core.metrics import Metrics, MetricsLike
 from jaxmlp.core.model import (
     AnyModel,
     Group,
@@ -103,16 +119,29 @@ from jaxmlp.core.objective import (
     objective,
     outputs_with_offset,
 )
-from jaxmlp.core.problem import Problem, Stopping, build_problem, checked_batch_size
+from jaxmlp.core.problem import Problem, Stopping, as_rule, build_problem, checked_batch_size
 from jaxmlp.core.quantiles import draw_by_inversion
-from jaxmlp.core.run import (
-    HISTORY_LENGTH,
-    NEVER,
-    History,
-    Provenance,
-    Run,
-    Status,
-    steps_to_record,
+from jaxmlp.core.resume import (
+    CANNOT_GO_ON,
+    Same,
+    check_same_cases,
+    compared,
+    reopened,
+    settings_of,
+    state_kind,
+    taken_up,
+    with_kept,
+)
+from jaxmlp.core.run import Run, Status, in_one_row, stopped_untrained, with_member_axes
+from jaxmlp.core.settings import (
+    Code,
+    Default,
+    Settings,
+    Shared,
+    as_argument,
+    default,
+    distinct,
+    for_members,
 )
 from jaxmlp.core.splits import (
     MANY_CLASSES,
@@ -123,6 +152,7 @@ from jaxmlp.core.splits import (
     holdout,
     time_folds,
 )
+from jaxmlp.core.stack import stack
 from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear, layer_sizes
 from jaxmlp.core.traces import (
     likelihood_trace,
@@ -138,6 +168,7 @@ from jaxmlp.core.train import (
     finish,
     is_running,
     moving_part,
+    position,
     start_members,
 )
 from jaxmlp.core.train_one import train_one

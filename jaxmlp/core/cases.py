@@ -77,6 +77,8 @@ class SplitCases(NamedTuple):
     validation: Array
     unpadded: int  # the number of cases
     splits: Splits | None  # as the user gave them, or None
+    # Of a stack, also as they were given: the cases, their weights, and the split of each member.
+    given: tuple[Cases, Any, np.ndarray] | None = None
 
 
 def cases_last(cases: Tree) -> Tree:

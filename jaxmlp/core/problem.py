@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxmlp._util import (
     Array,
@@ -18,12 +19,14 @@ from jaxmlp._util import (
     Tree,
     as_record,
     checks,
+    numpy_for,
     seed_of,
     trees,
 )
 from jaxmlp.core.batches import Cursor, gather, next_rows
 from jaxmlp.core.cases import Batch, Cases, SplitCases, cases_last
 from jaxmlp.core.descent import Optimizer, as_optimizer
+from jaxmlp.core.history import NEVER, checked_steps, default_steps, padded_steps
 from jaxmlp.core.likelihood import Likelihood
 from jaxmlp.core.members import (
     PerMember,
@@ -31,11 +34,11 @@ from jaxmlp.core.members import (
     each_value,
     first_value,
     is_per_member,
-    varying,
+    member_values,
 )
+from jaxmlp.core.metrics import Metrics, MetricsLike, as_metrics
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.objective import Objective, Penalty, PenaltyLike, as_penalty
-from jaxmlp.core.run import steps_to_record
 
 CHECK_EVERY = 10  # steps, unless the user says: a check costs about as much as a step
 # Where steps are quick and only divergence can stop them, checks would be much of the work.
@@ -43,6 +46,7 @@ QUICK_STEP = 2**20  # cases × parameters
 EARLY_CHECKS, THINNING = 16, 8  # after so many checks, only one in so many is made
 # With fewer validation cases the default patience grows. Steps are then cheap, so it costs little.
 ENOUGH_CASES = 40
+SUITED = -1  # in place of a patience that is left to the optimiser
 
 
 @as_record
@@ -57,18 +61,56 @@ class Stopping:
             10,000 for plain descent and optax, 1,000 for Adam and conjugate gradient, and 200 for
             the others; times 40 / n, where n is below 40.
 
+    Each may be a `per_member`, or be traced.
+
     >>> jm.Stopping(margin=0.1)
     Stopping(margin=0.1, patience=None)
     """
 
-    margin: float = 0.2
-    patience: int | None = None
+    margin: float | PerMember = 0.2
+    patience: int | PerMember | None = None
 
     def __post_init__(self) -> None:
-        if self.margin != math.inf:
-            checks.positive("margin", self.margin)
-        if self.patience is not None:
-            checks.count("patience", self.patience, 0)
+        for margin in _each_number("margin", self.margin):
+            if margin != math.inf:
+                checks.positive("margin", margin)
+        for patience in _each_number("patience", 0 if self.patience is None else self.patience):
+            checks.count("patience", patience, 0)
+
+
+@as_record
+class Rule(NamedTuple):
+    """A `Stopping`, or None, as numbers."""
+
+    margin: Array
+    patience: Array
+
+
+def as_rule(stopping: Stopping | Rule | None) -> Rule:
+    if isinstance(stopping, Rule):
+        return stopping
+    numbers: tuple[object, object] = math.inf, math.inf
+    if isinstance(stopping, Stopping):
+        numbers = stopping.margin, SUITED if stopping.patience is None else stopping.patience
+    elif stopping is not None:
+        raise TypeError(f"stopping must be a Stopping(...) or None, not {stopping!r}.")
+    return Rule(*(_cast(number, np.float32) for number in numbers))
+
+
+def _each_number(name: str, setting: object) -> list[object]:
+    """Those that can be checked: of one number, of a `per_member`, and none of a tracer."""
+    values = setting.values if is_per_member(setting) else setting
+    if np.ndim(values) != is_per_member(setting):  # type: ignore[arg-type]
+        raise ValueError(
+            f"{name} takes one number, or per_member(values) with one for each member."
+        )
+    return [] if trees.is_traced(values) else np.ravel(values).tolist()  # type: ignore[call-overload]
+
+
+def _cast(setting: Any, dtype: DTypeLike) -> Any:
+    if is_per_member(setting):
+        return replace(setting, values=setting.values.astype(dtype))
+    return (jnp if trees.is_traced(setting) else np).asarray(setting, dtype)
 
 
 class Limits(NamedTuple):
@@ -108,7 +150,9 @@ class Problem:
     thins_checks: bool = field(metadata=trees.STATIC)
     # The cases are the batches of the steps up to the next check, in their order.
     is_stream: bool = field(default=False, metadata=trees.STATIC)
-    member_steps: Numeric | None = None  # where this member ends, if before `limits.steps`
+    metrics: Metrics = Metrics()  # noqa: RUF009 (it is frozen)
+    # Where this member ends, if members begin or end at different steps.
+    member_steps: Numeric | None = None
     # The numbers of each side's rows, followed by rows of weight 0. See `build_problem`.
     estimation_rows: Array | None = None
     validation_rows: Array | None = None
@@ -152,12 +196,18 @@ class Problem:
         late = self.thins_checks and step >= EARLY_CHECKS * every
         return every * (1 + (THINNING - 1) * late)
 
-    def loop_bounds(self) -> LoopBounds:
-        steps = int(self.limits.steps)
-        interval = max(min(int(self.check_interval(steps)), steps), 1)
-        pauses = np.count_nonzero((self.record_steps < steps) & (self.record_steps % interval > 0))
+    @property
+    def last_step(self) -> Numeric:
+        return self.limits.steps if self.member_steps is None else self.member_steps
+
+    def loop_bounds(self, goes_on: bool) -> LoopBounds:
+        """For a run that `goes_on`, neither its first step nor those that it records are known."""
+        steps, recorded = int(self.limits.steps), self.record_steps
+        interval = max(min(int(self.check_interval(NEVER if goes_on else steps)), steps), 1)
+        pauses = np.count_nonzero(goes_on | (recorded < steps) & (recorded % interval > 0))
         early = EARLY_CHECKS if self.thins_checks else 0
-        return LoopBounds(1 + math.ceil(steps / interval) + int(pauses) + early, interval)
+        most = 1 + math.ceil(steps / interval) + int(pauses) + early
+        return LoopBounds(min(most, 1 + steps), interval)
 
 
 def build_problem(
@@ -166,62 +216,83 @@ def build_problem(
     likelihood: Likelihood,
     optimizer: object,
     *,
-    steps: int,
+    steps: Numeric | PerMember,
     penalty: PenaltyLike = 0.0,
-    stopping: Stopping | None = None,
+    stopping: Stopping | Rule | None = None,
     batch_size: int | None = None,
     check_every: int | None = None,
     record: ArrayLike | None = None,
+    metrics: MetricsLike | Metrics = None,
     key: Key = 0,
-    member_steps: Numeric | None = None,
     checked_rows: int | None = None,
 ) -> Problem:
     """Check the options of `train`. `net` is a NumPy stack; or one model, which may be traced.
 
-    A member may end before `steps`, at its `member_steps`. With `checked_rows`, which is at least
-    the number of validation cases, a check of a stack reads no others, and so scores only those.
+    With `checked_rows`, which is at least the number of validation cases, a check of a stack
+    reads no others, and so scores only those.
     """
-    optimizer = as_optimizer(optimizer).prepared(net, batch_size)
+    optimizer, rule = as_optimizer(optimizer).prepared(net, batch_size), as_rule(stopping)
+    penalty = as_penalty(penalty, net)
+    settings = {"likelihood": likelihood, "optimizer": optimizer, "penalty": penalty}
+    check_members(settings | {"stopping": rule, "steps": steps}, math.prod(net.stack_shape))
     # Finding the rows that minibatches draw from is quick here, and slow to compile.
     lists_rows = batch_size is not None and is_per_member(data.estimation)
     batch_size = checked_batch_size(batch_size, data.unpadded)
     validated = data.splits is not None
-    if stopping is not None and not isinstance(stopping, Stopping):
-        raise TypeError(f"stopping must be a Stopping(...) or None, not {stopping!r}.")
-    if not validated and stopping not in (None, Stopping()):
+    is_given = isinstance(stopping, Stopping) and (trees.is_traced(rule) or stopping != Stopping())
+    if is_given and not validated:
         raise ValueError("stopping needs validation cases. Pass some, or leave stopping out.")
-    if stopping is None or not validated:
-        rule = math.inf, math.inf, 0
-    elif stopping.patience is None:
-        rule = stopping.margin, optimizer.patience, ENOUGH_CASES
-    else:
-        rule = stopping.margin, stopping.patience, 0
     only_diverges = optimizer.descends and not (validated or optimizer.converges)
     quick = data.unpadded * net.parameter_count <= QUICK_STEP
     thins_checks = check_every is None and only_diverges and quick
     if check_every is None:  # a check reads all cases, so it waits until the steps have too
         check_every = max(CHECK_EVERY, math.ceil(data.unpadded / batch_size) if batch_size else 1)
-    counts = checks.count("steps", steps, 0), checks.count("check_every", check_every)
+    for count in _each_number("steps", steps):
+        checks.count("steps", count, 0)
+    own_steps = _cast(steps, np.int32)
+    ends = member_values(own_steps) if is_per_member(own_steps) else own_steps
+    most = ends.max()
+    every = np.int32(checks.count("check_every", check_every))
+    limits = _limits(most, every, rule if validated else as_rule(None), optimizer)
 
-    penalty = as_penalty(penalty, net)
+    if record is not None:  # `train_one` may leave room for the steps of a later call
+        record_steps = checked_steps(record, 0, int(most) if net.stack_shape else checks.MAX_COUNT)
+    elif trees.is_traced(most):
+        record_steps = default_steps(most, every)
+    else:
+        record_steps = padded_steps(np.r_[default_steps(most, every), ends])
     if data.cases.x is not None:  # a stream has no cases yet
         penalty = penalty.sparing_fixed(net, first_value(data.cases.x))
+    metrics = as_metrics(metrics, net)
     return Problem(
         *_in_float_type((likelihood, optimizer, penalty), net),
         cases=data.cases,
         estimation=data.estimation,
         validation=data.validation,
-        limits=Limits(*np.array(counts, np.int32), *np.array(rule, np.float32)),
-        record_steps=steps_to_record(record, 0, *counts),
-        seed=seed_of(key),
+        limits=limits,
+        record_steps=record_steps,
+        seed=each_value(seed_of, key),
         unpadded=np.int32(data.unpadded),
         batch_size=batch_size,
-        record_params=record is not None,
+        record_params=record is not None and not metrics.named,
         thins_checks=thins_checks,
-        member_steps=member_steps,
+        metrics=metrics,
+        member_steps=own_steps if is_per_member(own_steps) else None,
         estimation_rows=_listed(data.estimation) if lists_rows else None,
         validation_rows=_listed(data.validation, checked_rows) if checked_rows else None,
     )
+
+
+def _limits(steps: Array, check_every: Numeric, rule: Rule, optimizer: Optimizer) -> Limits:
+    def where_suited(value: float, otherwise: Callable[[Array], Numeric]) -> Array:
+        def choose(given: Array) -> Array:
+            return numpy_for(given).where(given == SUITED, np.float32(value), otherwise(given))
+
+        return each_value(choose, rule.patience)
+
+    patience = where_suited(optimizer.patience, lambda given: given)
+    enough_cases = where_suited(ENOUGH_CASES, lambda given: np.float32(0))
+    return Limits(steps, cast(Array, check_every), rule.margin, patience, enough_cases)
 
 
 def _listed(weights: Array, most: int | None = None) -> Array:
@@ -238,20 +309,5 @@ def checked_batch_size(batch_size: int | None, cases: int) -> int | None:
 
 def _in_float_type(settings: Tree, net: AnyModel) -> Tree:
     """The numbers of a likelihood, an optimiser and a penalty, as arrays of the model's type."""
-    for node in varying(settings):
-        if node.values.ndim != 1:
-            raise ValueError(
-                "A per_member step size or penalty takes one number per member. "
-                "For one per layer too, use a tuple of them."
-            )
-        checks.positive("Each per_member step size or penalty", node.values, or_zero=True)
-    check_members(settings, math.prod(net.stack_shape))
-    # A stack is trained from the host, and one model under the user's transformations.
-    xp, dtype = np if net.stack_shape else jnp, trees.float_type(net)
-
-    def cast(node: Array | PerMember) -> Array | PerMember:
-        if is_per_member(node):
-            return replace(node, values=xp.asarray(node.values, dtype))
-        return xp.asarray(node, dtype)
-
-    return jax.tree.map(cast, settings, is_leaf=is_per_member)
+    dtype = trees.float_type(net)
+    return jax.tree.map(lambda number: _cast(number, dtype), settings, is_leaf=is_per_member)

@@ -1,6 +1,8 @@
 """A `Run`: the state of the training loop, and what training returns."""
 
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -8,25 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxmlp._util import (
-    ABSENT,
-    Array,
-    ArrayLike,
-    Summarized,
-    Summary,
-    as_record,
-    as_result,
-    checks,
-    numpy_for,
-    trees,
-)
+from jaxmlp._util import ABSENT, Array, Summarized, Summary, as_record, as_result, numpy_for, trees
 from jaxmlp.core.batches import Cursor
-from jaxmlp.core.likelihood import Likelihood
+from jaxmlp.core.history import History
+from jaxmlp.core.joining import is_like
 from jaxmlp.core.model import AnyModel
+from jaxmlp.core.settings import Settings, Shared, written_out
 from jaxmlp.core.splits import Splits
-
-HISTORY_LENGTH = 64  # steps, unless the user chooses them: enough for a smooth curve
-NEVER = checks.MAX_COUNT + 1  # a step that no run reaches
+from jaxmlp.core.table import columns
 
 
 @as_record
@@ -37,7 +28,7 @@ class Status(IntEnum):
     - `CONVERGED`: a full-batch optimiser reached its tolerance.
     - `STOPPED`: by early stopping.
     - `OUT_OF_STEPS`: it took every step.
-    - `DIVERGED`: its objective became infinite, or stayed far above its start. Lower the step size.
+    - `DIVERGED`: its objective became infinite, or ended far above its start. Lower the step size.
     - `STALLED`: a full-batch optimiser could get no further, at a point that is not stationary.
 
     >>> jm.Status(2).name
@@ -53,70 +44,20 @@ class Status(IntEnum):
 
 
 @as_record
-@trees.register
-@dataclass(frozen=True, eq=False, repr=False)
-class History:
-    """Scores along a run. They are NaN once a member has finished.
-
-    Attributes:
-        steps: (recorded,), by default up to 64 on a log scale; or those given as `record`.
-        estimation, validation: (members, recorded), the mean log probability per case.
-        networks: with `record`, the parameters at those steps: `networks[i]` is a stack that
-            follows member i, and stays at its last state once it has finished. Otherwise None.
-
-    >>> x, y = jm.noisy_sine(0)
-    >>> nets = jm.init(0, (1, 3, 1), members=8)
-    >>> jm.train(nets, x, y, "gaussian", jm.adam(), steps=30).history.steps.tolist()
-    [0, 10, 20, 30]
-    """
-
-    steps: Array
-    estimation: Array
-    validation: Array
-    networks: AnyModel | None
-
-    def __repr__(self) -> str:
-        return f"History({np.shape(self.steps)[-1]} steps)"
-
-
-def steps_to_record(
-    record: ArrayLike | None, first: int, last: int, check_every: int
-) -> np.ndarray:
-    """The user's `record`, checked; or else checks from `first` to `last`, on a log scale."""
-    if record is None:
-        checks_made = np.geomspace(1, max(last / check_every, 1), HISTORY_LENGTH - 2).round()
-        steps = np.unique([0, *np.minimum(checks_made * check_every, last), last])
-        steps = steps[steps >= first]
-        # Padded to one length, so that another number of steps compiles nothing.
-        return np.pad(steps, (0, HISTORY_LENGTH - len(steps)), constant_values=NEVER).astype("i4")
-    steps = checks.numbers("record", record).round()
-    if steps.ndim != 1 or not len(steps) or not ((first <= steps) & (steps <= last)).all():
-        raise ValueError(
-            f"record must list steps from {first:,} to {last:,}, "
-            f"such as np.geomspace({max(first, 1)}, {last}, 50)."
-        )
-    return np.unique(steps).astype("i4")
-
-
-@as_record
 class Watch(NamedTuple):
-    """What the test for divergence remembers."""
+    """What the checks remember."""
 
     first_value: Array  # of the objective per case; NaN until the start has been checked
-    blown_up_steps: Array  # spent far above that, since the objective was last below it
+    blown_up_steps: Array  # of a stream: spent far above that, since it was last below it
+    ran_out: Array = ABSENT  # whether the member would have gone on, had it had more steps
+    replaced: Array = ABSENT  # whether the user has since given it other weights
 
 
 @as_record
-@trees.register
-@dataclass(frozen=True, eq=False)
-class Provenance:
-    """What all members of a run were trained with, for `train` to know again. It holds no data."""
-
-    likelihood: Likelihood
-    digest: str = field(metadata=trees.STATIC)  # of the objective; "" for a stream
-    optimizer: str = field(metadata=trees.STATIC)  # its identity
-    inputs: np.ndarray | None  # no rows of x: it gives their shape and type
-    code: dict[str, np.ndarray]  # the fingerprint of the user's likelihood, penalty and optimiser
+class Best(NamedTuple):
+    net: AnyModel
+    step: Array
+    score: Array
 
 
 @as_result
@@ -125,8 +66,9 @@ class Provenance:
 class Run(Summarized):
     """The result of training. A pytree, whose arrays have one entry per member.
 
-    `run[i]` is member i's run, with scalars, as `train_one` returns it. A slice or a list gives
-    the run of those members.
+    `run[i]` is member i's run, with scalars, as `train_one` returns it. A slice, a list or an
+    array, which may be traced, gives the run of those members. Pass any of them to `train` or
+    `train_one` to go on, and join them with `stack`.
 
     Attributes:
         best: the stack at each member's best validation score; without splits, `last`.
@@ -152,13 +94,73 @@ class Run(Summarized):
     best_score: Array
     history: History
     last_score: Array = np.nan  # type: ignore[assignment]
-    splits: Splits | None = None
-    # What else the loop carries for each member. `train_one` leaves these out of its result.
+    _splits: Splits | Shared | None = None
+    # What else the loop carries for each member.
     _iterate: AnyModel | None = None  # what the steps move, if the optimiser reports another point
-    _optimizer_state: Any = None  # once `train` has returned, a dict of its leaves by their paths
+    _optimizer_state: Any = None  # once training has returned, a dict of its leaves by their paths
     _cursor: Cursor = ABSENT  # the place in the minibatches
     _watch: Watch = ABSENT
-    _resume: Provenance | None = None  # without it, `train` cannot go on from this run
+    _member: Array = ABSENT  # its number at the start, from which its random numbers come
+    _best_checked: Best | None = None  # see `finish`
+    _resume: Any = None  # its `Settings`, or what an older file held. Without, it cannot go on
+
+    @property
+    def splits(self) -> Splits | None:
+        if not isinstance(self._splits, Shared):
+            return self._splits
+        index, rows = self._splits.index, self._splits.table.rows
+        in_turn = np.arange(max(index.size, len(rows))) % len(rows)
+        are_in_turn = not trees.is_traced(index) and np.array_equal(index, in_turn)
+        return rows if are_in_turn else self._splits.written_out()
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """A dict of (members,) arrays, which `pandas.DataFrame` takes.
+
+        It has each setting that differs between members, how they ended, and the last recorded
+        value of the objective and of each metric that is one number.
+        """
+        run = in_one_row(jax.device_get(self))
+        settings = run._resume if isinstance(run._resume, Settings) else None
+        names = np.array([status.name for status in Status])
+        results = {"status": names[run.status], "steps_taken": run.steps_taken}
+        if np.isfinite(run.best_score).any():
+            results |= {n: getattr(run, n) for n in ("best_step", "best_score", "last_score")}
+        return columns(settings, run.last, run._splits, results, run.history)
+
+    def replace(self, *, last: AnyModel) -> "Run":
+        """The run with other weights to go on from. Pure.
+
+        All else stays. A member whose weights change will go on even if it had ended.
+
+        >>> x, y = jm.noisy_sine(0)
+        >>> run = jm.train(jm.init(0, (1, 3, 1), members=8), x, y, "gaussian", jm.adam(), steps=30)
+        >>> shrunk = run.replace(last=jax.tree.map(lambda w: w / 2, run.last))
+        >>> jm.train(shrunk, x, y, steps=30).steps_taken.tolist()
+        [60, 60, 60, 60, 60, 60, 60, 60]
+        """
+        own, given = jax.tree.leaves(self.last), jax.tree.leaves(last)
+        is_model = isinstance(last, AnyModel)
+        if not (
+            is_model and is_like(last, self.last) and last.stack_shape == self.last.stack_shape
+        ):
+            raise ValueError(f"last must be like the run's own, {self.last!r}; not {last!r}.")
+        shape, xp = np.shape(self.status), numpy_for(self.status, *given)
+        given = [xp.asarray(new, old.dtype) for old, new in zip(own, given)]
+        last = jax.tree.unflatten(jax.tree.structure(self.last), given)
+        changes = [(old != new).reshape(*shape, -1).any(axis=-1) for old, new in zip(own, given)]
+        changed = xp.stack(changes).any(axis=0)
+        best = trees.where(changed & xp.isnan(self.best_score), last, self.best)
+        best_so_far = Best(best, self.best_step, self.best_score)
+        watch, checked = self._watch, self._best_checked
+        return replace(
+            self,
+            last=last,
+            best=best,
+            last_score=trees.where(changed, np.nan, self.last_score),
+            _best_checked=checked and trees.where(changed, best_so_far, checked),
+            _watch=watch and watch._replace(replaced=changed | flag(watch.replaced)),
+        )
 
     def __len__(self) -> int:
         if not np.ndim(self.status):
@@ -172,25 +174,10 @@ class Run(Summarized):
         if isinstance(index, Integral) and not -len(self) <= int(index) < len(self):
             raise IndexError(f"There is no member {index} in a run of {len(self)}.")
         index = np.asarray(index) if isinstance(index, list) else index
-        xp = numpy_for(index)
-        members = xp.arange(self.status.size).reshape(self.status.shape)[index]
-
-        def take(leaf: Array) -> Array:
-            return numpy_for(leaf, index).asarray(leaf)[index]
-
-        def take_split(weights: Array) -> Array:
-            rows = numpy_for(weights, index).reshape(weights, (-1, weights.shape[-1]))
-            return rows[members % len(rows)]
-
-        steps = self.history.steps  # which all members share, unless `vmap` has repeated them
-        own = replace(self, history=replace(self.history, steps=ABSENT), splits=None, _resume=None)
-        run = jax.tree.map(take, own)
-        return replace(
-            run,
-            history=replace(run.history, steps=take(steps) if steps.ndim > 1 else steps),
-            splits=jax.tree.map(take_split, self.splits),
-            _resume=self._resume,
-        )
+        if not np.ndim(self.status) and index is not None:
+            len(self)  # which says that it has no members
+        run = _each_array(lambda leaf: numpy_for(leaf, index).asarray(leaf)[index], self)
+        return run if np.ndim(run.status) else written_out(run)
 
     def _summary(self) -> Summary:
         rows: dict[str, object] = {"networks": self.best}
@@ -204,7 +191,44 @@ class Run(Summarized):
             rows["validation log probability"] = _median_and_range(self.best_score, ".4f")
         if Status.DIVERGED in codes:
             rows["advice"] = "lower the step size of the members that diverged"
+        elif stopped_untrained(self).mean() > 0.5:
+            rows["advice"] = "most stopped before they had learned anything; try stopping=None"
         return Summary("Run", rows)
+
+
+def flag(value: Array | None) -> Array:
+    """A run from an older file lacks some flags."""
+    return np.False_ if value is None else value  # type: ignore[return-value]
+
+
+def stopped_untrained(run: Run) -> Array:
+    """Which members were stopped early with their random start as their best network."""
+    return np.asarray((run.status == Status.STOPPED.value) & (run.best_step == 0))
+
+
+def with_member_axes(run: Run) -> Run:
+    """With the recorded steps and the splits given for each member, where all shared them."""
+    shape, steps, splits = np.shape(run.status), run.history._steps, run._splits
+    if steps.ndim == 1 and shape:
+        steps = numpy_for(steps).broadcast_to(steps, (*shape, len(steps)))
+    if isinstance(splits, Splits) and splits.estimation.shape[:-1] != shape:
+        rows = jax.tree.map(lambda side: side.reshape(-1, side.shape[-1]), splits)
+        index = np.arange(math.prod(shape)).reshape(shape) % len(rows)
+        splits = rows[index] if trees.is_traced(rows) else Shared.of(jax.device_get(rows), index)
+    return replace(run, history=replace(run.history, _steps=steps), _splits=splits)
+
+
+def _each_array(function: Callable[[Array], Array], run: Run) -> Run:
+    older = None if isinstance(run._resume, Settings) else run._resume  # which has no members
+    run = with_member_axes(run if older is None else replace(run, _resume=None))
+    run = jax.tree.map(function, run)
+    return run if older is None else replace(run, _resume=older)
+
+
+def in_one_row(run: Run) -> Run:
+    """With one member axis, whether it had none or several."""
+    members, axes = np.size(run.status), np.ndim(run.status)
+    return _each_array(lambda a: numpy_for(a).reshape(a, (members, *np.shape(a)[axes:])), run)
 
 
 def _median_and_range(values: Array, style: str) -> str:

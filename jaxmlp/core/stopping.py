@@ -19,11 +19,10 @@ from jaxmlp.core.run import Run, Status, Watch
 # steps often cost eight such cases five or six, which later steps win back.
 DEFINITELY_WORSE = 10
 
-# With Adam, or a bounded loss, the objective can blow up and stay finite. But healthy runs have
-# brief spikes too. So it must be far above its first value, and stay there.
+# With Adam, or a bounded loss, the objective can blow up and stay finite. But healthy runs spike
+# too, and at large steps they may take long to recover. So only where a member ends counts.
 FAR = 2  # times the size of the first value
 SMALLEST_SIZE = 0.5  # that a first value counts as: the Gaussian loss of a standardised target
-LASTING_STEPS = 30  # three checks, at their usual spacing
 LASTING_CHECKS = 4  # in a stream, where one odd batch spoils a whole check
 
 
@@ -77,42 +76,48 @@ def baseline_loss(problem: Problem, net: AnyModel) -> Numeric | None:
 
 
 def decide(
-    problem: Problem, run: Run, count: Array, found: Evaluation, baseline: Numeric | None
+    problem: Problem,
+    run: Run,
+    count: Array,
+    found: Evaluation,
+    baseline: Numeric | None,
+    is_due: Array,
 ) -> tuple[Array, Watch]:
-    """The status after `count` steps, by the table under "Early stopping" in docs/method.md."""
-    limits = problem.limits
-    out_of_steps = count >= (limits.steps if problem.member_steps is None else problem.member_steps)
+    """The status after `count` steps, by the table under "Early stopping" in docs/method.md.
+
+    A check that is not due is made only because the steps have run out.
+    """
+    limits, value, state = problem.limits, found.objective, run._optimizer_state
+    first = jnp.where(count == 0, value, run._watch.first_value)
+    first = first if baseline is None else jnp.fmax(first, baseline)
+    blown_up = value > first + FAR * jnp.maximum(jnp.abs(first), SMALLEST_SIZE)
+    blown_up_steps = run._watch.blown_up_steps
+    if problem.is_stream:
+        since = jnp.where(blown_up, count - run.steps_taken, 0)
+        blown_up_steps = jnp.where(value <= first, 0, blown_up_steps + since)
+        lasting = blown_up_steps > LASTING_CHECKS * limits.check_every
+        blown_up &= lasting | (blown_up_steps == count)
+
     # With few validation cases, an early best step may be chance, so patience is stretched.
     stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
     waited = count - run.best_step - run.best_step  # since 2 × best_step may overflow
     out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
-
-    value = found.objective
-    first = jnp.where(count == 0, value, run._watch.first_value)
-    first = first if baseline is None else jnp.fmax(first, baseline)
-    blown_up = value > first + FAR * jnp.maximum(jnp.abs(first), SMALLEST_SIZE)
-    # A check after a long pause still sees just one spike.
-    since = jnp.where(blown_up, jnp.minimum(count - run.steps_taken, limits.check_every), 0)
-    blown_up_steps = jnp.where(value <= first, 0, run._watch.blown_up_steps + since)
-    lasting = out_of_steps | out_of_patience | (blown_up_steps >= LASTING_STEPS)
-    if baseline is not None:
-        lasting &= (blown_up_steps > LASTING_CHECKS * limits.check_every) | (
-            blown_up_steps == count
-        )
-
     fall = run.best_score - found.validation
     definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
     # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
     overfits = definitely_worse & (value <= first)
 
+    converged, stalled = problem.optimizer.converged(state), problem.optimizer.stalled(state)
+    stopped, out_of_steps = is_due & (overfits | out_of_patience), count >= problem.last_step
     endings = {
-        Status.DIVERGED: ~found.is_finite | (blown_up & lasting),
-        Status.CONVERGED: problem.optimizer.converged(run._optimizer_state),
-        Status.STALLED: problem.optimizer.stalled(run._optimizer_state),
-        Status.STOPPED: overfits | out_of_patience,
+        Status.DIVERGED: ~found.is_finite | (blown_up & (stopped | out_of_steps)),
+        Status.CONVERGED: converged,
+        Status.STALLED: stalled,
+        Status.STOPPED: stopped,
         Status.OUT_OF_STEPS: out_of_steps,
     }
     status = jnp.int32(Status.UNFINISHED)
     for ending, applies in reversed(endings.items()):  # so the first that applies wins
         status = jnp.where(applies, jnp.int32(ending), status)
-    return status, Watch(first, blown_up_steps)
+    ends_anyway = ~found.is_finite | stopped | (is_due & (converged | stalled))
+    return status, Watch(first, blown_up_steps, ran_out=out_of_steps & ~ends_anyway)

@@ -39,7 +39,7 @@ def problem_trace(problem: Problem, net: AnyModel) -> Trace:
         likelihood_trace(problem.likelihood, net, cases),
         penalty_trace(problem.penalty, net),
         optimizer_trace(problem, net),
-        metrics_trace(getattr(problem, "metrics", ()), net),
+        problem.metrics.trace(net),
     )
 
 

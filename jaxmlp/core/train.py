@@ -12,17 +12,17 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxmlp._util import ABSENT, Array, Numeric, loops, numpy_for, scramble, step_key, trees
 from jaxmlp.core.batches import Cursor
 from jaxmlp.core.descent import Optimizer
+from jaxmlp.core.history import History, closed
 from jaxmlp.core.members import one_member
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.objective import Objective
 from jaxmlp.core.problem import LoopBounds, Problem
-from jaxmlp.core.run import NEVER, History, Run, Status, Watch
+from jaxmlp.core.run import Best, Run, Status, Watch
 from jaxmlp.core.stopping import Evaluation, baseline_loss, decide, evaluator
 
 BEFORE_START = -1  # the step of a member whose starting point has not been checked yet
@@ -42,10 +42,9 @@ def start(problem: Problem, net: AnyModel, member: Numeric) -> Run:
     """The run before its first check. Its history has a slot for each step to be recorded."""
     optimizer, key = problem.optimizer, step_key(scramble(problem.seed, member), BEFORE_START)
     zero, nan = jnp.zeros((), jnp.int32), jnp.array(jnp.nan, trees.float_type(net))
+    first = History(ABSENT, nan, nan, net if problem.record_params else None, nan)
+    first = replace(first, metrics=problem.metrics.blank(net))
     slots = len(problem.record_steps)
-    scores = jnp.full(slots, nan)
-    recorded = net if problem.record_params else None
-    networks = jax.tree.map(lambda a: jnp.zeros((slots, *a.shape), a.dtype), recorded)
     return Run(
         best=net,
         last=net,
@@ -54,18 +53,18 @@ def start(problem: Problem, net: AnyModel, member: Numeric) -> Run:
         best_step=zero,
         best_score=nan,
         last_score=nan,
-        history=History(ABSENT, scores, scores, networks),
+        history=jax.tree.map(lambda a: jnp.full((slots, *a.shape), jnp.nan, a.dtype), first),
         _iterate=None if type(optimizer).report is Optimizer.report else net,
         _optimizer_state=optimizer.init(key, net),
         _cursor=Cursor(zero, zero),
-        _watch=Watch(nan, zero),
+        _watch=Watch(nan, zero, jnp.array(False)),
+        _member=jnp.asarray(member, jnp.int32),
     )
 
 
 def advance(
     problem: Problem,
     run: Run,
-    member: Numeric,
     first: Numeric,
     last: Array,
     axis: str | None = None,
@@ -74,27 +73,29 @@ def advance(
     """Train one member from step `first`, which has been checked, to the check at step `last`.
 
     Under a `vmap` named `axis` all members share one step counter. So steps need no masks: a
-    finished member steps on with the rest, and those steps are then thrown away.
+    member that has finished, or is already further on, steps with the rest, and those steps are
+    then thrown away.
     """
     chex.assert_rank([run.status, first, last], 0)
     chex.assert_equal_shape([run.history.validation, problem.record_steps])
-    seed, choose = scramble(problem.seed, member), trees.select if axis else trees.branch
+    seed, choose = scramble(problem.seed, run._member), trees.select if axis else trees.branch
     loop = Loop(problem, seed, problem.batches(seed), baseline_loss(problem, run.best), choose)
     evaluate = evaluator(problem)
     most_checks, most_steps = bounds or (None, None)
 
     def steps_then_check(carry: tuple[Array, Run]) -> tuple[Array, Run]:
         begin, run = carry
-        end, check_is_due = next_pause(problem, begin, last)
+        end, check_is_due = next_pause(problem, run, begin, last, axis)
         moved = loops.fori_loop(
             jnp.maximum(begin, 0), end, partial(step, loop), moving_part(run), most_steps
         )
         net = reported(problem, moved)
         found = evaluate(net)
-        is_sound = is_running(run) & found.is_finite
+        takes_part = is_running(run) & (run.steps_taken <= jnp.maximum(begin, 0))
+        is_sound = takes_part & found.is_finite
         run = keep_steps(loop, run, moved, net, is_sound)
-        run = record(problem, run, begin, found, is_sound)
-        return end, check(loop, run, end, found, check_is_due)
+        run = record(problem, run, begin, end, found, is_sound)
+        return end, check(loop, run, end, found, takes_part, check_is_due)
 
     def goes_on(carry: tuple[Array, Run]) -> Array:
         count, run = carry
@@ -113,64 +114,91 @@ def step(loop: Loop, count: Array, run: Run) -> Run:
     return replace(run, last=net, _optimizer_state=state, _cursor=cursor)
 
 
-def check(loop: Loop, run: Run, count: Array, found: Evaluation, is_due: Array) -> Run:
+def check(
+    loop: Loop, run: Run, count: Array, found: Evaluation, takes_part: Array, is_due: Array
+) -> Run:
     """Keep the network if its score is the best so far, and decide whether the member ends."""
     score, finite = found.validation, found.is_finite
     # Recording a step must not trigger an early-stopping check.
-    checked = is_running(run) & (is_due | ~finite)
-    improved = checked & finite & ((score > run.best_score) | jnp.isnan(run.best_score))
+    checked = takes_part & (is_due | ~finite | (count == loop.problem.last_step))
+    improved = checked & is_due & finite & _is_better(score, run)
     run = _where(improved, run, loop.choose, best=run.last)
     run = _where(improved, run, best_step=count, best_score=score)
     run = _where(checked & finite, run, last_score=score)
-    status, watch = decide(loop.problem, run, count, found, loop.baseline)
+    status, watch = decide(loop.problem, run, count, found, loop.baseline, is_due)
     return _where(checked, run, status=status, steps_taken=count, _watch=watch)
 
 
-def record(problem: Problem, run: Run, after: Array, found: Evaluation, wanted: Array) -> Run:
-    """Write to the history, in the slot of the first recorded step `after` that one.
+def _is_better(score: Array, run: Run) -> Array:
+    """Without validation cases there is no score, and the latest network counts as the best."""
+    return (score > run.best_score) | numpy_for(run.best_score).isnan(run.best_score)
 
-    Later pauses overwrite the slot until its step is reached.
+
+def record(
+    problem: Problem, run: Run, begin: Array, end: Array, found: Evaluation, wanted: Array
+) -> Run:
+    """Write to the history, in the slot of the first recorded step after `begin`.
+
+    Later pauses overwrite the slot until its step is reached. Metrics are measured only then.
     """
-    slot = jnp.sum(problem.record_steps <= after)
+    slot = jnp.sum(problem.record_steps <= begin)
     wanted &= slot < len(problem.record_steps)
 
     def write(series: Array, new: Array) -> Array:
         old = lax.dynamic_index_in_dim(series, slot, keepdims=False)
         return lax.dynamic_update_index_in_dim(series, jnp.where(wanted, new, old), slot, 0)
 
-    net = run.last if problem.record_params else None
-    entry = History(ABSENT, found.estimation, found.validation, net)
+    net, metrics = run.last if problem.record_params else None, {}
+    if problem.metrics.named:
+        is_reached = loops.for_any_member(wanted & jnp.any(problem.record_steps == end))
+        measure, blank = problem.metrics, problem.metrics.blank
+        metrics = lax.cond(is_reached, lambda: measure(run.last), lambda: blank(run.last))
+    entry = History(ABSENT, found.estimation, found.validation, net, found.objective, metrics)
     return replace(run, history=jax.tree.map(write, run.history, entry))
 
 
-def finish(run: Run, record_steps: np.ndarray) -> Run:
-    """Close the history of one member, or of a stack in NumPy arrays.
+def finish(run: Run, history: History, validated: bool) -> Run:
+    """What the user gets of one member, or of a stack in NumPy arrays.
 
-    Past a member's end its scores are NaN, and its networks stay at `last`.
+    The last step may lie between two checks, and still be the best. A longer run would not have
+    looked there, so the best of the checks is kept too, for going on.
     """
-    xp, history, axes = numpy_for(run.status), run.history, run.status.ndim
-    steps = record_steps[record_steps < NEVER]
-    last_finite = run.steps_taken - (run.status == Status.DIVERGED.value).astype("i4")
-    reached = xp.broadcast_to(steps, (*run.status.shape, len(steps))) <= last_finite[..., None]
+    checked = Best(run.best, run.best_step, run.best_score)
+    last = Best(run.last, run.steps_taken, run.last_score)
+    best = trees.where(run._watch.ran_out & _is_better(run.last_score, run), last, checked)
+    overflowed = (run.status == Status.DIVERGED.value) & ~run._watch.ran_out
+    return replace(
+        run,
+        best=best.net,
+        best_step=best.step,
+        best_score=best.score,
+        history=closed(history, run.steps_taken - overflowed.astype("i4"), run.last),
+        _best_checked=checked if validated else None,
+        # A file cannot hold the classes of optax's states.
+        _optimizer_state=trees.named(run._optimizer_state),
+        _watch=run._watch._replace(replaced=numpy_for(run.status).zeros_like(run.status, bool)),
+    )
 
-    def scores(series: Array) -> Array:
-        return xp.where(reached, series[..., : len(steps)], np.nan)
 
-    def held(series: Array, final: Array) -> Array:
-        mask = reached.reshape(*reached.shape, *[1] * (final.ndim - axes))
-        return xp.where(mask, series, xp.expand_dims(final, axes))
-
-    networks = history.networks and jax.tree.map(held, history.networks, run.last)
-    sides = scores(history.estimation), scores(history.validation)
-    return replace(run, history=History(xp.asarray(steps), *sides, networks))
-
-
-def next_pause(problem: Problem, count: Array, last: Array) -> tuple[Array, Array]:
-    """The next step that is checked, recorded or `last`; and whether it is checked."""
+def next_pause(
+    problem: Problem, run: Run, count: Array, last: Array, axis: str | None
+) -> tuple[Array, Array]:
+    """The next step that is checked, recorded or `last`; and whether a check is due there."""
+    if problem.member_steps is not None:  # so pause also where any member joins in, or ends
+        own = jnp.where(run.steps_taken > count, run.steps_taken, problem.member_steps)
+        own = jnp.where(is_running(run), jnp.minimum(own, last), last)
+        last = own if axis is None else lax.pmin(own, axis)
     interval, steps = problem.check_interval(count), problem.record_steps
     to_record = jnp.minimum(jnp.min(jnp.where(steps > count, steps, last)), last) - count
     end = count + jnp.minimum(interval - count % interval, to_record)
-    return end, (end % interval == 0) | (end == problem.limits.steps)
+    return end, end % interval == 0
+
+
+def position(run: Run) -> Array:
+    """The step from which each member goes on."""
+    xp = numpy_for(run.status)
+    is_unchecked = xp.isnan(run._watch.first_value) & (run.steps_taken == 0)
+    return xp.where(is_unchecked, BEFORE_START, run.steps_taken)
 
 
 def moving_part(run: Run) -> Run:
@@ -212,7 +240,7 @@ def advance_members(shared: Problem, runs: Run, indices: Array, span: Array) -> 
     """`advance` for a stack, from step `span[0]` to step `span[1]`. This is what `train` runs."""
 
     def member(run: Run, own: Array, axis: str | None = "members") -> Run:
-        return advance(one_member(shared, own), run, own[0], span[0], span[1], axis)
+        return advance(one_member(shared, own), run, span[0], span[1], axis)
 
     if len(indices) == 1 and shared.batch_size:  # vmap would double the time that tracing takes
         return trees.take(member(trees.take(runs, 0), indices[0], None), None)

@@ -6,6 +6,7 @@ held at 0, so nothing that enters it has any gradient, and the member trains as 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -83,23 +84,29 @@ class PaddedNetwork(AnyModel):
         return f"PaddedNetwork({self.describe()}{members})"
 
 
+def padded_to(net: Any, shapes: Sequence[Sequence[int]]) -> PaddedNetwork:
+    """A `Network` or a `PaddedNetwork`, with these shapes for a member's weights."""
+
+    def padded(values: Array, shape: Sequence[int]) -> Array:
+        wanted = (*values.shape[: -len(shape)], *shape)
+        return numpy_for(values).pad(values, [(0, a - b) for a, b in zip(wanted, values.shape)])
+
+    present = getattr(net, "present", [numpy_for(b).ones_like(b) for b in net.biases[:-1]])
+    return PaddedNetwork(
+        tuple(map(padded, net.weights, shapes)),
+        tuple(padded(b, shape[1:]) for b, shape in zip(net.biases, shapes)),
+        tuple(padded(units, shape[1:]) for units, shape in zip(present, shapes)),
+        net.activation,
+    )
+
+
 def stack_of_widths(draw: Callable[[Sequence[int]], Network], sizes: np.ndarray) -> PaddedNetwork:
     """`sizes` is (members, layers). Each member starts as it would in a stack of its own sizes."""
     distinct, kind_of_member = np.unique(sizes, axis=0, return_inverse=True)
-    largest, kind_of_member = sizes.max(axis=0), kind_of_member.ravel()
-
-    def padded(values: Array, shape: Sequence[int]) -> Array:
-        spare = [(0, wanted - has) for wanted, has in zip(shape, values.shape[1:])]
-        return numpy_for(values).pad(values, [(0, 0), *spare])
-
-    parts = []
-    for kind, own in enumerate(distinct):
-        nets = draw(own.tolist())[np.flatnonzero(kind_of_member == kind)]
-        weights = tuple(padded(w, largest[i : i + 2]) for i, w in enumerate(nets.weights))
-        biases = tuple(padded(b, largest[i + 1 : i + 2]) for i, b in enumerate(nets.biases))
-        parts.append((weights, biases))
+    shapes, kind_of_member = list(pairwise(sizes.max(axis=0).tolist())), kind_of_member.ravel()
+    parts = [
+        padded_to(draw(own.tolist())[np.flatnonzero(kind_of_member == kind)], shapes)
+        for kind, own in enumerate(distinct)
+    ]
     order = np.argsort(np.argsort(kind_of_member, kind="stable"))
-    weights, biases = jax.tree.map(lambda *a: numpy_for(*a).concatenate(a)[order], *parts)
-    present = (np.arange(units.max()) < units[:, None] for units in sizes.T[1:-1])
-    masks = tuple(mask.astype(weights[0].dtype) for mask in present)
-    return PaddedNetwork(weights, biases, masks, nets.activation)
+    return trees.take(trees.concatenate(parts), order)

@@ -1,6 +1,5 @@
 """From trained members to their plain average, with its noise estimated out of fold."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,12 +11,18 @@ from jaxmlp.core import (
     AnyModel,
     Likelihood,
     Run,
+    Settings,
     Splits,
     Status,
+    as_argument,
     as_likelihood,
     as_stack,
     checked_splits,
+    digest,
+    in_one_row,
     is_stack,
+    models_in_one_row,
+    varying,
 )
 from jaxmlp.ensemble.assembly import assemble, disagreement, finish, warn_of_scores
 from jaxmlp.ensemble.data import Data, Source, data_digest
@@ -26,7 +31,7 @@ from jaxmlp.ensemble.ensemble import Ensemble, Origin
 from jaxmlp.ensemble.noise import Adjustment, Validation, estimate_noise
 from jaxmlp.ensemble.outputs import HeldOut, held_out_outputs
 from jaxmlp.likelihoods import Classes, has_open_noise, link_of
-from jaxmlp.runtime import SPLITS_NOT_SAVED, checked_cases
+from jaxmlp.runtime import checked_cases
 
 
 @entry_point
@@ -47,8 +52,8 @@ def as_ensemble(
 
     Args:
         run: from `train`, or from `train_one` under any number of `vmap`s; or a stack.
-        likelihood: only a run from `train` knows its own. After training with `Gaussian(sd=1)`,
-            "gaussian" has the sd estimated.
+        likelihood: a run knows its own, unless its members differ in that. After training with
+            `Gaussian(sd=1)`, "gaussian" has the sd estimated.
         splits: those that the members were trained on, along their last axis. A run knows its
             own. A stack without them has no held-out cases, so give the sd if you know it.
 
@@ -59,22 +64,17 @@ def as_ensemble(
     (1,)
     """
     given = run.best if isinstance(run, Run) else run
-    nets = _along_one_axis(given)
-    if likelihood is None:
-        if not isinstance(run, Run) or run._resume is None:
-            raise ValueError(
-                "A stack, or a run from train_one, needs a likelihood: "
-                'as_ensemble(run, x, y, "gaussian").'
-            )
-        likelihood = run._resume.likelihood
+    nets = as_stack(models_in_one_row(given) if is_stack(given) else given)
+    run = in_one_row(jax.device_get(run)) if isinstance(run, Run) else run
+    likelihood = _own_likelihood(run) if likelihood is None else likelihood
     data = _as_data(nets, x, y, as_likelihood(likelihood), sample_weight, offset)
     if splits is not None:
         splits = checked_splits(splits, len(data.x))
 
     if isinstance(run, Run):
-        ensemble = average_of_run(
-            data, _with_splits(jax.device_get(run), splits, len(data.x)), nets
-        )
+        run = _with_splits(run, splits, len(data.x))
+        _check_same_rows(run, {"x": x, "y": y})
+        ensemble = average_of_run(data, run, nets)
     else:
         ensemble = _average_of_stack(data, nets, (given.stack_shape or (1,)), splits)
     warn_of_scores(ensemble)
@@ -94,22 +94,41 @@ def _average_of_stack(
     return plain_average(data, nets, origin_of(data, splits, np.arange(len(nets))), {})
 
 
-def _along_one_axis(nets: AnyModel) -> AnyModel:
-    if is_stack(nets):
-        axes = len(nets.stack_shape)
-        nets = jax.tree.map(lambda a: a.reshape(math.prod(a.shape[:axes]), *a.shape[axes:]), nets)
-    return as_stack(nets)
+def _own_likelihood(run: Run | AnyModel) -> Likelihood:
+    if not isinstance(run, Run) or run._resume is None:
+        raise ValueError('A stack needs a likelihood: as_ensemble(nets, x, y, "gaussian").')
+    if not isinstance(run._resume, Settings):
+        return run._resume.likelihood
+    likelihood = run._resume.argument("likelihood", as_argument)
+    if varying(likelihood):
+        raise ValueError(
+            "The members differ in their likelihood. Pass the one to predict with as likelihood=."
+        )
+    return likelihood
+
+
+def _check_same_rows(run: Run, given: dict[str, ArrayLike]) -> None:
+    """In another order, rows that a member has trained on would count as held out."""
+    digests = getattr(run._resume, "digests", {})
+    given = {name: checks.numbers(name, a) for name, a in given.items() if name in digests}
+    other = [name for name, values in given.items() if np.any(digests[name] != digest(values))]
+    if other and run._splits is not None:
+        raise ValueError(
+            f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "
+            "the rows. Pass the arrays that it was trained on. If these are the same cases in the "
+            "same order, pass run.best, its likelihood and splits=run.splits."
+        )
 
 
 def _with_splits(run: Run, splits: Splits | None, cases: int) -> Run:
     """Other splits than the run's own would score members on cases that they trained on."""
     if run.splits is None:
-        if splits is None and run._resume is not None and run._resume.digest == SPLITS_NOT_SAVED:
+        if splits is None and "splits" in getattr(run._resume, "withheld", ()):
             raise ValueError(
                 "This run's ensemble was saved without its splits. Pass them as splits=, or keep "
                 "them with save(model, path, rows=True)."
             )
-        return replace(run, splits=splits)  # it may have been given them as sample_weight
+        return replace(run, _splits=splits)  # it may have been given them as sample_weight
     if (trained := run.splits.validation.shape[-1]) != cases:
         raise ValueError(f"The run was trained on {trained:,} cases, not {cases:,}. Pass those.")
     if splits is not None:
@@ -144,8 +163,8 @@ def _as_data(
         integers=inputs.dtype.kind in "iu",
         classes=link.class_count(nets.output_count(inputs)) if isinstance(link, Classes) else 0,
     )
-    digest = data_digest(inputs.reshape(count, -1).astype(float), ys)
-    source = Source(np.ones(count, bool), np.arange(count), weights, digest)
+    known_by = data_digest(inputs.reshape(count, -1).astype(float), ys)
+    source = Source(np.ones(count, bool), np.arange(count), weights, known_by)
     return Data(encoder, inputs, ys, ys, shift, weights, None, source)
 
 

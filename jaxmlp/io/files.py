@@ -1,11 +1,13 @@
 """`save` and `load`. The format is described in docs/file-format.md."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxmlp._util import RESULTS, archive, has_record
-from jaxmlp.core import Activation, Likelihood
+from jaxmlp._util import RESULTS, Array, archive, has_record, trees
+from jaxmlp.core import Activation, Likelihood, Run, Settings
 from jaxmlp.io import migrations, own, tree
 from jaxmlp.io.records import to_record
 from jaxmlp.io.tree import Record
@@ -23,6 +25,7 @@ def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:
     Args:
         rows: also keep what is known of each training row, from which its target can be worked
             out. `compare`, `out_of_fold.predictions` and out-of-fold `importance` need that.
+            A run then keeps its `sample_weight` and `offset` too.
 
     >>> jm.save(jm.init(0, (1, 3, 1)), "net.npz")
     """
@@ -32,15 +35,25 @@ def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:
             f"not a {type(result).__name__}."
         )
     kept = result if rows else without_rows(result)
+    if isinstance(kept, Run):  # or the scalars of one member would come back as Python's numbers
+        kept = jax.tree.map(lambda a: np.asarray(a) if isinstance(a, np.generic) else a, kept)
     if jax.process_index() > 0:
         return
     shapes = own.shapes_of(result)
 
     def describe(part: object) -> Record:
+        if isinstance(part, Settings):
+            part = replace(part, likelihood=_apart(part))  # type: ignore[arg-type]
         is_own = isinstance(part, Model) or not has_record(part)
         return own.describe(part, shapes) if is_own else to_record(part)
 
     archive.write(path, *tree.encode(kept, describe))
+
+
+def _apart(settings: Settings) -> tuple[Likelihood, list[Array]]:
+    """The first member's likelihood, which can be checked and tried; and the numbers of all."""
+    first = (0,) * np.ndim(settings.seed)
+    return trees.take(settings.likelihood, first), jax.tree.leaves(settings.likelihood)  # type: ignore[arg-type]
 
 
 def load(
@@ -71,6 +84,9 @@ def load(
             return handed.find(record)
         if record.name == "Model":
             raise ValueError("only a pickle holds a Model's code")
+        if record.name == "Settings":
+            first, numbers = record.fields["likelihood"]
+            record.fields["likelihood"] = jax.tree.unflatten(jax.tree.structure(first), numbers)
         return migrations.build(record, version)
 
     try:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import as_record, checks, numpy_for, programs, trees
-from jaxmlp.core import AnyModel, Penalty, Problem, Provenance, Run
+from jaxmlp.core import AnyModel, Penalty, Problem, Run
 from jaxmlp.ensemble import Adjustment, MeanOutputs, Predictive, Rescaled, unit_scale
+from jaxmlp.io.format_3 import Provenance, objective_parts, optimizer_identity
 from jaxmlp.io.tree import Fields
 from jaxmlp.likelihoods import StudentT, with_noise
 from jaxmlp.models import Model
 from jaxmlp.optimizers import Optax
-from jaxmlp.runtime import has_objective, kept_state, objective_parts, optimizer_identity
 
 
 @as_record
@@ -52,39 +52,34 @@ class StudentNoise(Adjustment):
 class HashedProvenance(Provenance):
     """It has no fingerprint. Its digest took in one value of the user's penalty."""
 
+    def has_objective(self, problem: Problem, nets: AnyModel) -> bool:
+        values = []
+        if problem.penalty.function is not None:
+            net = trees.patterned(nets[0])
+            values.append(programs.call(Penalty.__call__, problem.penalty, net))
+        # The digest of format 1 also took in the padding: that for all cases, or for minibatches.
+        cases = int(cast(int, problem.unpadded))
+        multiples = 1, 16, max(16, 2 ** (cases.bit_length() - 4))
+        lengths = dict.fromkeys(multiple * -(-cases // multiple) for multiple in multiples)
+        digests = (trees.fingerprint(objective_parts(problem, n), values) for n in lengths)
+        return self.digest in digests
 
-@has_objective.register
-def _has_old_objective(provenance: HashedProvenance, problem: Problem, nets: AnyModel) -> bool:
-    values = []
-    if problem.penalty.function is not None:
-        values.append(programs.call(Penalty.__call__, problem.penalty, trees.patterned(nets[0])))
-    # The digest of format 1 also took in the padding: that for all cases, or for minibatches.
-    cases = int(cast(int, problem.unpadded))
-    multiples = 1, 16, max(16, 2 ** (cases.bit_length() - 4))
-    lengths = dict.fromkeys(multiple * -(-cases // multiple) for multiple in multiples)
-    digests = (trees.fingerprint(objective_parts(problem, length), values) for length in lengths)
-    return provenance.digest in digests
-
-
-@kept_state.register
-def _kept_old_state(
-    provenance: HashedProvenance, saved: dict | list, problem: Problem, fresh: Run
-) -> object | None:
-    """Format 1 held the leaves in a list, and did not tell optax's transformations apart."""
-    if isinstance(saved, dict):
-        return kept_state.dispatch(Provenance)(provenance, saved, problem, fresh)
-    optimizer, like = problem.optimizer, fresh._optimizer_state
-    paths = list(trees.named(like))
-    state = trees.refill(like, dict(zip(paths, saved))) if len(paths) == len(saved) else None
-    if state is None or provenance.optimizer == optimizer_identity(optimizer, like):
+    def kept_state(self, saved: dict | list, problem: Problem, fresh: Run) -> object | None:
+        """Format 1 held the leaves in a list, and did not tell optax's transformations apart."""
+        if isinstance(saved, dict):
+            return super().kept_state(saved, problem, fresh)
+        optimizer, like = problem.optimizer, fresh._optimizer_state
+        paths = list(trees.named(like))
+        state = trees.refill(like, dict(zip(paths, saved))) if len(paths) == len(saved) else None
+        if state is None or self.optimizer == optimizer_identity(optimizer, like):
+            return state
+        if not isinstance(optimizer, Optax) or self.optimizer != optimizer.name:
+            return None
+        checks.warn(
+            "This run's file does not say which optax transformation trained it, so its state is "
+            "taken to be this one's. If it was another, pass run.last in place of the run."
+        )
         return state
-    if not isinstance(optimizer, Optax) or provenance.optimizer != optimizer.name:
-        return None
-    checks.warn(
-        "This run's file does not say which optax transformation trained it, so its state is "
-        "taken to be this one's. If it was another, pass run.last in place of the run."
-    )
-    return state
 
 
 def old_values(value: Any, saved: Fields) -> list[np.ndarray]:

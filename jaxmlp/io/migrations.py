@@ -16,7 +16,7 @@ import numpy as np
 from jaxmlp._util import archive
 from jaxmlp.core import Splits
 from jaxmlp.ensemble import Adjustment, Copula, NoiseParameter, Report, Temperature
-from jaxmlp.io import format_1, format_2  # noqa: F401 (their classes are records)
+from jaxmlp.io import format_1, format_2, format_3  # noqa: F401 (their classes are records)
 from jaxmlp.io.records import from_record
 from jaxmlp.io.tree import Fields, Record
 from jaxmlp.likelihoods import NegativeBinomial, Poisson
@@ -156,10 +156,13 @@ def _from_3(record: Record) -> object:
             return fields  # most of which its `Run` holds too
         case "ResumeState" | "HashedResumeState" | "PositionalResumeState":
             kind = "Provenance" if name == "ResumeState" else "HashedProvenance"
-            inner = {"watch": Record("Watch", fields["progress"]), "resume": Record(kind, fields)}
+            watch = fields["progress"] | {"ran_out": None, "replaced": None}
+            inner = {"watch": Record("Watch", watch), "resume": Record(kind, fields)}
             return fields | {part: from_record(one, check=False) for part, one in inner.items()}
         case "Run":
-            fields = fields | _loop_state(fields)
+            fields = fields | _loop_state(fields) | {"member": None, "best_checked": None}
+        case "History":
+            fields |= {"objective": None, "metrics": {}}
         case "Calibration":
             return fields  # which its `Ensemble` takes apart
         case "Ensemble":

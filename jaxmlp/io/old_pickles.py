@@ -55,6 +55,7 @@ NODES = {
         "schema members weights calibration",
     },
     "HashedResumeState": _RESUME,
+    "History": {2: "steps estimation validation networks"},
     "Network": {1: "activation weights biases"},
     "Noise": {2: "slopes bounds df spread networks"},
     "Plane": {2: "u v objective corners origin axes"},

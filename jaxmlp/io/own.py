@@ -8,7 +8,16 @@ import jax
 import numpy as np
 
 from jaxmlp._util import FilePath, jax_key, listing
-from jaxmlp.core import FOR_ONE_CASE, AnyModel, Likelihood, Run, activation_name
+from jaxmlp.core import (
+    FOR_ONE_CASE,
+    AnyModel,
+    Likelihood,
+    Run,
+    activation_name,
+    first_value,
+    is_per_member,
+    varying,
+)
 from jaxmlp.ensemble import Ensemble
 from jaxmlp.io.format_2 import old_values
 from jaxmlp.io.tree import Fields, Record
@@ -33,6 +42,7 @@ def shapes_of(result: object) -> Shapes:
     result = getattr(result, "model", result)  # a search holds an ensemble
     if isinstance(result, Run) and result._resume is not None:
         inputs = result._resume.inputs
+        inputs = np.zeros((0, *inputs[0]), inputs[1]) if isinstance(inputs, tuple) else inputs
         return Shapes(inputs, _output_count(result.last, inputs))
     if not isinstance(result, Ensemble):
         return Shapes()
@@ -110,6 +120,10 @@ class HandedOver:
         argument = saved["argument"]
         value = self.given[argument]
         value = _refilled(value, saved) if argument == "like" else value
+        if argument == "likelihood" and varying(value):  # the file has each member's numbers
+            value = jax.tree.map(first_value, value, is_leaf=is_per_member)
+            if len(jax.tree.leaves(value)) == len(saved["values"]):
+                value = jax.tree.unflatten(jax.tree.structure(value), saved["values"])
         if value is None or isinstance(value, str) or not _matches(value, saved):
             raise NotHandedOver(
                 f"{self.path} was saved with your own {argument if argument != 'like' else 'model'}"

@@ -9,7 +9,7 @@ from importlib import import_module
 import numpy as np
 
 from jaxmlp._util import RECORDS
-from jaxmlp.core import Splits, Status
+from jaxmlp.core import Code, Splits, Status
 from jaxmlp.io.tree import Fields, Record
 from jaxmlp.runtime import Interrupted
 
@@ -36,6 +36,8 @@ def to_record(value: object) -> Record:
     # Not `getattr`, to which an `OutOfFold` refuses the arrays that were not saved.
     read = object.__getattribute__
     fields = {field: read(value, name) for field, name in attributes_of(type(value)).items()}
+    if isinstance(value, Code):
+        fields["structure"] = None  # which holds the user's code
     return Record(type(value).__name__, _packed(fields) if isinstance(value, Splits) else fields)
 
 

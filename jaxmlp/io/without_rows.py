@@ -19,13 +19,17 @@ from jaxmlp.ensemble import (
     OutOfFold,
     privacy,
 )
-from jaxmlp.runtime import SPLITS_NOT_SAVED
 
 
 @functools.singledispatch
 def without_rows(result: object) -> object:
-    """A run that is saved by itself keeps its splits and its digest, which it needs to go on."""
     return result
+
+
+@without_rows.register
+def _run_by_itself(run: Run) -> Run:
+    """It keeps its splits and its digests, which it needs to go on."""
+    return replace(run, _resume=run._resume and run._resume.without_rows())
 
 
 @functools.singledispatch
@@ -69,12 +73,10 @@ def _diagnostics(diagnostics: Diagnostics) -> Diagnostics:
 
 def _run(run: Run) -> Run | None:
     """None if a split held out so few rows that its scores would be theirs."""
-    digest = ""
+    lost = () if run.splits is None else ("splits",)
     if run.splits is not None:
         held_out = np.count_nonzero(run.splits.validation, axis=-1)
         if np.any((held_out > 0) & (held_out < privacy.MIN_COUNT)):
             return None
-        digest = SPLITS_NOT_SAVED
-    if run._resume is None or run._resume.digest == SPLITS_NOT_SAVED:
-        return replace(run, splits=None)
-    return replace(run, splits=None, _resume=replace(run._resume, digest=digest))
+    held = run._resume and run._resume.without_rows(*lost).without_digests()
+    return replace(run, _splits=None, _best_checked=None, _resume=held)

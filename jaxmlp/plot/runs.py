@@ -6,44 +6,159 @@ import jax
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from jaxmlp._util import ArrayLike, listing
-from jaxmlp.core import AnyModel, Network, Run, Status, apply
+from jaxmlp._util import ArrayLike, listing, trees
+from jaxmlp.core import (
+    AnyModel,
+    History,
+    Network,
+    PerMember,
+    Run,
+    Status,
+    apply,
+    in_one_row,
+    is_per_member,
+    member_values,
+    on_steps,
+    to_vectors,
+)
 from jaxmlp.ensemble import Ensemble
 from jaxmlp.plot import style
 
 MAX_FITS = 6  # as many as there are dash patterns
 FEW_MEMBERS = 20  # with more, the markers of the best steps are drawn small
+SPREAD = 10, 50, 90  # percentiles
 ROLES = {"weight": ("weights", "-"), "bias": ("biases", ":")}
 
 
-def curves(run: Run, *, member: int | None = None, ax: Axes | None = None) -> Axes:
-    """Mean log probability of estimation and validation cases by step, with the best step marked.
+def curves(
+    run: Run,
+    *,
+    metric: str | None = None,
+    by: str | ArrayLike | PerMember | None = None,
+    member: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """What the history of a run holds, by step: for all members, or just `member`.
 
-    It shows all members, or just `member`. A cross on the lower edge marks where one diverged.
+    By default, each member's mean log probability of its estimation and its validation cases, with
+    its best step marked. A cross on the lower edge marks where one diverged.
+
+    With `metric` or `by`, a line for the median of the members that are still going, in a band
+    that holds the middle 80% of them.
+
+    Args:
+        metric: "objective", "estimation", "validation", or a name in `metrics` that gives one
+            number. By default, the validation score if there is one, and else the objective.
+        by: a column of `run.table`, or a value for each member. Each distinct value gets a line.
 
     >>> x, y = jm.noisy_sine(0)
     >>> ax = jm.plot.curves(jm.fit(x, y, hidden=(3,)).run)
+    >>> nets, (step_size,) = jm.init(0, (1, 3, 1), members=16), jm.sweep([0.003, 0.03], starts=8)
+    >>> run = jm.train(nets, x, y, "gaussian", jm.adam(step_size), steps=300)
+    >>> ax = jm.plot.curves(run, metric="objective", by="step_size")
     """
+    run = _members(run)
+    groups, title = _groups(run, by)
+    if member is not None:
+        run, groups = run[[member]], groups[[member]]
+    steps = np.unique(run.history.steps)
+    history = on_steps(run.history, steps[steps > 0])  # a log axis has no place for step 0
+    steps, ax = steps[steps > 0], style.axes(ax)
+    if metric is None and by is None:
+        return _each_member(ax, run, steps, np.stack([history.estimation, history.validation]))
+
+    metric = metric or ("validation" if np.isfinite(history.validation).any() else "objective")
+    values = _series(history, metric)
+    _medians(ax, steps, values, groups, title)
+    if metric == "objective" and np.all(values[np.isfinite(values)] > 0):
+        ax.set_yscale("log")
+    _log_steps(ax)
+    has_legend = by is not None and bool(ax.get_legend_handles_labels()[0])
+    return style.label_axes(ax, "step", style.escape(metric), has_legend, title)
+
+
+def _members(run: Run) -> Run:
+    """In NumPy, along one axis: from `train`, `train_one`, or any `vmap` of that."""
     if not isinstance(run, Run):
-        raise TypeError("curves takes a Run: from train, or the run of fit(hidden=...).")
-    ax = style.axes(ax)
-    history, rows = run.history, slice(None) if member is None else [member]
-    scores = np.stack([np.atleast_2d(s)[rows] for s in (history.estimation, history.validation)])
-    per_member = run.best_step, run.best_score, run.status, run.steps_taken
-    best_step, best_score, status, steps_taken = (np.atleast_1d(v)[rows] for v in per_member)
-    later = np.asarray(history.steps) > 0  # a log axis has no place for step 0
-    steps, (estimation, validation) = np.asarray(history.steps)[later], scores[..., later]
+        raise TypeError("This plot takes a Run: from train, or the run of fit(hidden=...).")
+    return in_one_row(jax.device_get(run))
+
+
+def _groups(run: Run, by: object) -> tuple[np.ndarray, str]:
+    """A value for each member, and what they are called."""
+    if isinstance(by, str):
+        if by not in (table := run.table):
+            raise ValueError(
+                f"by must be a column of run.table, which are {listing(list(table), len(table))}; "
+                f"not {by!r}. A setting that all members share has none."
+            )
+        return table[by], style.escape(by)
+    values = np.zeros(len(run)) if by is None else by
+    values = np.ravel(member_values(values) if is_per_member(values) else np.asarray(values))
+    if len(values) != len(run):
+        raise ValueError(f"by has {len(values):,} values, for {len(run):,} members.")
+    return values, ""
+
+
+def _series(history: History, metric: str) -> np.ndarray:
+    scores = {name: getattr(history, name) for name in ("objective", "estimation", "validation")}
+    numbers = {n: a for n, a in (scores | trees.named(history.metrics)).items() if np.ndim(a) == 2}
+    if metric not in numbers:
+        raise ValueError(
+            f"metric must be one that this run has recorded as one number: "
+            f"{listing(list(numbers), len(numbers))}; not {metric!r}."
+        )
+    return np.asarray(numbers[metric], float)
+
+
+def _medians(
+    ax: Axes, steps: np.ndarray, values: np.ndarray, groups: np.ndarray, title: str
+) -> None:
+    kinds, kind_of = np.unique(groups, return_inverse=True)
+    # Too many for a legend are told apart by a scale of colours, in their order.
+    is_scale = len(kinds) > len(style.COLOURS)
+    shades = ScalarMappable(Normalize(0, max(len(kinds) - 1, 1)), "viridis")
+    names = [style.escape(f"{kind:.4g}" if kinds.dtype.kind == "f" else kind) for kind in kinds]
+    for i, name in enumerate(names):
+        known = np.isfinite(values[kind_of == i]).any(axis=0)
+        own = values[kind_of == i][:, known]
+        own = np.where(np.isfinite(own), own, np.nan)
+        low, median, high = np.nanpercentile(own, SPREAD, axis=0).reshape(len(SPREAD), -1)
+        look = {"color": shades.to_rgba(i)} if is_scale else style.line_style(i) | {"label": name}
+        ax.plot(steps[known], median, **look)
+        ax.fill_between(steps[known], low, high, color=look["color"], alpha=0.15, linewidth=0)
+    if is_scale:
+        ticks = style.evenly_spaced(len(kinds), len(style.COLOURS))
+        bar = ax.figure.colorbar(shades, ax=ax, label=title)
+        bar.set_ticks(ticks.tolist(), labels=[names[i] for i in ticks])
+
+
+def _each_member(ax: Axes, run: Run, steps: np.ndarray, scores: np.ndarray) -> Axes:
+    estimation, validation = map(_bridged, scores, [steps] * 2)
     style.many_lines(ax, steps, estimation, "estimation", color="black")
     if np.isfinite(validation).any():
         style.many_lines(ax, steps, validation, "validation", color=style.ORANGE, linestyle="--")
-        size, chosen = 50 if len(best_step) <= FEW_MEMBERS else 8, np.maximum(best_step, 1)
-        ax.scatter(chosen, best_score, size, style.BLUE, marker="v", zorder=3, label="chosen step")
+        size, at = 50 if len(run) <= FEW_MEMBERS else 8, np.maximum(run.best_step, 1)
+        ax.scatter(at, run.best_score, size, style.BLUE, marker="v", zorder=3, label="chosen step")
     _log_steps(ax)
-    if (diverged := status == Status.DIVERGED).any():
-        _mark_diverged(ax, scores, diverged, np.maximum(steps_taken[diverged], 1))
+    if (diverged := run.status == Status.DIVERGED).any():
+        starts = run.history.estimation[:, 0], run.history.validation[:, 0]
+        scores = np.concatenate([np.stack(starts)[..., None], scores], axis=-1)
+        _mark_diverged(ax, scores, diverged, np.maximum(run.steps_taken[diverged], 1))
     return style.label_axes(ax, "step", "mean log probability")
+
+
+def _bridged(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Members that recorded different steps have gaps, which would break their lines."""
+    rows, places = np.array(rows), np.log(steps)
+    for row in rows:
+        if (known := np.isfinite(row)).any():
+            row[:] = np.interp(places, places[known], row[known], np.nan, np.nan)
+    return rows
 
 
 def _log_steps(ax: Axes) -> None:
@@ -64,12 +179,14 @@ def _mark_diverged(ax: Axes, scores: np.ndarray, diverged: np.ndarray, steps: np
 
 
 def _recorded(run: Run, member: int) -> tuple[np.ndarray, AnyModel]:
-    path = run.history.networks
-    if path is None:
+    history = _members(run)[member].history
+    if history.networks is None:
         raise ValueError(
-            "This needs parameters along the run. Train with record=np.geomspace(...)."
+            "This needs parameters along the run. Train with record=np.geomspace(...), and no "
+            "metrics."
         )
-    return np.asarray(run.history.steps), path[member] if np.ndim(run.status) else path
+    known = np.isfinite(to_vectors(history.networks)).all(axis=1)
+    return np.asarray(history.steps)[known], history.networks[known]
 
 
 def parameter_paths(run: Run, *, member: int = 0, ax: Axes | None = None) -> Axes:

@@ -90,7 +90,7 @@ def plan(problem: Problem, member: Run, members: int, devices: list[jax.Device])
     in_use = trees.float_type(member.best).itemsize * numbers_in_use
     data = trees.nbytes(jax.tree.leaves(problem.cases))
     what = f"Training {members:,} networks of {parameters:,} parameters on {cases:,} cases"
-    fix = "Use fewer members, smaller networks or a shorter record."
+    fix = "Use fewer members, smaller networks, a shorter record or smaller metrics."
 
     if memory := device_memory(devices[0]):
         memory = -hosts.largest(-memory)[0]  # every process must plan the same blocks

@@ -14,12 +14,14 @@ from jaxmlp.core import (
     LazyInputs,
     Likelihood,
     PerMember,
+    Shared,
     SplitCases,
     Splits,
     as_cases,
     check_members,
     checked_batch_size,
     checked_splits,
+    distinct,
     each_value,
     first_value,
     is_per_member,
@@ -35,7 +37,7 @@ def checked_cases(
     likelihood: Likelihood,
     sample_weight: ArrayLike | PerMember | None = None,
     offset: object = None,
-    splits: Splits | None = None,
+    splits: Splits | Shared | None = None,
     batch_size: int | None = None,
     padded: bool = True,
 ) -> SplitCases:
@@ -51,12 +53,13 @@ def checked_cases(
     with trees.precision_of(nets):
         cases = as_cases(nets, x, y, likelihood, offset, read)
     count = len(first_value(cases.x))
+    splits, split_of = distinct(splits) if isinstance(splits, Shared) else (splits, None)
     splits = None if splits is None else checked_splits(splits, count)
     check_order(x=x, sample_weight=sample_weight)
     check = partial(checks.case_weights, "sample_weight", cases=count)
     weights = check(None) if sample_weight is None else each_value(check, sample_weight)
     length = padded_length(count, batch_size) if padded else count
-    return split_cases(nets, cases, likelihood, weights, splits, length)
+    return split_cases(nets, cases, likelihood, weights, splits, length, split_of)
 
 
 def padded_length(cases: int, batch_size: int | None = None) -> int:
@@ -75,31 +78,35 @@ def split_cases(
     weights: Any,
     splits: Splits | None,
     length: int,
+    split_of: np.ndarray | None = None,
 ) -> SplitCases:
     """For cases, weights and splits whose shapes are right already. They are padded to `length`.
 
-    The weights are an array, or a `PerMember` of arrays.
+    The weights are an array, or a `PerMember` of arrays. By default, member i has split i % S.
     """
     count, members, dtype = len(first_value(weights)), len(nets), trees.float_type(nets)
 
     def padded(side: np.ndarray) -> np.ndarray:
         return np.pad(side.astype(dtype), ((0, 0), (0, length - count)))
 
-    check_members((cases, weights), members)
+    check_members(cases._asdict() | {"sample_weight": weights}, members)
+    if split_of is None:
+        if splits is not None and members < len(splits):
+            raise ValueError(f"{len(splits)} splits need at least as many members, not {members}.")
+        split_of = np.arange(members) % (1 if splits is None else len(splits))
+    as_given = cases, weights, split_of
     if splits is None and not is_per_member(weights):
         cases = _with_checked_values(nets, cases, weights > 0, length, likelihood)
         estimation = padded(weights[None])[0]
-        return SplitCases(cases, estimation, np.zeros_like(estimation), count, None)
+        return SplitCases(cases, estimation, np.zeros_like(estimation), count, None, as_given)
 
     given = Splits(np.ones((1, count)), np.zeros((1, count))) if splits is None else splits
-    if members < len(given):
-        raise ValueError(f"{len(given)} splits need at least as many members, not {members}.")
     if not is_per_member(weights):
         weights = PerMember(weights[None], np.zeros(members, int))
     # Members that have the same split and the same weights share one row of each side.
-    pairs = weights.index.astype(int) * len(given) + np.arange(members) % len(given)
-    distinct, row_of = np.unique(pairs, return_inverse=True)
-    of_weights, of_split = np.divmod(distinct, len(given))
+    pairs = weights.index.astype(int) * len(given) + split_of
+    kinds, row_of = np.unique(pairs, return_inverse=True)
+    of_weights, of_split = np.divmod(kinds, len(given))
     sides = []
     for side in (given.estimation[of_split], given.validation[of_split]):
         sides.append(padded(side * weights.values[of_weights]))
@@ -108,7 +115,7 @@ def split_cases(
     used = (sides[0] + sides[1])[:, :count].max(axis=0) > 0
     estimation, validation = (cast(Array, PerMember(s, row_of.astype(np.int32))) for s in sides)
     cases = _with_checked_values(nets, cases, used, length, likelihood)
-    return SplitCases(cases, estimation, validation, count, splits)
+    return SplitCases(cases, estimation, validation, count, splits, as_given)
 
 
 def _with_checked_values(

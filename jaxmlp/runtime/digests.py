@@ -5,7 +5,6 @@ rounded, goes into a fingerprint: see probe.py.
 """
 
 import re
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,6 @@ from jaxmlp.core import (
     Formulas,
     Problem,
     Run,
-    each_value,
     first_value,
     is_per_member,
     moving_part,
@@ -27,28 +25,6 @@ from jaxmlp.runtime.probe import Fingerprint
 from jaxmlp.runtime.probe_optimizer import of_optimizer
 
 START_TOLERANCE = 1e-5  # of an array's length: about a hundred roundings in float32
-
-
-def objective_digest(problem: Problem) -> str:
-    """Of the likelihood's and the penalty's numbers, the data and the splits."""
-    return trees.fingerprint(objective_parts(problem))
-
-
-def objective_parts(problem: Problem, length: int | None = None) -> tuple[object, ...]:
-    """Rows that no member uses count as zeros, and so does any padding up to `length`."""
-    assert problem.unpadded is not None
-    count, sides = int(problem.unpadded), (problem.estimation, problem.validation)
-    weights = np.vstack([side.values if is_per_member(side) else side for side in sides])
-    used = np.flatnonzero(weights[:, :count].any(axis=0))
-
-    def used_rows(values: np.ndarray) -> np.ndarray:
-        rows = np.zeros((length or count, *values.shape[1:]), values.dtype)
-        rows[used] = values[used]
-        return rows
-
-    data = problem.cases, *sides
-    data = jax.tree.map(partial(each_value, used_rows), data, is_leaf=is_per_member)
-    return type(problem.likelihood).__name__, problem.likelihood, problem.penalty, data
 
 
 def objective_fingerprint(problem: Problem, nets: AnyModel) -> Fingerprint:
@@ -66,7 +42,9 @@ def call_digest(problem: Problem, run: Run) -> str:
     """With `call_fingerprint`, it covers all that decides where training ends."""
     whole_numbers = [leaf for leaf in jax.tree.leaves(moving_part(run)) if not _is_float(leaf)]
     structure = _structure_without_code((problem, run))
-    return trees.fingerprint(structure, problem, whole_numbers, run.status)
+    metrics = problem.metrics.trace(run.best).digest
+    progress = run.status, run.steps_taken, run._member
+    return trees.fingerprint(structure + metrics, problem, whole_numbers, progress)
 
 
 def _structure_without_code(tree: object) -> str:

@@ -1,157 +1,196 @@
-"""Going on from an earlier run."""
+"""Going on from an earlier run of a stack. The rules are those of core/resume.py."""
 
 import functools
-import zlib
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmlp._util import trees
+from jaxmlp._util import ArrayLike, checks, trees
 from jaxmlp.core import (
+    CANNOT_GO_ON,
     HISTORY_LENGTH,
     AnyModel,
     History,
-    Optimizer,
+    PerMember,
     Problem,
-    Provenance,
     Run,
+    Same,
+    Settings,
     SplitCases,
     Splits,
-    Status,
+    as_argument,
+    as_rule,
     as_stack,
-    finish,
-    first_value,
-    is_per_member,
+    check_same_cases,
+    checked_steps,
+    compared,
+    default_steps,
+    distinct,
+    in_one_row,
+    is_running,
+    joined,
+    padded_steps,
+    position,
+    reopened,
+    state_kind,
+    taken_up,
+    thinned,
     varying,
+    with_kept,
 )
-from jaxmlp.optimizers import Optax
-from jaxmlp.runtime.digests import objective_digest, objective_fingerprint
 from jaxmlp.runtime.probe import Fingerprint, differences
-from jaxmlp.runtime.probe_optimizer import DIRECTIONS, of_optimizer
+from jaxmlp.runtime.probe_optimizer import DIRECTIONS
+from jaxmlp.runtime.results import finished, history_of, optax_directions
+from jaxmlp.runtime.scheduler import schedule
 from jaxmlp.runtime.stores import start_run
-
-# In place of the digest, in the run of an ensemble that was saved without its rows.
-SPLITS_NOT_SAVED = "splits not saved"
+from jaxmlp.runtime.supervisor import Supervisor
 
 
-def stack_and_run(
-    nets: AnyModel | Run, settings: object, least: int = 1
-) -> tuple[AnyModel, Run | None]:
-    """The networks to train, and the earlier run if there is one. Both have a member axis.
+def read_start(
+    nets: AnyModel | Run, given: dict[str, Any], others: object, is_stream: bool = False
+) -> tuple[AnyModel, Run | None, dict[str, Any]]:
+    """The stack to train, any earlier run, and the `given` arguments with none left out.
 
-    One network is copied `least` times, or for each value of a `per_member` among the `settings`.
+    One network is copied for each split, or for each value of a `per_member`. So is one member's
+    run, for each such value.
     """
-    if not isinstance(nets, Run):
-        return as_stack(nets, max([least, *(len(node.index) for node in varying(settings))])), None
-    if nets._resume is None:
-        raise ValueError("Only a Run from train or train_stream can go on. Pass run.last instead.")
-    run = nets if np.ndim(nets.status) else nets[None]
-    return as_stack(run.last), run
+    earlier = None
+    if isinstance(nets, Run):
+        if nets._resume is None:
+            raise ValueError(CANNOT_GO_ON)
+        earlier = in_one_row(nets if trees.is_traced(nets) else jax.device_get(nets))
+        as_stack(earlier.last)  # which refuses tracers
+    options = with_kept(given, earlier, as_argument, is_stream)
+    settings = varying((others, list(options.values()), as_rule(options["stopping"])))
+    copies = max((len(node.index) for node in settings), default=1)
+    if earlier is None:
+        splits = options.get("splits")
+        copies = max(copies, len(splits) if isinstance(splits, Splits) else 1)
+        return as_stack(nets, copies), None, options  # type: ignore[arg-type]
+    if not np.ndim(nets.status) and copies > 1:  # type: ignore[union-attr]
+        return read_start(earlier[np.zeros(copies, int)], given, others, is_stream)
+    return as_stack(earlier.last), earlier, options
 
 
-def with_provenance(problem: Problem, run: Run, splits: Splits | None) -> Run:
-    """What `train` returns: the finished run, with all that it takes to save it and to go on."""
-    provenance = Provenance(
-        problem.likelihood,
-        "" if problem.is_stream else objective_digest(problem),
-        optimizer_identity(problem.optimizer, run._optimizer_state),
-        np.array(first_value(problem.cases.x)[:0]),
-        objective_fingerprint(problem, run.best) | _optax_directions(problem, run.best),
+# A run from an older file holds something else than `Settings`, which registers its own answer.
+@functools.singledispatch
+def what_holds(
+    held: Settings, new: Settings, saved: dict, problem: Problem, fresh: Run
+) -> tuple[Same, object | None]:
+    """What has not changed; and the optimiser's `saved` state, unless it is another's."""
+    same = compared(held, new, _has_same_values(held, new))
+    is_its_own = held.state_kind == state_kind(problem.optimizer, fresh._optimizer_state)
+    if not is_its_own or has_other_directions(held.fingerprint or {}, problem, fresh.best):
+        return same, None
+    return same, taken_up(saved, fresh._optimizer_state)
+
+
+def _has_same_values(old: Settings, new: Settings) -> bool | None:
+    """True if the user's likelihood and penalty give what they gave, however they are written."""
+    before, after = (
+        {name: part for name, part in (one.fingerprint or {}).items() if name != DIRECTIONS}
+        for one in (old, new)
     )
-    state = trees.named(run._optimizer_state)  # a file cannot hold the classes of optax's states
-    run = finish(run, np.asarray(problem.record_steps))
-    return replace(run, splits=splits, _optimizer_state=state, _resume=provenance)
+    same_class = type(old.likelihood).__name__ == type(new.likelihood).__name__
+    agree = before and before.keys() == after.keys() and not differences(before, after)
+    return True if same_class and agree else None
 
 
-# Runs from older files have a subclass of `Provenance`, which registers its own two answers.
-@functools.singledispatch
-def has_objective(provenance: Provenance, problem: Problem, nets: AnyModel) -> bool:
-    """Whether the likelihood, the penalty, the data and the splits are those of `problem`."""
-    if provenance.digest != objective_digest(problem):
-        return False
-    changed = differences(provenance.code, objective_fingerprint(problem, nets))
-    return not set(changed) - {DIRECTIONS}
+def has_other_directions(saved: Fingerprint, problem: Problem, nets: AnyModel) -> bool:
+    offered = optax_directions(problem, nets) if DIRECTIONS in saved else {}
+    return bool(offered) and DIRECTIONS in differences(saved, offered)
 
 
-@functools.singledispatch
-def kept_state(provenance: Provenance, saved: dict, problem: Problem, fresh: Run) -> object | None:
-    """The optimiser's `saved` state, in the form of the `fresh` run's; None if it is another's."""
-    state = fresh._optimizer_state
-    if provenance.optimizer != optimizer_identity(problem.optimizer, state):
-        return None
-    if DIRECTIONS in differences(provenance.code, _optax_directions(problem, fresh.best)):
-        return None
-    # `optax.inject_hyperparams` keeps settings in the state, where the new ones must win.
-    settings = {n: a for n, a in trees.named(state).items() if "hyperparams" in n.split(".")}
-    return trees.refill(state, saved | settings)
+def restart(earlier: Run, problem: Problem, settings: Settings) -> tuple[Run, Same]:
+    """The run from which `problem` goes on."""
+    fresh = start_run(problem, as_stack(earlier.last))
+    same, state = what_holds(earlier._resume, settings, earlier._optimizer_state, problem, fresh)
+    run = reopened(earlier, fresh, problem.optimizer, state, same, settings.steps)
+    return jax.tree.map(np.array, run), same  # a copy, since training changes it in place
 
 
-def restart(earlier: Run, problem: Problem, same_objective: bool) -> Run:
-    """The run from which `problem` goes on. Its scores hold only under the same objective."""
-    assert earlier._resume is not None
-    run = fresh = start_run(problem, as_stack(earlier.last))
-    goes_on = earlier.status != Status.DIVERGED
-    state = kept_state(earlier._resume, earlier._optimizer_state, problem, fresh)
-    if same_objective:
-        run = replace(earlier, last=fresh.last, history=fresh.history, splits=None, _resume=None)
-        # Another optimiser may get further than one that converged.
-        converged = (earlier.status == Status.CONVERGED) & (state is None)
-        goes_on = (earlier.status == Status.OUT_OF_STEPS) | converged
-    iterate = earlier._iterate or fresh._iterate
-    # The memory of a full-batch optimiser describes one objective, and misleads on another.
-    if state is None or (problem.optimizer.converges and not same_objective):
-        iterate, state = fresh._iterate, fresh._optimizer_state
-    status = np.where(goes_on, np.int32(Status.UNFINISHED), earlier.status)
-    run = replace(run, status=status, _iterate=iterate, _optimizer_state=state)
-    return jax.tree.map(np.array, run)  # a copy, since training changes it in place
+def go_on(
+    earlier: Run,
+    problem: Problem,
+    settings: Settings,
+    data: SplitCases,
+    record: ArrayLike | None,
+    keeps_splits: bool,
+    supervisor: Supervisor,
+) -> Run:
+    held, steps = earlier._resume, settings.steps.astype(np.int64)
+    if keeps_splits and isinstance(held, Settings):
+        check_same_cases(held.digests, settings.digests)
+    if not keeps_splits and _validates_on_trained_cases(earlier, data):
+        _object_to_splits(held, settings)
+    keeps_networks = earlier.history.networks is not None
+    keeps_networks |= record is not None and not problem.metrics.named
+    run, same = restart(earlier, problem, settings)
+
+    going = is_running(run) if is_running(run).any() else np.ones(len(run), bool)
+    taken, ends = np.where(same.objective, run.steps_taken, -1), run.steps_taken + steps
+    first, last = int(taken[going].min()) + 1, int(ends[going].max())
+    checks.count("steps, with those that the run has taken,", last, 0)
+    old = _steps_to_keep(earlier.history, taken, last)
+    if record is None:
+        new = np.r_[default_steps(last, int(problem.limits.check_every)), ends[going], old]
+        new = padded_steps(new[new >= first])
+    else:  # the steps that it has already may be listed again
+        new = np.setdiff1d(checked_steps(record, 0, last), old[old < first])
+        new = np.union1d(checked_steps(new, first, last) if len(new) else last, old[old >= first])
+    in_step = np.ptp(ends[going]) == np.ptp(position(run)[going]) == 0
+    ends = np.minimum(ends, last).astype("i4")
+    problem = replace(
+        problem,
+        limits=problem.limits._replace(steps=np.int32(last)),
+        member_steps=None if in_step else PerMember(ends, np.arange(len(ends), dtype="i4")),
+        record_steps=new.astype("i4"),
+        record_params=keeps_networks,
+    )
+    if keeps_networks or len(new) != run.history.estimation.shape[1]:
+        run = replace(run, history=start_run(problem, run.last).history)
+    run = schedule(problem, run, supervisor)
+
+    later = history_of(problem, run)
+    history = joined(earlier.history, later, taken, np.union1d(old, later._steps).astype("i4"))
+    before = held.steps if isinstance(held, Settings) else taken
+    allowed = np.minimum(steps + np.where(same.objective, before, 0), checks.MAX_COUNT)
+    settings = replace(settings, steps=allowed.astype("i4"))
+    return finished(problem, run, settings, data, history if same.objective.any() else later)
 
 
-def optimizer_identity(optimizer: Optimizer, state: object) -> str:
-    """With equal directions too, two optimisers differ at most in step size, and share a state."""
-    if isinstance(optimizer, Optax):
-        # The classes of its state tell momentum from RMSProp, where the shapes do not.
-        nodes = jax.tree.map(lambda _: 0, state, is_leaf=lambda node: isinstance(node, AnyModel))
-        return f"{optimizer.name} {zlib.crc32(repr(nodes).encode()):08x}"
-    return f"{optimizer.name}{list(vars(optimizer).values()) if optimizer.converges else ''}"
+def _steps_to_keep(history: History, taken: np.ndarray, last: int) -> np.ndarray:
+    steps = np.unique(history._steps[taken >= 0])
+    steps = steps[steps <= max(last, taken.max())]
+    is_default = history.networks is None and not history.metrics
+    if is_default and len(steps) > 2 * HISTORY_LENGTH:  # however often a run goes on
+        return np.union1d(thinned(steps, HISTORY_LENGTH), np.intersect1d(steps, taken))
+    return steps
 
 
-def _optax_directions(problem: Problem, nets: AnyModel) -> Fingerprint:
-    if not isinstance(problem.optimizer, Optax):
-        return {}
-    parts = of_optimizer(problem.optimizer, nets, int(problem.limits.steps))
-    return {name: part for name, part in parts.items() if name == DIRECTIONS}
-
-
-def validates_on_trained_cases(run: Run, data: SplitCases) -> bool:
+def _validates_on_trained_cases(run: Run, data: SplitCases) -> bool:
     """Whether new splits have a member validate on a case that it has estimated from."""
-    if run.splits is None or not is_per_member(data.validation):
+    if run._splits is None or data.splits is None or data.given is None:
         return False
-    own = Splits(*map(np.atleast_2d, (run.splits.estimation, run.splits.validation)))
+    own, split_of = distinct(run._splits)
     if own.estimation.shape[1] != data.unpadded:
         return False
     trained = (own.estimation > 0) & (own.validation == 0)
-    validated = data.validation.values[:, : data.unpadded] > 0
-    pairs = {(member % len(trained), new) for member, new in enumerate(data.validation.index)}
-    return any((trained[old] & validated[new]).any() for old, new in pairs)
+    pairs = set(zip(split_of, data.given[2]))
+    return any((trained[old] & (data.splits.validation[new] > 0)).any() for old, new in pairs)
 
 
-def join_histories(earlier: Run, later: Run) -> Run:
-    """`later`, with the history of both. Networks stay if both runs recorded them."""
-    old, new = earlier.history, later.history
-    if old.networks is None and new.networks is not None:
-        return later
-    keep = np.flatnonzero(old.steps < new.steps[0])
-    if old.networks is None and len(keep) > HISTORY_LENGTH:
-        keep = keep[::2]  # so that the history stays short, however often a run goes on
-
-    def join(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        return np.concatenate([before[:, keep], after], axis=1)
-
-    history = History(
-        trees.concatenate([old.steps[keep], new.steps]),
-        join(old.estimation, new.estimation),
-        join(old.validation, new.validation),
-        None if new.networks is None else jax.tree.map(join, old.networks, new.networks),
+def _object_to_splits(held: object, new: Settings) -> None:
+    """An error if all else is as it was; otherwise the cases may be new ones, so a warning."""
+    message = (
+        "These splits differ from the run's own, so members would validate on cases that they "
+        "have trained on. To go on as before, leave splits out, or pass splits=run.splits. To "
+        "start afresh from its networks, pass run.last in place of the run."
     )
-    return replace(later, history=history)
+    if isinstance(held, Settings) and held.digests:
+        with_own = replace(new, digests=new.digests | {"splits": held.digests["splits"]})
+        if compared(held, with_own).objective.all():
+            raise ValueError(message)
+    checks.warn(message)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxmlp._util import trees
-from jaxmlp.core import BEFORE_START, Problem, Run, is_running
+from jaxmlp.core import BEFORE_START, Problem, Run, is_running, position
 from jaxmlp.runtime import blocks, digests, hosts
 from jaxmlp.runtime.stores import Store, store_and_devices
 from jaxmlp.runtime.supervisor import Supervisor
@@ -25,10 +25,9 @@ FEW_RUNNING = 1 / 4  # of what the workers' blocks hold
 
 
 def position_of(run: Run) -> int:
-    """The step that the running members have reached."""
-    if np.isnan(run._watch.first_value[is_running(run)]).any():
-        return BEFORE_START
-    return int(run.steps_taken.max())
+    """The step from which the running members go on. Any that are further on wait for the rest."""
+    running = is_running(run)
+    return int(position(run)[running].min() if running.any() else run.steps_taken.max())
 
 
 def schedule(
@@ -103,7 +102,8 @@ class Rounds:
         end = min(self._end(waves, seconds), self.milestone, stop)
 
         began = time.monotonic()
-        self.store.advance(self.running, self.block, np.array([self.position, end], np.int32))
+        ready = self.running[self.run.steps_taken[self.running] < max(end, 1)]
+        self.store.advance(ready, self.block, np.array([self.position, end], np.int32))
         self.store.fetch_progress(latest=not self.seconds_per_step)
         spent = hosts.largest(time.monotonic() - began)[0]
         # A round may return before it is done, and look fast. So the estimate halves at most.
@@ -111,7 +111,8 @@ class Rounds:
         self.seconds_per_step = (
             max(pace, self.seconds_per_step / 2) if self.store.runs_ahead else pace
         )
-        self.position, self.running = end, np.flatnonzero(is_running(self.run))
+        self.running = np.flatnonzero(is_running(self.run))
+        self.position = max(end, position_of(self.run)) if len(self.running) else end
 
     def _end(self, waves: int, seconds: float) -> int:
         """Where the round ends. It grows with the run, so that few steps go to finished members."""
@@ -122,8 +123,8 @@ class Rounds:
             longest = max(LONGEST_ROUND / waves, SHORTEST_CALL) / pace
             steps = min(max(self.position / 2, SHORTEST_CALL / pace), longest)
             steps = min(steps, seconds / waves / pace)
-        position = max(self.position, 0)
-        end = position + max(int(steps), int(self.problem.check_interval(position)))
+        begin = max(self.position, 0)
+        end = begin + max(int(steps), int(self.problem.check_interval(begin)))
         return end - end % int(self.problem.check_interval(end))
 
     def _block(self) -> tuple[int, int]:

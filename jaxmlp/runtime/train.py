@@ -1,37 +1,32 @@
 """`train`: the core's loop for a whole stack, on all cores."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jaxmlp._util import ArrayLike, FilePath, Key, checks, entry_point
 from jaxmlp.core import (
     AnyModel,
+    Default,
     Likelihood,
+    MetricsLike,
     PenaltyLike,
     PerMember,
     Problem,
     Run,
-    SplitCases,
     Splits,
     Status,
     Stopping,
     as_likelihood,
-    as_stack,
     build_problem,
-    steps_to_record,
+    default,
+    distinct,
+    first_value,
+    stopped_untrained,
 )
 from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.runtime.cases import checked_cases
 from jaxmlp.runtime.model_checks import check_model
-from jaxmlp.runtime.resume import (
-    has_objective,
-    join_histories,
-    restart,
-    stack_and_run,
-    validates_on_trained_cases,
-    with_provenance,
-)
+from jaxmlp.runtime.results import finished, settings_of_stack
+from jaxmlp.runtime.resume import go_on, read_start
 from jaxmlp.runtime.scheduler import schedule
 from jaxmlp.runtime.stores import start_run
 from jaxmlp.runtime.supervisor import Interrupted, Supervisor
@@ -44,19 +39,20 @@ def train(
     nets: AnyModel | Run,
     x: ArrayLike | PerMember,
     y: ArrayLike | PerMember,
-    likelihood: Likelihood | str,
-    optimizer: OptimizerLike,
+    likelihood: Likelihood | str | None = default(None),
+    optimizer: OptimizerLike | None = default(None),
     *,
-    steps: int = 10_000,
-    penalty: PenaltyLike = 0.0,
-    splits: Splits | None = None,
-    stopping: Stopping | None = Stopping(),
-    check_every: int | None = None,
-    batch_size: int | None = None,
-    sample_weight: ArrayLike | PerMember | None = None,
-    offset: ArrayLike | None = None,
-    key: Key = 0,
+    steps: int | PerMember = 10_000,
+    penalty: PenaltyLike = default(0.0),
+    splits: Splits | None = default(None),
+    stopping: Stopping | None = default(Stopping()),
+    check_every: int | None = default(None),
+    batch_size: int | None = default(None),
+    sample_weight: ArrayLike | PerMember | None = default(None),
+    offset: ArrayLike | None = default(None),
+    key: Key = default(0),
     record: ArrayLike | None = None,
+    metrics: MetricsLike = default(None),
     time_limit: float | None = None,
     progress: bool | None = None,
     checkpoint: FilePath | None = None,
@@ -67,13 +63,13 @@ def train(
 
     Args:
         nets: a stack of `Network`s or `Model`s; one, which is copied for each split or
-            `per_member` value; or an earlier `Run`, to take `steps` more with its optimiser
-            state. If the data, splits, likelihood and penalty are the same, its best state, step
-            count and history go on too; `run.splits` has its splits.
+            `per_member` value; or an earlier `Run`, to take `steps` more. Any argument from
+            `likelihood` to `metrics` that you then leave out stays as it was, except `steps` and
+            `record`. See docs/runs.md.
         x, y: (cases, inputs) and (cases,) or (cases, targets); or a `per_member` of data sets.
         likelihood: a `Likelihood`, or the lower-case name of a built-in one.
         optimizer: such as `adam()` or `lbfgs()`, or any optax transformation.
-        steps: the most steps that a member takes.
+        steps: the most steps that a member takes; or a `per_member`.
         penalty: λ, as a number, a `per_member`, or a tuple of these with one per layer; or a
             function of one model.
         splits: member i uses split i % S. Without splits, all cases are for estimation.
@@ -85,7 +81,9 @@ def train(
         sample_weight: (cases,), for estimation and validation alike; or a `per_member` of such.
         offset: (cases,) or (cases, outputs), added to the outputs.
         key: for the order of minibatches, and for a model or an optimiser that is random.
-        record: steps at which `history` keeps scores and parameters, such as a `np.geomspace`.
+        record: steps at which `history` keeps its entries, such as a `np.geomspace`. Without
+            `metrics`, it then keeps the parameters too.
+        metrics: names, and pure functions of one model whose results `history` keeps.
         time_limit: seconds, after which the run so far is returned.
         progress: whether to show a bar. None shows one after three seconds.
         checkpoint: a file, written every few seconds, from which the same call resumes.
@@ -99,42 +97,48 @@ def train(
     >>> run.best_score.shape
     (8,)
     """
+    given = {
+        "likelihood": likelihood, "optimizer": optimizer, "penalty": penalty, "splits": splits,
+        "stopping": stopping, "check_every": check_every, "batch_size": batch_size,
+        "sample_weight": sample_weight, "offset": offset, "key": key, "metrics": metrics,
+    }  # fmt: skip
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
-        settings = x, y, sample_weight, offset, penalty, optimizer
-        stack, earlier = stack_and_run(
-            nets, settings, len(splits) if isinstance(splits, Splits) else 1
-        )
-        likelihood = as_likelihood(likelihood)
-
-        def problem_with(splits: Splits | None) -> tuple[SplitCases, Problem]:
-            data = checked_cases(stack, x, y, likelihood, sample_weight, offset, splits, batch_size)
-            return data, build_problem(
-                stack,
-                data,
-                likelihood,
-                optimizer,
-                steps=steps,
-                penalty=penalty,
-                stopping=stopping,
-                batch_size=batch_size,
-                check_every=check_every,
-                record=None if earlier else record,
-                key=key,
+        stack, earlier, options = read_start(nets, given, (x, y, steps))
+        likelihood = as_likelihood(options.pop("likelihood"))
+        of_cases = [options.pop(name) for name in ("sample_weight", "offset", "splits")]
+        keeps_splits = isinstance(splits, Default) and of_cases[-1] is not None
+        if keeps_splits and (cases := distinct(of_cases[-1])[0].estimation.shape[1]) != _rows(x):
+            raise ValueError(
+                f"The run's splits are for other data: {cases:,} cases, where x has {_rows(x):,}. "
+                "Pass the same arrays. To go on with new data, pass splits= too."
             )
-
-        data, problem = problem_with(splits)
+        data = checked_cases(stack, x, y, likelihood, *of_cases, options["batch_size"])
+        first_record = record if earlier is None else None
+        problem = build_problem(
+            stack, data, likelihood, steps=steps, record=first_record, **options
+        )
         check_model(stack, data.cases.x, likelihood)
+        settings = settings_of_stack(problem, stack, data, options, of_cases[0] is not None)
         if earlier is None:
-            run = train_problem(problem, stack, supervisor, splits=data.splits)
+            run = schedule(problem, start_run(problem, stack), supervisor)
+            run = finished(problem, run, settings, data)
         else:
-            if validates_on_trained_cases(earlier, data):
-                _object_to_splits(earlier, problem_with(earlier.splits)[1])
-            run = _go_on(earlier, problem, data.splits, record, supervisor)
+            run = go_on(earlier, problem, settings, data, record, keeps_splits, supervisor)
     if supervisor.interrupted:
         raise Interrupted(run)
-    if splits is not None and stopping is not None:
+    if data.splits is not None and np.isfinite(settings.stopping.patience).any():
         warn_if_improving(run)
+    if (untrained := stopped_untrained(run)).mean() > 0.5:
+        checks.warn(
+            f"{untrained.sum():,} of {len(run):,} members stopped before their validation score "
+            "had improved, so their best network is their start. If it may improve only late, "
+            "pass stopping=None."
+        )
     return run
+
+
+def _rows(x: object) -> int:
+    return (*np.shape(first_value(x)), 0)[0]
 
 
 def train_problem(
@@ -142,47 +146,10 @@ def train_problem(
     nets: AnyModel,
     supervisor: Supervisor,
     stage: str = "training",
-    splits: Splits | None = None,
     status: np.ndarray | None = None,
 ) -> Run:
-    """One stage of a call. For `status`, see `start_run`."""
-    run = schedule(problem, start_run(problem, nets, status), supervisor, stage)
-    return with_provenance(problem, run, splits)
-
-
-def _go_on(
-    earlier: Run,
-    problem: Problem,
-    splits: Splits | None,
-    record: ArrayLike | None,
-    supervisor: Supervisor,
-) -> Run:
-    assert earlier._resume is not None
-    limits, same = problem.limits, has_objective(earlier._resume, problem, as_stack(earlier.last))
-    taken = int(earlier.steps_taken.max()) if same else 0
-    last = taken + checks.count("steps", int(limits.steps), 1, checks.MAX_COUNT - taken)
-    first = taken + 1 if same else 0
-    problem = replace(
-        problem,
-        limits=limits._replace(steps=limits.steps + taken),
-        record_steps=steps_to_record(record, first, last, int(limits.check_every)),
-        record_params=record is not None,
-    )
-    run = schedule(problem, restart(earlier, problem, same), supervisor)
-    run = with_provenance(problem, run, splits)
-    return join_histories(earlier, run) if same else run
-
-
-def _object_to_splits(earlier: Run, with_own_splits: Problem) -> None:
-    """An error if all else is as it was; otherwise the cases may be new ones, so a warning."""
-    message = (
-        "These splits differ from the run's own, so members would validate on cases that they "
-        "have trained on. To go on as before, pass splits=run.splits. To start afresh from its "
-        "networks, pass run.last in place of the run."
-    )
-    if earlier._resume and has_objective(earlier._resume, with_own_splits, earlier.last):
-        raise ValueError(message)
-    checks.warn(message)
+    """One stage of a call, whose run cannot go on. For `status`, see `start_run`."""
+    return finished(problem, schedule(problem, start_run(problem, nets, status), supervisor, stage))
 
 
 def warn_if_improving(run: Run) -> None:

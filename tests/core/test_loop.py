@@ -28,7 +28,7 @@ def problem_of(**settings):
 
 @jax.jit
 def trained(problem):
-    return advance(problem, start(problem, NET, 0), 0, BEFORE_START, 40)
+    return advance(problem, start(problem, NET, 0), BEFORE_START, 40)
 
 
 class TestStart(chex.TestCase):
@@ -43,7 +43,7 @@ def test_a_run_is_the_carry_of_a_scan():
     problem = problem_of()
 
     def stretch(run, span):
-        run = advance(problem, run, 0, span[0], span[1])
+        run = advance(problem, run, span[0], span[1])
         return run, run.steps_taken
 
     spans = np.array([[BEFORE_START, 10], [10, 30], [30, 40]])

@@ -107,7 +107,7 @@ def test_splits_that_the_members_did_not_have_are_refused(twelve):
     with pytest.raises(ValueError, match="last axis"):
         jm.as_ensemble(twelve.best, X, Y, "gaussian", splits=jm.folds(0, 100, 3))
     with pytest.raises(ValueError, match="needs a likelihood"):
-        jm.as_ensemble(twelve, X, Y)
+        jm.as_ensemble(twelve.best, X, Y)
 
 
 @stops_short

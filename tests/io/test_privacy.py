@@ -166,7 +166,8 @@ def test_a_plain_fit_keeps_no_splits_digests_weights_or_outliers(path):
     loaded = reloaded(model, path)
     np.testing.assert_array_equal(jm.interval(loaded, 3 * x), jm.interval(model, 3 * x))
     assert not [a.shape for a in contents(path)[1] if 101 in a.shape]
-    digests = model._origin.digest, model.run._resume.digest, model.out_of_fold._sample.digest
+    digests = model._origin.digest, model.run._splits.table.digest, model.out_of_fold._sample.digest
+    assert model.run._resume.digests and not loaded.run._resume.digests
     for secret in (*digests, "4321.5", "row 37", "0.517", "1.873"):
         assert secret.encode() not in path.read_bytes()
     with pytest.raises(ValueError, match=r"without its splits.*rows=True"):

@@ -1,7 +1,7 @@
 """The lecture's ensemble: networks of one shape, early-stopped, in a plain average."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,7 +28,16 @@ from jaxmlp.ensemble import (
 )
 from jaxmlp.models import draw_models
 from jaxmlp.optimizers import adam
-from jaxmlp.runtime import Supervisor, check_model, padded_length, split_cases, train_problem
+from jaxmlp.runtime import (
+    Supervisor,
+    check_model,
+    finished,
+    padded_length,
+    schedule,
+    settings_of_stack,
+    split_cases,
+    start_run,
+)
 from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.pilot import pilot_fit
@@ -94,18 +103,21 @@ def train_networks(
     # Held-out rows are weighed as in the scores, so that none chooses the best step alone.
     lowered = data.for_scoring().weights / data.weights
     weighed = Splits(splits.estimation, splits.validation * lowered)
+    cases = split_cases(nets, data.cases(), likelihood, data.weights, weighed, length)
+    options: dict[str, Any] = {"stopping": method.stopping, "batch_size": batch_size}
     problem = build_problem(
         nets,
-        split_cases(nets, data.cases(), likelihood, data.weights, weighed, length),
+        cases,
         likelihood,
         optimizer,
         steps=method.steps,
         penalty=method.penalty,
-        stopping=method.stopping,
-        batch_size=batch_size,
         key=method.key,
+        **options,
     )
-    return train_problem(problem, nets, supervisor, stage, splits)
+    settings = settings_of_stack(problem, nets, cases, options, bool(np.any(data.weights != 1)))
+    run = schedule(problem, start_run(problem, nets), supervisor, stage)
+    return finished(problem, run, settings, cases._replace(splits=splits))
 
 
 def refitted(folds: Ensemble, run: Run, members: np.ndarray) -> Ensemble:

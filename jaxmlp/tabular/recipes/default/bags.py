@@ -109,11 +109,10 @@ class Trainer:
             cases._replace(estimation=cast(Array, estimation), validation=cast(Array, validation)),
             likelihood,
             Soap(per_member(steps), *map(setting, names)),
-            steps=max(steps),
+            steps=per_member(steps),
             batch_size=batch_size,
             check_every=every,
             key=key,
-            member_steps=per_member(steps),
             # Nobody sees a member's score on its estimation rows, which would be most of a check.
             checked_rows=max(padded_length(most_held_out, batch_size=1), FEWEST_CHECKED_ROWS),
         )
