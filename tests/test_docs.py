@@ -23,7 +23,16 @@ PUBLIC = {
     for name in module.__all__
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = "landscape", "own-model", "method", "optimisers", "posterior", "tables", "targets"
+SLOW_PAGES = (
+    "landscape",
+    "own-model",
+    "method",
+    "optimisers",
+    "posterior",
+    "runs",
+    "tables",
+    "targets",
+)
 
 
 @pytest.fixture(autouse=True)

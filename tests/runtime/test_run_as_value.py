@@ -1,4 +1,4 @@
-"""However a run is cut up, joined, stored and continued, each member ends as in one unbroken run."""
+"""However a run is cut up, joined, stored and continued, each member ends as if it were not."""
 
 import copy
 import pickle
@@ -58,7 +58,7 @@ def first_run(optimizer, batch_size, steps, members=MEMBERS):
 
 def outcome(run):
     fields = "best", "last", "status", "steps_taken", "best_step", "best_score", "last_score"
-    return [getattr(run, name) for name in fields]
+    return {name: getattr(run, name) for name in fields}
 
 
 def assert_same_history(ours, theirs):
@@ -195,13 +195,13 @@ def test_runs_of_different_widths_stack_and_go_on(optimizer):
 
     both = jm.train(jm.stack([trained(2, 10), trained(3, 10)]), X, Y, steps=10)
     assert both.table["width"].tolist() == [2, 2, 3, 3]
-    assert_close([both.last[:2], both.last[2:]], [trained(w, 20).last for w in (2, 3)], 1e-8)
+    assert_close((both.last[:2], both.last[2:]), (trained(2, 20).last, trained(3, 20).last), 1e-8)
 
 
 def test_models_stack_whatever_their_axes_and_widths():
     one, two = jm.init(0, (1, 3, 1)), jm.init(1, (1, 5, 1), members=2)
     joined = jm.stack([one, two, jm.stack([one])])
-    assert_close(list(joined), [one, *two, one], 0)
+    assert_close(tuple(joined), (one, *two, one), 0)
 
     def make(slope):
         return jm.Model(lambda p, x: slope * x * p["w"], {"w": jnp.ones(1)})
