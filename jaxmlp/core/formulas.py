@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, as_record, checks, numpy_for, trees, varies_by_component
+from jaxmlp.core.members import PerMember, check_members, distinct_members, varying
 from jaxmlp.core.quantiles import draw_by_inversion
 
 BUILT_IN: dict[str, Any] = {}  # the likelihoods' classes, by name
@@ -34,6 +35,8 @@ class Formulas:
             method = inspect.getattr_static(cls, name)
             if not str(getattr(method, "__module__", "")).startswith("jaxmlp."):
                 setattr(cls, name, for_each_component(method))
+        if post_init := vars(cls).get("__post_init__"):
+            cls.__post_init__ = _for_each_member(post_init)  # type: ignore[attr-defined]
         if Formulas not in cls.__bases__:
             trees.register(dataclasses.dataclass(frozen=True)(cls))
 
@@ -43,6 +46,37 @@ class Formulas:
             # What a user's __post_init__ derived from the fields is lost when JAX rebuilds this.
             derives = hasattr(type(self), "__post_init__") and not name.startswith("__")
             return object.__getattribute__(dataclasses.replace(self) if derives else self, name)
+
+
+def _for_each_member(post_init: Callable[..., None]) -> Callable[..., None]:
+    """Let a `__post_init__` that is written for plain numbers check each member's own."""
+
+    @functools.wraps(post_init)
+    def each(self: Any, *arguments: object) -> None:
+        given = dict(vars(self))
+        if not varying(given):
+            return post_init(self, *arguments)
+        check_members(given)
+        if trees.is_traced(given):
+            return None
+        distinct, index = distinct_members(given)
+        members = [object.__new__(type(self)) for _ in distinct]
+        for member, fields in zip(members, distinct):
+            vars(member).update(fields)
+            post_init(member, *arguments)
+
+        def joined(name: str, *values: Any) -> object:
+            same = not varying(given.get(name)) and all(
+                np.array_equal(values[0], v) for v in values
+            )
+            return values[0] if same else PerMember(np.stack(values), index)
+
+        for field in dataclasses.fields(self):  # which it may have set
+            values = (getattr(member, field.name) for member in members)
+            vars(self)[field.name] = jax.tree.map(functools.partial(joined, field.name), *values)
+        return None
+
+    return each
 
 
 def for_each_component(method: Any) -> Callable[..., Array]:
@@ -57,10 +91,10 @@ def for_each_component(method: Any) -> Callable[..., Array]:
         if not any(map(varies_by_component, arrays)):
             return method.__get__(self, type(self))(*arrays, **named)
         leaves, structure = jax.tree.flatten((self, arrays))
-        varying = {i: leaf for i, leaf in enumerate(leaves) if varies_by_component(leaf)}
-        shape = jnp.broadcast_shapes(*(leaf.shape[:2] for leaf in varying.values()))
-        xp = numpy_for(*varying.values())
-        varying = {i: xp.broadcast_to(a, (*shape, a.shape[2])) for i, a in varying.items()}
+        wide = {i: leaf for i, leaf in enumerate(leaves) if varies_by_component(leaf)}
+        shape = jnp.broadcast_shapes(*(leaf.shape[:2] for leaf in wide.values()))
+        xp = numpy_for(*wide.values())
+        wide = {i: xp.broadcast_to(a, (*shape, a.shape[2])) for i, a in wide.items()}
 
         def one(component: dict[int, Array]) -> Array:
             filled = [component.get(i, leaf) for i, leaf in enumerate(leaves)]
@@ -68,9 +102,9 @@ def for_each_component(method: Any) -> Callable[..., Array]:
             return jnp.ravel(method.__get__(owner, type(owner))(*arguments))
 
         if xp is jnp:
-            return jax.vmap(jax.vmap(one))(varying)
+            return jax.vmap(jax.vmap(one))(wide)
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            return np.asarray(jax.vmap(jax.vmap(one))(varying), float)
+            return np.asarray(jax.vmap(jax.vmap(one))(wide), float)
 
     return mapped
 

@@ -22,8 +22,9 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 class Likelihood(Formulas):
     """The base of all likelihoods. Subclass it and write `loss`; the rest is optional.
 
-    A subclass becomes a frozen dataclass and a pytree, whose fields are fixed numbers. Your
-    methods see one case: outputs `f` of shape (outputs,) and targets `y` of shape (targets,).
+    A subclass becomes a frozen dataclass and a pytree, whose fields are fixed numbers. Any may
+    be a `per_member`. Your methods see one member's numbers, and one case: outputs `f` of shape
+    (outputs,) and targets `y` of shape (targets,).
     With `scale_target = True`, `fit` gives y mean 0 and sd 1, so the fields are on that scale,
     and predictions come back in y's units.
 

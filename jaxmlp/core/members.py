@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeGuard, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, ArrayLike, Tree, as_record, checks, trees
@@ -27,9 +28,10 @@ class PerMember:
 def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
     """Give member i the value `values[i]`, or `values[index[i]]`.
 
-    It serves for step sizes and penalties, also inside a per-layer tuple; for hidden sizes and
-    `scale` in `init`; and for x, y, `offset` and `sample_weight`, whose values then have a leading
-    axis of data sets. Values are traced, so a sweep compiles once.
+    It serves for any number of an optimiser, a likelihood or a penalty, also inside a per-layer
+    tuple; for hidden sizes, `scale` and `output_bias` in `init`; and for x, y, `offset` and
+    `sample_weight`, whose values then have a leading axis of data sets. `train` takes it, and so
+    do `objective`, `apply` and their kin, with a stack. A sweep compiles once, whatever its values.
 
     >>> x, y = jm.noisy_sine(0)
     >>> optimizer = jm.gradient_descent(jm.per_member([0.1, 300.0]))
@@ -37,7 +39,7 @@ def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
     >>> [jm.Status(code).name for code in run.status]
     ['OUT_OF_STEPS', 'DIVERGED']
     """
-    values = checks.numbers("values", values)
+    values = _as_values(values)
     if values.ndim == 0 or len(values) == 0:
         raise ValueError("per_member needs a list or array of values, one per member.")
     index = np.arange(len(values)) if index is None else np.asarray(index)
@@ -45,6 +47,20 @@ def per_member(values: ArrayLike, index: ArrayLike | None = None) -> PerMember:
     if not (are_ints and np.isin(index, range(len(values))).all()):
         raise ValueError(f"index must hold one int from 0 to {len(values) - 1} for each member.")
     return PerMember(values, index.astype(np.int32))
+
+
+def _as_values(values: Any) -> np.ndarray:
+    if trees.is_traced(values):
+        return cast(np.ndarray, jnp.asarray(values))
+    if isinstance(values, list | tuple) and len({np.shape(value) for value in values}) > 1:
+        raise ValueError(
+            "per_member needs values of one shape. Pad data sets to one length, and give the "
+            "padding a sample_weight of 0."
+        )
+    numbers = checks.numbers("values", values)
+    # Data sets of integers stay so, since a model may use them as indices.
+    are_integers = numbers.ndim > 1 and np.asarray(values).dtype.kind in "iu"
+    return np.asarray(values) if are_integers and not np.ma.is_masked(values) else numbers
 
 
 def sweep(*settings: ArrayLike, starts: int = 1, folds: int = 1) -> tuple[PerMember, ...]:
@@ -71,13 +87,44 @@ def varying(tree: object) -> list[PerMember]:
     return [node for node in jax.tree.leaves(tree, is_per_member) if is_per_member(node)]
 
 
-def check_members(tree: object, members: int) -> None:
-    for node in varying(tree):
-        if len(node.index) != members:
+def _varying_by_name(tree: object) -> dict[str, PerMember]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): node
+        for path, node in jax.tree.leaves_with_path(tree, is_per_member)
+        if is_per_member(node)
+    }
+
+
+def check_members(tree: object, members: int | None = None) -> None:
+    """Each `PerMember` must be for so many members; by default, for as many as the first.
+
+    The error names it by its path, so pass a dict of arguments.
+    """
+    lengths = {name: len(node.index) for name, node in _varying_by_name(tree).items()}
+    for name, length in lengths.items():
+        members = length if members is None else members
+        if length != members:
+            right = [other for other in lengths if lengths[other] == members]
             raise ValueError(
-                f"A per_member gives values to {len(node.index):,} members, but there are "
-                f"{members:,}. Give one value per member, or an index into the values."
+                f"The per_member in {name} gives values to {length:,} members, but there are "
+                f"{members:,}{f', as in {right[0]}' if right else ''}. Give one value per member, "
+                "or an index into the values. For every combination of values, use sweep."
             )
+
+
+def refuse_varying(what: str, fix: str = "Give one value.", **arguments: object) -> None:
+    """For a function in which `per_member` has no meaning."""
+    for name in _varying_by_name(arguments):
+        raise ValueError(f"{name} is a per_member, but {what} takes none. {fix}")
+
+
+def distinct_members(tree: Tree) -> tuple[list[Tree], np.ndarray]:
+    """The trees that members have, once each, and each member's index into that list."""
+    if not varying(tree):
+        return [tree], np.zeros(1, np.int32)
+    shared, indices = separate(tree, len(varying(tree)[0].index))
+    _, first, index = np.unique(indices[:, 1:], axis=0, return_index=True, return_inverse=True)
+    return [one_member(shared, indices[i]) for i in first], index.ravel().astype(np.int32)
 
 
 def _map_varying(function: Callable[[PerMember], Any], tree: Tree) -> Tree:
@@ -126,7 +173,12 @@ def per_layer(name: str, value: PerLayer, layers: int) -> tuple[Any, ...]:
                 f"{name} got a list or array, which could mean layers or members. "
                 "Use a tuple for one per layer, or per_member(values) for one per member."
             )
-        checks.positive(name, item, or_zero=True)
+        if is_per_member(item) and item.values.ndim != 1:
+            raise ValueError(
+                f"A per_member {name} takes one number per member. "
+                "For one per layer too, use a tuple of them."
+            )
+        checks.positive(name, item.values if is_per_member(item) else item, or_zero=True)
     if len(values) != layers:
         raise ValueError(
             f"{name} has {len(values)} values, but the network has {layers} layers of weights."

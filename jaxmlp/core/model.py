@@ -1,6 +1,7 @@
 """What every model offers; and stacks, whose arrays share a leading axis of members."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
@@ -18,6 +19,14 @@ from jaxmlp._util import (
     check_not_forked,
     numpy_for,
     trees,
+)
+from jaxmlp.core.members import (
+    check_members,
+    is_per_member,
+    member_values,
+    per_layer,
+    refuse_varying,
+    varying,
 )
 
 
@@ -146,15 +155,47 @@ def is_stack(net: AnyModel) -> bool:
 def over_members(
     function: Callable[Concatenate[Net, Rest], Result],
 ) -> Callable[Concatenate[Net, Rest], Result]:
-    """Let a function of one model take a stack too, through `vmap`."""
+    """Let a function of one model take a stack too, through `vmap`.
+
+    Any `per_member` among its arguments runs along the stack's first axis.
+    """
 
     @functools.wraps(function)
     def mapped(net: Net, *args: Rest.args, **options: Rest.kwargs) -> Result:
-        if is_stack(net):
-            return jax.vmap(lambda member: mapped(member, *args, **options))(net)
-        return function(net, *args, **options)
+        stacked, differing = is_stack(net), varying((args, options))
+        if differing:
+            _check_varying(function, net, inspect.signature(function).bind(net, *args, **options))
+        if not stacked:
+            return function(net, *args, **options)
+
+        def of_member(member: Net, values: list[Array]) -> Result:
+            own_args, own_options = _with_values((args, options), iter(values), member)
+            return mapped(member, *own_args, **own_options)
+
+        return jax.vmap(of_member)(net, list(map(member_values, differing)))
 
     return cast("Callable[Concatenate[Net, Rest], Result]", mapped)
+
+
+def _check_varying(function: Callable, net: AnyModel, call: inspect.BoundArguments) -> None:
+    if not net.stack_shape:
+        fix = "Pass the whole stack, or this member's own value."
+        refuse_varying(f"{function.__name__} of one network", fix, **call.arguments)
+    check_members(dict(call.arguments), len(net))
+    if varying(penalty := call.arguments.get("penalty")) and not callable(penalty):
+        per_layer("penalty", penalty, net.layer_count)  # under vmap its values cannot be checked
+
+
+def _with_values(arguments: Any, values: Iterator[Array], net: AnyModel) -> Any:
+    """With the next of the `values` for each `PerMember`. Parts that hold none stay untouched."""
+
+    def filled(node: object) -> object:
+        if not is_per_member(node):
+            return node
+        value, dtype = next(values), jax.dtypes.canonicalize_dtype(trees.float_type(net))
+        return value.astype(dtype) if value.dtype.kind == "f" else value
+
+    return jax.tree.map(filled, arguments, is_leaf=lambda n: is_per_member(n) or not varying(n))
 
 
 def as_stack(nets: Net, copies: int = 1, dtype: DTypeLike | None = None) -> Net:

@@ -3,12 +3,22 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmlp._util import ArrayLike, Key, checks, numpy_for, trees, uniforms
-from jaxmlp.core.members import PerMember, check_members, is_per_member, member_values, varying
+from jaxmlp.core.members import (
+    PerLayer,
+    PerMember,
+    check_members,
+    first_value,
+    is_per_member,
+    member_values,
+    per_layer,
+    varying,
+)
 from jaxmlp.core.network import Activation, Network
 from jaxmlp.core.widths import stack_of_widths
 
@@ -22,8 +32,8 @@ def init(
     *,
     members: int | None = None,
     activation: Activation = "tanh",
-    scale: float | str | PerMember = SMALL_SCALE,
-    output_bias: ArrayLike | None = None,
+    scale: PerLayer = SMALL_SCALE,
+    output_bias: ArrayLike | PerMember | None = None,
 ) -> Network:
     """Draw a network, or a stack of them, in JAX's default float type.
 
@@ -34,15 +44,15 @@ def init(
         members: the length of the stack; None for one network, or for that of a `per_member`.
         activation: see `Network`.
         scale: parameters are uniform on ±scale, which may be a `per_member`. "fan_in" takes
-            ±√(3 / fan_in) in each layer.
-        output_bias: where the output biases start, such as the mean of y.
+            ±√(3 / fan_in). A tuple has one of these for each layer.
+        output_bias: where the output biases start, such as the mean of y; or a `per_member`.
 
     >>> jm.init(0, (1, 3, 1), members=8)
     Network(sizes=(1, 3, 1), tanh, members=8)
     >>> jm.init(0, (1, jm.per_member([1, 2, 4, 8]), 1))[2]
     Network(sizes=(1, 4, 1), tanh)
     """
-    stack = _stack_shape(members, varying((sizes, scale)))
+    stack = _stack_shape(members, {"sizes": sizes, "scale": scale, "output_bias": output_bias})
     all_sizes = _sizes_of_members(sizes)
     largest = tuple(all_sizes.max(axis=0).tolist())
     checks.fits_in_memory(
@@ -50,19 +60,18 @@ def init(
         f"{math.prod(stack):,} networks of sizes {largest}",
         "Ask for fewer members or fewer units.",
     )
-    if not (isinstance(scale, str) and scale == "fan_in"):
-        limits = scale.values if is_per_member(scale) else scale
-        checks.positive('scale, unless it is "fan_in",', limits, or_zero=True)
-    if output_bias is not None and np.shape(output_bias) not in ((), largest[-1:]):  # type: ignore[arg-type]
+    limits = _limits(scale, len(largest) - 1)
+    if output_bias is not None and np.shape(first_value(output_bias)) not in ((), largest[-1:]):
         raise ValueError(f"output_bias must be a number or have shape {largest[-1:]}.")
-    limit = member_values(scale)[:, None, None] if is_per_member(scale) else scale
+    if is_per_member(output_bias):
+        output_bias = member_values(output_bias).reshape(*stack, -1)
 
     def draw(sizes: Sequence[int]) -> Network:
         dtype, weights, biases = trees.default_float(), [], []
         for layer, (fan_in, fan_out) in enumerate(pairwise(sizes)):
             shape = jax.ShapeDtypeStruct((*stack, 1 + fan_in, fan_out), dtype)
             drawn = 2 * uniforms(key, f"layer {layer}", shape) - 1
-            drawn = drawn * (math.sqrt(3 / fan_in) if isinstance(limit, str) else limit)
+            drawn = drawn * (math.sqrt(3 / fan_in) if limits[layer] is None else limits[layer])
             biases.append(drawn[..., 0, :].astype(dtype))
             weights.append(drawn[..., 1:, :].astype(dtype))
         if output_bias is not None:
@@ -75,16 +84,27 @@ def init(
     return jax.device_put(draw(all_sizes[0].tolist()))
 
 
-def _stack_shape(members: int | None, differing: list[PerMember]) -> tuple[int, ...]:
+def _limits(scale: PerLayer, layers: int) -> list[Any]:
+    """For each layer, what multiplies its draws on ±1. None stands for "fan_in"."""
+    given = scale if isinstance(scale, tuple) else (scale,) * layers
+    for item in given:
+        if item is None or (isinstance(item, str) and item != "fan_in"):
+            raise ValueError(f'scale must be a finite number or "fan_in", not {item!r}.')
+    limits = per_layer("scale", tuple(None if isinstance(s, str) else s for s in given), layers)
+    return [member_values(s)[:, None, None] if is_per_member(s) else s for s in limits]
+
+
+def _stack_shape(members: int | None, arguments: dict[str, object]) -> tuple[int, ...]:
+    differing = varying(arguments)
     if members is not None:
         members = checks.count("members", members, most=math.inf)
     elif differing:
         members = len(differing[0].index)
     else:
         return ()
-    check_members(differing, members)
-    if any(node.values.ndim != 1 for node in differing):
-        raise ValueError("A per_member size or scale takes one number per member.")
+    check_members(arguments, members)
+    if any(node.values.ndim != 1 for node in varying(arguments["sizes"])):
+        raise ValueError("A per_member size takes one number per member.")
     return (members,)
 
 
