@@ -79,6 +79,7 @@ from jaxmlp.core.model import (
     in_arrays,
     is_stack,
     over_members,
+    over_stacks,
     to_vectors,
 )
 from jaxmlp.core.network import (

@@ -115,7 +115,7 @@ def check_members(tree: object, members: int | None = None) -> None:
 def refuse_varying(what: str, fix: str = "Give one value.", **arguments: object) -> None:
     """For a function in which `per_member` has no meaning."""
     for name in _varying_by_name(arguments):
-        raise ValueError(f"{name} is a per_member, but {what} takes none. {fix}")
+        raise ValueError(f"{name} differs by member, but {what} takes no per_member. {fix}")
 
 
 def distinct_members(tree: Tree) -> tuple[list[Tree], np.ndarray]:

@@ -35,7 +35,7 @@ class Group(NamedTuple):
     """What one array of the parameters is. Fixed ones are carried along, and never trained."""
 
     layer: int
-    role: Literal["weight", "bias", "other", "fixed"]
+    role: Literal["weight", "bias", "gain", "other", "fixed"]
 
 
 class AnyModel:
@@ -162,28 +162,29 @@ def over_members(
 
     @functools.wraps(function)
     def mapped(net: Net, *args: Rest.args, **options: Rest.kwargs) -> Result:
-        stacked, differing = is_stack(net), varying((args, options))
-        if differing:
-            _check_varying(function, net, inspect.signature(function).bind(net, *args, **options))
-        if not stacked:
-            return function(net, *args, **options)
-
-        def of_member(member: Net, values: list[Array]) -> Result:
-            own_args, own_options = _with_values((args, options), iter(values), member)
-            return mapped(member, *own_args, **own_options)
-
-        return jax.vmap(of_member)(net, list(map(member_values, differing)))
+        if not varying((args, options)):
+            return over_stacks(lambda member: function(member, *args, **options), net)
+        _, *named = inspect.signature(function).bind(net, *args, **options).arguments.items()
+        return over_stacks(function, net, **dict(named))
 
     return cast("Callable[Concatenate[Net, Rest], Result]", mapped)
 
 
-def _check_varying(function: Callable, net: AnyModel, call: inspect.BoundArguments) -> None:
-    if not net.stack_shape:
+def over_stacks(function: Callable[..., Result], /, *nets: AnyModel, **arguments: Any) -> Result:
+    """`function(*nets, **arguments)` for each member of the stacks, with its own values."""
+    axes = tuple(0 if is_stack(net) else None for net in nets)
+    if 0 not in axes:
         fix = "Pass the whole stack, or this member's own value."
-        refuse_varying(f"{function.__name__} of one network", fix, **call.arguments)
-    check_members(dict(call.arguments), len(net))
-    if varying(penalty := call.arguments.get("penalty")) and not callable(penalty):
-        per_layer("penalty", penalty, net.layer_count)  # under vmap its values cannot be checked
+        refuse_varying("a single network", fix, **arguments)
+        return function(*nets, **arguments)
+    check_members(arguments, len(nets[axes.index(0)]))
+    if varying(penalty := arguments.get("penalty")) and not callable(penalty):
+        per_layer("penalty", penalty, nets[0].layer_count)  # under vmap its values are unknown
+
+    def of_member(members: tuple[AnyModel, ...], values: list[Array]) -> Result:
+        return over_stacks(function, *members, **_with_values(arguments, iter(values), members[0]))
+
+    return jax.vmap(of_member, (axes, 0))(nets, list(map(member_values, varying(arguments))))
 
 
 def _with_values(arguments: Any, values: Iterator[Array], net: AnyModel) -> Any:

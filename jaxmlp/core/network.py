@@ -46,7 +46,14 @@ def activation_name(activation: object) -> str:
 def _floats(values: ArrayLike) -> Array:
     if isinstance(values, jax.Array | np.ndarray) and jnp.issubdtype(values.dtype, jnp.floating):
         return values
-    return jnp.asarray(values, dtype=float)
+    return _real("A Network's weights and biases", values).astype(float)
+
+
+def _real(name: str, values: ArrayLike) -> jax.Array:
+    array = jnp.asarray(values)
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"{name} cannot hold complex numbers. Pass their two parts apart.")
+    return array
 
 
 @as_result
@@ -143,7 +150,7 @@ def apply(net: AnyModel, x: ArrayLike) -> jax.Array:
     >>> jm.apply(jm.init(0, (2, 3, 1)), np.zeros((5, 2))).shape
     (5, 1)
     """
-    return net.outputs(jnp.moveaxis(net.shaped_inputs(jnp.asarray(x)), 0, -1)).T
+    return net.outputs(jnp.moveaxis(net.shaped_inputs(_real("x", x)), 0, -1)).T
 
 
 @over_members
@@ -154,7 +161,7 @@ def features(net: Network, x: ArrayLike) -> Array:
     (5, 3)
     """
     needs_network("features", net)
-    return net.last_hidden(net.shaped_inputs(jnp.asarray(x)).T).T
+    return net.last_hidden(net.shaped_inputs(_real("x", x)).T).T
 
 
 def needs_one_width(what: str, *nets: object) -> None:

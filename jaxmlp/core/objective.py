@@ -170,7 +170,7 @@ def as_penalty(penalty: PenaltyLike, net: AnyModel) -> Penalty:
     if callable(penalty):
         return penalty if isinstance(penalty, Penalty) else Penalty(function=penalty)
     strengths = per_layer("penalty", penalty, net.layer_count)
-    if all(group.role != "weight" for group in net.groups()) and (
+    if all(group.role not in ("weight", "gain") for group in net.groups()) and (
         trees.is_traced(strengths) or any(map(np.any, jax.tree.leaves(strengths)))
     ):
         raise ValueError(

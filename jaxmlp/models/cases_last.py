@@ -3,19 +3,21 @@
 Users write `x @ w`, which puts a layer's few units on the last axis, the one that the processor
 vectorises. So the function is traced, and its operations are replayed on transposed matrices.
 Dense layers and tanh take their quick forms from `core/xla.py`. Any operation that is not known
-here gets its operands as the user meant them, so the result differs only by rounding.
+here gets its operands as the user meant them, so the result differs only by rounding. A function
+whose custom derivatives could not be replayed runs as written.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxmlp._util import Array
+from jaxmlp._util import Array, trees
 from jaxmlp.core import xla
 
+CUSTOM_DERIVATIVES = "custom_jvp_call", "custom_vjp_call"
 ELEMENTWISE = frozenset(
     {"add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "convert_element_type"}
     | {"pow", "integer_pow", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p"}
@@ -43,8 +45,42 @@ class Value(NamedTuple):
 def with_cases_last(function: Callable[[Array], Array], x: Array) -> jax.Array:
     """`function(x.T).T`, for `x` of shape (inputs, cases)."""
     traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(x.shape[::-1], x.dtype))
+    if not all(map(_can_be_replayed, _custom_derivatives(traced))):
+        return jnp.transpose(function(x.T))
     (result,) = _replay(traced, [Value(x, transposed=True, depth=0)])
     return result.as_transposed
+
+
+def _custom_derivatives(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
+    for step in jaxpr.eqns:
+        if step.primitive.name in CUSTOM_DERIVATIVES:
+            yield step
+        for part in jax.tree.leaves(list(step.params.values())):
+            if isinstance(part, Jaxpr | ClosedJaxpr):
+                yield from _custom_derivatives(part)
+
+
+def _can_be_replayed(step: JaxprEqn) -> bool:
+    """Whether its rule reads only its arguments.
+
+    JAX runs a rule only when it differentiates, by which time our trace has ended. A value that
+    the rule has closed over would then be gone.
+    """
+    types: list[Any] = [variable.aval for variable in step.invars]
+    floats = [i for i, kind in enumerate(types) if jnp.issubdtype(kind.dtype, jnp.inexact)]
+
+    def gradient(*operands: Array) -> object:
+        def total(moved: dict[int, Array]) -> Array:
+            results = _bind(step, [moved.get(i, operand) for i, operand in enumerate(operands)])
+            return sum((jnp.sum(result.real) for result in results), jnp.zeros(()))
+
+        return jax.grad(total)({i: operands[i] for i in floats if i >= step.params["num_consts"]})
+
+    shapes = (jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types)
+    try:
+        return not trees.is_traced(jax.make_jaxpr(gradient)(*shapes).consts)
+    except Exception:  # as written, the function either works or gives JAX's own error
+        return False
 
 
 def _replay(traced: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:

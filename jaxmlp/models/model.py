@@ -15,6 +15,7 @@ from jaxmlp.models.reach import fixed_positions
 from jaxmlp.models.roles import groups_of
 
 NUMBERS_PER_UNIT = 3  # a product, a sum, and the activation of that
+COMPLEX = np.complex64, np.complex128
 
 
 @as_record
@@ -73,13 +74,19 @@ class Model(AnyModel):
         if not callable(apply):
             raise TypeError("Model(apply, params) takes the function first, and then its params.")
         paths, structure = jax.tree.flatten_with_path(params)
+        for path, leaf in paths:
+            if isinstance(leaf, jax.Array | np.ndarray) and leaf.dtype in COMPLEX:
+                raise TypeError(
+                    f"params{jax.tree_util.keystr(path)} is complex, and only real numbers are "
+                    "trained. Hold its real and imaginary parts apart, and join them in apply."
+                )
         arrays = {path: leaf for path, leaf in paths if _is_trained(leaf)}
         if not arrays:
             raise ValueError("params holds no float arrays to train. Use jnp.array for numbers.")
         steps = [[jax.tree_util.keystr((step,), simple=True) for step in path] for path in arrays]
         ranks = tuple(leaf.ndim for leaf in arrays.values())
         static = tuple(None if path in arrays else _static(path, leaf) for path, leaf in paths)
-        groups = groups_of(list(arrays), [leaf.shape for leaf in arrays.values()])
+        groups = groups_of(params, {path: leaf.shape for path, leaf in arrays.items()})
         layout = Layout(structure, static, tuple(map(".".join, steps)), ranks, groups)
         self.__dict__.update(
             arrays=tuple(arrays.values()), apply=apply, layout=layout, stochastic=stochastic
@@ -132,6 +139,8 @@ class Model(AnyModel):
                 f"For x of shape {x.shape}, apply must return shape ({len(x)}, outputs), not "
                 f"{f.shape}. If it is written for one case, wrap it in jax.vmap."
             )
+        if f.dtype in COMPLEX:
+            raise TypeError("apply returned complex numbers. Return their parts, or their size.")
         f = jnp.asarray(f, jax.dtypes.canonicalize_dtype(trees.float_type(self)))
         return f[:, None] if f.ndim == 1 else f
 

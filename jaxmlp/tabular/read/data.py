@@ -25,6 +25,7 @@ from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood
 from jaxmlp.tabular.read.copies import find_copies
 from jaxmlp.tabular.read.counts import holds_counts, repeated_rows
 from jaxmlp.tabular.read.encoding import learn_encoding
+from jaxmlp.tabular.read.images import learn_images
 from jaxmlp.tabular.read.inputs import learn_columns
 from jaxmlp.tabular.read.packing import table_inputs
 from jaxmlp.tabular.read.schema import Schema, read_weights
@@ -109,8 +110,11 @@ def prepare(
     target = targets.learn_classes(y_table, y_columns, likelihood)
 
     coded = scaling == "robust"
-    columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
-    encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
+    if table.shape:
+        encoding, numbers = learn_images(table, rows, for_scales, scaling, categorical)
+    else:
+        columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
+        encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
     x = table_inputs(encoding, numbers)
 
     if np.isscalar(offset) and offset == 0:
@@ -121,7 +125,8 @@ def prepare(
     values, are_classes = targets.target_values(target, y_columns), target.classes is not None
     raw = checked_targets(schema, values, trees.take(second_column, rows))
     plain = raw[:, : len(target.names)]
-    leakage.check_leakage(columns, numbers, plain, are_classes, table.named, timed)
+    if not table.shape:
+        leakage.check_leakage(columns, numbers, plain, are_classes, table.named, timed)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))
     if shift is not None and exposure is None and isinstance(link_of(likelihood), Log):
         _check_offset(offset, shift[:, 0], raw[:, 0])

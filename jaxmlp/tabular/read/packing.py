@@ -30,7 +30,7 @@ def _written_out(encoding: Encoding, numbers: np.ndarray, columns: list[int] | s
     """A chunk at a time, since `to_inputs` makes several copies in float64."""
     dtype, width = trees.default_float(), len(encoding.centre) + len(encoding.coded)
     check_room(len(numbers), width, dtype, COPIES)
-    x = np.empty((len(numbers), width), dtype)
+    x = np.empty((len(numbers), *(encoding.shape or (width,))), dtype)
     for rows in row_chunks(len(numbers), width, CHUNK_VALUES):
         x[rows] = to_inputs(encoding, numbers[rows, columns])
     return x

@@ -1,5 +1,6 @@
 """Reading arrays, dataframes and records as named columns."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import is_pandas_dataframe
 
-from jaxmlp._util import check_order, listing
+from jaxmlp._util import check_order, checks, listing
 from jaxmlp.tabular.read.values import MAX_EXACT_INTEGER, Values, read_values
 
 SEPARATORS = frozenset(";\t|,")  # of the columns in a file
@@ -24,6 +25,7 @@ class Table(NamedTuple):
     flat: bool = False  # whether it came with one axis
     source: object = None  # the frame or series, whose rows may have labels
     bare: bool = False  # whether it is an array of numbers, such as JAX could trace
+    shape: tuple[int, ...] = ()  # of one case, if it has several axes; its values are the columns
 
     def column(self, name: object) -> Values:
         return read_values(str(name), self.raw_column(name))
@@ -113,6 +115,15 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
     if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
         return _from_records(argument, list(map(_as_mapping, data)))
     return _from_array(argument, data)
+
+
+def read_for_model(argument: str, data: Any) -> Table:
+    """The user's own model also takes cases with several axes, such as images."""
+    if len(getattr(data, "shape", ())) < 3:
+        return read_table(argument, data)
+    array = checks.numbers(argument, data)
+    rows = array.reshape(len(array), math.prod(array.shape[1:]))
+    return _from_array(argument, rows)._replace(shape=array.shape[1:])
 
 
 def _cells(frame: Any) -> list[list[Any]]:

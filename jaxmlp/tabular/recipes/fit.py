@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from jaxmlp._util import FilePath, Key, TableLike, entry_point
-from jaxmlp.core import Activation, Likelihood, PenaltyLike, Splits, Stopping
+from jaxmlp.core import Activation, Likelihood, PenaltyLike, PerLayer, Splits, Stopping
 from jaxmlp.ensemble import Ensemble, warn_of_scores
 from jaxmlp.models import Maker
 from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.runtime import Interrupted, Supervisor, warn_if_improving
-from jaxmlp.tabular.read import MEASUREMENT, Table, read_table
+from jaxmlp.tabular.read import MEASUREMENT, Table, read_for_model, read_table
 from jaxmlp.tabular.recipes.default.fit import fit_default
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.linear.fit import fit_linear
@@ -35,7 +35,7 @@ def fit(
     model: Maker | None = None,
     starts: int | None = None,
     activation: Activation | None = None,
-    scale: float | str | None = None,
+    scale: PerLayer = None,
     optimizer: OptimizerLike | None = None,
     steps: int | None = None,
     penalty: PenaltyLike = None,
@@ -77,6 +77,7 @@ def fit(
             fit on all rows, with standard errors. Folds only score it, and nothing stops it early.
         model: in place of `hidden`, a function (key, inputs, outputs) that returns a `Model`. It
             sees standardised columns, and takes the options below but `activation` and `scale`.
+            An array x may then have more axes, as images do. All its values share one scale.
         starts, activation, scale, optimizer, steps, penalty, stopping, batch_size: only with
             `hidden`; see `init` and `train`. The defaults are 1, "tanh", "fan_in" (0.1 without
             `standardize`), `adam()`, 10,000, 0, `Stopping()`, and all cases (256 above 4,096
@@ -141,7 +142,8 @@ def fit(
     )  # fmt: skip
     precision = jax.enable_x64(True) if method.is_linear else contextlib.nullcontext()
     with Supervisor(time_limit, progress, checkpoint) as supervisor, precision:
-        ensemble = _fit_table(read_table("x", x), y, options, method, supervisor)
+        table = read_table("x", x) if model is None else read_for_model("x", x)
+        ensemble = _fit_table(table, y, options, method, supervisor)
     warn_of_scores(ensemble)
     if supervisor.interrupted:
         raise Interrupted(ensemble.run, ensemble)

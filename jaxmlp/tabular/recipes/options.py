@@ -11,11 +11,13 @@ from jaxmlp.core import (
     Activation,
     Likelihood,
     PenaltyLike,
+    PerLayer,
     PerMember,
     Splits,
     Stopping,
     is_linear,
     is_per_member,
+    refuse_varying,
 )
 from jaxmlp.models import Maker
 from jaxmlp.optimizers import OptimizerLike
@@ -29,7 +31,7 @@ class Method:
     hidden: tuple[int | PerMember, ...] | None
     starts: int = 1
     activation: Activation = "tanh"
-    scale: float | str | None = None
+    scale: PerLayer = None
     optimizer: OptimizerLike | None = None
     steps: int = 10_000
     stopping: Stopping | None = Stopping()
@@ -79,6 +81,9 @@ class TableOptions(NamedTuple):
 
     def read(self, table: Table, y: TableLike, method: Method, **flags: bool) -> TableData:
         """The `flags` are those of `prepare`."""
+        refuse_varying(
+            "a fit to a table", "Give one value, or use train.", likelihood=self.likelihood
+        )
         scaling = "robust" if method.is_default else "standard" if method.standardize else "none"
         arguments: dict[str, Any] = self._asdict() | flags
         del arguments["folds"], arguments["splits"], arguments["validation"]

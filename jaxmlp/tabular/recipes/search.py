@@ -179,7 +179,7 @@ def search(
     starts: int = 2,
     likelihood: Likelihood | str | None = None,
     activation: Activation = "tanh",
-    scale: float | str | None = None,
+    scale: PerLayer = None,
     optimizer: OptimizerLike | Callable[[PerLayer], Optimizer] | None = None,
     steps: int | None = None,
     stopping: Stopping | None = Stopping(),
