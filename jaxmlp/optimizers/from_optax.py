@@ -135,7 +135,14 @@ class Optax(Optimizer[optax.OptState]):
             legacy = leaf.dtype == jnp.uint32 and leaf.shape == (2,)
             return jax.random.fold_in(leaf, key[0]) if legacy or _is_key(leaf) else leaf
 
-        return _with_models(_keys_as_words(jax.tree.map(own, self._initial_state(net))), net)
+        state = _keys_as_words(jax.tree.map(own, self._initial_state(net)))
+        if not jax.tree_util.treedef_is_leaf(jax.tree.structure(net.trained_params)):
+            return _with_models(state, net)
+        try:  # every leaf looks like one bare array, so optax must show where the models go
+            like = jax.eval_shape(self.transformation.init, cast(optax.Params, net))
+            return _shaped_like(like, state)
+        except Exception:  # the user's code may take nothing but that array
+            return state
 
     def step(
         self, key: Array, net: Net, state: optax.OptState, objective: Objective
@@ -201,10 +208,6 @@ def _with_models(state: optax.OptState, net: AnyModel) -> optax.OptState:
         return is_list or isinstance(node, jax.Array | optax.MaskedNode)
 
     def as_model(node: Any) -> AnyModel | None:
-        if jax.tree.leaves(params)[0] is params:  # one bare array, which only its shape tells
-            is_float = isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jnp.floating)
-            if not (is_float and node.shape[node.ndim - params.ndim :] == params.shape):
-                return None
         try:
             entries = jax.tree.structure(params).flatten_up_to(node)  # type: ignore[attr-defined]
         except ValueError:
