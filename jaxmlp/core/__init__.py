@@ -72,12 +72,14 @@ from jaxmlp.core.members import (
     PerMember,
     check_members,
     checked_step_size,
+    distinct_members,
     each_value,
     first_value,
     is_per_member,
     member_values,
     per_layer,
     per_member,
+    refuse_varying,
     separate,
     sweep,
     varying,
@@ -94,6 +96,7 @@ from jaxmlp.core.model import (
     in_arrays,
     is_stack,
     over_members,
+    over_stacks,
     to_vectors,
 )
 from jaxmlp.core.network import (

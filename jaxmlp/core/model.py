@@ -1,6 +1,7 @@
 """What every model offers; and stacks, whose arrays share a leading axis of members."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
@@ -19,6 +20,14 @@ from jaxmlp._util import (
     numpy_for,
     trees,
 )
+from jaxmlp.core.members import (
+    check_members,
+    is_per_member,
+    member_values,
+    per_layer,
+    refuse_varying,
+    varying,
+)
 
 
 @as_record
@@ -26,7 +35,7 @@ class Group(NamedTuple):
     """What one array of the parameters is. Fixed ones are carried along, and never trained."""
 
     layer: int
-    role: Literal["weight", "bias", "other", "fixed"]
+    role: Literal["weight", "bias", "gain", "other", "fixed"]
 
 
 class AnyModel:
@@ -146,15 +155,48 @@ def is_stack(net: AnyModel) -> bool:
 def over_members(
     function: Callable[Concatenate[Net, Rest], Result],
 ) -> Callable[Concatenate[Net, Rest], Result]:
-    """Let a function of one model take a stack too, through `vmap`."""
+    """Let a function of one model take a stack too, through `vmap`.
+
+    Any `per_member` among its arguments runs along the stack's first axis.
+    """
 
     @functools.wraps(function)
     def mapped(net: Net, *args: Rest.args, **options: Rest.kwargs) -> Result:
-        if is_stack(net):
-            return jax.vmap(lambda member: mapped(member, *args, **options))(net)
-        return function(net, *args, **options)
+        if not varying((args, options)):
+            return over_stacks(lambda member: function(member, *args, **options), net)
+        _, *named = inspect.signature(function).bind(net, *args, **options).arguments.items()
+        return over_stacks(function, net, **dict(named))
 
     return cast("Callable[Concatenate[Net, Rest], Result]", mapped)
+
+
+def over_stacks(function: Callable[..., Result], /, *nets: AnyModel, **arguments: Any) -> Result:
+    """`function(*nets, **arguments)` for each member of the stacks, with its own values."""
+    axes = tuple(0 if is_stack(net) else None for net in nets)
+    if 0 not in axes:
+        fix = "Pass the whole stack, or this member's own value."
+        refuse_varying("a single network", fix, **arguments)
+        return function(*nets, **arguments)
+    check_members(arguments, len(nets[axes.index(0)]))
+    if varying(penalty := arguments.get("penalty")) and not callable(penalty):
+        per_layer("penalty", penalty, nets[0].layer_count)  # under vmap its values are unknown
+
+    def of_member(members: tuple[AnyModel, ...], values: list[Array]) -> Result:
+        return over_stacks(function, *members, **_with_values(arguments, iter(values), members[0]))
+
+    return jax.vmap(of_member, (axes, 0))(nets, list(map(member_values, varying(arguments))))
+
+
+def _with_values(arguments: Any, values: Iterator[Array], net: AnyModel) -> Any:
+    """With the next of the `values` for each `PerMember`. Parts that hold none stay untouched."""
+
+    def filled(node: object) -> object:
+        if not is_per_member(node):
+            return node
+        value, dtype = next(values), jax.dtypes.canonicalize_dtype(trees.float_type(net))
+        return value.astype(dtype) if value.dtype.kind == "f" else value
+
+    return jax.tree.map(filled, arguments, is_leaf=lambda n: is_per_member(n) or not varying(n))
 
 
 def as_stack(nets: Net, copies: int = 1, dtype: DTypeLike | None = None) -> Net:
