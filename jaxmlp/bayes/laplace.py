@@ -37,8 +37,8 @@ from jaxmlp.core import (
     cases_last,
     in_arrays,
     needs_one_width,
+    refuse_varying,
     to_vectors,
-    varying,
 )
 from jaxmlp.likelihoods import ignores_shift
 from jaxmlp.optimizers import output_jacobian
@@ -191,8 +191,10 @@ def laplace(
     >>> lap.variance(x).shape, len(lap.draws(0, 50))
     ((100, 1), 50)
     """
-    if varying((x, y, offset, penalty)):
-        raise ValueError("laplace compares members on one objective, so no per_member.")
+    refuse_varying(
+        "laplace", x=x, y=y, likelihood=likelihood, penalty=penalty,
+        sample_weight=sample_weight, offset=offset,
+    )  # fmt: skip
     checks.positive("bias_range", bias_range)
     given = networks_of(net)
     likelihood = as_likelihood(likelihood)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._util import Array, Numeric, as_record, checks, programs, trees
-from jaxmlp.core import AnyModel, per_layer
+from jaxmlp.core import AnyModel, per_layer, refuse_varying
 
 NO_COLUMN = -1  # marks a parameter that is no input column's weight
 PROBE_CASES = 8  # several, so that a ReLU unit is likely to be active on at least one
@@ -45,6 +45,7 @@ class Prior:
     reach: float = math.inf
 
     def __post_init__(self) -> None:
+        refuse_varying("Prior", **vars(self))
         for name, value in vars(self).items():
             if not (name in ("shape", "reach") and value == math.inf):
                 checks.positive(name, np.asarray(value, float))

@@ -77,10 +77,10 @@ def _stretch_weights(reference: Draw, scales: Array) -> AnyModel:
 def _largest_in_each_array(curvatures: AnyModel) -> Array:
     """(parameters,). Units swap roles as the chain moves, so each must allow for the stiffest.
 
-    Parameters in the role "other" belong to no unit, and keep their own values.
+    Gains and other parameters belong to no unit, and keep their own values.
     """
     parts = [
-        leaf.ravel() if group.role == "other" else jnp.full(leaf.size, leaf.max())
+        leaf.ravel() if group.role in ("gain", "other") else jnp.full(leaf.size, leaf.max())
         for leaf, group in zip(jax.tree.leaves(curvatures), curvatures.groups())
     ]
     return jnp.concatenate(parts)

@@ -129,6 +129,7 @@ from jaxmlp.core.resume import (
     Same,
     check_same_cases,
     compared,
+    is_same_kind,
     reopened,
     settings_of,
     state_kind,

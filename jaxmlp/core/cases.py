@@ -141,6 +141,8 @@ def _traceable(net: AnyModel, name: str, values: ArrayLike) -> jax.Array:
     if np.ma.is_masked(values):  # JAX would read the values under the mask
         raise ValueError(f"{name} has masked entries. Fill them in, and give them weight 0.")
     array = jnp.asarray(values)
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"{name} holds complex numbers. Pass real and imaginary parts apart.")
     dtype = net.input_type(array) if name == "x" else trees.float_type(net)
     return array.astype(canonicalize_dtype(dtype))
 

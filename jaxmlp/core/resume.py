@@ -94,6 +94,12 @@ def state_kind(optimizer: Optimizer, state: object) -> str:
     return " ".join([optimizer.name, *(c.__name__ for c in classes if c is not tuple)])
 
 
+def is_same_kind(old: Settings, new: Settings) -> bool:
+    """Whether the new optimiser can take up the state of the old. Optax's may have names too."""
+    names = {getattr(settings.optimizer, "factory", None) for settings in (old, new)} - {None}
+    return old.state_kind == new.state_kind and len(names) <= 1
+
+
 def taken_up(saved: dict[str, Array], fresh: object) -> object | None:
     """The optimiser's `saved` state in the form of the `fresh` one; None if it does not fit."""
     # `optax.inject_hyperparams` keeps settings in the state, where the new ones must win.

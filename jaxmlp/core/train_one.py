@@ -35,6 +35,7 @@ from jaxmlp.core.resume import (
     CANNOT_GO_ON,
     check_same_cases,
     compared,
+    is_same_kind,
     reopened,
     settings_of,
     state_kind,
@@ -213,7 +214,7 @@ def _gone_on(
 ) -> tuple[Run, History, Array]:
     """The run, its whole history, and the steps that it has been allowed in all."""
     held, steps, state = earlier._resume, problem.limits.steps, None
-    if held.state_kind == settings.state_kind:
+    if is_same_kind(held, settings):
         state = taken_up(earlier._optimizer_state, fresh._optimizer_state)
     same = compared(held, settings)
     run = reopened(earlier, fresh, problem.optimizer, state, same, steps)

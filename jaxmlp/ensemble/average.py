@@ -22,7 +22,7 @@ from jaxmlp.core import (
     in_one_row,
     is_stack,
     models_in_one_row,
-    varying,
+    refuse_varying,
 )
 from jaxmlp.ensemble.assembly import assemble, disagreement, finish, warn_of_scores
 from jaxmlp.ensemble.data import Data, Source, data_digest
@@ -67,6 +67,10 @@ def as_ensemble(
     nets = as_stack(models_in_one_row(given) if is_stack(given) else given)
     run = in_one_row(jax.device_get(run)) if isinstance(run, Run) else run
     likelihood = _own_likelihood(run) if likelihood is None else likelihood
+    arguments = {"x": x, "y": y, "sample_weight": sample_weight, "offset": offset}
+    refuse_varying(
+        "one ensemble", "Pass the one to predict with.", likelihood=likelihood, **arguments
+    )
     data = _as_data(nets, x, y, as_likelihood(likelihood), sample_weight, offset)
     if splits is not None:
         splits = checked_splits(splits, len(data.x))
@@ -99,12 +103,7 @@ def _own_likelihood(run: Run | AnyModel) -> Likelihood:
         raise ValueError('A stack needs a likelihood: as_ensemble(nets, x, y, "gaussian").')
     if not isinstance(run._resume, Settings):
         return run._resume.likelihood
-    likelihood = run._resume.argument("likelihood", as_argument)
-    if varying(likelihood):
-        raise ValueError(
-            "The members differ in their likelihood. Pass the one to predict with as likelihood=."
-        )
-    return likelihood
+    return run._resume.argument("likelihood", as_argument)
 
 
 def _check_same_rows(run: Run, given: dict[str, ArrayLike]) -> None:

@@ -1,9 +1,14 @@
 """A pickle holds records, as a file does, so it names none of the library's classes."""
 
+import copy
 import dataclasses
+import operator
 import pkgutil
 import sys
 from collections.abc import Callable
+from typing import Any
+
+import jax
 
 from jaxmlp._util import archive
 from jaxmlp.io import migrations
@@ -24,8 +29,26 @@ def restore(version: int, name: str, fields: Fields) -> object:
 def reduce(value: object) -> tuple[Callable[..., object], tuple[int, str, Fields]]:
     """What `__reduce_ex__` returns for a `value` that has a record."""
     name, fields = to_record(value)
-    fields = {field: by_name(part) if callable(part) else part for field, part in fields.items()}
+    fields = {field: _picklable(part) for field, part in fields.items()}
     return restore, (archive.VERSION, name, fields)
+
+
+def _picklable(part: Any) -> object:
+    if type(part) is tuple:
+        return tuple(map(_picklable, part))
+    if isinstance(part, jax.tree_util.PyTreeDef) and copy.deepcopy(part) != part:
+        return BySkeleton(jax.tree.unflatten(part, [0] * part.num_leaves))
+    return by_name(part) if callable(part) else part
+
+
+@dataclasses.dataclass(frozen=True)
+class BySkeleton:
+    """Stands for a tree structure that no copy equals, as Equinox's, and loads as the structure."""
+
+    tree: object
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return operator.call, (ByName("jax.tree:structure"), self.tree)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,17 @@ import numpy as np
 from optax.assignment import hungarian_algorithm
 
 from jaxmlp._util import Array, Numeric, numpy_for
-from jaxmlp.core import AnyModel, Likelihood, Net, Network, Result, dot, is_stack, needs_network
+from jaxmlp.core import (
+    AnyModel,
+    Likelihood,
+    Net,
+    Network,
+    Result,
+    dot,
+    is_stack,
+    needs_network,
+    over_stacks,
+)
 from jaxmlp.landscape.symmetry import (
     centre_outputs,
     incoming,
@@ -49,13 +59,10 @@ def check_pairs(a: AnyModel, b: AnyModel) -> None:
         )
 
 
-def over_pairs(function: Callable[[Net, Net], Result], a: Net, b: Net) -> Result:
+def over_pairs(function: Callable[..., Result], a: Net, b: Net, **arguments: object) -> Result:
     """`function` of two models; or of each pair, where one or both are stacks."""
-    axes = tuple(0 if is_stack(net) else None for net in (a, b))
-    if axes == (None, None):
-        return function(a, b)
     check_pairs(a, b)
-    return jax.vmap(functools.partial(over_pairs, function), axes)(a, b)
+    return over_stacks(function, a, b, **arguments)
 
 
 def align(

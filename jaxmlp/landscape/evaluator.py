@@ -32,7 +32,7 @@ from jaxmlp.core import (
     build_problem,
     in_arrays,
     needs_one_width,
-    varying,
+    refuse_varying,
 )
 from jaxmlp.likelihoods import ignores_shift, link_of
 from jaxmlp.optimizers import EigenvectorFollowing, OptimizerLike
@@ -140,8 +140,10 @@ class Landscape:
         steps: int = 1,
         key: Key = 0,
     ) -> None:
-        if varying((x, y, offset, penalty)):
-            raise ValueError("A landscape is that of one objective, so it takes no per_member.")
+        refuse_varying(
+            "one landscape", x=x, y=y, likelihood=likelihood, penalty=penalty,
+            sample_weight=sample_weight, offset=offset,
+        )  # fmt: skip
         needs_one_width("A landscape", nets)
         if nets.is_random:
             raise ValueError("A landscape needs a fixed objective. Leave out stochastic=True.")

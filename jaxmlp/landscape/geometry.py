@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jaxmlp.core import (
     is_stack,
     needs_one_width,
     over_members,
+    refuse_varying,
     to_vectors,
 )
 from jaxmlp.landscape.align import nearest_copy, over_pairs, with_same_parameters
@@ -150,6 +151,10 @@ def _as_objective(
 ) -> Objective:
     """The objective that the arguments of a public function describe. They may be traced."""
     needs_one_width("A landscape", net)
+    refuse_varying(
+        "one landscape", x=x, y=y, likelihood=likelihood, penalty=penalty,
+        sample_weight=sample_weight, offset=offset,
+    )  # fmt: skip
     likelihood = as_likelihood(likelihood)
     batch = as_batch(net, x, y, likelihood, sample_weight, offset)
     return Objective(likelihood, as_penalty(penalty, net), batch)
@@ -187,13 +192,16 @@ def straight_path(
     (51,)
     """
 
-    def path(a: AnyModel, b: AnyModel) -> Path:
-        objective = _as_objective(a, x, y, likelihood, penalty, sample_weight, offset)
+    def path(a: AnyModel, b: AnyModel, **arguments: Any) -> Path:
+        objective = _as_objective(a, **arguments)
         position, before = _line(objective, a, b, points)
         _, after = _line(objective, a, nearest_copy(b, a, objective.likelihood), points)
         return Path(position, before, after)
 
-    return over_pairs(path, *with_same_parameters(a, b))
+    return over_pairs(
+        path, *with_same_parameters(a, b), x=x, y=y, likelihood=likelihood, penalty=penalty,
+        sample_weight=sample_weight, offset=offset,
+    )  # fmt: skip
 
 
 @_keeps_float64
@@ -221,12 +229,15 @@ def barrier(
     0.0
     """
 
-    def rise(a: AnyModel, b: AnyModel) -> Array:
-        objective = _as_objective(a, x, y, likelihood, penalty, sample_weight, offset)
+    def rise(a: AnyModel, b: AnyModel, **arguments: Any) -> Array:
+        objective = _as_objective(a, **arguments)
         position, values = _line(objective, a, b, points)
         return jnp.max(values - values[0] - position * (values[-1] - values[0]))
 
-    return over_pairs(rise, *with_same_parameters(a, b))
+    return over_pairs(
+        rise, *with_same_parameters(a, b), x=x, y=y, likelihood=likelihood, penalty=penalty,
+        sample_weight=sample_weight, offset=offset,
+    )  # fmt: skip
 
 
 @_keeps_float64

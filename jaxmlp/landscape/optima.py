@@ -28,8 +28,8 @@ from jaxmlp.core import (
     as_likelihood,
     as_stack,
     init,
-    is_per_member,
     layer_sizes,
+    refuse_varying,
 )
 from jaxmlp.landscape import census
 from jaxmlp.landscape.curvature import (
@@ -208,8 +208,7 @@ def find_optima(
     with Supervisor(time_limit, progress, checkpoint) as supervisor, jax.enable_x64(True):
         checks.positive("function_tolerance", function_tolerance, or_zero=True)
         likelihood = as_likelihood(likelihood)
-        if is_per_member(x) or is_per_member(y):
-            raise ValueError("find_optima compares starts on one objective, so no per_member.")
+        refuse_varying("find_optima", x=x, y=y, likelihood=likelihood, sample_weight=sample_weight)
         link, classes = link_of(likelihood), None
         if is_text(y) and isinstance(link, Classes):
             classes = np.unique(np.asarray(y, str))

@@ -22,6 +22,7 @@ from jaxmlp.core import (
     checked_batch_size,
     checked_splits,
     distinct,
+    distinct_members,
     each_value,
     first_value,
     is_per_member,
@@ -89,7 +90,7 @@ def split_cases(
     def padded(side: np.ndarray) -> np.ndarray:
         return np.pad(side.astype(dtype), ((0, 0), (0, length - count)))
 
-    check_members(cases._asdict() | {"sample_weight": weights}, members)
+    check_members(cases._asdict() | {"sample_weight": weights, "likelihood": likelihood}, members)
     if split_of is None:
         if splits is not None and members < len(splits):
             raise ValueError(f"{len(splits)} splits need at least as many members, not {members}.")
@@ -142,10 +143,11 @@ def _with_checked_values(
             np.copyto(rows[: len(used)], values, "unsafe", where)
         fix = f"Replace it with a number that {dtype} holds, or give that case weight 0."
         checks.finite(name, rows, fix)
-        if name == "y":
-            y = values[used]
-            likelihood.check(y if cases.observed is None else y[cases.observed[used] != 0], outputs)
         rows[~np.pad(used, (0, length - len(used)))] = rows[np.argmax(used)]
         return rows
 
-    return Cases(*(each_value(partial(checked, name), a) for name, a in cases._asdict().items()))
+    arrays = [each_value(partial(checked, name), a) for name, a in cases._asdict().items()]
+    for own, y in distinct_members((likelihood, cases.y))[0]:
+        y = y[used]
+        own.check(y if cases.observed is None else y[cases.observed[used] != 0], outputs)
+    return Cases(*arrays)

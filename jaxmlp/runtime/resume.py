@@ -30,6 +30,7 @@ from jaxmlp.core import (
     distinct,
     in_one_row,
     is_running,
+    is_same_kind,
     joined,
     padded_steps,
     position,
@@ -81,7 +82,8 @@ def what_holds(
 ) -> tuple[Same, object | None]:
     """What has not changed; and the optimiser's `saved` state, unless it is another's."""
     same = compared(held, new, _has_same_values(held, new))
-    is_its_own = held.state_kind == state_kind(problem.optimizer, fresh._optimizer_state)
+    kind = state_kind(problem.optimizer, fresh._optimizer_state)
+    is_its_own = is_same_kind(held, replace(new, state_kind=kind))
     if not is_its_own or has_other_directions(held.fingerprint or {}, problem, fresh.best):
         return same, None
     return same, taken_up(saved, fresh._optimizer_state)
