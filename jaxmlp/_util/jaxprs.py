@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
+import weakref
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -21,7 +21,11 @@ from jaxmlp._util import trees
 
 CUSTOM_DERIVATIVES = "custom_jvp_call", "custom_vjp_call"
 HIGHEST_DERIVATIVE = 3  # as in the gradient of a metric or a penalty that reads a Hessian
+KEPT_TYPES = 256
 ADDRESS = re.compile(r" at 0x\w+")
+
+# The digests of living JAX arrays, by their ids. These cannot change, and may be large.
+_immutable: dict[int, str] = {}
 
 
 class Digest:
@@ -41,13 +45,13 @@ class Digest:
             return repr(value)
         if isinstance(value, tuple | list):
             return f"({','.join(map(self._text, value))})"
-        if isinstance(value, Mapping):
-            return self._text(sorted(value.items(), key=lambda item: str(item[0])))
+        if isinstance(value, dict):
+            return repr(sorted(f"{key}={self._text(item)}" for key, item in value.items()))
         if isinstance(value, set | frozenset):
             return repr(sorted(map(self._text, value)))
         if isinstance(value, Jaxpr | ClosedJaxpr):
             return self._jaxpr(value)
-        if isinstance(value, jax.Array | np.ndarray | np.generic | jax.core.Tracer):
+        if hasattr(type(value), "__array__") and hasattr(value, "dtype"):
             return self._array(value)
         if callable(value) and not isinstance(value, type):
             return self._function(value)
@@ -63,26 +67,29 @@ class Digest:
             return str(jax.typeof(value))
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             with jax.ensure_compile_time_eval():
-                return f"{value.dtype}{self._array(jax.random.key_data(value))}"
-        values = np.asarray(jax.device_get(value))
-        if values.ndim == 0 or values.dtype.hasobject:
-            return f"{values.dtype.str}:{values.tolist()!r}"
-        return trees.fingerprint(values)
+                return f"{value.dtype}{_values(jax.random.key_data(value))}"
+        if not isinstance(value, jax.Array):
+            return _values(value)
+        if id(value) not in _immutable:
+            _immutable[id(value)] = _values(value)
+            weakref.finalize(value, _immutable.pop, id(value), None)
+        return _immutable[id(value)]
 
     def _jaxpr(self, traced: Any) -> str:
         jaxpr = traced if isinstance(traced, Jaxpr) else traced.jaxpr
-        names = {v: f"c{i}" for i, v in enumerate(jaxpr.constvars)}
-        names |= {v: f"a{i}" for i, v in enumerate(jaxpr.invars)}
+        # The types of all other variables follow from those of the inputs.
+        names = {v: f"{i}{_type(v.aval)}" for i, v in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
         def read(variable: Any) -> str:
-            is_literal = isinstance(variable, Literal)
-            return f"{self._text(variable.val) if is_literal else names[variable]}:{variable.aval}"
+            if isinstance(variable, Literal):
+                return self._text(variable.val) + _type(variable.aval)
+            return names[variable]
 
         lines = [self._text(getattr(traced, "consts", ()))]
         for number, step in enumerate(jaxpr.eqns):
             lines.append(f"{self._operation(step)} {' '.join(map(read, step.invars))}")
             names |= {v: f"{number}.{i}" for i, v in enumerate(step.outvars)}
-        return self.of(*lines, *map(read, jaxpr.outvars))
+        return self.of("\n".join([*lines, *map(read, jaxpr.outvars)]))
 
     def _operation(self, step: JaxprEqn) -> str:
         kind = step.primitive.name
@@ -126,6 +133,18 @@ class Digest:
             return self._text(parts)
         finally:
             self._open.pop()
+
+
+def _values(array: Any) -> str:
+    values = np.asarray(jax.device_get(array))
+    if values.ndim == 0 or values.dtype.hasobject:
+        return f"{values.dtype.str}:{values.tolist()!r}"
+    return trees.fingerprint(values)
+
+
+@functools.lru_cache(KEPT_TYPES)  # JAX takes long to write one
+def _type(kind: object) -> str:
+    return f":{kind}"
 
 
 def _content(cell: Any) -> object:

@@ -2,21 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 
+from jaxmlp._util import trees
 from jaxmlp._util.jaxprs import Digest
 
+Result = TypeVar("Result")
+KEPT_STRUCTURES = 64
 # What has been traced in the public call that is under way; None outside one.
 _remembered: ContextVar[dict[Hashable, Any] | None] = ContextVar("remembered", default=None)
 
 
 def holds_own_code(tree: object) -> bool:
     """Whether `tree` holds a function of the user's, or their subclass of one of our classes."""
-    return any(map(is_own, static_parts(jax.tree.structure(tree))))
+    return has_own_code(jax.tree.structure(tree))
+
+
+@functools.lru_cache(KEPT_STRUCTURES)  # every call of a program asks
+def has_own_code(structure: jax.tree_util.PyTreeDef) -> bool:
+    return any(map(is_own, static_parts(structure)))
 
 
 def is_own(part: object) -> bool:
@@ -28,13 +37,17 @@ def _is_built_in(value: object) -> bool:
     return str(getattr(value, "__module__", "")).startswith("jaxmlp.")
 
 
-def static_parts(value: object) -> Iterator[object]:
+def is_built_in_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) and _is_built_in(type(value))
+
+
+def static_parts(value: Any) -> Iterator[object]:
     inner: list[object]
     if isinstance(value, jax.tree_util.PyTreeDef):
         inner = [value.node_data(), *value.children()]
     elif isinstance(value, tuple | list):
         inner = list(value)
-    elif dataclasses.is_dataclass(value) and _is_built_in(type(value)):
+    elif is_built_in_record(value):
         inner = [getattr(value, field.name) for field in dataclasses.fields(value)]
     else:
         yield value
@@ -68,11 +81,27 @@ def trace(function: Callable[..., object], *arguments: object) -> Trace:
 
 def trace_once(function: Callable[..., object], *arguments: object) -> Trace:
     """`trace`, but only once in a public call. `function` must not be made anew for each use."""
+    return _once(trace, function, *arguments)
+
+
+def eval_shape(function: Callable[..., Result], *arguments: object) -> Result:
+    """`jax.eval_shape`, with the user's code as it is now."""
+    if not holds_own_code(arguments):
+        return jax.eval_shape(function, *arguments)
+    return _once(_fresh_shapes, function, *arguments)
+
+
+def _fresh_shapes(function: Callable[..., Result], *arguments: object) -> Result:
+    return jax.eval_shape(lambda *arguments: function(*arguments), *arguments)
+
+
+def _once(tracer: Callable[..., Result], function: Hashable, *arguments: object) -> Result:
     leaves, structure = jax.tree.flatten(arguments)
-    key = function, structure, tuple((a.shape, a.dtype) for a in leaves), jax.config.jax_enable_x64
-    known = remembered()
+    types = tuple((leaf.shape, leaf.dtype) for leaf in leaves), trees.default_float()
+    key, known = (tracer, function, structure, types), remembered()
     if key not in known:
-        known[key] = trace(function, *arguments)
+        with jax.default_matmul_precision(None):  # so that it is the same wherever it is asked for
+            known[key] = tracer(function, *arguments)
     return known[key]
 
 

@@ -3,21 +3,34 @@
 `jax.jit` keeps a program for every shape for ever, and each holds hundreds of the 65,530 memory
 maps that Linux allows. Compiling ahead also binds a program to the caller's JAX settings, which
 a worker thread would not see.
+
+JAX finds a program by the identity of the functions in it. But a function of the user's may read a
+variable that has since changed, and equal code may be made anew. So a program that holds such code
+is found by what that code traces to now.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
+import numpy as np
+from jax.tree_util import PyTreeDef
 
 from jaxmlp._util.compiling import Options, load_or_compile
+from jaxmlp._util.loops import without_closure
+from jaxmlp._util.outlines import FlatResult, Outline, call_flat
+from jaxmlp._util.own_code import Trace, has_own_code, one_call, remembered, trace
 
 MOST_PROGRAMS = 64
 # For a program that runs so little that optimising it would take longer than it saves.
 UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# Traces all of the user's code that a program runs. None traces the whole program, which is slower.
+Code: TypeAlias = Callable[[], Trace] | None
 
 
 def compiled(
@@ -25,21 +38,57 @@ def compiled(
     *arguments: object,
     options: Options = (),
     donate: tuple[int, ...] = (),
+    code: Code = None,
 ) -> Callable[..., Result]:
     """`function`, compiled for arguments of these shapes, types and devices."""
-    slot = _slot((function, options, donate, _signature(arguments)))
-    if not slot:
-        slot.append(_compiler(function, arguments, options, donate)())
-    return slot[0].result() if isinstance(slot[0], Future) else slot[0]
+    structure, types = _signature(arguments)
+    key = function, options, donate, types
+    if not has_own_code(structure):
+        slot = _slot((key, structure))
+        if not slot:
+            slot.append(_compiler(function, arguments, options, donate)())
+        return slot[0].result() if isinstance(slot[0], Future) else slot[0]
+
+    def build(outline: Outline) -> Callable[..., FlatResult]:
+        flat = functools.partial(call_flat, function, outline)
+        flat.__name__ = function.__name__  # type: ignore[attr-defined]
+        return _compiler(flat, _flat(arguments), options, donate)()
+
+    program, outline = _shared(key, structure, code or (lambda: trace(function, *arguments)), build)
+    return lambda *arguments: program(*_flat(arguments)).with_code_of(outline)
 
 
 def compile_ahead(function: Callable[..., Result], *arguments: object) -> None:
     """Begin to compile it in another thread, for a later `call`. Tracing leaves a core idle."""
-    slot = _slot((function, (), (), _signature(arguments)))
-    if not slot:
+    structure, types = _signature(arguments)
+    if not has_own_code(structure) and not (slot := _slot(((function, (), (), types), structure))):
         pool = ThreadPoolExecutor(1)
         slot.append(pool.submit(_compiler(function, arguments, (), ())))
         pool.shutdown(wait=False)
+
+
+def _shared(
+    key: Hashable,
+    structure: PyTreeDef,
+    code: Callable[[], Trace],
+    build: Callable[[Outline], Result],
+) -> tuple[Result, Outline]:
+    """What `build` made for code that traces alike. A public call looks for it only once."""
+    known = remembered()
+    if (key, structure) not in known:
+        outline, traced = Outline(structure), code()
+        slot = [] if traced.holds_tracers else _slot((key, outline, traced))
+        made = slot[0] if slot else build(outline)
+        # The code may have changed since this call first traced it, as in a stream's generator.
+        with one_call(afresh=True):
+            if not slot and code() == traced:
+                slot.append(made)
+        known[key, structure] = made, outline
+    return known[key, structure]
+
+
+def _flat(arguments: tuple[object, ...]) -> tuple[list[Any], ...]:
+    return tuple(map(jax.tree.leaves, arguments))
 
 
 def _compiler(
@@ -56,19 +105,82 @@ def _compiler(
     return functools.partial(load_or_compile, lowered, options, _device_of(arguments))
 
 
-def call(function: Callable[..., Result], *arguments: object, options: Options = ()) -> Result:
+def call(
+    function: Callable[..., Result], *arguments: object, options: Options = (), code: Code = None
+) -> Result:
     """`function` of arrays, compiled, with its result in NumPy."""
     if jax.config.values["jax_transfer_guard"]:
         arguments = jax.device_put(arguments)
-    return jax.device_get(compiled(function, *arguments, options=options)(*arguments))
+    return jax.device_get(compiled(function, *arguments, options=options, code=code)(*arguments))
 
 
-def result_shapes(function: Callable[..., Result], *arguments: object) -> Result:
+def result_shapes(function: Callable[..., Result], *arguments: object, code: Code = None) -> Result:
     """`jax.eval_shape`, which is remembered."""
-    slot = _slot((function, _signature(arguments)))
-    if not slot:
-        slot.append(jax.eval_shape(function, *arguments))
-    return slot[0]
+    structure, types = _signature(arguments)
+    if not has_own_code(structure):
+        slot = _slot((function, types, structure))
+        if not slot:
+            slot.append(jax.eval_shape(function, *arguments))
+        return slot[0]
+
+    def build(outline: Outline) -> FlatResult:
+        return jax.eval_shape(functools.partial(call_flat, function, outline), *_flat(arguments))
+
+    shapes, outline = _shared(
+        (function, types), structure, code or (lambda: trace(function, *arguments)), build
+    )
+    return shapes.with_code_of(outline)
+
+
+def remember(
+    function: Callable[..., Result], *arguments: object, code: Callable[[], Trace]
+) -> Result:
+    """`function` of the shapes in `arguments`, whose result holds no code and is not changed."""
+    structure, types = _signature(arguments)
+    return _shared((function, types), structure, code, lambda _: function(*arguments))[0]
+
+
+def jit(
+    code: Callable[..., Trace],
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """`jax.jit` for a pure function that may be given the user's code. Keywords are static.
+
+    `code` takes the positional arguments, and traces all of the user's code that the function runs.
+    """
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = [given.name for given in parameters if given.kind is given.KEYWORD_ONLY]
+        plain = jax.jit(function, static_argnames=keywords)
+
+        @functools.wraps(function)
+        def jitted(*arguments: Arguments.args, **static: Arguments.kwargs) -> Result:
+            structure = jax.tree.structure(arguments)
+            if not has_own_code(structure):
+                return plain(*arguments, **static)
+            program, outline = _shared(
+                (function, *static.items()),
+                structure,
+                lambda: code(*arguments),
+                lambda _: _flat_jit(functools.partial(function, **static)),
+            )
+            return program(outline, *_flat(arguments)).with_code_of(outline)
+
+        return jitted
+
+    return decorate
+
+
+def _flat_jit(function: functools.partial[Any]) -> Callable[..., FlatResult]:
+    """It takes the outline at each call, so that new shapes are traced with the caller's code."""
+
+    def flat(outline: Outline, *leaves: list[Any]) -> FlatResult:
+        opened, closure = without_closure(lambda: call_flat(function, outline, *leaves))
+        # JAX may compile this trace again, after the user has changed an array in place.
+        return opened([np.copy(a) if isinstance(a, np.ndarray) else a for a in closure])
+
+    flat.__name__ = function.func.__name__
+    return jax.jit(flat, static_argnums=0)
 
 
 def power_of_two(count: int, least: int) -> int:
@@ -83,10 +195,10 @@ def _device_of(arguments: object) -> jax.Device:
     return next(iter((placed[0] if placed else jax.device_put(0)).devices()))
 
 
-def _signature(arguments: object) -> Hashable:
+def _signature(arguments: object) -> tuple[PyTreeDef, Hashable]:
     leaves, structure = jax.tree.flatten(arguments)
     types = tuple((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
-    return structure, types, _settings()
+    return structure, (types, _settings())
 
 
 def _settings() -> tuple[Hashable, ...]:

@@ -7,6 +7,7 @@ normalise the prior, and as Laplace's approximation to the posterior.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,17 @@ from scipy.special import gammaln
 
 from jaxmlp._util import Array, programs, trees
 from jaxmlp.bayes.prior import by_parameter
-from jaxmlp.core import AnyModel, Network, Objective, Penalty, case_constants, in_arrays, to_vectors
+from jaxmlp.core import (
+    AnyModel,
+    Network,
+    Objective,
+    Penalty,
+    case_constants,
+    in_arrays,
+    objective_trace,
+    penalty_trace,
+    to_vectors,
+)
 from jaxmlp.optimizers import fisher_matrix, hessian_matrix, penalty_hessian, scaled_eigh
 
 # An eigenvalue smaller than this counts as zero, once its matrix is scaled to a unit diagonal.
@@ -60,9 +71,10 @@ def approximate_modes(
     hidden_layers = nets.layer_count - 1 if isinstance(nets, Network) else 0
     hidden_biases = [g.role == "bias" and g.layer < hidden_layers for g in nets.groups()]
     bias_precisions = flat_precision * (by_parameter(nets[0], hidden_biases) & unpenalised)
+    call = partial(programs.call, code=partial(objective_trace, objective, nets))
     for net in nets:
-        energy, gradient = programs.call(_energy_and_gradient, objective, net)
-        curvature = programs.call(fisher_matrix if fisher else hessian_matrix, objective, net)
+        energy, gradient = call(_energy_and_gradient, objective, net)
+        curvature = call(fisher_matrix if fisher else hessian_matrix, objective, net)
         precision = curvature + np.diag(bias_precisions)
         yield _mode(energy + log_normaliser, gradient, precision, flat_precision)
 
@@ -81,10 +93,12 @@ def _normalise_prior(penalty: Penalty, net: AnyModel, flat_precision: float) -> 
     A quadratic penalty is integrated exactly. Any other is taken to be normalised already.
     """
     origin = trees.with_leaves_of(net, penalty.fixed, jax.tree.map(np.zeros_like, net))
-    value, gradient, hessian = programs.call(_taylor_expansion, penalty, origin)
+    code = partial(penalty_trace, penalty, net)
+    value, gradient, hessian = programs.call(_taylor_expansion, penalty, origin, code=code)
     # The penalty is quadratic if its expansion at the origin holds at an arbitrary other point.
     other = trees.with_leaves_of(net, penalty.fixed, trees.patterned(net))
-    actual, point = programs.call(_taylor_expansion, penalty, other)[0], to_vectors(other)
+    actual = programs.call(_taylor_expansion, penalty, other, code=code)[0]
+    point = to_vectors(other)
     if np.isclose(value + gradient @ point + point @ hessian @ point / 2, actual, atol=0):
         mode = _mode(value, gradient, hessian, flat_precision)
         return mode.log_mass + mode.newton_decrease, np.diag(hessian) == 0

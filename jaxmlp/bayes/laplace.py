@@ -1,6 +1,7 @@
 """Laplace's method: the Gaussian that has the posterior's curvature at an optimum."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypeAlias
 
 import jax
@@ -36,6 +37,7 @@ from jaxmlp.core import (
     as_stack,
     cases_last,
     in_arrays,
+    model_trace,
     needs_one_width,
     to_vectors,
     varying,
@@ -99,11 +101,13 @@ class Laplace(Summarized):
         """(parameters, parameters), in the order of `jax.flatten_util.ravel_pytree`."""
         return self._root @ self._root.mT
 
+    @entry_point
     def variance(self, x: ArrayLike) -> Array:
         """Of the linearised outputs, without noise: (cases, outputs). A softmax's are centred."""
         nets, roots = self._stacked()
         x = nets.shaped_inputs(np.asarray(x) if nets.takes_integers else checks.numbers("x", x))
         checks.finite("x", x)
+        code = partial(model_trace, nets, x)
         with jax.enable_x64(True):
             variances = np.empty((len(nets), len(x), nets.output_count(x)))
             for first in range(0, len(x), JACOBIAN_CASES):
@@ -112,7 +116,7 @@ class Laplace(Summarized):
                 chunk = np.moveaxis(x[rows], 0, -1).astype(nets.input_type(x))
                 for i, (net, root) in enumerate(zip(nets, roots)):
                     # Jᵀ covariance J, for the Jacobian J: (outputs, parameters, cases)
-                    jacobian = programs.call(output_jacobian, net, chunk)
+                    jacobian = programs.call(output_jacobian, net, chunk, code=code)
                     if self._softmax:
                         jacobian = jacobian - jacobian.mean(axis=0)
                     variances[i, rows] = np.sum((root.T @ jacobian) ** 2, axis=1).T

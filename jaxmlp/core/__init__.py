@@ -128,9 +128,11 @@ from jaxmlp.core.traces import (
     likelihood_trace,
     metrics_trace,
     model_trace,
+    objective_trace,
     optimizer_trace,
     penalty_trace,
     problem_trace,
+    update_trace,
 )
 from jaxmlp.core.train import (
     BEFORE_START,

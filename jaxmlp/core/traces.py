@@ -5,6 +5,7 @@ a public call. Only shapes and types count: a `net` may be a stack, and a settin
 Built-in code is not traced, and gives `NO_CODE`.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,32 +15,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmlp._util import Array, Tree, trees
+from jaxmlp._util import ABSENT, Array, Tree, trees
 from jaxmlp._util.own_code import NO_CODE, Trace, holds_own_code, is_own, joined, trace_once
 from jaxmlp.core.cases import Batch, Cases
 from jaxmlp.core.descent import Optimizer
 from jaxmlp.core.likelihood import Likelihood
-from jaxmlp.core.members import is_per_member
+from jaxmlp.core.members import first_value, is_per_member
 from jaxmlp.core.model import AnyModel, Net
 from jaxmlp.core.objective import Objective, Penalty
 from jaxmlp.core.problem import Problem
 
-CASES = 2  # a case's outputs do not depend on the others, so their number changes no code
+CASES = 2  # for any batch, since a case's outputs do not depend on the others
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 Metric = Callable[[Any], object]
 
 
-def problem_trace(problem: Problem, net: AnyModel) -> Trace:
-    """Of all the user's code that training runs."""
+def problem_trace(problem: Problem, net: AnyModel, *_: object) -> Trace:
+    """Of all the user's code that training runs. Further arguments of a program are ignored."""
     if not holds_own_code((problem, net)):
         return NO_CODE
-    cases = _shapes(problem.cases)
     return joined(
-        model_trace(net, cases.x),
-        likelihood_trace(problem.likelihood, net, cases),
+        model_trace(net, first_value(problem.cases.x)),
+        likelihood_trace(problem.likelihood, net, problem.cases),
         penalty_trace(problem.penalty, net),
         optimizer_trace(problem, net),
         metrics_trace(getattr(problem, "metrics", ()), net),
+    )
+
+
+def objective_trace(objective: Objective, net: AnyModel, *_: object) -> Trace:
+    """Of the model, the likelihood and the penalty. Further arguments of a program are ignored."""
+    cases = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((a.shape[-1], *a.shape[:-1]), a.dtype), objective.batch.cases
+    )
+    return joined(
+        model_trace(net, cases.x),
+        likelihood_trace(objective.likelihood, net, cases),
+        penalty_trace(objective.penalty, net),
     )
 
 
@@ -47,9 +59,16 @@ def model_trace(net: AnyModel, x: Any) -> Trace:
     """For inputs like `x`, which has cases first."""
     if not holds_own_code(net):
         return NO_CODE
-    with trees.precision_of(net):
-        outputs = trace_once(_outputs, *net.placeholders(x, CASES), KEY)
-    return joined(outputs, settings=tuple(net.groups()))
+
+    def for_cases(count: int) -> Trace:
+        with trees.precision_of(net):
+            outputs = trace_once(_outputs, *net.placeholders(x, count), KEY)
+        return joined(outputs, settings=tuple(net.groups()))
+
+    # Some models take only the true number of cases, and an error should quote that number too.
+    with contextlib.suppress(Exception):
+        return for_cases(CASES)
+    return for_cases(x.shape[0])
 
 
 def _outputs(net: AnyModel, x: Array, key: Array) -> list[Array]:
@@ -62,11 +81,14 @@ def likelihood_trace(likelihood: Likelihood, net: AnyModel, cases: Cases) -> Tra
     """Of the methods that training calls, for `cases` that lie on the first axis."""
     if not holds_own_code(likelihood):
         return NO_CODE
-    cases, dtype = _shapes(cases), trees.float_type(net)
+    dtype = trees.float_type(net)
     with trees.precision_of(net):
-        f = jax.ShapeDtypeStruct((net.output_count(cases.x),), dtype)
-        y = jax.ShapeDtypeStruct(cases.y.shape[1:], dtype)
-        return trace_once(_losses, _shapes(likelihood, dtype), f, y)
+        f = jax.ShapeDtypeStruct((net.output_count(first_value(cases.x)),), dtype)
+        y = jax.ShapeDtypeStruct(first_value(cases.y).shape[1:], dtype)
+        forms = [_shapes(likelihood, dtype)]
+        if (name := likelihood.noise_field) and getattr(likelihood, name) is None:
+            forms.append(trees.with_field(forms[0], name, y))  # as a sampler fills it in
+        return joined(*(trace_once(_losses, form, f, y) for form in forms))
 
 
 def _losses(likelihood: Likelihood, f: Array, y: Array) -> list[Array]:
@@ -100,21 +122,29 @@ def _value(holder: Any, net: AnyModel) -> object:
 
 def optimizer_trace(problem: Problem, net: AnyModel) -> Trace:
     """Of its start and one step. That of a user's subclass includes the objective that it calls."""
-    optimizer = problem.optimizer
+    if not is_own(type(problem.optimizer)):
+        return update_trace(problem.optimizer, net)
+    dtype, size = trees.float_type(net), problem.batch_size or len(first_value(problem.cases.y))
+    parts = (first_value(part) for part in problem.cases)
+    cases = (a if a is None else jax.ShapeDtypeStruct((*a.shape[1:], size), a.dtype) for a in parts)
+    batch = Batch(Cases(*cases), jax.ShapeDtypeStruct((size,), dtype))
+    likelihood, penalty = _shapes((problem.likelihood, problem.penalty), dtype)
+    return _of_step(problem.optimizer, net, Objective(likelihood, penalty, batch))
+
+
+def update_trace(optimizer: Optimizer, net: AnyModel) -> Trace:
+    """Of the schedules or the optax transformation in one of our optimisers, for any objective."""
     if not holds_own_code(optimizer):
         return NO_CODE
+    return _of_step(optimizer, net, _StandIn(ABSENT, Penalty(), ABSENT))
+
+
+def _of_step(optimizer: Optimizer, net: AnyModel, objective: Objective) -> Trace:
     dtype = trees.float_type(net)
-    rule, likelihood, penalty = _shapes((optimizer, problem.likelihood, problem.penalty), dtype)
-    number, cases = jax.ShapeDtypeStruct((), dtype), _shapes(problem.cases)
-    size = problem.batch_size or CASES
-    batch = jax.tree.map(lambda a: jax.ShapeDtypeStruct((*a.shape[1:], size), a.dtype), cases)
-    objective = (Objective if is_own(type(optimizer)) else _StandIn)(
-        likelihood, penalty, Batch(batch, jax.ShapeDtypeStruct((size,), dtype)), number
-    )
-    objective = replace(objective, step=jax.ShapeDtypeStruct((), np.int32))
+    share, step = jax.ShapeDtypeStruct((), dtype), jax.ShapeDtypeStruct((), np.int32)
+    objective = replace(objective, penalty_share=share, step=step)
     with trees.precision_of(net):
-        steps = trace_once(_one_step, rule, KEY, net.member_shapes(), objective)
-    return joined(steps, settings=(optimizer.descends, optimizer.converges))
+        return trace_once(_one_step, _shapes(optimizer, dtype), KEY, net.member_shapes(), objective)
 
 
 def _one_step(optimizer: Optimizer, key: Array, net: AnyModel, objective: Objective) -> object:
@@ -140,12 +170,12 @@ class _StandIn(Objective):
         return lax.optimization_barrier((jnp.asarray(self.penalty_share), net))
 
 
-def _shapes(tree: Tree, dtype: np.dtype | None = None) -> Tree:
+def _shapes(tree: Tree, dtype: np.dtype) -> Tree:
     """Those of one member's part."""
 
     def shape(node: Any) -> jax.ShapeDtypeStruct:
         values = node.values if is_per_member(node) else node
         axes = np.shape(values)[1:] if is_per_member(node) else np.shape(values)
-        return jax.ShapeDtypeStruct(axes, dtype or values.dtype)
+        return jax.ShapeDtypeStruct(axes, dtype)
 
     return jax.tree.map(shape, tree, is_leaf=is_per_member)

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, host_settings, trees
+from jaxmlp._util import Array, holds_own_code, host_settings, trees
 from jaxmlp.ensemble.ensemble import Ensemble, predictive_at
 from jaxmlp.ensemble.outputs import in_input_type
 
@@ -27,6 +27,8 @@ def _program(ensemble: Ensemble, has_offset: bool) -> jax.stages.Compiled | None
     members, encoder = ensemble._members, ensemble._encoder
     pays = FEWEST_PARAMETERS <= trees.size(members) <= MOST_PARAMETERS
     if not pays or jax.default_backend() != "cpu":
+        return None
+    if holds_own_code((members, encoder, ensemble._steps)):  # it may have changed by the next call
         return None
 
     def predict(numbers: Array, offset: Array | None) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, host_settings, programs, trees
-from jaxmlp.core import AnyModel
+from jaxmlp.core import AnyModel, model_trace
 from jaxmlp.ensemble.distribution import TINY
 
 # Rows are padded to chunks of 1, or of one of these sizes, so that few programs are compiled.
@@ -88,7 +88,7 @@ def outputs_on_host(x: Any, members: AnyModel) -> Array:
         padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
         padded = trees.aligned(padded) if len(blocks) > 1 else padded
         for first, some in zip(firsts, blocks):
-            part = programs.call(stack_outputs, some, padded)
+            part = programs.call(stack_outputs, some, padded, code=lambda: model_trace(members, x))
             f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
     return f
 

@@ -32,6 +32,7 @@ from jaxmlp.core import (
     build_problem,
     in_arrays,
     needs_one_width,
+    problem_trace,
     varying,
 )
 from jaxmlp.likelihoods import ignores_shift, link_of
@@ -205,7 +206,9 @@ class Landscape:
         """As `map`, for one model or one chunk. It is compiled once for all optimisers."""
         problem = replace(self.problem, optimizer=cast(Optimizer, None))
         arguments = Partial(function), problem, nets, *shared
-        return cast(Result, programs.call(_at_each_member, *arguments, options=self._options))
+        code = functools.partial(problem_trace, problem, nets)
+        result = programs.call(_at_each_member, *arguments, options=self._options, code=code)
+        return cast(Result, result)
 
     @property
     def has_unpenalised_weights(self) -> bool:

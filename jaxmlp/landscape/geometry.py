@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, ArrayLike, as_record, checks, trees
+from jaxmlp._util import Array, ArrayLike, as_record, checks, own_code, programs, trees
 from jaxmlp.core import (
     AnyModel,
     Likelihood,
@@ -22,6 +22,7 @@ from jaxmlp.core import (
     as_penalty,
     is_stack,
     needs_one_width,
+    objective_trace,
     over_members,
     to_vectors,
 )
@@ -69,10 +70,11 @@ def _keeps_float64(function: Callable[Arguments, Result]) -> Callable[Arguments,
         has_float64 = any(leaf.dtype == np.float64 for leaf in leaves)
         would_round = has_float64 and trees.default_float() != np.float64
         # Under jit even a new constant is traced, and then the precision cannot be changed.
-        if not would_round or trees.is_traced(given, jnp.zeros(())):
-            return function(*arguments, **options)
-        with jax.enable_x64(True):
-            return jax.device_get(function(*arguments, **options))
+        with own_code.one_call():
+            if not would_round or trees.is_traced(given, jnp.zeros(())):
+                return function(*arguments, **options)
+            with jax.enable_x64(True):
+                return jax.device_get(function(*arguments, **options))
 
     return kept
 
@@ -104,7 +106,7 @@ def hessian(
     # For each parameter: a row of the Hessian, and a derivative of every unit at every case.
     size = BYTES_PER_ENTRY * count * (count + len(inputs) * net.unit_count(inputs))
     checks.fits_in_memory(size, f"The Hessian of {count:,} parameters", "Use a smaller network.")
-    return jax.jit(hessian_matrix)(objective, net)
+    return _hessian_matrix(objective, net)
 
 
 @_keeps_float64
@@ -128,7 +130,10 @@ def spectrum(
     return jnp.linalg.eigvalsh(matrix)
 
 
-@jax.jit
+_hessian_matrix = programs.jit(objective_trace)(hessian_matrix)
+
+
+@programs.jit(objective_trace)
 def _values_on_slice(objective: Objective, net: AnyModel, axes: Array, coordinates: Array) -> Array:
     """The objective at `net + axes @ row`, for each row of `coordinates`."""
     origin, unravel = ravel_pytree(net)

@@ -1,6 +1,5 @@
 """The changes of parameters that leave a network's function exactly as it is."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Key, as_record, jax_key, trees
+from jaxmlp._util import Array, Key, as_record, jax_key, own_code, programs, trees
 from jaxmlp.core import Network, activation_name, needs_network, over_members
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
@@ -156,7 +155,7 @@ def count_symmetries(net: Network) -> int:
 
 
 @over_members
-@functools.partial(jax.jit, static_argnames=("rescale", "softmax"))
+@programs.jit(lambda *nets: own_code.NO_CODE)  # it never calls the activation
 def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -> Network:
     """One representative of all copies of a network, or of each member of a stack. Pure.
 

@@ -4,7 +4,6 @@ This is read from the traced computation, and not from any values. So a weight w
 happens to be 0, as behind a last layer of zeros, still counts as reached.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +11,8 @@ import jax
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxmlp._util import MOST_PROGRAMS, Array, Numeric
-from jaxmlp.core import AnyModel
+from jaxmlp._util import Array, Numeric, programs
+from jaxmlp.core import AnyModel, model_trace
 
 ANY_KEY = np.zeros(2, np.uint32)
 
@@ -26,19 +25,18 @@ def fixed_positions(
     An array that the outputs never read is still trained if the user's `penalty` has a gradient
     for it, as for the scale of a prior.
     """
-    shapes, structure = jax.tree.flatten(net)
-    read, reached = _use_by_outputs(structure, tuple(shapes), x)
+    cases_first = jax.ShapeDtypeStruct((x.shape[-1], *x.shape[:-1]), x.dtype)
+    # `objective` asks at every call.
+    read, reached = programs.remember(
+        _use_by_outputs, net, x, code=lambda: model_trace(net, cases_first)
+    )
     if penalty is not None and not read.all():
         reached = reached | (~read & _reached(penalty, net))
     return tuple(np.flatnonzero(~reached).tolist())
 
 
-@functools.lru_cache(MOST_PROGRAMS)  # `objective` asks at every call
-def _use_by_outputs(
-    structure: jax.tree_util.PyTreeDef, shapes: tuple[Any, ...], x: jax.ShapeDtypeStruct
-) -> tuple[np.ndarray, np.ndarray]:
+def _use_by_outputs(net: AnyModel, x: jax.ShapeDtypeStruct) -> tuple[np.ndarray, np.ndarray]:
     """For each leaf, whether the outputs in training read it, and whether they have a gradient."""
-    net = jax.tree.unflatten(structure, shapes)
 
     def outputs(net: AnyModel, x: Array) -> Array:
         return net.outputs(x, ANY_KEY)

@@ -1,12 +1,13 @@
 """Tries the user's model before training, for mistakes that would otherwise go unnoticed."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import jax
 import numpy as np
 
 from jaxmlp._util import Array, checks, holds_own_code, listing, trees
-from jaxmlp.core import AnyModel, Likelihood, first_value
+from jaxmlp.core import AnyModel, Likelihood, first_value, model_trace
 from jaxmlp.likelihoods import LogOdds, link_of
 from jaxmlp.runtime import probe
 
@@ -55,6 +56,11 @@ def _outputs(net: AnyModel, x: Array, key: Array | None) -> Array:
     return net.outputs(x, key)
 
 
+def _evaluate(net: AnyModel, x: np.ndarray, key: Array | None) -> Array:
+    code = partial(model_trace, net, np.moveaxis(x, -1, 0))
+    return probe.evaluate(_outputs, net, x, key, code=code)
+
+
 def _depends_on_other_cases(net: AnyModel, cases: np.ndarray) -> bool:
     """Whether half a batch gets other outputs when its other half is replaced.
 
@@ -63,9 +69,9 @@ def _depends_on_other_cases(net: AnyModel, cases: np.ndarray) -> bool:
     batch, others = np.split(cases, 2, axis=-1)
     first_half = np.arange(probe.CASES) < probe.CASES // 2
     for key in (None, probe.ANY_KEY) if net.is_random else (None,):
-        whole = probe.evaluate(_outputs, net, batch, key)
+        whole = _evaluate(net, batch, key)
         for kept in (first_half, ~first_half):
-            mixed = probe.evaluate(_outputs, net, np.where(kept, batch, others), key)
+            mixed = _evaluate(net, np.where(kept, batch, others), key)
             before, after = (probe.with_slack(f[:, kept], f[:, kept]) for f in (whole, mixed))
             if probe.differences({"outputs": before}, {"outputs": after}):
                 return True
@@ -77,7 +83,7 @@ def _gives_probabilities(net: AnyModel, cases: np.ndarray) -> bool:
     rng, batch = probe.numbers(), cases[..., : probe.CASES]
     seen: list[float] = []
     for factor in WEIGHT_FACTORS:
-        f = probe.evaluate(_outputs, probe.random_like(net, rng, factor), batch, None)
+        f = _evaluate(probe.random_like(net, rng, factor), batch, None)
         if np.any((f < 0) | (f > 1 + probe.TOLERANCE)):
             return False
         seen.extend(f[np.isfinite(f)])

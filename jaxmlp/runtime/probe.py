@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, Tree, holds_own_code, programs, trees
-from jaxmlp.core import AnyModel, Likelihood, Penalty
+from jaxmlp.core import AnyModel, Likelihood, Penalty, model_trace, penalty_trace
 
 # For each part of the code, (2, values): the values, and how far rounding may move each.
 Fingerprint: TypeAlias = dict[str, np.ndarray]
@@ -61,13 +61,15 @@ def _plus_median(values: np.ndarray) -> np.ndarray:
     return abs(values) + (np.median(finite) if len(finite) else 0.0)
 
 
-def evaluate(function: Callable[..., Tree], *arguments: object) -> Tree:
+def evaluate(function: Callable[..., Tree], *arguments: object, code: programs.Code = None) -> Tree:
     """Compiled, and in full precision: an accelerator would round products to three digits."""
     with jax.default_matmul_precision("highest"):
-        return programs.call(function, *arguments, options=programs.UNOPTIMISED)
+        return programs.call(function, *arguments, options=programs.UNOPTIMISED, code=code)
 
 
-def fingerprint(function: Callable[..., dict[str, Array]], *arguments: object) -> Fingerprint:
+def fingerprint(
+    function: Callable[..., dict[str, Array]], *arguments: object, code: programs.Code = None
+) -> Fingerprint:
     """Of the named values that `function` returns. The arguments are pytrees of NumPy arrays."""
     rng = numbers()
 
@@ -77,8 +79,8 @@ def fingerprint(function: Callable[..., dict[str, Array]], *arguments: object) -
         return np.asarray(leaf * (1 + NUDGE * rng.uniform(-1, 1, leaf.shape)), leaf.dtype)
 
     try:
-        values = evaluate(function, *arguments)
-        nudged = evaluate(function, *jax.tree.map(nudge, arguments))
+        values = evaluate(function, *arguments, code=code)
+        nudged = evaluate(function, *jax.tree.map(nudge, arguments), code=code)
     except jax.errors.JaxRuntimeError:
         return {}  # code that checks its arguments as it runs may refuse made-up ones
     return {name: with_slack(values[name], nudged[name]) for name in values}
@@ -132,7 +134,8 @@ def of_model(nets: AnyModel, x: Array, in_training: bool = False) -> Fingerprint
         inputs, dtype = _signed_cases(numbers(), x.shape[1:]), net.input_type(x)
         inputs = abs(inputs) if dtype.kind in "iu" else inputs  # integers may be indices
         key = ANY_KEY if in_training and net.is_random else None
-        return fingerprint(_model_values, net, inputs.astype(dtype), key)
+        code = functools.partial(model_trace, net, x)
+        return fingerprint(_model_values, net, inputs.astype(dtype), key, code=code)
 
 
 def _model_values(net: AnyModel, x: Array, key: Array | None) -> dict[str, Array]:
@@ -193,7 +196,9 @@ def of_penalty(penalty: Penalty, nets: AnyModel) -> Fingerprint:
     trials += [jax.tree.map(abs, trial) for trial in trials]
     stack = jax.tree.map(lambda *leaves: np.stack(leaves), *trials)
     with trees.precision_of(nets):
-        return fingerprint(_penalty_values, penalty, stack)
+        return fingerprint(
+            _penalty_values, penalty, stack, code=lambda: penalty_trace(penalty, nets)
+        )
 
 
 def _penalty_values(penalty: Penalty, nets: AnyModel) -> dict[str, Array]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import jax
@@ -17,6 +18,7 @@ from jaxmlp.core import (
     Run,
     advance_members,
     is_per_member,
+    problem_trace,
     separate,
     start_members,
 )
@@ -31,7 +33,7 @@ def start_run(problem: Problem, nets: AnyModel, status: np.ndarray | None = None
 
     Members whose `status` says that they have finished will stay where they are.
     """
-    members = len(nets)
+    members, code = len(nets), partial(problem_trace, problem, nets)
     with trees.precision_of(nets):
         # Without the cases, the same small program serves other tables.
         bare = jax.tree.map(lambda _: None, problem, is_leaf=is_per_member)
@@ -40,7 +42,7 @@ def start_run(problem: Problem, nets: AnyModel, status: np.ndarray | None = None
         )
         shared, indices = separate(bare, members)
         shapes = programs.result_shapes(
-            start_members, shared, *trees.take((nets, indices), slice(1))
+            start_members, shared, *trees.take((nets, indices), slice(1)), code=code
         )
         member = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), shapes)
         blocks.plan(problem, member, members, store_and_devices()[1])  # refuses what cannot fit
@@ -49,7 +51,9 @@ def start_run(problem: Problem, nets: AnyModel, status: np.ndarray | None = None
         size = int(np.clip(START_BYTES // trees.nbytes(member), 1, START_MEMBERS))
         for rows in _blocks(np.arange(members), size):
             block = trees.take((nets, indices), np.resize(rows, size))
-            started = programs.call(start_members, shared, *block, options=programs.UNOPTIMISED)
+            started = programs.call(
+                start_members, shared, *block, options=programs.UNOPTIMISED, code=code
+            )
             trees.put(run, rows, started)
     if status is not None:
         run.status[:] = status
@@ -86,6 +90,7 @@ class HostStore(Store):
 
     def __init__(self, problem: Problem, run: Run, plan: blocks.Plan) -> None:
         self.run, self.plan = run, plan
+        self.code = partial(problem_trace, problem, run.best)
         shared, self.indices = separate(problem, plan.members)
         self.shared = {device: jax.device_put(shared, device) for device in set(plan.devices)}
         self.programs: dict[jax.Device, Callable[..., Run]] = {}
@@ -97,7 +102,7 @@ class HostStore(Store):
         for device in self.shared:
             arguments = *self._arguments(device, np.zeros(block, int)), np.zeros(2, np.int32)
             self.programs[device] = programs.compiled(
-                advance_members, *arguments, options=self.plan.options(block)
+                advance_members, *arguments, options=self.plan.options(block), code=self.code
             )
 
     def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
@@ -146,6 +151,7 @@ class DeviceStore(Store):
 
     def __init__(self, problem: Problem, run: Run, plan: blocks.Plan) -> None:
         self.run, self.plan, self.everyone = run, plan, np.arange(plan.members)
+        self.code = partial(problem_trace, problem, run.best)
         shared, indices = separate(problem, plan.members)
         mine, self.shards = hosts.my_share(self.everyone), []
         for number, device in enumerate(plan.devices[: len(mine)]):
@@ -159,7 +165,7 @@ class DeviceStore(Store):
             sent = jax.device_put((np.zeros(block, np.int32), np.zeros(2, np.int32)), shard.device)
             arguments, options = (*shard.fixed, shard.run, *sent), self.plan.options(block)
             shard.program = programs.compiled(
-                _advance_places, *arguments, options=options, donate=(2,)
+                _advance_places, *arguments, options=options, donate=(2,), code=self.code
             )
 
     def advance(self, rows: np.ndarray, block: int, span: np.ndarray) -> None:
