@@ -16,7 +16,7 @@ from jaxmlp._util.keys import (
 from jaxmlp._util.labels import check_order, class_codes, is_text
 from jaxmlp._util.loops import with_derivative_of, without_closure
 from jaxmlp._util.namespace import numpy_for, special_for, take_components, varies_by_component
-from jaxmlp._util.own_code import holds_own_code
+from jaxmlp._util.own_code import NO_CODE, Trace, holds_own_code
 from jaxmlp._util.programs import power_of_two
 from jaxmlp._util.records import RECORDS, RESULTS, as_record, as_result, has_record
 from jaxmlp._util.summary import MAX_ROWS, Summarized, Summary, listing

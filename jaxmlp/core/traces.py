@@ -15,8 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmlp._util import ABSENT, Array, Tree, trees
-from jaxmlp._util.own_code import NO_CODE, Trace, holds_own_code, is_own, joined, trace_once
+from jaxmlp._util import ABSENT, NO_CODE, Array, Trace, Tree, holds_own_code, own_code, trees
 from jaxmlp.core.cases import Batch, Cases
 from jaxmlp.core.descent import Optimizer
 from jaxmlp.core.likelihood import Likelihood
@@ -34,7 +33,7 @@ def problem_trace(problem: Problem, net: AnyModel, *_: object) -> Trace:
     """Of all the user's code that training runs. Further arguments of a program are ignored."""
     if not holds_own_code((problem, net)):
         return NO_CODE
-    return joined(
+    return own_code.joined(
         model_trace(net, first_value(problem.cases.x)),
         likelihood_trace(problem.likelihood, net, problem.cases),
         penalty_trace(problem.penalty, net),
@@ -48,7 +47,7 @@ def objective_trace(objective: Objective, net: AnyModel, *_: object) -> Trace:
     cases = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct((a.shape[-1], *a.shape[:-1]), a.dtype), objective.batch.cases
     )
-    return joined(
+    return own_code.joined(
         model_trace(net, cases.x),
         likelihood_trace(objective.likelihood, net, cases),
         penalty_trace(objective.penalty, net),
@@ -62,8 +61,8 @@ def model_trace(net: AnyModel, x: Any) -> Trace:
 
     def for_cases(count: int) -> Trace:
         with trees.precision_of(net):
-            outputs = trace_once(_outputs, *net.placeholders(x, count), KEY)
-        return joined(outputs, settings=tuple(net.groups()))
+            outputs = own_code.trace_once(_outputs, *net.placeholders(x, count), KEY)
+        return own_code.joined(outputs, settings=tuple(net.groups()))
 
     # Some models take only the true number of cases, and an error should quote that number too.
     with contextlib.suppress(Exception):
@@ -73,7 +72,9 @@ def model_trace(net: AnyModel, x: Any) -> Trace:
 
 def _outputs(net: AnyModel, x: Array, key: Array) -> list[Array]:
     # A `Model` would rearrange the user's operations, which takes time and shows nothing new.
-    outputs = net.outputs if is_own(type(net)) else getattr(net, "plain_outputs", net.outputs)
+    outputs = (
+        net.outputs if own_code.is_own(type(net)) else getattr(net, "plain_outputs", net.outputs)
+    )
     return [outputs(x, given) for given in ((None, key) if net.is_random else (None,))]
 
 
@@ -88,7 +89,7 @@ def likelihood_trace(likelihood: Likelihood, net: AnyModel, cases: Cases) -> Tra
         forms = [_shapes(likelihood, dtype)]
         if (name := likelihood.noise_field) and getattr(likelihood, name) is None:
             forms.append(trees.with_field(forms[0], name, y))  # as a sampler fills it in
-        return joined(*(trace_once(_losses, form, f, y) for form in forms))
+        return own_code.joined(*(own_code.trace_once(_losses, form, f, y) for form in forms))
 
 
 def _losses(likelihood: Likelihood, f: Array, y: Array) -> list[Array]:
@@ -108,12 +109,14 @@ def metrics_trace(
     named = dict(metrics)
     if not named:
         return NO_CODE
-    return joined(*(_of_model(metric, net) for metric in named.values()), settings=tuple(named))
+    return own_code.joined(
+        *(_of_model(metric, net) for metric in named.values()), settings=tuple(named)
+    )
 
 
 def _of_model(function: Metric | None, net: AnyModel) -> Trace:
     with trees.precision_of(net):  # a `Penalty` makes a pytree of any function
-        return trace_once(_value, Penalty(function=function), net.member_shapes())
+        return own_code.trace_once(_value, Penalty(function=function), net.member_shapes())
 
 
 def _value(holder: Any, net: AnyModel) -> object:
@@ -122,7 +125,7 @@ def _value(holder: Any, net: AnyModel) -> object:
 
 def optimizer_trace(problem: Problem, net: AnyModel) -> Trace:
     """Of its start and one step. That of a user's subclass includes the objective that it calls."""
-    if not is_own(type(problem.optimizer)):
+    if not own_code.is_own(type(problem.optimizer)):
         return update_trace(problem.optimizer, net)
     dtype, size = trees.float_type(net), problem.batch_size or len(first_value(problem.cases.y))
     parts = (first_value(part) for part in problem.cases)
@@ -144,7 +147,9 @@ def _of_step(optimizer: Optimizer, net: AnyModel, objective: Objective) -> Trace
     share, step = jax.ShapeDtypeStruct((), dtype), jax.ShapeDtypeStruct((), np.int32)
     objective = replace(objective, penalty_share=share, step=step)
     with trees.precision_of(net):
-        return trace_once(_one_step, _shapes(optimizer, dtype), KEY, net.member_shapes(), objective)
+        return own_code.trace_once(
+            _one_step, _shapes(optimizer, dtype), KEY, net.member_shapes(), objective
+        )
 
 
 def _one_step(optimizer: Optimizer, key: Array, net: AnyModel, objective: Objective) -> object:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from optax.assignment import hungarian_algorithm
 
-from jaxmlp._util import Array, Numeric, numpy_for, own_code, programs
+from jaxmlp._util import NO_CODE, Array, Numeric, numpy_for, programs
 from jaxmlp.core import AnyModel, Likelihood, Net, Network, Result, dot, is_stack, needs_network
 from jaxmlp.landscape.symmetry import (
     centre_outputs,
@@ -84,7 +84,7 @@ def align(
     return over_pairs(functools.partial(_align, rescale=rescale, softmax=softmax), net, reference)
 
 
-@programs.jit(lambda *nets: own_code.NO_CODE)  # it never calls the activation
+@programs.jit(lambda *nets: NO_CODE)  # it never calls the activation
 def _align(net: Network, reference: Network, *, rescale: bool, softmax: bool) -> Network:
     widths = list(zip(net.sizes[1:], reference.sizes[1:]))
     net, reference = pad_to_same_sizes(net, reference)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Key, as_record, jax_key, own_code, programs, trees
+from jaxmlp._util import NO_CODE, Array, Key, as_record, jax_key, programs, trees
 from jaxmlp.core import Network, activation_name, needs_network, over_members
 
 LOG_FACTOR_SD = 0.5  # of a random rescaling, so that most factors lie between 1/e and e
@@ -155,7 +155,7 @@ def count_symmetries(net: Network) -> int:
 
 
 @over_members
-@programs.jit(lambda *nets: own_code.NO_CODE)  # it never calls the activation
+@programs.jit(lambda *nets: NO_CODE)  # it never calls the activation
 def canonicalize(net: Network, *, rescale: bool = True, softmax: bool = False) -> Network:
     """One representative of all copies of a network, or of each member of a stack. Pure.
 

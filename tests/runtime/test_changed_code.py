@@ -255,7 +255,7 @@ def test_fit_follows_a_penalty():
         return strength * sum(jnp.abs(w).sum() for w in net.weights)
 
     errors = []
-    for strength in (0.001, 1000.0):
+    for strength in (0.001, 1000.0):  # noqa: B007
         errors.append(jm.fit(*jm.noisy_sine(0), hidden=(3,), penalty=lasso).out_of_fold.error)
     assert errors[1] > 2 * errors[0]
 
