@@ -126,6 +126,7 @@ from jaxmlp.core.splits import (
 from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear, layer_sizes
 from jaxmlp.core.traces import (
     likelihood_trace,
+    loss_trace,
     metrics_trace,
     model_trace,
     objective_trace,

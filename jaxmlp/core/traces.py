@@ -82,14 +82,20 @@ def likelihood_trace(likelihood: Likelihood, net: AnyModel, cases: Cases) -> Tra
     """Of the methods that training calls, for `cases` that lie on the first axis."""
     if not holds_own_code(likelihood):
         return NO_CODE
-    dtype = trees.float_type(net)
     with trees.precision_of(net):
-        f = jax.ShapeDtypeStruct((net.output_count(first_value(cases.x)),), dtype)
-        y = jax.ShapeDtypeStruct(first_value(cases.y).shape[1:], dtype)
-        forms = [_shapes(likelihood, dtype)]
-        if (name := likelihood.noise_field) and getattr(likelihood, name) is None:
-            forms.append(trees.with_field(forms[0], name, y))  # as a sampler fills it in
-        return own_code.joined(*(own_code.trace_once(_losses, form, f, y) for form in forms))
+        outputs, targets = net.output_count(first_value(cases.x)), first_value(cases.y).shape[1]
+        return loss_trace(likelihood, outputs, targets, trees.float_type(net))
+
+
+def loss_trace(likelihood: Likelihood, outputs: int, targets: int, dtype: np.dtype) -> Trace:
+    """The same, where there is no model."""
+    f, y = (jax.ShapeDtypeStruct((count,), dtype) for count in (outputs, targets))
+    given = _shapes(likelihood, dtype)
+    traces = [own_code.trace_once(_losses, given, f, y)]
+    if (name := likelihood.noise_field) and getattr(likelihood, name) is None:
+        with contextlib.suppress(Exception):  # only a sampler fills it in, and would then say so
+            traces.append(own_code.trace_once(_losses, trees.with_field(given, name, y), f, y))
+    return own_code.joined(*traces)
 
 
 def _losses(likelihood: Likelihood, f: Array, y: Array) -> list[Array]:
