@@ -160,11 +160,14 @@ from jaxmlp.core.stack import stack
 from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear, layer_sizes
 from jaxmlp.core.traces import (
     likelihood_trace,
+    loss_trace,
     metrics_trace,
     model_trace,
+    objective_trace,
     optimizer_trace,
     penalty_trace,
     problem_trace,
+    update_trace,
 )
 from jaxmlp.core.train import (
     BEFORE_START,
