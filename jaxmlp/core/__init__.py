@@ -21,9 +21,10 @@ The rest can be looked up when it is met:
 - `members`: settings that differ by member. `formulas`: how a likelihood becomes a pytree.
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
 - `history`, `metrics`: what a run records. `table`: a row for each member.
-- `settings`, `digest`, `resume`: what a run keeps, and how it goes on. `stack`, `joining`: several.
+- `settings`, `digests`, `resume`: what a run keeps, and how it goes on. `stack`, `joining`: several.
 - `quantiles`: from a cdf to quantiles and random draws.
-- `train_one`, `implicit`: training with a derivative. `xla`: quicker forms of three formulas.
+- `train_one`, `whole_run`, `implicit`: training with a derivative.
+- `xla`: quicker forms of three formulas.
 - `traces`: what the user's code traces to, by which its programs are found.
 """
 
@@ -44,7 +45,7 @@ from jaxmlp.core.cases import (
     noisy_sine,
 )
 from jaxmlp.core.descent import GradientDescent, Optimizer, Schedule, as_optimizer, gradient_descent
-from jaxmlp.core.digest import NOT_GIVEN, digest, split_digest
+from jaxmlp.core.digests import NOT_GIVEN, digest_of, split_digest
 from jaxmlp.core.formulas import FOR_ONE_CASE, Formulas, check_positive_field, check_targets
 from jaxmlp.core.history import (
     HISTORY_LENGTH,
@@ -161,7 +162,6 @@ from jaxmlp.core.start import BYTES_PER_PARAMETER, SMALL_SCALE, init, is_linear,
 from jaxmlp.core.traces import (
     likelihood_trace,
     loss_trace,
-    metrics_trace,
     model_trace,
     objective_trace,
     optimizer_trace,

@@ -44,7 +44,7 @@ class History:
 
     @property
     def steps(self) -> Array:
-        if not isinstance(self._steps, np.ndarray):
+        if not isinstance(self._steps, np.ndarray) or self._steps.ndim < 2:
             return self._steps
         rows = self._steps.reshape(-1, self._steps.shape[-1])
         return rows[0] if len(rows) and (rows == rows[0]).all() else self._steps
@@ -91,7 +91,7 @@ def thinned(steps: Array, length: int) -> Array:
     steps, count = xp.sort(xp.where(repeats, NEVER, steps)), xp.sum(~repeats)
     # Step 0 has no logarithm, so it is placed just before the next.
     places = xp.log(xp.maximum(steps.astype("f4"), steps[1].astype("f4") / 2))
-    wanted = xp.linspace(places[count - 1], places[0], length)[::-1]
+    wanted = xp.linspace(places[count - 1], places[0], length)[::-1]  # one alone is the last
     nearest, order = xp.argmin(abs(places[None] - wanted[:, None]), axis=1), xp.arange(length)
     # Where two would be the same, the later one moves on, as far as there is room.
     skipped = xp.minimum(xp.maximum.accumulate(nearest - order), count - length)

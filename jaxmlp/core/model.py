@@ -18,6 +18,7 @@ from jaxmlp._util import (
     as_record,
     check_not_forked,
     numpy_for,
+    own_code,
     trees,
 )
 from jaxmlp.core.members import (
@@ -98,7 +99,7 @@ class AnyModel:
 
     def output_count(self, x: Array) -> int:
         """How many outputs there are for inputs like `x`, which has cases first."""
-        return jax.eval_shape(type(self).outputs, *self.placeholders(x, 2)).shape[0]
+        return own_code.eval_shape(type(self).outputs, *self.placeholders(x, 2)).shape[0]
 
     def unit_count(self, x: Array) -> int:
         """About how many numbers one case makes on its way through. It sizes the blocks."""

@@ -271,7 +271,7 @@ def build_problem(
         validation=data.validation,
         limits=limits,
         record_steps=record_steps,
-        seed=each_value(seed_of, key),
+        seed=each_value(cast(Callable, seed_of), cast(Array, key)),
         unpadded=np.int32(data.unpadded),
         batch_size=batch_size,
         record_params=record is not None and not metrics.named,

@@ -119,7 +119,8 @@ def compared(old: Settings, new: Settings, same_code: bool | None = None) -> Sam
     """`same_code` overrules what the user's likelihood and penalty trace to."""
 
     def equal(*names: str) -> Array:
-        return is_equal(*([getattr(s, name) for name in names] for s in (old, new)), old.seed.shape)
+        before, after = ([getattr(settings, name) for name in names] for settings in (old, new))
+        return _is_equal(before, after, old.seed.shape)
 
     if same_code is None:
         same_code = _code_of(old) == _code_of(new)
@@ -133,7 +134,7 @@ def _code_of(settings: Settings) -> object:
     return settings.likelihood_code, getattr(settings.penalty, "code", None)
 
 
-def is_equal(old: object, new: object, members: tuple[int, ...]) -> Array:
+def _is_equal(old: object, new: object, members: tuple[int, ...]) -> Array:
     """For each member, whether two trees have the same numbers under the same names."""
     before, after = trees.named(old), trees.named(new)
     if {n: a.shape for n, a in before.items()} != {n: a.shape for n, a in after.items()}:
@@ -144,9 +145,9 @@ def is_equal(old: object, new: object, members: tuple[int, ...]) -> Array:
 
 def check_same_cases(old: dict[str, Array], new: dict[str, Array]) -> None:
     """Under the run's splits, members would validate on rows that they have trained on."""
-    old, new = (
-        {} if trees.is_traced(old, new) else jax.device_get(digests) for digests in (old, new)
-    )
+    if trees.is_traced(old, new):
+        return
+    old, new = jax.device_get((old, new))
     if other := [n for n in ("x", "y") if n in old and np.any(old[n] != new[n])]:
         raise ValueError(
             f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "

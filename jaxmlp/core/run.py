@@ -209,8 +209,9 @@ def stopped_untrained(run: Run) -> Array:
 def with_member_axes(run: Run) -> Run:
     """With the recorded steps and the splits given for each member, where all shared them."""
     shape, steps, splits = np.shape(run.status), run.history._steps, run._splits
-    if steps.ndim == 1 and shape:
-        steps = numpy_for(steps).broadcast_to(steps, (*shape, len(steps)))
+    if 0 < steps.ndim <= len(shape):
+        xp, shared_by = numpy_for(steps), range(steps.ndim - 1, len(shape))
+        steps = xp.broadcast_to(xp.expand_dims(steps, tuple(shared_by)), (*shape, steps.shape[-1]))
     if isinstance(splits, Splits) and splits.estimation.shape[:-1] != shape:
         rows = jax.tree.map(lambda side: side.reshape(-1, side.shape[-1]), splits)
         index = np.arange(math.prod(shape)).reshape(shape) % len(rows)

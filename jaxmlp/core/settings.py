@@ -11,8 +11,7 @@ from typing import Any, Self, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, Tree, as_record, holds_own_code, numpy_for, trees
-from jaxmlp._util.own_code import Trace
+from jaxmlp._util import Array, Trace, Tree, as_record, holds_own_code, numpy_for, trees
 from jaxmlp.core.likelihood import Likelihood
 from jaxmlp.core.members import PerMember, is_per_member, member_values
 from jaxmlp.core.objective import Penalty
@@ -71,7 +70,7 @@ def written_out(tree: Tree) -> Tree:
     return jax.tree.map(lambda n: n.written_out() if is_shared(n) else n, tree, is_leaf=is_shared)
 
 
-def distinct(tree: Tree) -> tuple[Tree, np.ndarray]:
+def distinct(tree: Any) -> tuple[Any, np.ndarray]:
     """The distinct members of a tree of NumPy arrays, in their order; and which one each is."""
     if isinstance(tree, Shared):
         return tree.table.rows, np.asarray(tree.index)
@@ -110,7 +109,7 @@ class OwnSetting:
     code: Code = field(metadata=trees.STATIC)
 
 
-def kept(setting: Tree, trace: Callable[[], Trace], always: bool = False) -> Tree | OwnSetting:
+def kept(setting: object, trace: Callable[[], Trace], always: bool = False) -> Any:
     """In the form in which a run holds it."""
     if not (always or holds_own_code(setting)):
         return setting
@@ -135,7 +134,7 @@ class Settings:
     seed: Array
     sample_weight: Any  # None, an array or a `Shared`
     offset: Any
-    digests: dict[str, Array]  # of the data, by the names of the arguments: see digest.py
+    digests: dict[str, Array]  # of the data, by the names of the arguments: see digests.py
     batch_size: int | None = field(metadata=trees.STATIC)
     check_every: int | None = field(metadata=trees.STATIC)
     is_stream: bool = field(metadata=trees.STATIC)

@@ -100,7 +100,7 @@ def _joined_tables(name: str, values: list[Any]) -> Shared:
 
 
 def _joined_settings(settings: list[Settings]) -> Settings:
-    parts = {}
+    parts: dict[str, Any] = {}
     for field in fields(Settings):
         name, values = field.name, [getattr(one, field.name) for one in settings]
         if name == "fingerprint":

@@ -69,7 +69,7 @@ def baseline_loss(problem: Problem, net: AnyModel) -> Numeric | None:
     """How high the objective may rise for good reasons, where its first value does not tell."""
     if problem.is_stream:  # the batches change, and zero outputs say more of them
         batch = problem.objective().batch
-        f = jnp.zeros_like(jax.eval_shape(outputs_with_offset, net, batch.cases))
+        f = jnp.zeros_like(jax.eval_shape(lambda: outputs_with_offset(net, batch.cases)))
         return total_loss(problem.likelihood, f, batch)
     # A sampler's objective may rise without limit, and so may a loss on validation cases.
     return None if problem.optimizer.descends and problem.validation_rows is None else jnp.inf

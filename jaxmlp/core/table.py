@@ -41,11 +41,11 @@ def _numbers(settings: Settings) -> Iterator[tuple[str, str, Array]]:
     stopping = settings.stopping._replace(patience=np.where(patience == SUITED, np.nan, patience))
     owners = {name: getattr(settings, name) for name in ("likelihood", "optimizer", "penalty")}
     for owner, setting in (owners | {"stopping": stopping, "steps": settings.steps}).items():
-        is_own = isinstance(setting, OwnSetting)
+        named = trees.named(setting)
+        if isinstance(setting, OwnSetting):
+            named = dict(zip(setting.names, setting.numbers))
         layers: dict[str, list[Array]] = {}
-        for path, values in (
-            zip(setting.names, setting.numbers) if is_own else trees.named(setting).items()
-        ):
+        for path, values in named.items():
             words = [word for word in path.split(".") if word and not word.isdigit()]
             layers.setdefault(words[-1] if words else owner, []).append(values)
         for name, arrays in layers.items():

@@ -6,7 +6,6 @@ Built-in code is not traced, and gives `NO_CODE`.
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +25,6 @@ from jaxmlp.core.problem import Problem
 
 CASES = 2  # for any batch, since a case's outputs do not depend on the others
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
-Metric = Callable[[Any], object]
 
 
 def problem_trace(problem: Problem, net: AnyModel, *_: object) -> Trace:
@@ -105,28 +103,14 @@ def _losses(likelihood: Likelihood, f: Array, y: Array) -> list[Array]:
 
 
 def penalty_trace(penalty: Penalty, net: AnyModel) -> Trace:
-    return _of_model(penalty.function, net) if holds_own_code(penalty) else NO_CODE
-
-
-def metrics_trace(
-    metrics: Mapping[str, Metric] | Iterable[tuple[str, Metric]], net: AnyModel
-) -> Trace:
-    """Of functions of one model, and their names. An error of theirs passes through."""
-    named = dict(metrics)
-    if not named:
+    if not holds_own_code(penalty):
         return NO_CODE
-    return own_code.joined(
-        *(_of_model(metric, net) for metric in named.values()), settings=tuple(named)
-    )
+    with trees.precision_of(net):
+        return own_code.trace_once(_value, Penalty(function=penalty.function), net.member_shapes())
 
 
-def _of_model(function: Metric | None, net: AnyModel) -> Trace:
-    with trees.precision_of(net):  # a `Penalty` makes a pytree of any function
-        return own_code.trace_once(_value, Penalty(function=function), net.member_shapes())
-
-
-def _value(holder: Any, net: AnyModel) -> object:
-    return holder.function(net)
+def _value(penalty: Any, net: AnyModel) -> object:
+    return penalty.function(net)
 
 
 def optimizer_trace(problem: Problem, net: AnyModel) -> Trace:

@@ -1,55 +1,42 @@
 """`train_one`: the training loop as a pure function, which has a derivative."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxmlp._util import (
     Array,
     ArrayLike,
     Key,
     Numeric,
-    Tree,
     checks,
     entry_point,
     trees,
-    with_derivative_of,
-    without_closure,
 )
 from jaxmlp.core.cases import one_split, weighted_cases
-from jaxmlp.core.digest import digest, other_digests
-from jaxmlp.core.history import NEVER, History, default_steps, entries, joined, on_steps, thinned
-from jaxmlp.core.implicit import as_optimum
+from jaxmlp.core.digests import digest_of
+from jaxmlp.core.history import NEVER
 from jaxmlp.core.likelihood import Likelihood, as_likelihood
 from jaxmlp.core.members import varying
 from jaxmlp.core.metrics import MetricsLike
 from jaxmlp.core.model import AnyModel, is_stack
 from jaxmlp.core.objective import PenaltyLike
-from jaxmlp.core.problem import LoopBounds, Problem, Stopping, as_rule, build_problem
+from jaxmlp.core.problem import Problem, Stopping, as_rule, build_problem
 from jaxmlp.core.resume import (
     CANNOT_GO_ON,
     check_same_cases,
-    compared,
-    is_same_kind,
-    reopened,
     settings_of,
-    state_kind,
-    taken_up,
     with_kept,
 )
-from jaxmlp.core.run import Run, Status
+from jaxmlp.core.run import Run
 from jaxmlp.core.settings import Default, Settings, default, is_shared
 from jaxmlp.core.splits import Splits
-from jaxmlp.core.stopping import evaluator
-from jaxmlp.core.train import advance, finish, is_running, position, start
+from jaxmlp.core.whole_run import whole_run
 
 ONE_MEMBER = "train_one takes one member. For several, vmap it or use train."
-_OF_CASES = "splits", "sample_weight", "offset"
 
 
 @entry_point
@@ -105,169 +92,45 @@ def train_one(
         raise ValueError(ONE_MEMBER)
 
     net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(options.pop("likelihood"))
-    own = {name: options.pop(name) for name in _OF_CASES}
-    own = {name: v.written_out() if is_shared(v) else v for name, v in own.items()}
-    cases, weights = weighted_cases(net, x, y, likelihood, own["sample_weight"], own["offset"])
-    digests = {"x": _digest(x), "y": _digest(y)}
-    if earlier is not None and earlier._splits is not None and isinstance(splits, Default):
+    as_held = {name: options.pop(name) for name in ("splits", "sample_weight", "offset")}
+    split, weights, offset = (v.written_out() if is_shared(v) else v for v in as_held.values())
+    cases, case_weights = weighted_cases(net, x, y, likelihood, weights, offset)
+    digests = {"x": _digest_of(x), "y": _digest_of(y)}
+    if earlier is not None and split is not None and isinstance(splits, Default):
         check_same_cases(earlier._resume.digests, digests)
-    data = one_split(net, cases, weights, own["splits"])
+    data = one_split(net, cases, case_weights, split)
     problem = build_problem(net, data, likelihood, steps=steps, record=record, **options)
-    settings = replace(
-        settings_of(problem, net, options),
-        sample_weight=own["sample_weight"]
-        if own["sample_weight"] is None
-        else _both(cases, weights),
-        offset=cases.offset,
-        digests=digests,
-    )
-    if earlier is not None:
+    if weights is not None:
+        weights = case_weights if cases.observed is None else cases.observed
+    of_cases: dict[str, Any] = {"sample_weight": weights, "offset": cases.offset}
+    settings = replace(settings_of(problem, net, options), digests=digests, **of_cases)
+    if earlier is None:
+        _check_history_fits(problem, net)
+    else:
         problem = replace(problem, record_params=earlier.history.networks is not None)
-    _check_history_fits(problem, net, earlier)
-    call = functools.partial(_from_start_to_end, problem, net, earlier, settings, data.splits)
+        # Its tables of splits and weights would tie the program to their values.
+        earlier = replace(earlier, _splits=None, _resume=earlier._resume.without_rows())
+    run = whole_run(problem, net, earlier, settings, data.splits, record is not None)
 
-    if trees.is_traced(steps) and not problem.optimizer.searches_lines(net):
-        run = call(None, record is None)  # which has no reverse derivative
-    elif not _may_be_differentiated(call, record is None):
-        run = call(None, record is None)
-    elif not problem.optimizer.searches_lines(net):
-        run = call(problem.loop_bounds(goes_on=earlier is not None), record is None)
-    else:  # the steps of a line search change erratically with the problem, but their end does not
-        train, closure = without_closure(lambda: call(None, record is None))
-        run = _with_derivatives_of_optimum(problem, net, train(lax.stop_gradient(closure)))
-
-    # The settings are those that were given, so they keep their derivatives and their code.
-    found = run._resume
-    settings = replace(settings, steps=found.steps, digests=found.digests)
-    settings = replace(settings, state_kind=found.state_kind)
-    run = replace(run, _splits=data.splits, _resume=jax.tree.map(jnp.asarray, settings))
-    if earlier is not None:
-        return _with_shared(run, earlier, [n for n in _OF_CASES if isinstance(given[n], Default)])
-    if trees.is_traced(problem.record_steps):
+    # The run holds the settings as they were given, with their derivatives. What was left out
+    # stays in the form that it had, so that the run keeps its structure.
+    found = {name: getattr(run._resume, name) for name in ("steps", "digests", "state_kind")}
+    held = of_cases | {"splits": data.splits} | {n: v for n, v in as_held.items() if is_shared(v)}
+    run = replace(run, _splits=held.pop("splits"))
+    run = replace(run, _resume=jax.tree.map(jnp.asarray, replace(settings, **found, **held)))
+    if earlier is not None or trees.is_traced(problem.record_steps):
         return run
     recorded = np.count_nonzero(problem.record_steps < NEVER)
     return replace(run, history=trees.take(run.history, slice(recorded)))
 
 
-def _both(cases: Any, weights: Array) -> Array:
-    return weights if cases.observed is None else cases.observed
-
-
-def _digest(values: Any) -> Array:
+def _digest_of(values: Any) -> Array:
+    """NumPy arrays stay on the host, so their digest is no part of the program."""
     is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values))
-    return jax.jit(digest)(jnp.asarray(values)) if is_jax else digest(np.asarray(values))
+    return jax.jit(digest_of)(jnp.asarray(values)) if is_jax else digest_of(np.asarray(values))
 
 
-def _with_shared(run: Run, earlier: Run, names: list[str]) -> Run:
-    """With what was left out in the form that it had, so that the run keeps its structure."""
-    same = {name: getattr(earlier._resume, name) for name in names if name != "splits"}
-    run = replace(run, _resume=replace(run._resume, **same))
-    return replace(run, _splits=earlier._splits) if "splits" in names else run
-
-
-def _check_history_fits(problem: Problem, net: AnyModel, earlier: Run | None) -> None:
-    if earlier is None and (problem.record_params or problem.metrics.named):
-        entry = net if problem.record_params else problem.metrics.shapes(net)
-        size = trees.nbytes(entry) * len(problem.record_steps)
-        checks.fits_in_memory(size, "This history", "Use a shorter record, or smaller metrics.")
-
-
-@functools.partial(jax.jit, static_argnums=(5, 6))
-def _from_start_to_end(
-    problem: Problem,
-    net: AnyModel,
-    earlier: Run | None,
-    settings: Settings,
-    splits: Splits | None,
-    bounds: LoopBounds | None,
-    chooses_steps: bool,
-) -> Run:
-    if bounds is not None:  # a pass over only the unpadded cases is itself a loop of unknown length
-        problem = replace(problem, unpadded=None)
-    member, wanted = 0, None if chooses_steps else problem.record_steps
-    if earlier is not None:
-        problem, member = replace(problem, record_steps=earlier.history._steps), earlier._member
-    run = start(problem, net, member)
-    settings = replace(
-        settings,
-        digests=settings.digests | other_digests(settings.sample_weight, settings.offset, splits),
-        state_kind=state_kind(problem.optimizer, run._optimizer_state),
-    )
-    if earlier is None:
-        run = advance(problem, run, position(run), problem.limits.steps, bounds=bounds)
-        history = replace(run.history, _steps=problem.record_steps)
-        if chooses_steps:  # where the steps are traced, early ones repeat
-            history = on_steps(history, problem.record_steps)
-    else:
-        run, history, allowed = _gone_on(problem, run, earlier, settings, bounds, wanted)
-        settings = replace(settings, steps=allowed)
-    return replace(finish(run, history, splits is not None), _resume=settings)
-
-
-def _gone_on(
-    problem: Problem,
-    fresh: Run,
-    earlier: Run,
-    settings: Settings,
-    bounds: LoopBounds | None,
-    wanted: Array | None,
-) -> tuple[Run, History, Array]:
-    """The run, its whole history, and the steps that it has been allowed in all."""
-    held, steps, state = earlier._resume, problem.limits.steps, None
-    if is_same_kind(held, settings):
-        state = taken_up(earlier._optimizer_state, fresh._optimizer_state)
-    same = compared(held, settings)
-    run = reopened(earlier, fresh, problem.optimizer, state, same, steps)
-    taken = jnp.where(same.objective, run.steps_taken, -1)
-    last = run.steps_taken + jnp.where(is_running(run), steps, 0)
-
-    recorded = earlier.history._steps
-    if len(recorded) > 1:
-        more = default_steps(last, problem.limits.check_every) if wanted is None else wanted
-        more = jnp.where(more > taken, more, recorded[0])
-        has_room = (recorded[-1] >= last) & (wanted is None)
-        all_steps = jnp.concatenate([recorded, more])
-        recorded = jnp.where(has_room, recorded, thinned(all_steps, len(recorded)))
-    else:
-        recorded = jnp.maximum(recorded, last if wanted is None else wanted[-1])
-    problem = replace(problem, limits=problem.limits._replace(steps=last), record_steps=recorded)
-    run = advance(problem, run, position(run), last, bounds=bounds)
-    history = joined(earlier.history, replace(run.history, _steps=recorded), taken, recorded)
-    return run, history, steps + jnp.where(same.objective, held.steps, 0)
-
-
-def _may_be_differentiated(call: functools.partial, chooses_steps: bool) -> bool:
-    """If not, one program serves any number of steps. The user's functions may hold tracers too."""
-    if trees.is_traced(call.args):
-        return True
-    return trees.is_traced(without_closure(lambda: call(None, chooses_steps))[1])
-
-
-@jax.jit
-def _with_derivatives_of_optimum(problem: Problem, net: AnyModel, run: Run) -> Run:
-    """Whatever in the run is not at the optimum gets a derivative of NaN."""
-    tolerance = getattr(problem.optimizer, "tolerance", None) or 0.0
-    optimum, is_stationary = as_optimum(problem.objective(), run.last, tolerance)
-    optimum = trees.with_leaves_of(net, problem.penalty.fixed, optimum)
-    score = evaluator(problem)(optimum).validation
-    # Zero or NaN times this sum has that derivative by everything that the run depends on.
-    every_cause = sum(map(jnp.sum, jax.tree.leaves((net, optimum, score))))
-
-    def like(source: Tree, value: Tree, applies: Array | bool) -> Tree:
-        def of_leaf(source: Array, value: Array) -> Array:
-            nan_derivative = every_cause * jnp.where(applies, 0, jnp.nan).astype(value.dtype)
-            return with_derivative_of(source + nan_derivative, value)
-
-        return jax.tree.map(of_leaf, source, value)
-
-    converged = is_stationary & (run.status == Status.CONVERGED.value)
-    best_is_last = converged & (run.best_step == run.steps_taken)
-    along_the_way = entries(run.history)
-    return replace(
-        run,
-        last=like(optimum, run.last, converged),
-        last_score=like(score, run.last_score, converged),
-        best=like(optimum, run.best, best_is_last),
-        best_score=like(score, run.best_score, best_is_last),
-        history=replace(like(along_the_way, along_the_way, False), _steps=run.history._steps),
-    )
+def _check_history_fits(problem: Problem, net: AnyModel) -> None:
+    entry = net if problem.record_params else problem.metrics.shapes(net)
+    size = trees.nbytes(entry) * len(problem.record_steps)
+    checks.fits_in_memory(size, "This history", "Use a shorter record, or smaller metrics.")

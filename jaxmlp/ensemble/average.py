@@ -18,7 +18,7 @@ from jaxmlp.core import (
     as_likelihood,
     as_stack,
     checked_splits,
-    digest,
+    digest_of,
     in_one_row,
     is_stack,
     models_in_one_row,
@@ -110,7 +110,7 @@ def _check_same_rows(run: Run, given: dict[str, ArrayLike]) -> None:
     """In another order, rows that a member has trained on would count as held out."""
     digests = getattr(run._resume, "digests", {})
     given = {name: checks.numbers(name, a) for name, a in given.items() if name in digests}
-    other = [name for name, values in given.items() if np.any(digests[name] != digest(values))]
+    other = [name for name, values in given.items() if np.any(digests[name] != digest_of(values))]
     if other and run._splits is not None:
         raise ValueError(
             f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "

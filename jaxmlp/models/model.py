@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, Arrays, Key, Numeric, as_record, as_result, jax_key, trees
+from jaxmlp._util import Array, Arrays, Key, Numeric, as_record, as_result, jax_key, own_code, trees
 from jaxmlp.core import AnyModel, Group
 from jaxmlp.models.cases_last import with_cases_last
 from jaxmlp.models.reach import fixed_positions
@@ -154,7 +154,7 @@ class Model(AnyModel):
 
     def output_count(self, x: Array) -> int:
         # With the true number of cases, so that an error quotes the user's own shapes.
-        return jax.eval_shape(Model.plain_outputs, *self.placeholders(x, len(x))).shape[0]
+        return own_code.eval_shape(Model.plain_outputs, *self.placeholders(x, len(x))).shape[0]
 
     def unit_count(self, x: Array) -> int:
         def numbers(cases: int) -> int:

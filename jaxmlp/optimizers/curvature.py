@@ -1,5 +1,7 @@
 """Second derivatives of an objective: (parameters, parameters), in the order of `ravel_pytree`."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ from jaxmlp.core import (
     Likelihood,
     Objective,
     Penalty,
+    loss_trace,
     outputs_with_offset,
     summed,
 )
@@ -67,13 +70,13 @@ def output_derivatives(
     These give a linear model's curvature for a few matrix products, and one compiled program
     serves tables of every size. `expected` asks for the Fisher information. `y` may hold NaN.
     """
-    parts = []
+    parts, code = [], partial(loss_trace, likelihood, f.shape[1], y.shape[1], np.dtype(float))
     with jax.enable_x64(True):
         likelihood = jax.tree.map(lambda field: np.asarray(field, float), likelihood)
         for first in range(0, len(f), CHUNK_CASES):
             rows = np.arange(first, first + CHUNK_CASES) % len(f)
             arguments = likelihood, f[rows], y[rows], np.asarray(expected)
-            parts.append(programs.call(_output_derivatives, *arguments))
+            parts.append(programs.call(_output_derivatives, *arguments, code=code))
     slopes, curvatures = trees.concatenate(parts)
     return slopes[: len(f)], curvatures[: len(f)]
 

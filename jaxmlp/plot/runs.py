@@ -128,7 +128,11 @@ def _medians(
         own = values[kind_of == i][:, known]
         own = np.where(np.isfinite(own), own, np.nan)
         low, median, high = np.nanpercentile(own, SPREAD, axis=0).reshape(len(SPREAD), -1)
-        look = {"color": shades.to_rgba(i)} if is_scale else style.line_style(i) | {"label": name}
+        look = (
+            {"color": shades.cmap(i / (len(kinds) - 1))}
+            if is_scale
+            else style.line_style(i) | {"label": name}
+        )
         ax.plot(steps[known], median, **look)
         ax.fill_between(steps[known], low, high, color=look["color"], alpha=0.15, linewidth=0)
     if is_scale:

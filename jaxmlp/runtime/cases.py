@@ -54,8 +54,8 @@ def checked_cases(
     with trees.precision_of(nets):
         cases = as_cases(nets, x, y, likelihood, offset, read)
     count = len(first_value(cases.x))
-    splits, split_of = distinct(splits) if isinstance(splits, Shared) else (splits, None)
-    splits = None if splits is None else checked_splits(splits, count)
+    rows, split_of = distinct(splits) if isinstance(splits, Shared) else (splits, None)
+    splits = None if rows is None else checked_splits(rows, count)
     check_order(x=x, sample_weight=sample_weight)
     check = partial(checks.case_weights, "sample_weight", cases=count)
     weights = check(None) if sample_weight is None else each_value(check, sample_weight)

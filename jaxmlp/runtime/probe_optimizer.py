@@ -1,13 +1,13 @@
 """The fingerprint of the user's schedules, or of an optax transformation. See probe.py."""
 
-from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, holds_own_code, trees
-from jaxmlp.core import AnyModel, Optimizer, Schedule, first_value, is_per_member
+from jaxmlp.core import AnyModel, Optimizer, Schedule, first_value, is_per_member, update_trace
 from jaxmlp.optimizers import Optax
 from jaxmlp.runtime import probe
 from jaxmlp.runtime.probe import Fingerprint
@@ -18,7 +18,6 @@ LATER_STEPS = 128  # spread over the run, so that schedules show
 COUNTERS = "count", "step", "step_count", "gradient_step"  # optax's names for the step
 SHOWN_ENTRIES = 4  # of each array's update; more would only make files larger
 GRADIENT_SIZES = 1e-4, 1e2  # wide enough that most thresholds and epsilons act
-FIXED_NUMBER, FIXED_INTEGER = 0.7, 3  # in place of the settings of `from_optax`
 
 
 def of_optimizer(optimizer: Optimizer, nets: AnyModel, steps: int) -> Fingerprint:
@@ -38,28 +37,13 @@ def of_optimizer(optimizer: Optimizer, nets: AnyModel, steps: int) -> Fingerprin
         low, high = np.log(GRADIENT_SIZES)
         sizes = np.exp(rng.uniform(low, high, (len(at), 1)))
         mixtures = (sizes * rng.normal(size=(len(at), 2))).astype(trees.float_type(nets))
-
-        def values_of(optimizer: Optax) -> Fingerprint:
-            return probe.fingerprint(_optax_values, optimizer, net, slopes, mixtures, at)
-
         first = jax.tree.map(
             lambda leaf: np.asarray(first_value(leaf), mixtures.dtype),
             optimizer,
             is_leaf=is_per_member,
         )
-        parts = values_of(first)
-        if optimizer.settings:  # a run keeps its state under other numbers, so they must not show
-            parts["optimizer.own_directions"] = parts[DIRECTIONS]
-            parts[DIRECTIONS] = values_of(_with_fixed_numbers(first))[DIRECTIONS]
-        return parts
-
-
-def _with_fixed_numbers(optimizer: Optax) -> Optax:
-    def fixed(keyword: str) -> object:
-        number = FIXED_INTEGER if keyword in optimizer.integers else FIXED_NUMBER
-        return jax.tree.map(lambda leaf: np.full_like(leaf, number), optimizer.settings[keyword])
-
-    return replace(optimizer, settings={keyword: fixed(keyword) for keyword in optimizer.settings})
+        code = partial(update_trace, optimizer, nets)
+        return probe.fingerprint(_optax_values, first, net, slopes, mixtures, at, code=code)
 
 
 def _schedule_values(schedules: list[Schedule], at: Array) -> dict[str, Array]:

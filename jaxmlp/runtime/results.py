@@ -18,7 +18,7 @@ from jaxmlp.core import (
     Settings,
     Shared,
     SplitCases,
-    digest,
+    digest_of,
     each_value,
     finish,
     for_members,
@@ -57,7 +57,7 @@ def settings_of_stack(
     arrays = {"x": cases.x, "y": cases.y, "offset": cases.offset}
     arrays["sample_weight"] = weights if has_weights else None
     digests = {
-        name: NOT_GIVEN if a is None else each_value(digest, a) for name, a in arrays.items()
+        name: NOT_GIVEN if a is None else each_value(digest_of, a) for name, a in arrays.items()
     }
     of_splits = [NOT_GIVEN] if data.splits is None else list(map(split_digest, data.splits))
     return replace(

@@ -66,11 +66,15 @@ def read_start(
     options = with_kept(given, earlier, as_argument, is_stream)
     settings = varying((others, list(options.values()), as_rule(options["stopping"])))
     copies = max((len(node.index) for node in settings), default=1)
-    if earlier is None:
+    if not isinstance(nets, Run):
         splits = options.get("splits")
-        copies = max(copies, len(splits) if isinstance(splits, Splits) else 1)
-        return as_stack(nets, copies), None, options  # type: ignore[arg-type]
-    if not np.ndim(nets.status) and copies > 1:  # type: ignore[union-attr]
+        return (
+            as_stack(nets, max(copies, len(splits) if isinstance(splits, Splits) else 1)),
+            None,
+            options,
+        )
+    assert earlier is not None
+    if not np.ndim(nets.status) and copies > 1:
         return read_start(earlier[np.zeros(copies, int)], given, others, is_stream)
     return as_stack(earlier.last), earlier, options
 
@@ -78,7 +82,7 @@ def read_start(
 # A run from an older file holds something else than `Settings`, which registers its own answer.
 @functools.singledispatch
 def what_holds(
-    held: Settings, new: Settings, saved: dict, problem: Problem, fresh: Run
+    held: Any, new: Settings, saved: dict, problem: Problem, fresh: Run
 ) -> tuple[Same, object | None]:
     """What has not changed; and the optimiser's `saved` state, unless it is another's."""
     same = compared(held, new, _has_same_values(held, new))

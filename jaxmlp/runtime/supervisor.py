@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 import jax
 from tqdm import tqdm
 
-from jaxmlp._util import FilePath, as_record, checks
+from jaxmlp._util import FilePath, as_record, checks, own_code
 from jaxmlp.runtime import hosts
 from jaxmlp.runtime.checkpoint import Checkpoint
 
@@ -95,7 +95,8 @@ class Supervisor:
         item = None
         try:
             self._waiting = True
-            item = None if self._pressed else next(source, None)
+            with own_code.one_call(afresh=True):  # a generator may change the code, and call us
+                item = None if self._pressed else next(source, None)
             self._waiting = False
         except KeyboardInterrupt:
             self._pressed = True

@@ -105,20 +105,20 @@ def train(
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         stack, earlier, options = read_start(nets, given, (x, y, steps))
         likelihood = as_likelihood(options.pop("likelihood"))
-        of_cases = [options.pop(name) for name in ("sample_weight", "offset", "splits")]
-        keeps_splits = isinstance(splits, Default) and of_cases[-1] is not None
-        if keeps_splits and (cases := distinct(of_cases[-1])[0].estimation.shape[1]) != _rows(x):
+        weights, offset, split = (options.pop(n) for n in ("sample_weight", "offset", "splits"))
+        keeps_splits = isinstance(splits, Default) and split is not None
+        if keeps_splits and (cases := distinct(split)[0].estimation.shape[1]) != _rows(x):
             raise ValueError(
                 f"The run's splits are for other data: {cases:,} cases, where x has {_rows(x):,}. "
                 "Pass the same arrays. To go on with new data, pass splits= too."
             )
-        data = checked_cases(stack, x, y, likelihood, *of_cases, options["batch_size"])
+        data = checked_cases(stack, x, y, likelihood, weights, offset, split, options["batch_size"])
         first_record = record if earlier is None else None
         problem = build_problem(
             stack, data, likelihood, steps=steps, record=first_record, **options
         )
         check_model(stack, data.cases.x, likelihood)
-        settings = settings_of_stack(problem, stack, data, options, of_cases[0] is not None)
+        settings = settings_of_stack(problem, stack, data, options, weights is not None)
         if earlier is None:
             run = schedule(problem, start_run(problem, stack), supervisor)
             run = finished(problem, run, settings, data)

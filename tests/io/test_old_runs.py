@@ -2,22 +2,20 @@
 
 import numpy as np
 import pytest
-from support import assert_close, train_sine
+from calls_3 import opened
+from support import assert_close
+from transformed_3 import RUN
 
-import jaxmlp as jm
 from jaxmlp._util import trees
 from jaxmlp.io import migrations
 from jaxmlp.io.records import to_record
 from jaxmlp.io.tree import Record
 
-OPTIONS = {"optimizer": jm.adam(), "batch_size": 16, "steps": 10}
 
-
-@pytest.mark.parametrize("index", [slice(None), 5, np.arange(8).reshape(2, 4)])
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("index", [slice(None), 3, np.arange(4).reshape(2, 2)])
 def test_a_run_of_any_shape_takes_over_its_resume_state(index):
-    whole = train_sine(**OPTIONS)
-    run, members = whole[index], np.ravel(np.arange(8)[index])
+    whole = opened(RUN)
+    run, members = whole[index], np.ravel(np.arange(len(whole))[index])
     names = ("iterate", "optimizer_state", "cursor", "watch")
     own = trees.take({name: to_record(whole).fields[name] for name in names}, members)
     fields = {name: value for name, value in to_record(run).fields.items() if name not in names}

@@ -21,6 +21,8 @@ from transformed_3 import RUN, TRANSFORMED, TWO_TARGETS, UNRESUMABLE
 
 import jaxmlp as jm
 from jaxmlp._util import trees
+from jaxmlp.core import with_member_axes
+from jaxmlp.core.history import entries
 
 RELEASES = "v1", "v2", "v3"
 
@@ -95,6 +97,9 @@ def test_a_transformed_tree_opens_as_if_it_were_transformed_today(name):
     tree, (leaves, structure) = unpickled("v3", "more/transformed.pickle")[name]
     # No release could flatten half of a table's ensemble that had been pickled whole.
     for found in (jax.tree.unflatten(structure, leaves), *([] if file == TWO_TARGETS else [tree])):
+        found = (
+            with_member_axes(found) if isinstance(found, jm.Run) and "mask" not in name else found
+        )
         chex.assert_trees_all_equal_structs(found, expected)
         for a, b in zip(*map(jax.tree.leaves, (found, expected))):
             np.testing.assert_array_equal(a, b, strict=True)
@@ -103,7 +108,7 @@ def test_a_transformed_tree_opens_as_if_it_were_transformed_today(name):
 @pytest.mark.parametrize("name", ["one member", "stacked runs"])
 def test_a_transformed_run_opens_from_its_file(name):
     file, transform = TRANSFORMED[name]
-    found = jm.load(FILES / "v3" / "more" / f"{name.replace(' ', '_')}.npz")
+    found = with_member_axes(jm.load(FILES / "v3" / "more" / f"{name.replace(' ', '_')}.npz"))
     for a, b in zip(*map(jax.tree.leaves, (found, transform(opened(file)))), strict=True):
         assert np.shape(a) == np.shape(b)
         np.testing.assert_array_equal(a, b)
@@ -114,8 +119,9 @@ def test_a_run_that_could_not_go_on_opens_with_its_results(name):
     expected = UNRESUMABLE[name](opened(RUN))
     tree, (leaves, structure) = unpickled("v3", "more/unresumable.pickle")[name]
     for found in (tree, jax.tree.unflatten(structure, leaves)):
-        for part in ("best", "last", "status", "steps_taken", "best_score", "history"):
+        for part in ("best", "last", "status", "steps_taken", "best_score"):
             assert_close(getattr(found, part), getattr(expected, part), 0, nan=True)
+        assert_close(entries(found.history), entries(expected.history), 0, nan=True)
         assert found._resume is None
 
 

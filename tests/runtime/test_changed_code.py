@@ -295,10 +295,10 @@ def test_a_digest_shows_what_the_text_of_a_jaxpr_does_not(make):
 def test_a_digest_is_the_same_in_another_process():
     code = """
 import jax, jaxmlp as jm, optax
-from jaxmlp.core import as_optimizer, metrics_trace, update_trace
+from jaxmlp.core import Metrics, as_optimizer, update_trace
 net = jm.init(0, (3, 4, 1), activation="relu")
 print(update_trace(as_optimizer(optax.noisy_sgd(0.1, key=0)), net).digest)
-print(metrics_trace({"loss": lambda net: jm.nll(net, [[1, 2, 3]], [1], "bernoulli")}, net).digest)
+print(Metrics((("a", lambda net: jm.nll(net, [[1, 2, 3]], [1], "bernoulli")),)).trace(net).digest)
 """
     assert output_of(python(code)) == output_of(python(code))
 

@@ -340,5 +340,5 @@ def test_members_of_an_own_likelihood_are_saved_with_their_numbers(tmp_path):
     jm.save(run[::-1], tmp_path / "run")
     further = jm.train(jm.load(tmp_path / "run", likelihood=likelihood), x, y, steps=10)
     assert_close((further.last, further.steps_taken), (whole.last[::-1], whole.steps_taken))
-    with pytest.raises(ValueError, match="likelihood.factor differs by member"):
+    with pytest.raises(ValueError, match=r"likelihood\.factor differs by member"):
         jm.as_ensemble(run, x, y)

@@ -13,7 +13,7 @@ AT_A_TIME = 2**16  # values, which then stay in the processor's cache
 SMALLEST = np.finfo(np.float32).tiny  # XLA takes what is smaller for 0, and NumPy does not
 
 
-def digest(values: Array) -> Array:
+def digest_of(values: Array) -> Array:
     """One uint32, of the values as float32 and of their order. NaN counts as 0."""
     xp = numpy_for(values)
     rows = values.reshape(len(values), -1)
@@ -36,13 +36,13 @@ def digest(values: Array) -> Array:
 
 
 def split_digest(split: Splits) -> Array:
-    return scramble(digest(split.estimation), digest(split.validation))
+    return scramble(digest_of(split.estimation), digest_of(split.validation))
 
 
 def other_digests(sample_weight: Any, offset: Any, split: Splits | None) -> dict[str, Array]:
     """Of one member's arrays besides x and y."""
     return {
-        "sample_weight": NOT_GIVEN if sample_weight is None else digest(sample_weight),
-        "offset": NOT_GIVEN if offset is None else digest(offset),
+        "sample_weight": NOT_GIVEN if sample_weight is None else digest_of(sample_weight),
+        "offset": NOT_GIVEN if offset is None else digest_of(offset),
         "splits": NOT_GIVEN if split is None else split_digest(split),
     }
