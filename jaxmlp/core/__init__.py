@@ -21,7 +21,8 @@ The rest can be looked up when it is met:
 - `members`: settings that differ by member. `formulas`: how a likelihood becomes a pytree.
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
 - `history`, `metrics`: what a run records. `table`: a row for each member.
-- `settings`, `digests`, `resume`: what a run keeps, and how it goes on. `stack`, `joining`: several.
+- `settings`, `digests`, `resume`: what a run keeps, and how it goes on.
+- `stack`, `joining`: several runs, or models, made one. `traces`: what your code traces to.
 - `quantiles`: from a cdf to quantiles and random draws.
 - `train_one`, `whole_run`, `implicit`: training with a derivative.
 - `xla`: quicker forms of three formulas.

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxmlp._util import MOST_PROGRAMS, Array, own_code, trees
+from jaxmlp._util import Array, own_code, programs, trees
 from jaxmlp.core.model import AnyModel
 
 MetricsLike: TypeAlias = Mapping[str, Callable[[Any], Any]] | None
@@ -97,7 +97,7 @@ def _check_pure(name: str, metric: Metrics, net: AnyModel) -> None:
     seen.append(True)
 
 
-@functools.lru_cache(MOST_PROGRAMS)
+@functools.lru_cache(programs.MOST_PROGRAMS)
 def _seen(digest: str) -> list[bool]:
     """Not empty once code with this digest has passed, which spares later calls two traces."""
     return []

@@ -115,7 +115,8 @@ def train_one(
     # The run holds the settings as they were given, with their derivatives. What was left out
     # stays in the form that it had, so that the run keeps its structure.
     found = {name: getattr(run._resume, name) for name in ("steps", "digests", "state_kind")}
-    held = of_cases | {"splits": data.splits} | {n: v for n, v in as_held.items() if is_shared(v)}
+    held: dict[str, Any] = {"splits": data.splits}
+    held |= {name: value for name, value in as_held.items() if is_shared(value)}
     run = replace(run, _splits=held.pop("splits"))
     run = replace(run, _resume=jax.tree.map(jnp.asarray, replace(settings, **found, **held)))
     if earlier is not None or trees.is_traced(problem.record_steps):
