@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 
 import jax
 import jaxlib
-from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from jaxmlp._util import disk_cache, machine
+from jaxmlp._util import disk_cache, executables, machine
 
 Value: TypeAlias = str | int | bool
 Options: TypeAlias = tuple[tuple[str, Value], ...]
@@ -24,6 +23,8 @@ NOT_FOR_DISK = re.compile(
     r'callback|jax\.const|constant dense(_resource|<["\[]).*: tensor<(?![1-4]xu?i32>)'
 )
 IDLE_OPTION = "xla_cpu_collective_timeout_seconds"  # no program has a collective
+# The settings that say where a program runs, and not what it is.
+PLACEMENT = re.compile(r"jax_(default_device|num_cpu_devices|\w+_visible_devices)")
 
 
 def load_or_compile(
@@ -35,14 +36,13 @@ def load_or_compile(
     if folder is None or NOT_FOR_DISK.search(text):
         return lowered.compile(_known(options))
 
-    types = jax.tree.leaves((lowered.in_avals, lowered.out_info))  # the text omits weak types
+    arrays = jax.tree.leaves((lowered.in_avals, lowered.out_info))
+    types = [(a.shape, a.dtype, a.weak_type) for a in arrays]  # the text omits weak types
     key = hashlib.sha256(repr((text, types, options, _toolchain(device))).encode()).hexdigest()
     # JAX does not say what these two may raise, and no failure of theirs needs to stop a fit.
     if kept := disk_cache.read(folder, key):
         with contextlib.suppress(Exception):
-            return deserialize_and_load(
-                kept, lowered.in_tree, lowered.out_tree, device.client, [device]
-            )
+            return executables.from_bytes(kept, lowered, device)
     if not _is_known(IDLE_OPTION, 1):
         return lowered.compile(_known(options))
     # A program from JAX's own cache would be serialised without its kernels. With a random value
@@ -50,15 +50,17 @@ def load_or_compile(
     unique: dict[str, Any] = _known(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)}
     program = lowered.compile(unique)
     with contextlib.suppress(Exception):
-        disk_cache.write(folder, key, serialize(program)[0])
+        disk_cache.write(folder, key, executables.to_bytes(program, device))
     return program
 
 
 def _toolchain(device: jax.Device) -> tuple[object, ...]:
     """All that decides the machine code, besides the program and its options."""
     versions = sys.version, jax.__version__, jaxlib.__version__, device.client.platform_version
-    hardware = platform.machine(), machine.processor(), device.device_kind, device.id
-    return versions, hardware, os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
+    hardware = platform.machine(), machine.processor(), device.device_kind
+    settings = sorted(item for item in jax.config.values.items() if not PLACEMENT.match(item[0]))
+    bound_to = None if device.platform in executables.MOVABLE else device.id
+    return versions, hardware, os.environ.get("XLA_FLAGS"), settings, bound_to
 
 
 def _known(options: Options) -> dict[str, Any]:

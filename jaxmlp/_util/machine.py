@@ -6,8 +6,12 @@ import math
 import os
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 CGROUP = Path("/sys/fs/cgroup")
 PROCESSORS = Path("/proc/cpuinfo")
@@ -50,11 +54,23 @@ def cores() -> int:
 
 @functools.cache
 def processor() -> str:
-    """Its instruction sets, where Linux lists them; or else the name of this machine."""
-    with contextlib.suppress(OSError):
+    """Equal on machines that run the same machine code.
+
+    That is its instruction sets, where Linux lists them; or else its model, and those sets that
+    NumPy finds, since a virtual machine may hide some.
+    """
+    with contextlib.suppress(OSError, ValueError):
         if found := re.search(r"^(flags|Features).*", PROCESSORS.read_text(), re.MULTILINE):
             return found[0]
-    return platform.node()
+    return f"{_processor_model()} {np.show_config(mode='dicts').get('SIMD Extensions')}"
+
+
+def _processor_model() -> str:
+    if sys.platform == "darwin":  # where `platform` only says "arm" or "i386"
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+    return platform.processor()
 
 
 def memory() -> float:

@@ -1,15 +1,19 @@
 """Compiled programs on disk."""
 
 import os
+import platform
 import stat
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, output_of, python
 
 import jaxmlp as jm
 from jaxmlp._util import disk_cache, machine, programs
@@ -87,6 +91,7 @@ def flip_a_bit(entry):
         lambda entry: entry.write_bytes(b""),
         lambda entry: disk_cache.write(entry.parent, entry.stem, b"from another release"),
         lambda entry: entry.chmod(0o666),
+        lambda entry: entry.unlink() or os.mkfifo(entry),
     ],
 )
 def test_a_spoiled_entry_is_compiled_again_and_replaced(folder, compilations, spoil):
@@ -110,6 +115,80 @@ def test_a_folder_that_is_a_file_or_not_ours_only_costs_time(folder, monkeypatch
     monkeypatch.setattr(os, "getuid", lambda: os.geteuid() + 1)
     assert_close(run_afresh(), np.sin(X))
     assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("chosen", ["", "~/cache", "~nobody-has-this-name/cache"])
+def test_no_home_folder_only_costs_time(chosen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAXMLP_CACHE", chosen)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", mock.Mock(side_effect=KeyError("no such user")))
+    assert_close(run_afresh(), np.sin(X))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("failing", ["os.mkdir", "tempfile.mkstemp", "os.replace"])
+def test_a_failed_write_only_costs_time_and_leaves_nothing(failing, folder, monkeypatch):
+    monkeypatch.setattr(failing, mock.Mock(side_effect=OSError("full or read-only")))
+    assert_close(run_afresh(), np.sin(X))
+    assert not list(folder.glob("*"))
+
+
+def test_equal_processors_share_programs_whatever_their_hosts(folder, compilations, monkeypatch):
+    monkeypatch.setattr(machine, "PROCESSORS", folder / "only Linux has this")
+    monkeypatch.setattr(machine, "processor", machine.processor.__wrapped__)
+    for host, model, expected in (("a", "M1", 1), ("b", "M1", 1), ("b", "M4", 2)):
+        monkeypatch.setattr(platform, "node", lambda host=host: host)
+        monkeypatch.setattr(machine, "_processor_model", lambda model=model: model)
+        assert_close(run_afresh(), np.sin(X))
+        assert len(compilations) == expected
+
+
+def test_equal_devices_share_a_program_which_runs_where_it_is_asked_for(folder):
+    code = """
+import jax, numpy as np
+from jaxmlp._util import programs
+
+jax.config.update("jax_num_cpu_devices", 3)
+made, original = [], jax.stages.Lowered.compile
+jax.stages.Lowered.compile = lambda self, *given: made.extend(given) or original(self, *given)
+
+def check(x, device):
+    y = programs.compiled(lambda x: {"y": jax.numpy.sin(x)}, x, donate=(0,))(x)["y"]
+    assert y.devices() == {device} and np.allclose(y, np.sin(2))
+
+for device in jax.devices()[::-1]:
+    check(jax.device_put(np.float32(2), device), device)
+    with jax.default_device(device):
+        check(jax.numpy.float32(2), device)
+print(len(made))
+"""
+    assert output_of(python(code)) == "2\n"  # one for arguments that were placed, one for others
+
+
+def test_what_a_killed_writer_left_goes_long_before_the_cache_is_full(folder):
+    content = np.random.default_rng(0).bytes(1000)
+    with mock.patch("os.replace"), mock.patch.object(Path, "unlink"):  # it dies before these
+        disk_cache.write(disk_cache.folder(), "killed", content)
+    (partial,) = folder.iterdir()
+    disk_cache.write(folder, "a", content)
+    assert partial.exists()  # for all that is known, its writer is still at work
+    os.utime(partial, (time.time() - 100,) * 2)
+    disk_cache.write(folder, "b", content)
+    assert sorted(path.stem for path in folder.iterdir()) == ["a", "b"]
+
+
+def test_neither_a_huge_entry_nor_one_that_will_not_go_breaks_the_bound(folder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 35_000)
+    content = np.random.default_rng(0).bytes(40_000)
+    (disk_cache.folder() / "odd.jaxmlp").mkdir()
+    os.utime(folder / "odd.jaxmlp", (0, 0))
+    for age, key in enumerate("abcd", 1):
+        disk_cache.write(folder, key, content[:15_000])
+        os.utime(folder / f"{key}.jaxmlp", (age, age))
+    disk_cache.write(folder, "huge", content)
+    assert sorted(path.stem for path in folder.iterdir()) == ["c", "d", "odd"]
 
 
 def test_the_size_is_bounded_and_what_was_used_last_stays(folder, monkeypatch):
