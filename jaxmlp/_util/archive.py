@@ -1,10 +1,12 @@
 """One uncompressed npz file of plain arrays and a JSON header."""
 
 import contextlib
+import errno
 import json
 import math
 import os
 import shutil
+import time
 import tokenize
 import uuid
 import zipfile
@@ -16,6 +18,8 @@ import numpy as np
 
 VERSION = 4
 HEADER = "jaxmlp"
+# The seconds to wait between attempts to replace a file that is in use: about five in all.
+PAUSES = (0.01, 0.03, 0.06, *[0.1] * 50)
 
 Json: TypeAlias = Any
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -49,15 +53,28 @@ def write(path: FilePath, content: Json, arrays: dict[str, np.ndarray]) -> None:
             np.savez(file, **arrays)  # type: ignore[arg-type]
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
     with contextlib.suppress(OSError):  # Windows and some network disks cannot sync a folder
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows and its shared folders refuse this for as long as a reader has either file open."""
+    for pause in PAUSES:
+        try:
+            return os.replace(new, old)
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EBUSY:
+                raise
+        time.sleep(pause)
+    os.replace(new, old)
 
 
 def writable(path: FilePath) -> Path:
