@@ -62,7 +62,8 @@ def processor() -> str:
     with contextlib.suppress(OSError, ValueError):
         if found := re.search(r"^(flags|Features).*", PROCESSORS.read_text(), re.MULTILINE):
             return found[0]
-    return f"{_processor_model()} {np.show_config(mode='dicts').get('SIMD Extensions')}"
+    found_by_numpy = np.show_config(mode="dicts").get("SIMD Extensions")  # type: ignore
+    return f"{_processor_model()} {found_by_numpy}"
 
 
 def _processor_model() -> str:
