@@ -31,11 +31,15 @@ EXPECTED_FAILURES = {
 pytestmark = pytest.mark.filterwarnings("ignore:The rarest class")
 
 
+def with_each_check(*estimators):
+    """scikit-learn 1.6 gives its checks as a generator, and pytest wants a list."""
+    mark = parametrize_with_checks(estimators, expected_failed_checks=lambda _: EXPECTED_FAILURES)
+    names, checks = mark.args
+    return pytest.mark.parametrize(names, list(checks), **mark.kwargs)
+
+
 @pytest.mark.slow
-@parametrize_with_checks(
-    [EnsembleRegressor(**QUICK), EnsembleClassifier(**QUICK)],
-    expected_failed_checks=lambda _: EXPECTED_FAILURES,
-)
+@with_each_check(EnsembleRegressor(**QUICK), EnsembleClassifier(**QUICK))
 @pytest.mark.usefixtures("unoptimised")
 @may_learn_nothing
 @stops_short

@@ -211,7 +211,7 @@ def label_codes(name: str, labels: TableLike, cases: int) -> np.ndarray:
 
 
 def _one_per_case(name: str, labels: TableLike, cases: int) -> Array:
-    shape = np.shape(labels)  # type: ignore[call-overload]
+    shape = np.shape(labels)  # type: ignore[call-overload, arg-type]
     if shape not in ((cases,), (cases, 1)):
         raise ValueError(f"{name} must have one label per case, ({cases},), not {shape}.")
     return labels.ravel()  # type: ignore[attr-defined]

@@ -182,7 +182,8 @@ def _fit_target(
     centre[0], sd[0] = 0, 1
     is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
     is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
-    priors = (np.where(is_constant, *prior) for prior in (SIZE_PRIOR, SHAPE_PRIOR))
+    size_prior = np.where(is_constant, *SIZE_PRIOR)
+    prior = np.where(is_size, size_prior, np.where(is_constant, *SHAPE_PRIOR))
     root_mean_square = np.sqrt(weights @ (y - mean) ** 2 / (weights.sum() + TINY))
     start = np.log(max(root_mean_square, SMALLEST_NOISE)) * is_size[:, :1]
 
@@ -190,7 +191,7 @@ def _fit_target(
         return np.asarray(_distribution(start + found, mean, support, unit).log_prob(y[:, None]))
 
     standardised = (terms - centre[:, None]) / sd[:, None]
-    regression = Regression(log_probs, standardised, weights, np.where(is_size, *priors))
+    regression = Regression(log_probs, standardised, weights, prior)
     stages = is_size & is_constant, is_constant, is_size, np.ones_like(is_size)
     coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
     coefficients[:, 0] += start[:, 0] - coefficients @ centre

@@ -106,7 +106,7 @@ def distinct_levels(column: Column, values: Values) -> tuple[np.ndarray, np.ndar
         return values.distinct()
     clock = dates.on_clock(column.name, values, column.zone)
     distinct, indices = np.unique(clock, return_inverse=True)
-    return np.datetime_as_string(distinct, "auto"), indices
+    return np.asarray(np.datetime_as_string(distinct, "auto")), indices
 
 
 def column_numbers(column: Column, values: Values, bare: bool = False) -> np.ndarray:

@@ -107,8 +107,10 @@ def test_effect_is_partial_dependence():
     estimator = EnsembleRegressor(hidden=(3,), steps=200, likelihood="poisson", exposure="years")
     estimator.fit(x, Y)
     for column in ("age", "region"):
-        found = jm.effect(estimator.ensemble_, x, column, grid=5)
-        theirs = partial_dependence(estimator, x, [column], custom_values={column: found.grid})
+        options = {"grid_resolution": 5, "categorical_features": ["region"]}
+        theirs = partial_dependence(estimator, x, [column], **options)
+        grid = theirs["grid_values"][0] if column == "age" else 5
+        found = jm.effect(estimator.ensemble_, x, column, grid=grid)
         assert_close(found.mean, theirs["average"][0])
         assert (found.lower < found.mean).all() and (found.mean < found.upper).all()
     assert found.grid.tolist() == ["$outh$", "north"]
