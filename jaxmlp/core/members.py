@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, ArrayLike, Tree, as_record, checks, trees
+from jaxmlp._util import Array, ArrayLike, Tree, as_record, checks, power_of_two, trees
 
 Given = TypeVar("Given")
+FEWEST_VALUES = 256  # a setting's are padded, so that sweeps of other sizes share a program
 PerLayer: TypeAlias = object  # a number or a `per_member`, or a tuple with one for each layer
 
 
@@ -139,8 +140,14 @@ def separate(tree: Tree, members: int) -> tuple[Tree, np.ndarray]:
     A row holds the member's own number, and then its index into each `PerMember` of the tree.
     """
     indices = np.stack([np.arange(members), *(node.index for node in varying(tree))], axis=1)
-    shared = _map_varying(lambda node: replace(node, index=cast(np.ndarray, None)), tree)
-    return shared, indices.astype(np.int32)
+
+    def without_index(node: PerMember) -> PerMember:
+        values = node.values
+        if isinstance(values, np.ndarray) and values.ndim == 1:
+            values = np.resize(values, power_of_two(len(values), FEWEST_VALUES))
+        return PerMember(values, cast(np.ndarray, None))
+
+    return _map_varying(without_index, tree), indices.astype(np.int32)
 
 
 def one_member(shared: Tree, indices: Array) -> Tree:

@@ -168,6 +168,8 @@ def _widened_state(run: Run, last: PaddedNetwork) -> dict[str, Array]:
     state = {name: np.array(leaf) for name, leaf in trees.named(fresh).items()}
     for name, old in run._optimizer_state.items():
         sizes = zip(old.shape, state[name].shape)
-        axes = [places if (a, b) == (count, last.parameter_count) else np.arange(a) for a, b in sizes]
+        axes = [
+            places if (a, b) == (count, last.parameter_count) else np.arange(a) for a, b in sizes
+        ]
         state[name][np.ix_(*axes)] = old
     return state

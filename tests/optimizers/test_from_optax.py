@@ -10,7 +10,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp.runtime.probe import differences
-from jaxmlp.runtime.probe_optimizer import DIRECTIONS, of_optimizer
+from jaxmlp.runtime.probe_optimizer import of_optimizer
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 X, Y = jm.noisy_sine(0)
@@ -81,14 +81,23 @@ def test_a_traced_number_has_a_derivative():
     np.testing.assert_allclose(jax.jit(jax.grad(final))(0.1), expected, 1e-4)
 
 
-def test_an_own_factory_is_known_again_whatever_its_numbers():
+def test_an_own_factory_has_a_fingerprint_that_shows_its_numbers():
     def code(factory, limit):
         optimizer = jm.from_optax(factory, rate=0.1, limit=limit, steps=100)
         return of_optimizer(optimizer.prepared(NETS, None), NETS, 10)
 
-    changed = differences(code(clipped, 0.1), code(clipped, TWO))
-    assert changed
-    assert DIRECTIONS not in changed
+    assert differences(code(clipped, 0.1), code(clipped, TWO))
+    assert not differences(code(clipped, TWO), code(clipped, TWO))
+
+
+def test_a_run_keeps_its_state_under_other_numbers_of_an_own_factory():
+    def train(start, rate, steps):
+        optimizer = jm.from_optax(lambda rate: optax.sgd(rate, momentum=0.5), rate=rate)
+        return jm.train(start, X, Y, "gaussian", optimizer, steps=steps)
+
+    # The momentum that the first two steps gather at a rate of 0 lengthens the third by 3/4.
+    further, single = train(train(NETS, 0.0, 2), 0.1, 1), train(NETS, 0.175, 1)
+    np.testing.assert_allclose(further.last.weights[0], single.last.weights[0], 1e-5)
 
 
 def test_a_record_names_only_what_optax_offers():

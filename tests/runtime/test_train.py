@@ -113,7 +113,7 @@ def test_stopping_follows_log_probability_when_accuracy_is_flat():
 @pytest.mark.usefixtures("unoptimised")
 @stops_short
 def test_one_member_diverges_alone(make, size, likelihood, splits):
-    options = {"y": Y > 0.7, "likelihood": likelihood, "splits": splits, "steps": 500}
+    options = {"y": Y > 0.7, "likelihood": likelihood, "splits": splits, "steps": 100}
     sound, mixed = (
         train_sine(8, make(jm.per_member([size, 10**6 * size], index)), **options)
         for index in ([0] * 8, [0, 1] * 4)

@@ -211,3 +211,11 @@ def test_a_loss_that_spikes_and_recovers_is_no_divergence():
     further = jm.train(run, *arguments[:2], steps=jm.per_member([1000 - steps, 0]))
     assert further.status.tolist() == [jm.Status.OUT_OF_STEPS] * 2
     assert_close(further.last[0], run.last[1], 1e-4)
+
+
+def test_a_sweep_of_another_size_compiles_nothing():
+    train_sine(8, jm.adam(jm.per_member(np.arange(1, 9) / 100)))
+    with compilations() as names:
+        run = train_sine(8, jm.adam(jm.per_member([0.01, 0.02, 0.03], np.arange(8) % 3)))
+        jm.train(run[[0, 1] * 4], X, Y, steps=10)
+    assert not names

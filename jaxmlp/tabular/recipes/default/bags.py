@@ -26,9 +26,8 @@ from jaxmlp.tabular.recipes.default.starts import Starts
 
 # Training holds several numbers for each weight, so bags with more than these go one by one.
 MOST_WEIGHTS_AT_A_TIME = 2**24
-# Validation rows and per-member settings are padded, so that tables and stages share a program.
+# Validation rows are padded, so that tables and stages share a program.
 FEWEST_CHECKED_ROWS = 256
-SETTINGS_MULTIPLE = 256
 CHECKS = 12  # in the usual number of steps; they then take about a twentieth of the time
 FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
 
@@ -83,10 +82,9 @@ class Trainer:
         def per_member(values: Sequence[float]) -> Array:
             """From one value for each configuration."""
             repeated = np.repeat(values, [len(splits) for _, splits in plan])
-            size = SETTINGS_MULTIPLE * math.ceil(len(members) / SETTINGS_MULTIPLE)
-            padded = np.resize(repeated, size).astype(trees.float_type(members))
-            padded = np.nan_to_num(padded)  # a setting must be finite, even one that is no limit
-            return cast(Array, PerMember(padded, np.arange(len(members))))
+            # A setting must be finite, even one that is no limit.
+            finite = np.nan_to_num(repeated.astype(trees.float_type(members)))
+            return cast(Array, PerMember(finite, np.arange(len(members))))
 
         def setting(name: str) -> Array:
             return per_member([getattr(configuration, name) for configuration, _ in plan])
