@@ -46,7 +46,7 @@ from jaxmlp.core.cases import (
     noisy_sine,
 )
 from jaxmlp.core.descent import GradientDescent, Optimizer, Schedule, as_optimizer, gradient_descent
-from jaxmlp.core.digests import NOT_GIVEN, digest_of, split_digest
+from jaxmlp.core.digests import digest_of, precision, split_digest
 from jaxmlp.core.formulas import FOR_ONE_CASE, Formulas, check_positive_field, check_targets
 from jaxmlp.core.history import (
     HISTORY_LENGTH,

@@ -1,6 +1,6 @@
 """`stack`: models, or runs, joined along the member axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ CALLED = {
 }
 
 
-def stack(items: Sequence[Item]) -> Item:
+def stack(items: Iterable[Item]) -> Item:
     """Join models, stacks or runs along the member axis. The widths of `Network`s may differ.
 
     Each member of a run keeps all that it needs to go on. So runs may differ in their numbers,
@@ -38,7 +38,7 @@ def stack(items: Sequence[Item]) -> Item:
     >>> jm.stack([jm.init(0, (1, 3, 1)), jm.init(1, (1, 5, 1), members=2)])
     PaddedNetwork(sizes up to (1, 5, 1), tanh, members=3)
     """
-    given: list[Any] = list(items) if isinstance(items, Sequence | filter | map) else []
+    given: list[Any] = list(items) if isinstance(items, Iterable) else []
     if given and all(isinstance(item, Run) for item in given):
         return _joined_runs([in_one_row(run) for run in given])  # type: ignore[return-value]
     if given and all(isinstance(item, AnyModel) for item in given):

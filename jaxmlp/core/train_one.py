@@ -17,7 +17,7 @@ from jaxmlp._util import (
     trees,
 )
 from jaxmlp.core.cases import one_split, weighted_cases
-from jaxmlp.core.digests import digest_of
+from jaxmlp.core.digests import digest_of, precision
 from jaxmlp.core.history import NEVER
 from jaxmlp.core.likelihood import Likelihood, as_likelihood
 from jaxmlp.core.members import varying
@@ -95,7 +95,7 @@ def train_one(
     as_held = {name: options.pop(name) for name in ("splits", "sample_weight", "offset")}
     split, weights, offset = (v.written_out() if is_shared(v) else v for v in as_held.values())
     cases, case_weights = weighted_cases(net, x, y, likelihood, weights, offset)
-    digests = {"x": _digest_of(x), "y": _digest_of(y)}
+    digests = {"x": _digest_of(x, precision(net)), "y": _digest_of(y, precision(net))}
     if earlier is not None and split is not None and isinstance(splits, Default):
         check_same_cases(earlier._resume.digests, digests)
     data = one_split(net, cases, case_weights, split)
@@ -125,10 +125,11 @@ def train_one(
     return replace(run, history=trees.take(run.history, slice(recorded)))
 
 
-def _digest_of(values: Any) -> Array:
+def _digest_of(values: Any, dtype: np.dtype) -> Array:
     """NumPy arrays stay on the host, so their digest is no part of the program."""
-    is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values))
-    return jax.jit(digest_of)(jnp.asarray(values)) if is_jax else digest_of(np.asarray(values))
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
+        return jax.jit(digest_of, static_argnums=1)(jnp.asarray(values), dtype)
+    return digest_of(np.asarray(values), dtype)
 
 
 def _check_history_fits(problem: Problem, net: AnyModel) -> None:

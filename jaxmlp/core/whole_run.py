@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmlp._util import Array, Tree, programs, trees, with_derivative_of, without_closure
-from jaxmlp.core.digests import other_digests
+from jaxmlp.core.digests import digest_of, precision, split_digest
 from jaxmlp.core.history import History, default_steps, entries, joined, on_steps, thinned
 from jaxmlp.core.implicit import as_optimum
 from jaxmlp.core.model import AnyModel
@@ -61,9 +61,11 @@ def _from_start_to_end(
     if earlier is not None:
         problem = replace(problem, record_steps=earlier.history._steps)
     run = start(problem, net, 0 if earlier is None else earlier._member)
+    of_cases = {"sample_weight": settings.sample_weight, "offset": settings.offset}
+    digests = {name: digest_of(values, precision(net)) for name, values in of_cases.items()}
     settings = replace(
         settings,
-        digests=settings.digests | other_digests(settings.sample_weight, settings.offset, splits),
+        digests=settings.digests | digests | {"splits": split_digest(splits)},
         state_kind=state_kind(problem.optimizer, run._optimizer_state),
     )
     if earlier is None:

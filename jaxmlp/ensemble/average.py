@@ -22,6 +22,7 @@ from jaxmlp.core import (
     in_one_row,
     is_stack,
     models_in_one_row,
+    precision,
     refuse_varying,
 )
 from jaxmlp.ensemble.assembly import assemble, disagreement, finish, warn_of_scores
@@ -108,9 +109,9 @@ def _own_likelihood(run: Run | AnyModel) -> Likelihood:
 
 def _check_same_rows(run: Run, given: dict[str, ArrayLike]) -> None:
     """In another order, rows that a member has trained on would count as held out."""
-    digests = getattr(run._resume, "digests", {})
-    given = {name: checks.numbers(name, a) for name, a in given.items() if name in digests}
-    other = [name for name, values in given.items() if np.any(digests[name] != digest_of(values))]
+    held, dtype = getattr(run._resume, "digests", {}), precision(run.best)
+    digests = {name: digest_of(checks.numbers(name, a), dtype) for name, a in given.items()}
+    other = [name for name in digests if name in held and np.any(held[name] != digests[name])]
     if other and run._splits is not None:
         raise ValueError(
             f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "

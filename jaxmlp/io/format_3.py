@@ -22,7 +22,13 @@ from jaxmlp.core import (
     taken_up,
 )
 from jaxmlp.optimizers import Optax
-from jaxmlp.runtime import has_other_directions, objective_fingerprint, probe, what_holds
+from jaxmlp.runtime import (
+    has_other_directions,
+    kept_state,
+    objective_fingerprint,
+    probe,
+    what_is_same,
+)
 
 # In place of the digest, in the run of an ensemble that was saved without its rows.
 SPLITS_NOT_SAVED = "splits not saved"
@@ -67,13 +73,17 @@ class Provenance:
         return taken_up(saved, state)
 
 
-@what_holds.register
-def _what_holds(
+@what_is_same.register
+def _what_is_same(held: Provenance, new: Settings, problem: Problem, nets: AnyModel) -> Same:
+    each = np.full(len(nets), not problem.is_stream and held.has_objective(problem, nets))
+    return Same(each, each, np.ones_like(each))
+
+
+@kept_state.register
+def _kept_state(
     held: Provenance, new: Settings, saved: dict, problem: Problem, fresh: Run
-) -> tuple[Same, object | None]:
-    same = not problem.is_stream and held.has_objective(problem, fresh.last)
-    each = np.full(len(fresh), same)
-    return Same(each, each, np.ones_like(each)), held.kept_state(saved, problem, fresh)
+) -> object | None:
+    return held.kept_state(saved, problem, fresh)
 
 
 def objective_parts(problem: Problem, length: int | None = None) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from jaxmlp.runtime.cases import checked_cases, padded_length, split_cases
 from jaxmlp.runtime.digests import objective_fingerprint
 from jaxmlp.runtime.model_checks import check_model
 from jaxmlp.runtime.results import finished, settings_of_stack
-from jaxmlp.runtime.resume import has_other_directions, what_holds
+from jaxmlp.runtime.resume import has_other_directions, kept_state, what_is_same
 from jaxmlp.runtime.scheduler import schedule
 from jaxmlp.runtime.stores import start_run
 from jaxmlp.runtime.stream import train_stream

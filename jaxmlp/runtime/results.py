@@ -9,7 +9,6 @@ import numpy as np
 from jaxmlp._util import Array, trees
 from jaxmlp.core import (
     NEVER,
-    NOT_GIVEN,
     AnyModel,
     History,
     PerMember,
@@ -19,10 +18,10 @@ from jaxmlp.core import (
     Shared,
     SplitCases,
     digest_of,
-    each_value,
     finish,
     for_members,
     is_per_member,
+    precision,
     settings_of,
     split_digest,
     state_kind,
@@ -53,18 +52,21 @@ def settings_of_stack(
         own = values if is_per_member(values) else PerMember(values[None], np.zeros(members, int))
         return Shared.of(np.array(own.values, trees.float_type(nets)), own.index)
 
+    def digest(values: Any) -> Array | PerMember:
+        if is_per_member(values):
+            return replace(values, values=np.asarray(digest_of(values.values, precision(nets), 1)))
+        return digest_of(values, precision(nets))
+
     cases, weights, split_of = data.given
     arrays = {"x": cases.x, "y": cases.y, "offset": cases.offset}
     arrays["sample_weight"] = weights if has_weights else None
-    digests = {
-        name: NOT_GIVEN if a is None else each_value(digest_of, a) for name, a in arrays.items()
-    }
-    of_splits = [NOT_GIVEN] if data.splits is None else list(map(split_digest, data.splits))
+    digests = for_members({name: digest(values) for name, values in arrays.items()}, members)
+    digests["splits"] = np.ravel(split_digest(data.splits, sets=1))[split_of]
     return replace(
         settings,
         sample_weight=shared(arrays["sample_weight"]),
         offset=shared(cases.offset),
-        digests=for_members(digests, members) | {"splits": np.array(of_splits)[split_of]},
+        digests=digests,
     )
 
 

@@ -28,6 +28,7 @@ from jaxmlp.core import (
     compared,
     default_steps,
     distinct,
+    first_value,
     in_one_row,
     is_running,
     is_same_kind,
@@ -35,12 +36,14 @@ from jaxmlp.core import (
     padded_steps,
     position,
     reopened,
+    split_digest,
     state_kind,
     taken_up,
     thinned,
     varying,
     with_kept,
 )
+from jaxmlp.runtime.cases import split_cases
 from jaxmlp.runtime.probe import Fingerprint, differences
 from jaxmlp.runtime.probe_optimizer import DIRECTIONS
 from jaxmlp.runtime.results import finished, history_of, optax_directions
@@ -79,18 +82,22 @@ def read_start(
     return as_stack(earlier.last), earlier, options
 
 
-# A run from an older file holds something else than `Settings`, which registers its own answer.
+# A run from an older file holds something else than `Settings`, which registers its own answers.
 @functools.singledispatch
-def what_holds(
+def what_is_same(held: Any, new: Settings, problem: Problem, nets: AnyModel) -> Same:
+    return compared(held, new, _has_same_values(held, new))
+
+
+@functools.singledispatch
+def kept_state(
     held: Any, new: Settings, saved: dict, problem: Problem, fresh: Run
-) -> tuple[Same, object | None]:
-    """What has not changed; and the optimiser's `saved` state, unless it is another's."""
-    same = compared(held, new, _has_same_values(held, new))
+) -> object | None:
+    """The optimiser's `saved` state in the form of the `fresh` run's, unless it is another's."""
     kind = state_kind(problem.optimizer, fresh._optimizer_state)
     is_its_own = is_same_kind(held, replace(new, state_kind=kind))
     if not is_its_own or has_other_directions(held.fingerprint or {}, problem, fresh.best):
-        return same, None
-    return same, taken_up(saved, fresh._optimizer_state)
+        return None
+    return taken_up(saved, fresh._optimizer_state)
 
 
 def _has_same_values(old: Settings, new: Settings) -> bool | None:
@@ -112,7 +119,8 @@ def has_other_directions(saved: Fingerprint, problem: Problem, nets: AnyModel) -
 def restart(earlier: Run, problem: Problem, settings: Settings) -> tuple[Run, Same]:
     """The run from which `problem` goes on."""
     fresh = start_run(problem, as_stack(earlier.last))
-    same, state = what_holds(earlier._resume, settings, earlier._optimizer_state, problem, fresh)
+    same = what_is_same(earlier._resume, settings, problem, fresh.last)
+    state = kept_state(earlier._resume, settings, earlier._optimizer_state, problem, fresh)
     run = reopened(earlier, fresh, problem.optimizer, state, same, settings.steps)
     return jax.tree.map(np.array, run), same  # a copy, since training changes it in place
 
@@ -130,7 +138,7 @@ def go_on(
     if keeps_splits and isinstance(held, Settings):
         check_same_cases(held.digests, settings.digests)
     if not keeps_splits and _validates_on_trained_cases(earlier, data):
-        _object_to_splits(held, settings)
+        _object_to_splits(earlier, problem, settings, data)
     keeps_networks = earlier.history.networks is not None
     keeps_networks |= record is not None and not problem.metrics.named
     run, same = restart(earlier, problem, settings)
@@ -188,15 +196,20 @@ def _validates_on_trained_cases(run: Run, data: SplitCases) -> bool:
     return any((trained[old] & (data.splits.validation[new] > 0)).any() for old, new in pairs)
 
 
-def _object_to_splits(held: object, new: Settings) -> None:
+def _object_to_splits(earlier: Run, problem: Problem, new: Settings, data: Any) -> None:
     """An error if all else is as it was; otherwise the cases may be new ones, so a warning."""
     message = (
         "These splits differ from the run's own, so members would validate on cases that they "
         "have trained on. To go on as before, leave splits out, or pass splits=run.splits. To "
         "start afresh from its networks, pass run.last in place of the run."
     )
-    if isinstance(held, Settings) and held.digests:
-        with_own = replace(new, digests=new.digests | {"splits": held.digests["splits"]})
-        if compared(held, with_own).objective.all():
-            raise ValueError(message)
+    (cases, weights, _), (rows, split_of) = data.given, distinct(earlier._splits)
+    length = len(first_value(data.cases.y))
+    own = split_cases(earlier.last, cases, problem.likelihood, weights, rows, length, split_of)
+    problem = replace(
+        problem, cases=own.cases, estimation=own.estimation, validation=own.validation
+    )
+    new = replace(new, digests=new.digests | {"splits": split_digest(rows, sets=1)[split_of]})
+    if what_is_same(earlier._resume, new, problem, earlier.last).objective.all():
+        raise ValueError(message)
     checks.warn(message)

@@ -128,12 +128,7 @@ def train(
         raise Interrupted(run)
     if data.splits is not None and np.isfinite(settings.stopping.patience).any():
         warn_if_improving(run)
-    if (untrained := stopped_untrained(run)).mean() > 0.5:
-        checks.warn(
-            f"{untrained.sum():,} of {len(run):,} members stopped before their validation score "
-            "had improved, so their best network is their start. If it may improve only late, "
-            "pass stopping=None."
-        )
+    warn_if_untrained(run)
     return run
 
 
@@ -158,4 +153,13 @@ def warn_if_improving(run: Run) -> None:
         checks.warn(
             f"{cut_short.sum():,} of {len(cut_short):,} members were still improving at step "
             f"{run.steps_taken.max():,}. More steps, or a larger step size, may fit better."
+        )
+
+
+def warn_if_untrained(run: Run) -> None:
+    if (untrained := stopped_untrained(run)).mean() > 0.5:
+        checks.warn(
+            f"{untrained.sum():,} of {len(run):,} members stopped before their validation score "
+            "had improved, so their best network is their start. If it may improve only late, "
+            "pass stopping=None."
         )

@@ -342,3 +342,11 @@ def test_members_of_an_own_likelihood_are_saved_with_their_numbers(tmp_path):
     assert_close((further.last, further.steps_taken), (whole.last[::-1], whole.steps_taken))
     with pytest.raises(ValueError, match=r"likelihood\.factor differs by member"):
         jm.as_ensemble(run, x, y)
+
+
+@jax.enable_x64(True)
+def test_in_float64_the_least_change_of_the_data_is_another_objective():
+    run = jm.train(jm.init(0, (1, 1)), X, Y, "gaussian", jm.newton(tolerance=1e-14))
+    for further in (jm.train(run, X, Y + 1e-10), jm.train_one(run[0], X, jnp.array(Y + 1e-10))):
+        assert_close(1e10 * (further.last.biases[0] - run.last.biases[0]).item(), 1, 1e-3)
+    assert jm.train_one(run[0], jnp.array(X), jnp.array(Y)).steps_taken == run.steps_taken[0]
