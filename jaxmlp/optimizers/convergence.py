@@ -1,57 +1,81 @@
-"""When a full-batch optimiser has converged."""
+"""When a full-batch optimiser has converged, starts afresh with rescaled steps, or gives up."""
 
-from dataclasses import field
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
+import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax import lax
 
-from jaxmlp._util import Array, checks, trees
-from jaxmlp.core import DENSE_LIMIT, AnyModel, Optimizer
+from jaxmlp._util import Array, Numeric, checks
+from jaxmlp.core import DENSE_LIMIT, AnyModel, Objective, Optimizer, PerMember
+from jaxmlp.optimizers.curvature import FEW_PARAMETERS
+from jaxmlp.optimizers.stationarity import Review, review, rounding
 
 State = TypeVar("State")
+Tolerance: TypeAlias = Numeric | PerMember | None
 
-# The default bounds on the gradient per case. In float32 this is about four times the machine
-# epsilon. In float64 a tighter bound would cost steps, and change no prediction that matters.
-FLOAT32_TOLERANCE = 5e-7
-FLOAT64_TOLERANCE = 1e-9
-# Steps without progress before a member gives up: enough for several line searches to fail.
+# A gradient per case this small earns a review. It proves nothing, since it depends on the units.
+# In float32 this is about four times the machine epsilon. In float64 a tighter bound would cost
+# steps, and change no prediction that matters.
+SMALL_GRADIENT = {4: 5e-7, 8: 1e-9}  # by the bytes of the float type
+# Steps without progress before a search is stuck: enough for several line searches to fail.
 MAX_IDLE_STEPS = 60
+# A restart earns another if it lowered the objective by this share.
+WORTHWHILE = 0.01
 
 
 class Convergence(NamedTuple):
     lowest: Array  # the lowest objective so far
-    idle: Array  # steps since the objective last fell by more than rounding
-    done: Array
+    idle: Array  # steps since the objective last fell by more than rounding, or since a restart
+    done: Array  # whether it has converged
+    stalled: Array
+    restarted_at: Array  # the objective at the last restart; infinite before the first
+    scale: Array  # from the `Review` at that restart; before it, 1
+    size: Array  # likewise; before it, 0
 
 
-def initial_convergence(dtype: DTypeLike) -> Convergence:
+def initial_convergence(flat: Array) -> Convergence:
+    no, infinite = jnp.array(False), jnp.array(jnp.inf, flat.dtype)
     return Convergence(
-        lowest=jnp.array(jnp.inf, dtype), idle=jnp.zeros((), jnp.int32), done=jnp.array(False)
+        lowest=infinite,
+        idle=jnp.zeros((), jnp.int32),
+        done=no,
+        stalled=no,
+        restarted_at=infinite,
+        scale=jnp.ones_like(flat),
+        size=jnp.zeros_like(infinite),
     )
 
 
-def rounding(value: Array) -> Array:
-    """How far rounding alone can move the difference of two objectives of about this `value`.
+@jax.custom_batching.custom_vmap
+def _in_any_member(condition: Array) -> Array:
+    """One answer for all members under `vmap`, so that a branch on it stays a branch."""
+    return condition
 
-    Comparisons of objectives allow for it. Otherwise, in float32, they reject good steps.
-    """
-    return 2 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+@_in_any_member.def_vmap
+def _over_members(members: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return _in_any_member(jnp.any(condition)), False
 
 
 class Convergent(Optimizer[State]):
-    """Ends when the gradient is within the tolerance, or rounding hides all progress.
+    """Ends at a stationary point, or when it is stuck even with rescaled steps.
 
     Its state has a field `convergence`.
     """
 
-    tolerance: float | None = field(metadata=trees.STATIC)
+    tolerance: Tolerance
     converges = True
     patience = 200  # far less than gradient descent needs, since these leave plateaus quickly
     dense: ClassVar[bool] = False  # whether it builds a parameters × parameters matrix
 
     def __post_init__(self) -> None:
-        checks.positive("tolerance", self.tolerance, or_zero=True)
+        given = self.tolerance
+        if isinstance(given, list | tuple) or getattr(given, "shape", ()) != ():
+            raise ValueError("tolerance takes one number, or per_member(values) for one per member.")
+        values = given.values if isinstance(given, PerMember) else given
+        checks.positive("tolerance", values, or_zero=True)
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
         if batch_size is not None:
@@ -72,17 +96,56 @@ class Convergent(Optimizer[State]):
             )
         return self
 
-    def update_convergence(self, old: Convergence, value: Array, gradient: Array) -> Convergence:
-        """Account for one more step, which found this objective and this gradient."""
-        tolerance = self.tolerance
-        if tolerance is None:
-            tolerance = FLOAT64_TOLERANCE if value.dtype == jnp.float64 else FLOAT32_TOLERANCE
-        improved = value + rounding(value) < old.lowest
+    def may_review(self, step: Numeric) -> Numeric:
+        """Whether this step is one at which to pay for a review."""
+        return True
+
+    def update_convergence(
+        self,
+        old: Convergence,
+        objective: Objective,
+        net: AnyModel,
+        value: Array,
+        gradient: Array,
+        fisher: Callable[[], Array],
+    ) -> tuple[Convergence, Array]:
+        """Account for one more step, with this value and gradient at `net`.
+
+        The second result says whether the method must start afresh, in the units of `scale`.
+        """
+        improved = value + rounding(value, old.size) < old.lowest
         idle = jnp.where(improved, 0, old.idle + 1)
-        stationary = jnp.max(jnp.abs(gradient)) <= tolerance
-        done = stationary | (idle >= MAX_IDLE_STEPS)
-        lowest = jnp.where(improved, value, old.lowest)
-        return Convergence(lowest, idle, old.done | done)
+        stuck, largest = idle >= MAX_IDLE_STEPS, jnp.max(jnp.abs(gradient))
+        if self.tolerance is None:
+            done, wanted = old.done, stuck | (largest <= SMALL_GRADIENT[value.dtype.itemsize])
+        else:
+            done, wanted = old.done | (largest <= self.tolerance), stuck
+
+        # A curve's parameters get their units at once: the first steps decide where it ends up.
+        first = jnp.isinf(old.lowest) & (len(gradient) <= FEW_PARAMETERS)
+        due = (first | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
+        found = lax.cond(
+            _in_any_member(due),
+            lambda: review(objective, net, value, gradient, fisher(), stuck),
+            lambda: Review(due, due, old.scale, old.size),
+        )
+        done |= due & wanted & found.is_stationary
+        stuck &= due & ~done
+        paid = value + WORTHWHILE * jnp.abs(value) < old.restarted_at
+        restart = (stuck & paid) | (due & first & found.is_uneven)
+        new = Convergence(
+            lowest=jnp.where(improved, value, old.lowest),
+            idle=jnp.where(restart, 0, idle),
+            done=done,
+            stalled=old.stalled | (stuck & ~paid),
+            restarted_at=jnp.where(restart, value, old.restarted_at),
+            scale=jnp.where(restart, found.scale, old.scale),
+            size=jnp.where(restart, found.size, old.size),
+        )
+        return new, restart
 
     def converged(self, state: Any) -> Array:
         return state.convergence.done
+
+    def stalled(self, state: Any) -> Array:
+        return state.convergence.stalled

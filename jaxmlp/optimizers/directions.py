@@ -10,8 +10,9 @@ from dataclasses import field
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, as_record, checks, trees
-from jaxmlp.core import Optimizer
+from jaxmlp._util import Array, Numeric, as_record, checks, trees
+from jaxmlp.core import Optimizer, PerMember
+from jaxmlp.optimizers.convergence import Tolerance
 from jaxmlp.optimizers.line_search import LineSearch, Memory, Move, inner
 
 # The first trial of conjugate gradient goes at most this many times as far as the last move did.
@@ -83,18 +84,20 @@ class Bfgs(LineSearch):
 class Lbfgs(LineSearch):
     """BFGS with H left implicit. The memory is s, y and ρ of the last few moves, newest first."""
 
-    memory: int = field(metadata=trees.STATIC)
+    memory: Numeric | PerMember
+    slots: int = field(metadata=trees.STATIC)  # for moves: the largest `memory` of any member
     name = "lbfgs"
 
     def initial_memory(self, flat: Array) -> Memory:
         # A slot whose ρ is 0 has no effect.
-        vectors = jnp.zeros((self.memory, len(flat)), flat.dtype)
+        vectors = jnp.zeros((self.slots, len(flat)), flat.dtype)
         return vectors, vectors, vectors[:, 0]
 
     def next_direction(self, memory: Memory, move: Move) -> tuple[Array, Array, Memory]:
         rho, gamma = _rho_and_gamma(move)
         newest = (move.step, move.gradient_change, rho)
-        memory = tuple(jnp.concatenate([new[None], old[:-1]]) for new, old in zip(newest, memory))
+        s, y, rhos = (jnp.concatenate([new[None], old[:-1]]) for new, old in zip(newest, memory))
+        memory = s, y, jnp.where(jnp.arange(self.slots, dtype=rho.dtype) < self.memory, rhos, 0)
         direction = -_two_loop_recursion(memory, gamma, move.gradient)
         return direction, jnp.ones_like(rho), memory
 
@@ -118,12 +121,13 @@ def _two_loop_recursion(memory: Memory, gamma: Array, gradient: Array) -> Array:
     return r
 
 
-def conjugate_gradient(*, tolerance: float | None = None) -> Optimizer:
+def conjugate_gradient(*, tolerance: Tolerance = None) -> Optimizer:
     """Polak-Ribière conjugate gradient, with a strong Wolfe line search and restarts.
 
     Full batch only. A step is one evaluation of the objective and its gradient. A member is
-    `CONVERGED` when no entry of its gradient per case exceeds `tolerance` (by default 5e-7 in
-    float32 and 1e-9 in float64), or when rounding hides all progress.
+    `CONVERGED` when its gradient and curvature promise no gain beyond rounding, in any units; or
+    when no entry of its gradient per case exceeds `tolerance`, which may be `per_member`. It is
+    `STALLED` if it gets stuck elsewhere, as on a ReLU's kink, and rescaled steps do not free it.
 
     >>> x, y = jm.noisy_sine(0)
     >>> nets = jm.init(0, (1, 3, 1), members=8, scale=1.0)
@@ -132,7 +136,7 @@ def conjugate_gradient(*, tolerance: float | None = None) -> Optimizer:
     return ConjugateGradient(tolerance)
 
 
-def bfgs(*, tolerance: float | None = None) -> Optimizer:
+def bfgs(*, tolerance: Tolerance = None) -> Optimizer:
     """The BFGS quasi-Newton method, for up to 2,000 parameters. See `conjugate_gradient`.
 
     >>> x, y = jm.noisy_sine(0)
@@ -144,11 +148,17 @@ def bfgs(*, tolerance: float | None = None) -> Optimizer:
     return Bfgs(tolerance)
 
 
-def lbfgs(*, memory: int = 10, tolerance: float | None = None) -> Optimizer:
+def lbfgs(*, memory: int | PerMember = 10, tolerance: Tolerance = None) -> Optimizer:
     """BFGS from the last `memory` moves only, for any size. See `conjugate_gradient`.
+
+    `memory` may be `per_member`. Every member then pays for the largest.
 
     >>> x, y = jm.noisy_sine(0)
     >>> nets = jm.init(0, (1, 3, 1), members=8, scale=1.0)
     >>> run = jm.train(nets, x, y, "gaussian", jm.lbfgs(), penalty=0.001)
     """
-    return Lbfgs(tolerance, checks.count("memory", memory))
+    if isinstance(memory, PerMember):
+        slots = max(checks.count("memory", value) for value in memory.values.tolist())
+    else:
+        slots = memory = checks.count("memory", memory)
+    return Lbfgs(tolerance, memory, slots)

@@ -8,16 +8,22 @@ Optimization, chapter 3):
     |φ'(α)| ≤ c₂ |φ'(0)|          the curvature condition: the slope has flattened enough
 
 An inner loop would, under `vmap`, make every member wait for the longest search in its block.
+
+Directions, moves and memory are in the units of `convergence.scale`, so that a method sees a
+problem that is well scaled.
 """
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, trees
+from jaxmlp._util import Array, Numeric, trees
 from jaxmlp.core import AnyModel, Net, Objective
-from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
+from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence
+from jaxmlp.optimizers.curvature import affordable_fisher
+from jaxmlp.optimizers.stationarity import rounding
 
 Memory: TypeAlias = Any  # what a method remembers of earlier steps, as a pytree of its own
 
@@ -37,6 +43,9 @@ BACKTRACK_FRACTION = 0.25
 # The lower limit ensures progress. The upper one guards against slopes that are nearly equal.
 MIN_EXTRAPOLATION = 0.1
 MAX_EXTRAPOLATION = 8
+
+# A review costs several steps, so members wait for the next of these intervals and share it.
+EARLY_STEPS, EARLY_REVIEW_EVERY, REVIEW_EVERY = 120, 10, 40
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -86,16 +95,18 @@ def _new_search(direction: Array, length: Array, gradient: Array) -> Search:
     )
 
 
-def _steepest_descent(gradient: Array) -> Search:
-    """A search against the gradient, whose first trial moves by a distance of at most 1."""
-    direction = -gradient
-    length = 1 / jnp.maximum(jnp.linalg.norm(gradient), 1)
-    return _new_search(direction, length, gradient)
+def _steepest_descent(gradient: Array, rescaled: Array) -> Search:
+    """A search against the gradient.
+
+    Its first trial moves by a distance of at most 1, unless the curvature has been scaled to 1.
+    """
+    length = jnp.where(rescaled, 1, 1 / jnp.maximum(jnp.linalg.norm(gradient), 1))
+    return _new_search(-gradient, length, gradient)
 
 
-def _armijo_condition(value: Array, start_value: Array, length: Array, start_slope: Array) -> Array:
-    bound = start_value + WOLFE_C1 * length * start_slope
-    return value <= bound + ARMIJO_SLACK * rounding(start_value)
+def _armijo_condition(value: Array, start: State, start_slope: Array) -> Array:
+    bound = start.value + WOLFE_C1 * start.search.length * start_slope
+    return value <= bound + ARMIJO_SLACK * rounding(start.value, start.convergence.size)
 
 
 def _interpolate(low: Array, low_slope: Array, high: Array, high_slope: Array) -> Array:
@@ -143,38 +154,46 @@ class LineSearch(Convergent[State]):
         flat_enough = jnp.abs(slope) <= -self.wolfe_c2 * start_slope
         return flat_enough | (trials >= MAX_CURVATURE_TRIALS)
 
+    def may_review(self, step: Numeric) -> Numeric:
+        return (step + 1) % jnp.where(step < EARLY_STEPS, EARLY_REVIEW_EVERY, REVIEW_EVERY) == 0
+
     def init(self, key: Array, net: AnyModel) -> State:
         zeros = jnp.zeros_like(ravel_pytree(net)[0])
         # The first trial has length 0. It evaluates the start, and the infinite value here then
         # causes a restart along the gradient.
         search = _new_search(zeros, zeros[0], zeros)
         memory = self.initial_memory(zeros)
-        return State(zeros[0] + jnp.inf, zeros, search, memory, initial_convergence(zeros.dtype))
+        return State(zeros[0] + jnp.inf, zeros, search, memory, initial_convergence(zeros))
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
-        search = state.search
+        search, scale = state.search, state.convergence.scale
         step = search.length * search.direction
-        value, gradient = objective.value_and_gradient(unravel(flat + step))
+        trial = flat + scale * step
+        value, gradient = objective.value_and_gradient(unravel(trial))
         gradient = ravel_pytree(gradient)[0]
 
-        start_slope = inner(state.gradient, search.direction)
-        slope = inner(gradient, search.direction)
-        decreased = _armijo_condition(value, state.value, search.length, start_slope)
-        decreased &= jnp.isfinite(slope)
+        before, after = scale * state.gradient, scale * gradient
+        start_slope, slope = inner(before, search.direction), inner(after, search.direction)
+        decreased = _armijo_condition(value, state, start_slope) & jnp.isfinite(slope)
         accepted = decreased & self.curvature_condition(slope, start_slope, search.trials)
 
         # Members differ in whether they accept, so each works out both outcomes.
-        move = Move(step, gradient, gradient - state.gradient, search.direction)
+        move = Move(step, after, after - before, search.direction)
         direction, length, memory = self.next_direction(state.memory, move)
-        moved = (flat + step, value, gradient, _new_search(direction, length, gradient), memory)
+        moved = (trial, value, gradient, _new_search(direction, length, after), memory)
         retry = _next_trial(search, decreased, slope)
         stayed = (flat, state.value, state.gradient, retry, state.memory)
         flat, value, gradient, search, memory = trees.select(accepted, moved, stayed)
 
-        descends = inner(gradient, search.direction) < 0
-        restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
-        restarted = (_steepest_descent(gradient), self.initial_memory(flat))
-        search, memory = trees.select(restart, restarted, (search, memory))
-        convergence = self.update_convergence(state.convergence, value, gradient)
-        return unravel(flat), State(value, gradient, search, memory, convergence)
+        net = unravel(flat)
+        fisher = partial(affordable_fisher, objective, net)
+        convergence, restart = self.update_convergence(
+            state.convergence, objective, net, value, gradient, fisher
+        )
+        scaled = convergence.scale * gradient
+        descends = inner(scaled, search.direction) < 0
+        restart |= ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
+        fresh = _steepest_descent(scaled, jnp.isfinite(convergence.restarted_at))
+        search, memory = trees.select(restart, (fresh, self.initial_memory(flat)), (search, memory))
+        return net, State(value, gradient, search, memory, convergence)

@@ -3,9 +3,10 @@
 Here g is the gradient, B the curvature, and λ the damping. A larger λ gives a shorter step, nearer
 to the gradient's direction, so it acts as a trust region. It follows the ratio of the objective's
 actual reduction to the one that the quadratic model predicts (Nocedal and Wright, Numerical
-Optimization, chapters 4 and 10).
+Optimization, chapters 4 and 10). I is the identity in the units of `convergence.scale`.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxmlp._util import Array, as_record
 from jaxmlp.core import AnyModel, Net, Objective, Optimizer
-from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence, rounding
-from jaxmlp.optimizers.curvature import fisher_matrix, hessian_matrix
+from jaxmlp.optimizers.convergence import Convergence, Convergent, Tolerance, initial_convergence
+from jaxmlp.optimizers.curvature import affordable_fisher, fisher_matrix, hessian_matrix
+from jaxmlp.optimizers.stationarity import rounding
 
 # Nocedal and Wright's cutoffs for that ratio. Between them the damping stays as it is.
 LOW_CUTOFF = 0.25
@@ -50,26 +52,35 @@ class Newton(Convergent[State]):
     def curvature(self, net: AnyModel, objective: Objective) -> Array:
         return hessian_matrix(objective, net)
 
+    def fisher(self, net: AnyModel, objective: Objective, curvature: Array) -> Array:
+        """For a review. The Hessian would not do: rounding makes a singular one indefinite."""
+        return affordable_fisher(objective, net)
+
     def init(self, key: Array, net: AnyModel) -> State:
-        dtype = ravel_pytree(net)[0].dtype
-        return State(jnp.array(INITIAL_DAMPING, dtype), initial_convergence(dtype))
+        flat = ravel_pytree(net)[0]
+        return State(jnp.array(INITIAL_DAMPING, flat.dtype), initial_convergence(flat))
 
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
         value, gradient_tree = objective.value_and_gradient(net)
         gradient = ravel_pytree(gradient_tree)[0]
-        damping = state.damping
-        damped = self.curvature(net, objective) + damping * jnp.eye(len(flat), dtype=flat.dtype)
+        curvature = self.curvature(net, objective)
+        fisher = partial(self.fisher, net, objective, curvature)
+        convergence, restart = self.update_convergence(
+            state.convergence, objective, net, value, gradient, fisher
+        )
+        damping = jnp.where(restart, INITIAL_DAMPING, state.damping)
+        added = damping / convergence.scale**2
 
         # An indefinite matrix factors to NaN, which fails like a bad step and raises the damping.
-        step = -cho_solve(cho_factor(damped, lower=True), gradient)
+        step = -cho_solve(cho_factor(curvature + jnp.diag(added), lower=True), gradient)
         # The model predicts -g·p - ½ p·B p, in which B p = -g - λ p.
-        predicted_reduction = 0.5 * jnp.sum(step * (damping * step - gradient))
-        actual_reduction = value - objective.value(unravel(flat + step)) + rounding(value)
+        predicted_reduction = 0.5 * jnp.sum(step * (added * step - gradient))
+        forgiven = rounding(value, convergence.size)
+        actual_reduction = value - objective.value(unravel(flat + step)) + forgiven
         damping = _adapt_damping(damping, actual_reduction / predicted_reduction)
 
         flat = jnp.where(actual_reduction >= 0, flat + step, flat)
-        convergence = self.update_convergence(state.convergence, value, gradient)
         return unravel(flat), State(damping, convergence)
 
 
@@ -80,8 +91,11 @@ class LevenbergMarquardt(Newton):
     def curvature(self, net: AnyModel, objective: Objective) -> Array:
         return fisher_matrix(objective, net)
 
+    def fisher(self, net: AnyModel, objective: Objective, curvature: Array) -> Array:
+        return curvature
 
-def newton(*, tolerance: float | None = None) -> Optimizer:
+
+def newton(*, tolerance: Tolerance = None) -> Optimizer:
     """Newton's method with the exact Hessian, damped so that every step descends.
 
     Full batch only, for up to 2,000 parameters. `tolerance` is as in `conjugate_gradient`.
@@ -93,7 +107,7 @@ def newton(*, tolerance: float | None = None) -> Optimizer:
     return Newton(tolerance)
 
 
-def levenberg_marquardt(*, tolerance: float | None = None) -> Optimizer:
+def levenberg_marquardt(*, tolerance: Tolerance = None) -> Optimizer:
     """`newton` with the Fisher information for the Hessian, so that it serves every likelihood.
 
     >>> x, y = jm.noisy_sine(0)
