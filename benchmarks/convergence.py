@@ -67,7 +67,6 @@ CURVES = {
         lambda xp, p, t: p[0] * xp.exp(-p[1] * t) + p[2] * xp.exp(-p[3] * t),
         (8e3, 1e-3, 3e3, 8e-5), (0, 2), (0, 3e4),
     ),
-    # These had no part in choosing the optimisers' rules and constants.
     "Hill": Curve(
         lambda xp, p, t: p[0] / (1 + (p[1] / t) ** p[2]) + p[3],
         (900, 4e-6, 1.8, 40), (0, 3), (1e-7, 3e-5), (10, 5, 2, 10),
@@ -110,7 +109,9 @@ class Fit:
         self.t = np.linspace(*self.curve.span, CASES, dtype="f4").astype(float)
         self.y = self.curve.formula(np, truth, self.t)
         if noise:
-            self.y = np.float32(self.y + noise * self.y.std() * rng.normal(size=CASES)).astype(float)
+            self.y = np.float32(self.y + noise * self.y.std() * rng.normal(size=CASES)).astype(
+                float
+            )
         factors = np.array(self.curve.spread, float) ** rng.uniform(-1, 1, (starts, len(truth)))
         self.starts = np.float32(truth * factors).astype(float)
         self.least = self.best_from(truth)
@@ -121,7 +122,8 @@ class Fit:
             return self.curve.formula(np, parameters, self.t) - self.y
 
     def cost(self, parameters):
-        return np.sum(self.errors(parameters) ** 2) / 2
+        with np.errstate(over="ignore"):
+            return np.sum(self.errors(parameters) ** 2) / 2
 
     def scipy_from(self, start, **options):
         with np.errstate(all="ignore"):

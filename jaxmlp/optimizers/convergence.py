@@ -9,7 +9,6 @@ from jax import lax
 
 from jaxmlp._util import Array, Numeric, checks
 from jaxmlp.core import DENSE_LIMIT, AnyModel, Objective, Optimizer, PerMember
-from jaxmlp.optimizers.curvature import FEW_PARAMETERS
 from jaxmlp.optimizers.stationarity import Review, review, rounding
 
 State = TypeVar("State")
@@ -33,6 +32,7 @@ class Convergence(NamedTuple):
     restarted_at: Array  # the objective at the last restart; infinite before the first
     scale: Array  # from the `Review` at that restart; before it, 1
     size: Array  # likewise; before it, 0
+    nullity: Array  # from the `Review` of the start
 
 
 def initial_convergence(flat: Array) -> Convergence:
@@ -45,6 +45,7 @@ def initial_convergence(flat: Array) -> Convergence:
         restarted_at=infinite,
         scale=jnp.ones_like(flat),
         size=jnp.zeros_like(infinite),
+        nullity=infinite,
     )
 
 
@@ -73,7 +74,9 @@ class Convergent(Optimizer[State]):
     def __post_init__(self) -> None:
         given = self.tolerance
         if isinstance(given, list | tuple) or getattr(given, "shape", ()) != ():
-            raise ValueError("tolerance takes one number, or per_member(values) for one per member.")
+            raise ValueError(
+                "tolerance takes one number, or per_member(values) for one per member."
+            )
         values = given.values if isinstance(given, PerMember) else given
         checks.positive("tolerance", values, or_zero=True)
 
@@ -121,13 +124,15 @@ class Convergent(Optimizer[State]):
         else:
             done, wanted = old.done | (largest <= self.tolerance), stuck
 
-        # A curve's parameters get their units at once: the first steps decide where it ends up.
-        first = jnp.isinf(old.lowest) & (len(gradient) <= FEW_PARAMETERS)
+        # Uneven parameters get their units at once: the first steps decide where it ends up.
+        first = jnp.isinf(old.lowest)
         due = (first | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
         found = lax.cond(
             _in_any_member(due),
-            lambda: review(objective, net, value, gradient, fisher(), stuck),
-            lambda: Review(due, due, old.scale, old.size),
+            lambda: review(
+                objective, net, value, gradient, fisher(), stuck=stuck, first_nullity=old.nullity
+            ),
+            lambda: Review(due, old.nullity, due, old.scale, old.size),
         )
         done |= due & wanted & found.is_stationary
         stuck &= due & ~done
@@ -141,6 +146,7 @@ class Convergent(Optimizer[State]):
             restarted_at=jnp.where(restart, value, old.restarted_at),
             scale=jnp.where(restart, found.scale, old.scale),
             size=jnp.where(restart, found.size, old.size),
+            nullity=jnp.where(first, found.nullity, old.nullity),
         )
         return new, restart
 

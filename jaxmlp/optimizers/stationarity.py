@@ -14,11 +14,15 @@ from jax.flatten_util import ravel_pytree
 from jaxmlp._util import Array
 from jaxmlp.core import AnyModel, Objective
 
-# In machine epsilons, on a unit diagonal. It lets a model have parameters that are redundant.
-RIDGE = 8
-# The gain that is still rounding. A search that is stuck may stop further off, since along a
-# narrow valley no single step of it gains more than one rounding.
-ROUNDINGS, ROUNDINGS_IF_STUCK = 16, 256
+# Added to a diagonal of ones, in machine epsilons for each parameter. It covers the rounding of a
+# matrix that redundant parameters make singular.
+RIDGE = 4
+# The ridge of a model with a penalty lies between the first, for each parameter, and the second.
+MIN_PENALISED_RIDGE, MAX_PENALISED_RIDGE = 2e-8, 0.01
+ROUNDINGS = 16  # a gain of no more than so many says nothing
+# A search that is stuck may end further off, since along a narrow valley no single step of it gains
+# more than one rounding. This is a share of the objective, by the bytes of the float type.
+GAIN_IF_STUCK = {4: 5e-5, 8: 5e-11}
 # An exact fit has an objective of 0, so there the gain is compared with what a change of so many
 # epsilons in every parameter would cost.
 PARAMETER_ERROR = 2
@@ -32,6 +36,7 @@ class Review(NamedTuple):
     """What the curvature says of a point."""
 
     is_stationary: Array
+    nullity: Array  # about how many directions F cannot tell from flat
     is_uneven: Array  # whether the parameters need steps of very different sizes
     scale: Array  # for each parameter, a unit in which its curvature is about 1
     size: Array  # √Σ Fᵢᵢ wᵢ²: how far the outputs move if each parameter w moves by its own size
@@ -51,42 +56,70 @@ def rounding(value: Array, size: Array | None = None) -> Array:
 
 
 def review(
-    objective: Objective, net: AnyModel, value: Array, gradient: Array, fisher: Array, stuck: Array
+    objective: Objective,
+    net: AnyModel,
+    value: Array,
+    gradient: Array,
+    fisher: Array,
+    *,
+    stuck: Array,
+    first_nullity: Array,
 ) -> Review:
-    """`fisher` is the matrix, or only its diagonal."""
+    """`fisher` is the matrix, or only its diagonal. `first_nullity` is that of the start."""
     flat, unravel = ravel_pytree(net)
     limits = jnp.finfo(flat.dtype)
     root = jnp.sqrt(jnp.abs(fisher if fisher.ndim == 1 else jnp.diag(fisher)))
     size = jnp.linalg.norm(root * flat)
     inert = root < limits.tiny**0.5  # its curvature has underflowed
-    to_unit = jnp.where(inert, 0, 1 / root)
-
-    allowed = jnp.where(stuck, ROUNDINGS_IF_STUCK, ROUNDINGS).astype(flat.dtype) * rounding(value)
+    if_stuck = GAIN_IF_STUCK[flat.dtype.itemsize] * jnp.abs(value)
+    allowed = jnp.where(stuck, if_stuck, ROUNDINGS * rounding(value))
     allowed += (PARAMETER_ERROR * limits.eps * size) ** 2
-    # An inert parameter may be unused, like the bias of a dead unit. Or it may have run onto a
-    # plateau, like a rate at which every exponential is 0. Only then does clearing it matter.
+
+    # A penalty switches units off and merges them. F is then singular, and promises a gain for
+    # moving a bias many times its own size, where the model no longer holds. A ridge discounts it.
+    penalised = objective.penalty(net) != 0
+    discount = jnp.fmin(allowed / (root * flat) ** 2, MAX_PENALISED_RIDGE)
+    discount = jnp.where(penalised, discount + len(flat) * MIN_PENALISED_RIDGE, 0)
+    ridge = len(flat) * RIDGE * limits.eps + discount
+    gain, nullity = _gain_and_nullity(fisher, gradient, jnp.where(inert, 0, 1 / root), ridge)
+
+    # Without one, a direction that has become flat is a valley along which parameters run off,
+    # and rounding hides what is left to gain there. An exact fit has nothing left.
+    ran_off = (nullity > first_nullity + 0.5) & ~penalised & (jnp.abs(value) > allowed)
+    # An inert parameter may be unused, like the bias of a dead unit. Or it may lie on a plateau,
+    # like a rate at which every exponential is 0. Only then does clearing it matter.
     cleared = objective.value(unravel(jnp.where(inert, 0, flat)))
-    is_level = jnp.abs(cleared - value) <= ROUNDINGS * rounding(value, size)
-    is_stationary = (_gain(fisher, gradient, to_unit) <= allowed) & (is_level | ~inert.any())
+    on_plateau = inert.any() & ~(jnp.abs(cleared - value) <= ROUNDINGS * rounding(value, size))
 
-    # A parameter with little curvature would take huge steps, and land on such a plateau. So its
-    # unit is cut until a step that could remove the whole objective changes it by its own size.
-    natural, own = 1 / root, jnp.abs(flat) / jnp.sqrt(jnp.abs(value))
-    scale = jnp.minimum(natural, jnp.where(own > 0, own, jnp.inf))
-    scale = jnp.where(jnp.isfinite(scale) & (scale > 0), scale, 1)
-    # Without the bound, every network with a saturated unit would count as uneven.
-    bounded = jnp.minimum(natural, jnp.maximum(jnp.abs(flat), 1))
-    is_uneven = bounded.max() > UNEVEN * bounded.min()
     has_size = jnp.isfinite(size)
-    return Review(is_stationary & has_size, is_uneven, scale, jnp.where(has_size, size, 0))
+    is_stationary = (gain <= allowed) & has_size & ~(ran_off | on_plateau)
+    scale, is_uneven = _units(flat, value, root)
+    return Review(is_stationary, nullity, is_uneven, scale, jnp.where(has_size, size, 0))
 
 
-def _gain(fisher: Array, gradient: Array, to_unit: Array) -> Array:
-    """½ g·F⁻¹g, in units that give F a diagonal of ones. It is NaN if F curves downward."""
-    whitened = to_unit * gradient
-    if fisher.ndim == 2:
-        ridge = RIDGE * jnp.finfo(fisher.dtype).eps * jnp.eye(len(fisher), dtype=fisher.dtype)
-        matrix = to_unit[:, None] * fisher * to_unit[None] + ridge
-        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        whitened = lax.linalg.triangular_solve(factor, whitened[:, None], left_side=True, lower=True)
-    return jnp.sum(whitened**2) / 2
+def _gain_and_nullity(
+    fisher: Array, gradient: Array, to_unit: Array, ridge: Array
+) -> tuple[Array, Array]:
+    """Worked out in units that give F a diagonal of ones. They are NaN if F curves downward."""
+    scaled = to_unit * gradient
+    if fisher.ndim == 1:
+        return jnp.sum(scaled**2) / 2, jnp.zeros((), fisher.dtype)
+    matrix = to_unit[:, None] * fisher * to_unit[None] + jnp.diag(ridge)
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    # The nullity is the trace of ridge / (F + ridge), to which each flat direction adds 1.
+    sides = jnp.concatenate([scaled[:, None], jnp.diag(jnp.sqrt(ridge))], axis=1)
+    squares = lax.linalg.triangular_solve(factor, sides, left_side=True, lower=True) ** 2
+    return jnp.sum(squares[:, 0]) / 2, jnp.sum(squares[:, 1:])
+
+
+def _units(flat: Array, value: Array, root: Array) -> tuple[Array, Array]:
+    """The `scale` and `is_uneven` of a `Review`, from the root of F's diagonal."""
+    # A parameter with little curvature would take huge steps, and land on a plateau. So its unit
+    # is cut until a step that could remove the whole objective changes it by its own size.
+    own = jnp.abs(flat) / jnp.sqrt(jnp.abs(value))
+    scale = jnp.minimum(1 / root, jnp.where(own > 0, own, jnp.inf))
+    scale = jnp.where(jnp.isfinite(scale) & (scale > 0), scale, 1)
+    # Without the bounds, a network with a saturated unit, or little noise, would count as uneven.
+    reach = jnp.sqrt(jnp.maximum(jnp.abs(value), 1)) / root
+    reach = jnp.minimum(reach, jnp.maximum(jnp.abs(flat), 1))
+    return scale, reach.max() > UNEVEN * reach.min()

@@ -59,6 +59,8 @@ STEPS_BEFORE_NEWTON = 100  # L-BFGS needs more only where columns are nearly col
 # The penalty where there is no finite maximum: a Gaussian prior with sd 5 on each scaled weight.
 # That allows any plausible effect, and hardly moves the coefficients that the rows decide.
 WEAK_PENALTY = 0.5 / 5**2
+# Of the gradient per case. The inputs are scaled, and it ends a fit that has no finite maximum.
+TOLERANCE = 1e-9
 SATURATED = 1e-7  # of a row's first curvature: with less, its output is on its way to infinity
 SHRUNK = 10  # a standard error that the weak penalty cuts by this factor was bounded by it alone
 MOST_ROUNDS, SETTLED = 20, 5e-4  # for a noise parameter; the second is a change of its logarithm
@@ -89,7 +91,7 @@ class Solver:
         if method.optimizer is None and method.batch_size is None:
             most = STEPS_BEFORE_NEWTON if dense and self.smooth else method.steps
             steps = min(checks.count("steps", method.steps), most)
-            method = replace(method, optimizer=lbfgs(), steps=steps)
+            method = replace(method, optimizer=lbfgs(tolerance=TOLERANCE), steps=steps)
         if isinstance(method.stopping, Stopping):  # training refuses anything else
             method = replace(method, stopping=None)
         if not self.penalised:  # a 0 for each member lets a weak penalty reuse the compiled program
