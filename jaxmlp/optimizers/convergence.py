@@ -66,7 +66,7 @@ class Convergent(Optimizer[State]):
     Its state has a field `convergence`.
     """
 
-    tolerance: Tolerance
+    tolerance: Any  # a `Tolerance`; in a step, one number or None
     converges = True
     patience = 200  # far less than gradient descent needs, since these leave plateaus quickly
     dense: ClassVar[bool] = False  # whether it builds a parameters × parameters matrix
@@ -124,7 +124,7 @@ class Convergent(Optimizer[State]):
         else:
             done, wanted = old.done | (largest <= self.tolerance), stuck
 
-        # Uneven parameters get their units at once: the first steps decide where it ends up.
+        # Uneven parameters get their units at once: the first steps decide where they end up.
         first = jnp.isinf(old.lowest)
         due = (first | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
         found = lax.cond(

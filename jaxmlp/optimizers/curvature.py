@@ -1,11 +1,13 @@
 """Second derivatives of an objective: (parameters, parameters), in the order of `ravel_pytree`."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, programs, scramble, trees
+from jaxmlp._util import Array, Numeric, programs, scramble, trees
 from jaxmlp.core import (
     CHUNK_CASES,
     AnyModel,
@@ -15,9 +17,10 @@ from jaxmlp.core import (
     Penalty,
     outputs_with_offset,
     summed,
+    total_loss,
 )
 
-FEW_PARAMETERS = 32  # with more, the Fisher information costs as much as dozens of gradients
+FEW = 32  # parameters or targets; with more, the Fisher information costs dozens of gradients
 PROBES = 8  # of its diagonal, whose entries then have an error of about a half
 
 
@@ -26,22 +29,17 @@ def hessian_matrix(objective: Objective, net: AnyModel) -> Array:
     return objective.derivative(lambda f: jax.hessian(lambda flat: f(unravel(flat))), flat)
 
 
-def _output_information(likelihood: Likelihood, net: AnyModel, batch: Batch) -> Array:
-    """F, the weighted information of each case about its outputs: (outputs, outputs, cases)."""
-    cases, weights = batch.cases, batch.weights[None]
-    f = jnp.where(weights != 0, outputs_with_offset(net, cases), 0)
-    about_f = jax.vmap(likelihood.fisher, -1, -1)(f, cases.y)
-    if cases.observed is not None:
-        weights = weights * cases.observed
-    return about_f * jnp.tile(weights, (len(f) // len(weights), 1))[None]
-
-
 def fisher_matrix(objective: Objective, net: AnyModel) -> Array:
     """The Hessian, with the Fisher information Jᵀ F J in place of the likelihood's part."""
 
     def information(batch: Batch) -> Array:
-        about_f = _output_information(objective.likelihood, net, batch)
-        jacobian = output_jacobian(net, batch.cases.x)
+        cases, weights = batch.cases, batch.weights[None]
+        f = jnp.where(weights != 0, outputs_with_offset(net, cases), 0)
+        about_f = jax.vmap(objective.likelihood.fisher, -1, -1)(f, cases.y)
+        if cases.observed is not None:
+            weights = weights * cases.observed
+        about_f *= jnp.tile(weights, (len(f) // len(weights), 1))[None]
+        jacobian = output_jacobian(net, cases.x)
         scaled = jnp.sum(about_f[:, :, None] * jacobian[None], axis=1)
         return jnp.einsum("opc,oqc->pq", jacobian, scaled, precision="highest")
 
@@ -49,36 +47,42 @@ def fisher_matrix(objective: Objective, net: AnyModel) -> Array:
     return summed(information, objective.batch) + of_penalty
 
 
-def fisher_diagonal(objective: Objective, net: AnyModel) -> Array:
-    """An estimate of the diagonal of `fisher_matrix`, for the cost of a few gradients.
+def curvature_diagonal(objective: Objective, net: AnyModel) -> Array:
+    """An estimate of the diagonal of Jᵀ H J, where H is the Hessian of the loss by the outputs.
 
-    It is the mean square of Jᵀ z, where z is random and has the variances in F's diagonal.
+    It is the mean square of Jᵀ z, where z is random and has the variances in H's diagonal. That
+    costs a few gradients, and builds no matrix.
     """
     flat, unravel = ravel_pytree(net)
 
     def information(batch: Batch) -> Array:
-        about_f = _output_information(objective.likelihood, net, batch)
-        root = jnp.sqrt(jnp.abs(jnp.diagonal(about_f).T))
-        _, pull_back = jax.vjp(lambda flat: unravel(flat).outputs(batch.cases.x), flat)
-        places = jnp.arange(root.size, dtype=jnp.uint32).reshape(root.shape)
+        f, pull_back = jax.vjp(lambda flat: outputs_with_offset(unravel(flat), batch.cases), flat)
+        about_f = _rough_diagonal(lambda f: total_loss(objective.likelihood, f, batch), f)
 
         def add_probe(number: Array, total: Array) -> Array:
-            bits = scramble(scramble(jnp.uint32(0), number), places)
-            uniform = bits.astype(root.dtype) / 2.0**31 - 1  # with a variance of 1/3
-            return total + pull_back(root * uniform)[0] ** 2
+            return total + pull_back(jnp.sqrt(about_f) * _signs(number + 1, f))[0] ** 2
 
-        return jax.lax.fori_loop(0, PROBES, add_probe, jnp.zeros_like(flat)) * (3 / PROBES)
+        return jax.lax.fori_loop(0, PROBES, add_probe, jnp.zeros_like(flat)) / PROBES
 
-    # The sums of the Hessian's rows, which are its diagonal if it has a term for each parameter.
-    slope = jax.grad(lambda flat: objective.penalty(unravel(flat)))
-    of_penalty = jax.grad(lambda flat: jnp.sum(slope(flat)))(flat)
-    return summed(information, objective.batch) + objective.penalty_share * jnp.abs(of_penalty)
+    of_penalty = _rough_diagonal(lambda flat: objective.penalty(unravel(flat)), flat)
+    return summed(information, objective.batch) + objective.penalty_share * of_penalty
+
+
+def _rough_diagonal(function: Callable[[Array], Array], at: Array) -> Array:
+    """The Hessian's, in size, by Hutchinson's method. It is exact if the Hessian is diagonal."""
+    return jnp.abs(jax.grad(lambda at: jnp.sum(jax.grad(function)(at) * _signs(0, at)))(at))
+
+
+def _signs(draw: Numeric, like: Array) -> Array:
+    places = jnp.arange(like.size, dtype=jnp.uint32).reshape(like.shape)
+    bits = scramble(scramble(jnp.uint32(0), draw), places)
+    return 2 * (bits >> 31).astype(like.dtype) - 1
 
 
 def affordable_fisher(objective: Objective, net: AnyModel) -> Array:
-    """The matrix for a model with few parameters, and otherwise its diagonal."""
-    few = net.parameter_count <= FEW_PARAMETERS
-    return (fisher_matrix if few else fisher_diagonal)(objective, net)
+    """The matrix for a small model, and otherwise a stand-in for its diagonal."""
+    is_small = max(net.parameter_count, len(objective.batch.cases.y)) <= FEW
+    return (fisher_matrix if is_small else curvature_diagonal)(objective, net)
 
 
 def penalty_hessian(penalty: Penalty, net: AnyModel) -> Array:

@@ -6,11 +6,12 @@ s is the last change in the parameters, y is the change that it made in the grad
 """
 
 from dataclasses import field
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, Numeric, as_record, checks, trees
+from jaxmlp._util import Array, as_record, checks, trees
 from jaxmlp.core import Optimizer, PerMember
 from jaxmlp.optimizers.convergence import Tolerance
 from jaxmlp.optimizers.line_search import LineSearch, Memory, Move, inner
@@ -84,7 +85,7 @@ class Bfgs(LineSearch):
 class Lbfgs(LineSearch):
     """BFGS with H left implicit. The memory is s, y and ρ of the last few moves, newest first."""
 
-    memory: Numeric | PerMember
+    memory: Any  # a count or a `PerMember`; in a step, one number
     slots: int = field(metadata=trees.STATIC)  # for moves: the largest `memory` of any member
     name = "lbfgs"
 

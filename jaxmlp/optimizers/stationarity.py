@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array
+from jaxmlp._util import Array, trees
 from jaxmlp.core import AnyModel, Objective
 
 # Added to a diagonal of ones, in machine epsilons for each parameter. It covers the rounding of a
@@ -66,7 +66,7 @@ def review(
     first_nullity: Array,
 ) -> Review:
     """`fisher` is the matrix, or only its diagonal. `first_nullity` is that of the start."""
-    flat, unravel = ravel_pytree(net)
+    flat = ravel_pytree(net)[0]
     limits = jnp.finfo(flat.dtype)
     root = jnp.sqrt(jnp.abs(fisher if fisher.ndim == 1 else jnp.diag(fisher)))
     size = jnp.linalg.norm(root * flat)
@@ -86,15 +86,27 @@ def review(
     # Without one, a direction that has become flat is a valley along which parameters run off,
     # and rounding hides what is left to gain there. An exact fit has nothing left.
     ran_off = (nullity > first_nullity + 0.5) & ~penalised & (jnp.abs(value) > allowed)
-    # An inert parameter may be unused, like the bias of a dead unit. Or it may lie on a plateau,
-    # like a rate at which every exponential is 0. Only then does clearing it matter.
-    cleared = objective.value(unravel(jnp.where(inert, 0, flat)))
-    on_plateau = inert.any() & ~(jnp.abs(cleared - value) <= ROUNDINGS * rounding(value, size))
+    on_plateau = fisher.ndim == 2 and _is_on_plateau(objective, net, inert, value, size)
 
     has_size = jnp.isfinite(size)
     is_stationary = (gain <= allowed) & has_size & ~(ran_off | on_plateau)
     scale, is_uneven = _units(flat, value, root)
     return Review(is_stationary, nullity, is_uneven, scale, jnp.where(has_size, size, 0))
+
+
+def _is_on_plateau(
+    objective: Objective, net: AnyModel, inert: Array, value: Array, size: Array
+) -> Array:
+    """Whether inert parameters have no effect only here, like a rate at which every decay is 0.
+
+    Then the objective is another with them at 0, and has a slope by them there. An unused
+    parameter fails the first test, and a frozen one the second.
+    """
+    flat, unravel = ravel_pytree(net)
+    cleared = trees.with_leaves_of(net, objective.penalty.fixed, unravel(jnp.where(inert, 0, flat)))
+    other, slopes = objective.value_and_gradient(cleared)
+    is_level = jnp.abs(other - value) <= ROUNDINGS * rounding(value, size)
+    return ~is_level & jnp.any(inert & (ravel_pytree(slopes)[0] != 0))
 
 
 def _gain_and_nullity(

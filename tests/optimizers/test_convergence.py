@@ -80,6 +80,15 @@ def test_parameters_that_run_off_along_a_valley_have_not_converged():
 
 
 @pytest.mark.slow
+def test_frozen_unused_and_redundant_parameters_are_no_obstacle():
+    def line(p, x):
+        return jax.lax.stop_gradient(p[0]) * x + p[1] * x + p[2] + p[3]
+
+    run = jm.train(jm.Model(line, jnp.arange(1.0, 6.0)), X, Y, "gaussian", jm.lbfgs())
+    assert run.status == CONVERGED
+
+
+@pytest.mark.slow
 def test_a_kink_is_no_stationary_point():
     kinked = jm.Model(lambda p, x: 2 + jnp.abs(p - 0.3) + p / 2 + 0 * x, jnp.ones(1))
     run = jm.train(kinked, X, Y, "gaussian", jm.bfgs())
