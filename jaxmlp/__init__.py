@@ -33,6 +33,7 @@ from jaxmlp.core import (
     noisy_sine,
     objective,
     per_member,
+    stack,
     sweep,
     time_folds,
     train_one,
@@ -83,7 +84,15 @@ from jaxmlp.likelihoods import (
     Weibull,
 )
 from jaxmlp.models import Model
-from jaxmlp.optimizers import adam, bfgs, conjugate_gradient, lbfgs, levenberg_marquardt, newton
+from jaxmlp.optimizers import (
+    adam,
+    bfgs,
+    conjugate_gradient,
+    from_optax,
+    lbfgs,
+    levenberg_marquardt,
+    newton,
+)
 from jaxmlp.runtime import Interrupted, train, train_stream
 
 # The table code is large, and `plot` and `sklearn` need extras, so they load on first use.
@@ -178,6 +187,7 @@ __all__ = [
     "find_optima",
     "fit",
     "folds",
+    "from_optax",
     "gradient_descent",
     "hessian",
     "holdout",
@@ -207,6 +217,7 @@ __all__ = [
     "search",
     "simplify",
     "spectrum",
+    "stack",
     "straight_path",
     "sweep",
     "time_folds",

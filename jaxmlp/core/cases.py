@@ -77,6 +77,8 @@ class SplitCases(NamedTuple):
     validation: Array
     unpadded: int  # the number of cases
     splits: Splits | None  # as the user gave them, or None
+    # Of a stack, also as they were given: the cases, their weights, and the split of each member.
+    given: tuple[Cases, Any, np.ndarray] | None = None
 
 
 def cases_last(cases: Tree) -> Tree:
@@ -139,6 +141,8 @@ def _traceable(net: AnyModel, name: str, values: ArrayLike) -> jax.Array:
     if np.ma.is_masked(values):  # JAX would read the values under the mask
         raise ValueError(f"{name} has masked entries. Fill them in, and give them weight 0.")
     array = jnp.asarray(values)
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"{name} holds complex numbers. Pass real and imaginary parts apart.")
     dtype = net.input_type(array) if name == "x" else trees.float_type(net)
     return array.astype(canonicalize_dtype(dtype))
 
