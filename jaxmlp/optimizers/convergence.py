@@ -22,6 +22,7 @@ SMALL_GRADIENT = {4: 5e-7, 8: 1e-9}  # by the bytes of the float type
 MAX_IDLE_STEPS = 60
 # A restart earns another if it lowered the objective by this share.
 WORTHWHILE = 0.01
+ROUTINE_REVIEW_EVERY = 1_000  # steps, since a badly scaled search can crawl and never get stuck
 
 
 class Convergence(NamedTuple):
@@ -126,7 +127,8 @@ class Convergent(Optimizer[State]):
 
         # Uneven parameters get their units at once: the first steps decide where they end up.
         first = jnp.isinf(old.lowest)
-        due = (first | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
+        routine = first | ((objective.step + 1) % ROUTINE_REVIEW_EVERY == 0)
+        due = (routine | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
         found = lax.cond(
             _in_any_member(due),
             lambda: review(
@@ -137,7 +139,7 @@ class Convergent(Optimizer[State]):
         done |= due & wanted & found.is_stationary
         stuck &= due & ~done
         paid = value + WORTHWHILE * jnp.abs(value) < old.restarted_at
-        restart = (stuck & paid) | (due & first & found.is_uneven)
+        restart = (stuck & paid) | (due & routine & ~stuck & found.is_uneven)
         new = Convergence(
             lowest=jnp.where(improved, value, old.lowest),
             idle=jnp.where(restart, 0, idle),

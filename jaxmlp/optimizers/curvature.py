@@ -1,7 +1,9 @@
 """Second derivatives of an objective: (parameters, parameters), in the order of `ravel_pytree`."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +23,9 @@ from jaxmlp.core import (
     summed,
     total_loss,
 )
+
+Scalar: TypeAlias = Callable[[Array], Array]
+Product: TypeAlias = Callable[[Scalar, Array, Array], Array]  # its Hessian at a point × a vector
 
 FEW = 32  # parameters or targets; with more, the Fisher information costs dozens of gradients
 PROBES = 8  # of its diagonal, whose entries then have an error of about a half
@@ -49,7 +54,7 @@ def fisher_matrix(objective: Objective, net: AnyModel) -> Array:
     return summed(information, objective.batch) + of_penalty
 
 
-def curvature_diagonal(objective: Objective, net: AnyModel) -> Array:
+def curvature_diagonal(objective: Objective, net: AnyModel, times_hessian: Product) -> Array:
     """An estimate of the diagonal of Jᵀ H J, where H is the Hessian of the loss by the outputs.
 
     It is the mean square of Jᵀ z, where z is random and has the variances in H's diagonal. That
@@ -57,22 +62,30 @@ def curvature_diagonal(objective: Objective, net: AnyModel) -> Array:
     """
     flat, unravel = ravel_pytree(net)
 
+    def rough_diagonal(function: Scalar, at: Array) -> Array:
+        """The Hessian's, in size, by Hutchinson's method. It is exact for a diagonal Hessian."""
+        return jnp.abs(times_hessian(function, at, _signs(0, at)))
+
     def information(batch: Batch) -> Array:
         f, pull_back = jax.vjp(lambda flat: outputs_with_offset(unravel(flat), batch.cases), flat)
-        about_f = _rough_diagonal(lambda f: total_loss(objective.likelihood, f, batch), f)
+        about_f = rough_diagonal(lambda f: total_loss(objective.likelihood, f, batch), f)
 
         def add_probe(number: Array, total: Array) -> Array:
             return total + pull_back(jnp.sqrt(about_f) * _signs(number + 1, f))[0] ** 2
 
         return jax.lax.fori_loop(0, PROBES, add_probe, jnp.zeros_like(flat)) / PROBES
 
-    of_penalty = _rough_diagonal(lambda flat: objective.penalty(unravel(flat)), flat)
+    of_penalty = rough_diagonal(lambda flat: objective.penalty(unravel(flat)), flat)
     return summed(information, objective.batch) + objective.penalty_share * of_penalty
 
 
-def _rough_diagonal(function: Callable[[Array], Array], at: Array) -> Array:
-    """The Hessian's, in size, by Hutchinson's method. It is exact if the Hessian is diagonal."""
-    return jnp.abs(jax.grad(lambda at: jnp.sum(jax.grad(function)(at) * _signs(0, at)))(at))
+def _by_autodiff(function: Scalar, at: Array, vector: Array) -> Array:
+    return jax.grad(lambda at: jnp.sum(jax.grad(function)(at) * vector))(at)
+
+
+def _by_differences(function: Scalar, at: Array, vector: Array) -> Array:
+    step = jnp.finfo(at.dtype).eps ** 0.25 * jnp.maximum(jnp.abs(at).max(), 1)
+    return (jax.grad(function)(at + step * vector) - jax.grad(function)(at)) / step
 
 
 def _signs(draw: Numeric, like: Array) -> Array:
@@ -84,7 +97,12 @@ def _signs(draw: Numeric, like: Array) -> Array:
 def affordable_fisher(objective: Objective, net: AnyModel) -> Array:
     """The matrix for a small model, and otherwise a stand-in for its diagonal."""
     is_small = max(net.parameter_count, len(objective.batch.cases.y)) <= FEW
-    return (fisher_matrix if is_small else curvature_diagonal)(objective, net)
+    # JAX raises these for a user's loss or penalty that has only a first derivative.
+    with contextlib.suppress(TypeError, ValueError, NotImplementedError):
+        if is_small:
+            return fisher_matrix(objective, net)
+        return curvature_diagonal(objective, net, _by_autodiff)
+    return curvature_diagonal(objective, net, _by_differences)
 
 
 def penalty_hessian(penalty: Penalty, net: AnyModel) -> Array:

@@ -81,7 +81,9 @@ def review(
     discount = jnp.fmin(allowed / (root * flat) ** 2, MAX_PENALISED_RIDGE)
     discount = jnp.where(penalised, discount + len(flat) * MIN_PENALISED_RIDGE, 0)
     ridge = len(flat) * RIDGE * limits.eps + discount
-    gain, nullity = _gain_and_nullity(fisher, gradient, jnp.where(inert, 0, 1 / root), ridge)
+    # A slope without curvature, as under an absolute loss, still counts unless it underflows too.
+    to_unit = jnp.where(inert, limits.eps / limits.tiny**0.5, 1 / root)
+    gain, nullity = _gain_and_nullity(fisher, gradient, to_unit, ridge)
 
     # Without one, a direction that has become flat is a valley along which parameters run off,
     # and rounding hides what is left to gain there. An exact fit has nothing left.

@@ -96,6 +96,32 @@ def test_a_kink_is_no_stationary_point():
     assert_close(run.last.params, [[0.3]], 1e-3)
 
 
+@jax.custom_vjp
+def square(error):
+    return error**2
+
+
+square.defvjp(lambda error: (square(error), error), lambda error, slope: (2 * error * slope,))
+
+
+class OnceDifferentiable(jm.Likelihood):
+    def loss(self, f, y):
+        return square(y - f) / 2
+
+
+class Absolute(jm.Likelihood):
+    def loss(self, f, y):
+        return jnp.abs(y - f)
+
+
+@pytest.mark.parametrize("inputs", [2, 40])
+@pytest.mark.parametrize(("own", "status"), [(OnceDifferentiable, CONVERGED), (Absolute, STALLED)])
+@pytest.mark.slow
+def test_a_loss_without_a_second_derivative_gets_its_true_status(inputs, own, status):
+    x = np.random.default_rng(0).normal(size=(100, inputs))
+    assert jm.train(jm.init(0, (inputs, 1)), x, Y, own(), jm.lbfgs()).status == status
+
+
 @pytest.mark.slow
 def test_many_parameters_are_rescaled_too():
     rng = np.random.default_rng(0)
