@@ -30,9 +30,9 @@ class Convergence(NamedTuple):
     idle: Array  # steps since the objective last fell by more than rounding, or since a restart
     done: Array  # whether it has converged
     stalled: Array
-    restarted_at: Array  # the objective at the last restart; infinite before the first
-    scale: Array  # from the `Review` at that restart; before it, 1
-    size: Array  # likewise; before it, 0
+    stuck_at: Array  # the objective at which it was last stuck; infinite if it never was
+    scale: Array  # from the `Review` at the last restart; before the first, 1
+    size: Array  # likewise; before the first, 0
     nullity: Array  # from the `Review` of the start
 
 
@@ -43,7 +43,7 @@ def initial_convergence(flat: Array) -> Convergence:
         idle=jnp.zeros((), jnp.int32),
         done=no,
         stalled=no,
-        restarted_at=infinite,
+        stuck_at=infinite,
         scale=jnp.ones_like(flat),
         size=jnp.zeros_like(infinite),
         nullity=infinite,
@@ -74,14 +74,12 @@ class Convergent(Optimizer[State]):
 
     def __post_init__(self) -> None:
         given = self.tolerance
-        if isinstance(given, list | tuple) or getattr(given, "shape", ()) != ():
-            raise ValueError(
-                "tolerance takes one number, or per_member(values) for one per member."
-            )
         values = given.values if isinstance(given, PerMember) else given
         checks.positive("tolerance", values, or_zero=True)
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
+        if isinstance(self.tolerance, list | tuple) or getattr(self.tolerance, "shape", ()):
+            raise ValueError("tolerance takes one number, or per_member(values) for each member.")
         if batch_size is not None:
             raise ValueError(
                 f"{self.name} needs the same cases at every step. Leave out batch_size, "
@@ -119,15 +117,17 @@ class Convergent(Optimizer[State]):
         """
         improved = value + rounding(value, old.size) < old.lowest
         idle = jnp.where(improved, 0, old.idle + 1)
-        stuck, largest = idle >= MAX_IDLE_STEPS, jnp.max(jnp.abs(gradient))
+        # Uneven parameters get their units at once: the first steps decide where they end up.
+        first = jnp.isinf(old.lowest)
+        routine = first | ((objective.step + 1) % ROUTINE_REVIEW_EVERY == 0)
+        paid = value + WORTHWHILE * jnp.abs(value) < old.stuck_at
+        stuck = (idle >= MAX_IDLE_STEPS) | (routine & ~first & ~paid)
+        largest = jnp.max(jnp.abs(gradient))
         if self.tolerance is None:
             done, wanted = old.done, stuck | (largest <= SMALL_GRADIENT[value.dtype.itemsize])
         else:
             done, wanted = old.done | (largest <= self.tolerance), stuck
 
-        # Uneven parameters get their units at once: the first steps decide where they end up.
-        first = jnp.isinf(old.lowest)
-        routine = first | ((objective.step + 1) % ROUTINE_REVIEW_EVERY == 0)
         due = (routine | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
         found = lax.cond(
             _in_any_member(due),
@@ -138,14 +138,13 @@ class Convergent(Optimizer[State]):
         )
         done |= due & wanted & found.is_stationary
         stuck &= due & ~done
-        paid = value + WORTHWHILE * jnp.abs(value) < old.restarted_at
         restart = (stuck & paid) | (due & routine & ~stuck & found.is_uneven)
         new = Convergence(
             lowest=jnp.where(improved, value, old.lowest),
             idle=jnp.where(restart, 0, idle),
             done=done,
             stalled=old.stalled | (stuck & ~paid),
-            restarted_at=jnp.where(restart, value, old.restarted_at),
+            stuck_at=jnp.where(stuck, value, old.stuck_at),
             scale=jnp.where(restart, found.scale, old.scale),
             size=jnp.where(restart, found.size, old.size),
             nullity=jnp.where(first, found.nullity, old.nullity),

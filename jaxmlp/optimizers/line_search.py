@@ -194,6 +194,6 @@ class LineSearch(Convergent[State]):
         scaled = convergence.scale * gradient
         descends = inner(scaled, search.direction) < 0
         restart |= ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
-        fresh = _steepest_descent(scaled, jnp.isfinite(convergence.restarted_at))
+        fresh = _steepest_descent(scaled, rescaled=convergence.size > 0)
         search, memory = trees.select(restart, (fresh, self.initial_memory(flat)), (search, memory))
         return net, State(value, gradient, search, memory, convergence)

@@ -189,4 +189,4 @@ def test_an_optimiser_survives_its_leaves_being_sliced():
 )
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
-        jm.lbfgs(**bad)
+        train_sine(2, jm.lbfgs(**bad))
