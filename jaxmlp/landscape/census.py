@@ -12,7 +12,8 @@ from jaxmlp.landscape.kinks import Bundle, NonsmoothBfgs, bundles_at, is_polishe
 from jaxmlp.optimizers import lbfgs, levenberg_marquardt, newton
 from jaxmlp.runtime import train_problem
 
-TOLERANCE = 1e-13  # of the optimisers: so small that they go on until rounding stops them
+# Of the optimisers: so small that they go on until rounding stops them. Programs take only arrays.
+TOLERANCE = np.array(1e-13)
 BFGS = NonsmoothBfgs(TOLERANCE)
 LEVENBERG_MARQUARDT_LIMIT = 40  # parameters; with more, its steps are too slow
 BFGS_LIMIT = 150  # parameters; with more, a matrix for every start takes too much memory
