@@ -78,7 +78,7 @@ class Convergent(Optimizer[State]):
         checks.positive("tolerance", values, or_zero=True)
 
     def prepared(self, net: AnyModel, batch_size: int | None) -> Self:
-        if isinstance(self.tolerance, list | tuple) or getattr(self.tolerance, "shape", ()):
+        if isinstance(self.tolerance, list | tuple) or getattr(self.tolerance, "ndim", 0) > 0:
             raise ValueError("tolerance takes one number, or per_member(values) for each member.")
         if batch_size is not None:
             raise ValueError(
