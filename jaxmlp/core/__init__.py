@@ -123,6 +123,7 @@ from jaxmlp.core.objective import (
     nll,
     objective,
     outputs_with_offset,
+    total_loss,
 )
 from jaxmlp.core.problem import Problem, Stopping, as_rule, build_problem, checked_batch_size
 from jaxmlp.core.quantiles import draw_by_inversion

@@ -21,27 +21,20 @@ Linear = Callable[[Array], Array]
 
 # The most parameters for which a parameters × parameters matrix, such as the Hessian, is built.
 DENSE_LIMIT = 2_000
-# These go by the bytes of the float type. A direction is flat if its curvature is below this share
-# of the largest. And at an optimum, no entry of the gradient per case is above this.
+# A direction is flat if its curvature is below this share of the largest, by the float's bytes.
 FLAT = {4: 1e-6, 8: 1e-10}
-STATIONARY = {4: 1e-3, 8: 1e-6}
 MOST_RESIDUAL = 1e-3  # of an iterative solve, relative to its right side
 
 
-def as_optimum(objective: Objective, net: Net, tolerance: float) -> tuple[Net, Array]:
-    """`net`, with the derivative of an optimum; and whether its gradient is as small as one's.
-
-    It may not be, even after convergence: a ReLU network often comes to rest at a kink.
-    """
+def as_optimum(objective: Objective, net: Net) -> Net:
+    """`net`, with the derivative of an optimum."""
     flat, unravel = ravel_pytree(net)
 
     def gradient(flat: Array) -> Array:
         return ravel_pytree(objective.gradient(unravel(flat)))[0]
 
     solve = _solve_directly if len(flat) <= DENSE_LIMIT else _solve_iteratively
-    optimum = lax.custom_root(gradient, flat, lambda _, found: found, solve)
-    bound = max(STATIONARY[flat.dtype.itemsize], tolerance)
-    return unravel(optimum), jnp.max(abs(gradient(flat))) <= bound
+    return unravel(lax.custom_root(gradient, flat, lambda _, found: found, solve))
 
 
 def _solve_directly(times_hessian: Linear, right: Array) -> Array:

@@ -25,7 +25,7 @@ class Status(IntEnum):
     """How a member's training ended. `run.status` holds one code per member.
 
     - `UNFINISHED`: the time limit or Ctrl-C came first. Pass the run to `train` to go on.
-    - `CONVERGED`: a full-batch optimiser reached its tolerance.
+    - `CONVERGED`: a full-batch optimiser reached a stationary point, or your `tolerance`.
     - `STOPPED`: by early stopping.
     - `OUT_OF_STEPS`: it took every step.
     - `DIVERGED`: its objective became infinite, or ended far above its start. Lower the step size.

@@ -110,8 +110,7 @@ def _gone_on(
 @programs.jit(problem_trace)
 def _with_derivatives_of_optimum(problem: Problem, net: AnyModel, run: Run) -> Run:
     """Whatever in the run is not at the optimum gets a derivative of NaN."""
-    tolerance = getattr(problem.optimizer, "tolerance", None) or 0.0
-    optimum, is_stationary = as_optimum(problem.objective(), run.last, tolerance)
+    optimum = as_optimum(problem.objective(), run.last)
     optimum = trees.with_leaves_of(net, problem.penalty.fixed, optimum)
     score = evaluator(problem)(optimum).validation
     # Zero or NaN times this sum has that derivative by everything that the run depends on.
@@ -124,7 +123,7 @@ def _with_derivatives_of_optimum(problem: Problem, net: AnyModel, run: Run) -> R
 
         return jax.tree.map(of_leaf, source, value)
 
-    converged = is_stationary & (run.status == Status.CONVERGED.value)
+    converged = run.status == Status.CONVERGED.value
     best_is_last = converged & (run.best_step == run.steps_taken)
     along_the_way = entries(run.history)
     return replace(

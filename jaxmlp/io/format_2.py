@@ -10,7 +10,7 @@ import numpy as np
 from jaxmlp._util import as_record, checks, numpy_for, programs, trees
 from jaxmlp.core import AnyModel, Penalty, Problem, Run
 from jaxmlp.ensemble import Adjustment, MeanOutputs, Predictive, Rescaled, unit_scale
-from jaxmlp.io.format_3 import Provenance, objective_parts, optimizer_identity
+from jaxmlp.io.format_3 import Provenance, added_since, objective_parts, optimizer_identity
 from jaxmlp.io.tree import Fields
 from jaxmlp.likelihoods import StudentT, with_noise
 from jaxmlp.models import Model
@@ -69,8 +69,10 @@ class HashedProvenance(Provenance):
         if isinstance(saved, dict):
             return super().kept_state(saved, problem, fresh)
         optimizer, like = problem.optimizer, fresh._optimizer_state
-        paths = list(trees.named(like))
-        state = trees.refill(like, dict(zip(paths, saved))) if len(paths) == len(saved) else None
+        added = added_since(like)
+        paths = [path for path in trees.named(like) if path not in added]
+        fits = len(paths) == len(saved)
+        state = trees.refill(like, added | dict(zip(paths, saved))) if fits else None
         if state is None or self.optimizer == optimizer_identity(optimizer, like):
             return state
         if not isinstance(optimizer, Optax) or self.optimizer != optimizer.name:

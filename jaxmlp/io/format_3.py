@@ -70,7 +70,7 @@ class Provenance:
             return None
         if has_other_directions(self.code, problem, fresh.best):
             return None
-        return taken_up(saved, state)
+        return taken_up(added_since(state) | saved, state)
 
 
 @what_is_same.register
@@ -84,6 +84,12 @@ def _kept_state(
     held: Provenance, new: Settings, saved: dict, problem: Problem, fresh: Run
 ) -> object | None:
     return held.kept_state(saved, problem, fresh)
+
+
+def added_since(state: object) -> dict[str, np.ndarray]:
+    """The leaves of a fresh state that the full-batch methods did not have then."""
+    added = [f"convergence.{name}" for name in ("stalled", "stuck_at", "scale", "size", "nullity")]
+    return {name: leaf for name, leaf in trees.named(state).items() if name in added}
 
 
 def objective_parts(problem: Problem, length: int | None = None) -> tuple[object, ...]:
@@ -108,4 +114,12 @@ def optimizer_identity(optimizer: Optimizer, state: object) -> str:
     if isinstance(optimizer, Optax):
         nodes = jax.tree.map(lambda _: 0, state, is_leaf=lambda node: isinstance(node, AnyModel))
         return f"{optimizer.name} {zlib.crc32(repr(nodes).encode()):08x}"
-    return f"{optimizer.name}{list(vars(optimizer).values()) if optimizer.converges else ''}"
+    if not optimizer.converges:
+        return optimizer.name
+    # Both were static, and so were written as the user gave them.
+    settings = dict(vars(optimizer))
+    if isinstance(tolerance := settings.get("tolerance"), np.ndarray):
+        settings["tolerance"] = float(str(tolerance))
+    if "slots" in settings:
+        settings["memory"] = settings.pop("slots")
+    return f"{optimizer.name}{list(settings.values())}"

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, Numeric, checks
+from jaxmlp._util import Array, Numeric, checks, loops
 from jaxmlp.core import DENSE_LIMIT, AnyModel, Objective, Optimizer, PerMember
 from jaxmlp.optimizers.stationarity import Review, review, rounding
 
@@ -48,17 +47,6 @@ def initial_convergence(flat: Array) -> Convergence:
         size=jnp.zeros_like(infinite),
         nullity=infinite,
     )
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_member(condition: Array) -> Array:
-    """One answer for all members under `vmap`, so that a branch on it stays a branch."""
-    return condition
-
-
-@_in_any_member.def_vmap
-def _over_members(members: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
-    return _in_any_member(jnp.any(condition)), False
 
 
 class Convergent(Optimizer[State]):
@@ -130,7 +118,7 @@ class Convergent(Optimizer[State]):
 
         due = (routine | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
         found = lax.cond(
-            _in_any_member(due),
+            loops.for_any_member(due),
             lambda: review(
                 objective, net, value, gradient, fisher(), stuck=stuck, first_nullity=old.nullity
             ),
