@@ -19,6 +19,8 @@ JACOBIAN_SHARE = 4  # a Jacobian costs about as much as a pass for one parameter
 NARROWING, NARROWS_FROM = 16, 32  # the last members get a block so much smaller, if it was so large
 GATHERED_COPIES = 2  # of the cases that a member gathers: as they lie, and with cases last
 MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how many it has
+# A full-batch optimiser has hundreds of small kernels, which XLA's older emitter makes sooner.
+QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
 
 
 def cpu_options(small: bool, alone: bool) -> programs.Options:
@@ -59,9 +61,11 @@ class Plan:
     workers: int  # in all processes
     devices: list[jax.Device]  # of the workers in this one
     members: int
+    has_many_kernels: bool
 
     def options(self, block: int) -> programs.Options:
-        return cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
+        options = cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
+        return options + (QUICK_KERNELS if self.has_many_kernels else ())
 
 
 def _gathered_numbers(problem: Problem) -> int:
@@ -113,4 +117,4 @@ def plan(problem: Problem, member: Run, members: int, devices: list[jax.Device])
     held = 2 * members * trees.nbytes(member) + 3 * data
     checks.fits_in_memory(held + (0 if memory else len(devices) * block * in_use), what, fix)
     narrow = block // NARROWING if block >= NARROWS_FROM else block
-    return Plan(block, narrow, work, workers, devices, members)
+    return Plan(block, narrow, work, workers, devices, members, problem.optimizer.converges)
