@@ -45,7 +45,14 @@ from jaxmlp.core.cases import (
     cases_last,
     noisy_sine,
 )
-from jaxmlp.core.descent import GradientDescent, Optimizer, Schedule, as_optimizer, gradient_descent
+from jaxmlp.core.descent import (
+    Check,
+    GradientDescent,
+    Optimizer,
+    Schedule,
+    as_optimizer,
+    gradient_descent,
+)
 from jaxmlp.core.digests import digest_of, precision, split_digest
 from jaxmlp.core.formulas import FOR_ONE_CASE, Formulas, check_positive_field, check_targets
 from jaxmlp.core.history import (

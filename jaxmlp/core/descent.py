@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,15 @@ from jaxmlp.core.model import AnyModel, Net
 from jaxmlp.core.objective import Objective
 
 State = TypeVar("State")
+
+
+class Check(NamedTuple):
+    """What an optimiser is told of a check. The first is made before any step."""
+
+    value: Array  # of the objective, on all cases
+    every: Numeric  # steps
+    is_made: Array  # if not, the loop pauses for another member or for the record: change nothing
+    is_due: Array  # if not, the steps have run out: change nothing that a further step would read
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -52,6 +61,10 @@ class Optimizer(Generic[State]):
         raise NotImplementedError(
             f"{type(self).__name__} must define step(self, key, net, state, objective)."
         )
+
+    def at_check(self, net: AnyModel, state: State, objective: Objective, check: Check) -> State:
+        """The place for work that would cost too much at every step."""
+        return state
 
     def report(self, net: Net, state: State) -> Net:
         """The point to score and return, where that is not the one that the steps move."""

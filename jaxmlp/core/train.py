@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxmlp._util import ABSENT, Array, Numeric, loops, numpy_for, scramble, step_key, trees
 from jaxmlp.core.batches import Cursor
-from jaxmlp.core.descent import Optimizer
+from jaxmlp.core.descent import Check, Optimizer
 from jaxmlp.core.history import History, closed
 from jaxmlp.core.members import one_member
 from jaxmlp.core.model import AnyModel
@@ -80,7 +80,7 @@ def advance(
     chex.assert_equal_shape([run.history.validation, problem.record_steps])
     seed, choose = scramble(problem.seed, run._member), trees.select if axis else trees.branch
     loop = Loop(problem, seed, problem.batches(seed), baseline_loss(problem, run.best), choose)
-    evaluate = evaluator(problem)
+    evaluate, whole = evaluator(problem), problem.objective()
     most_checks, most_steps = bounds or (None, None)
 
     def steps_then_check(carry: tuple[Array, Run]) -> tuple[Array, Run]:
@@ -93,7 +93,12 @@ def advance(
         found = evaluate(net)
         takes_part = is_running(run) & (run.steps_taken <= jnp.maximum(begin, 0))
         is_sound = takes_part & found.is_finite
-        run = keep_steps(loop, run, moved, net, is_sound)
+        is_made = is_sound & (check_is_due | (end == problem.last_step))
+        told = Check(found.objective, problem.limits.check_every, is_made, check_is_due)
+        state = problem.optimizer.at_check(
+            net, moved._optimizer_state, replace(whole, step=end), told
+        )
+        run = keep_steps(loop, run, replace(moved, _optimizer_state=state), net, is_sound)
         run = record(problem, run, begin, end, found, is_sound)
         return end, check(loop, run, end, found, takes_part, check_is_due)
 

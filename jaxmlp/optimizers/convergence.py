@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmlp._util import Array, Numeric, checks, loops
-from jaxmlp.core import DENSE_LIMIT, AnyModel, Objective, Optimizer, PerMember
+from jaxmlp.core import DENSE_LIMIT, AnyModel, Check, Objective, Optimizer, PerMember
 from jaxmlp.optimizers.stationarity import Review, review, rounding
 
 State = TypeVar("State")
@@ -86,37 +86,38 @@ class Convergent(Optimizer[State]):
             )
         return self
 
-    def may_review(self, step: Numeric) -> Numeric:
-        """Whether this step is one at which to pay for a review."""
-        return True
+    def update_convergence(self, old: Convergence, value: Array, gradient: Array) -> Convergence:
+        """Account for one more step, which found this objective and this gradient."""
+        improved = value + rounding(value, old.size) < old.lowest
+        lowest, idle = jnp.where(improved, value, old.lowest), jnp.where(improved, 0, old.idle + 1)
+        if self.tolerance is not None:
+            old = old._replace(done=old.done | (jnp.max(jnp.abs(gradient)) <= self.tolerance))
+        return old._replace(lowest=lowest, idle=idle)
 
-    def update_convergence(
+    def reviewed(
         self,
         old: Convergence,
         objective: Objective,
         net: AnyModel,
-        value: Array,
         gradient: Array,
         fisher: Callable[[], Array],
+        check: Check,
+        may_review: Numeric = True,
     ) -> tuple[Convergence, Array]:
-        """Account for one more step, with this value and gradient at `net`.
+        """Review a member that is stuck or has a small gradient, if that `may_review` it now.
 
         The second result says whether the method must start afresh, in the units of `scale`.
         """
-        improved = value + rounding(value, old.size) < old.lowest
-        idle = jnp.where(improved, 0, old.idle + 1)
         # Uneven parameters get their units at once: the first steps decide where they end up.
-        first = jnp.isinf(old.lowest)
-        routine = first | ((objective.step + 1) % ROUTINE_REVIEW_EVERY == 0)
+        value, first = check.value, jnp.isinf(old.nullity)
+        routine = check.is_due & (first | (objective.step % ROUTINE_REVIEW_EVERY < check.every))
         paid = value + WORTHWHILE * jnp.abs(value) < old.stuck_at
-        stuck = (idle >= MAX_IDLE_STEPS) | (routine & ~first & ~paid)
-        largest = jnp.max(jnp.abs(gradient))
+        wanted = stuck = (old.idle >= MAX_IDLE_STEPS) | (routine & ~first & ~paid)
         if self.tolerance is None:
-            done, wanted = old.done, stuck | (largest <= SMALL_GRADIENT[value.dtype.itemsize])
-        else:
-            done, wanted = old.done | (largest <= self.tolerance), stuck
+            is_small = jnp.max(jnp.abs(gradient)) <= SMALL_GRADIENT[value.dtype.itemsize]
+            wanted |= is_small & jnp.isfinite(old.lowest)
 
-        due = (routine | (wanted & self.may_review(objective.step))) & ~(done | old.stalled)
+        due = check.is_made & (routine | (wanted & may_review)) & ~(old.done | old.stalled)
         found = lax.cond(
             loops.for_any_member(due),
             lambda: review(
@@ -124,18 +125,17 @@ class Convergent(Optimizer[State]):
             ),
             lambda: Review(due, old.nullity, due, old.scale, old.size),
         )
-        done |= due & wanted & found.is_stationary
-        stuck &= due & ~done
+        done = old.done | (due & wanted & found.is_stationary)
+        stuck &= due & check.is_due & ~done
         restart = (stuck & paid) | (due & routine & ~stuck & found.is_uneven)
-        new = Convergence(
-            lowest=jnp.where(improved, value, old.lowest),
-            idle=jnp.where(restart, 0, idle),
+        new = old._replace(
+            idle=jnp.where(restart, 0, old.idle),
             done=done,
             stalled=old.stalled | (stuck & ~paid),
             stuck_at=jnp.where(stuck, value, old.stuck_at),
             scale=jnp.where(restart, found.scale, old.scale),
             size=jnp.where(restart, found.size, old.size),
-            nullity=jnp.where(first, found.nullity, old.nullity),
+            nullity=jnp.where(due & routine & first, found.nullity, old.nullity),
         )
         return new, restart
 

@@ -19,8 +19,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxmlp._util import Array, Numeric, trees
-from jaxmlp.core import AnyModel, Net, Objective
+from jaxmlp._util import Array, trees
+from jaxmlp.core import AnyModel, Check, Net, Objective
 from jaxmlp.optimizers.convergence import Convergence, Convergent, initial_convergence
 from jaxmlp.optimizers.curvature import affordable_fisher
 from jaxmlp.optimizers.stationarity import rounding
@@ -44,8 +44,8 @@ BACKTRACK_FRACTION = 0.25
 MIN_EXTRAPOLATION = 0.1
 MAX_EXTRAPOLATION = 8
 
-# A review costs several steps, so members wait for the next of these intervals and share it.
-EARLY_STEPS, EARLY_REVIEW_EVERY, REVIEW_EVERY = 120, 10, 40
+# A review costs several steps, so after the early ones members wait for an interval and share it.
+EARLY_STEPS, REVIEW_EVERY = 120, 40
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -154,9 +154,6 @@ class LineSearch(Convergent[State]):
         flat_enough = jnp.abs(slope) <= -self.wolfe_c2 * start_slope
         return flat_enough | (trials >= MAX_CURVATURE_TRIALS)
 
-    def may_review(self, step: Numeric) -> Numeric:
-        return (step + 1) % jnp.where(step < EARLY_STEPS, EARLY_REVIEW_EVERY, REVIEW_EVERY) == 0
-
     def init(self, key: Array, net: AnyModel) -> State:
         zeros = jnp.zeros_like(ravel_pytree(net)[0])
         # The first trial has length 0. It evaluates the start, and the infinite value here then
@@ -186,14 +183,25 @@ class LineSearch(Convergent[State]):
         stayed = (flat, state.value, state.gradient, retry, state.memory)
         flat, value, gradient, search, memory = trees.select(accepted, moved, stayed)
 
-        net = unravel(flat)
+        descends = inner(scale * gradient, search.direction) < 0
+        restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
+        convergence = self.update_convergence(state.convergence, value, gradient)
+        state = State(value, gradient, search, memory, convergence)
+        return unravel(flat), self._restarted(state, restart)
+
+    def at_check(self, net: AnyModel, state: State, objective: Objective, check: Check) -> State:
+        step, old = objective.step, state.convergence
+        if self.tolerance is None:  # only a verdict from between two checks can have lasted
+            old = old._replace(done=old.done & ~check.is_made)
+        may_review = (step <= EARLY_STEPS) | (step % REVIEW_EVERY < check.every) | ~check.is_due
         fisher = partial(affordable_fisher, objective, net)
-        convergence, restart = self.update_convergence(
-            state.convergence, objective, net, value, gradient, fisher
+        convergence, restart = self.reviewed(
+            old, objective, net, state.gradient, fisher, check, may_review
         )
-        scaled = convergence.scale * gradient
-        descends = inner(scaled, search.direction) < 0
-        restart |= ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
-        fresh = _steepest_descent(scaled, rescaled=convergence.size > 0)
-        search, memory = trees.select(restart, (fresh, self.initial_memory(flat)), (search, memory))
-        return net, State(value, gradient, search, memory, convergence)
+        return self._restarted(state._replace(convergence=convergence), restart)
+
+    def _restarted(self, state: State, wanted: Array) -> State:
+        scale, size = state.convergence.scale, state.convergence.size
+        fresh = _steepest_descent(scale * state.gradient, size > 0), self.initial_memory(scale)
+        search, memory = trees.select(wanted, fresh, (state.search, state.memory))
+        return state._replace(search=search, memory=memory)

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxmlp._util import Array, as_record
-from jaxmlp.core import AnyModel, Net, Objective, Optimizer
+from jaxmlp.core import AnyModel, Check, Net, Objective, Optimizer
 from jaxmlp.optimizers.convergence import Convergence, Convergent, Tolerance, initial_convergence
 from jaxmlp.optimizers.curvature import affordable_fisher, fisher_matrix, hessian_matrix
 from jaxmlp.optimizers.stationarity import rounding
@@ -66,9 +66,10 @@ class Newton(Convergent[State]):
         gradient = ravel_pytree(gradient_tree)[0]
         curvature = self.curvature(net, objective)
         fisher = partial(self.fisher, net, objective, curvature)
-        convergence, restart = self.update_convergence(
-            state.convergence, objective, net, value, gradient, fisher
-        )
+        # Its steps are dear and have the curvature at hand, so each is as good as a check.
+        convergence = self.update_convergence(state.convergence, value, gradient)
+        check = Check(value, every=1, is_made=jnp.array(True), is_due=jnp.array(True))
+        convergence, restart = self.reviewed(convergence, objective, net, gradient, fisher, check)
         damping = jnp.where(restart, INITIAL_DAMPING, state.damping)
         added = damping / convergence.scale**2
 
