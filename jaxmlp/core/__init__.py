@@ -21,7 +21,7 @@ The rest can be looked up when it is met:
 - `members`: settings that differ by member. `formulas`: how a likelihood becomes a pytree.
 - `cases`: the check of x and y. `batches`: chunks and minibatches of them.
 - `history`, `metrics`: what a run records. `table`: a row for each member.
-- `settings`, `digests`, `resume`: what a run keeps, and how it goes on.
+- `settings`, `digests`, `same_rows`, `resume`: what a run keeps, and how it goes on.
 - `stack`, `joining`: several runs, or models, made one. `traces`: what your code traces to.
 - `quantiles`: from a cdf to quantiles and random draws.
 - `train_one`, `whole_run`, `implicit`: training with a derivative.
@@ -59,6 +59,7 @@ from jaxmlp.core.history import (
     HISTORY_LENGTH,
     NEVER,
     History,
+    alike,
     checked_steps,
     default_steps,
     joined,
@@ -137,7 +138,6 @@ from jaxmlp.core.quantiles import draw_by_inversion
 from jaxmlp.core.resume import (
     CANNOT_GO_ON,
     Same,
-    check_same_cases,
     compared,
     is_same_kind,
     reopened,
@@ -147,6 +147,15 @@ from jaxmlp.core.resume import (
     with_kept,
 )
 from jaxmlp.core.run import Run, Status, in_one_row, stopped_untrained, with_member_axes
+from jaxmlp.core.same_rows import (
+    OF_ROWS,
+    OTHER_SPLITS,
+    check_row_count,
+    check_same_rows,
+    kept_for_rows,
+    row_digests,
+    validates_on_trained_cases,
+)
 from jaxmlp.core.settings import (
     Code,
     Default,

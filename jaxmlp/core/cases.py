@@ -140,11 +140,13 @@ def _traceable(net: AnyModel, name: str, values: ArrayLike) -> jax.Array:
     """An argument of a pure function, in the type that the model takes."""
     if np.ma.is_masked(values):  # JAX would read the values under the mask
         raise ValueError(f"{name} has masked entries. Fill them in, and give them weight 0.")
-    array = jnp.asarray(values)
+    array = (
+        values if type(values) is np.ndarray and values.dtype.kind == "f" else jnp.asarray(values)
+    )
     if jnp.iscomplexobj(array):
         raise ValueError(f"{name} holds complex numbers. Pass real and imaginary parts apart.")
     dtype = net.input_type(array) if name == "x" else trees.float_type(net)
-    return array.astype(canonicalize_dtype(dtype))
+    return jnp.asarray(array.astype(canonicalize_dtype(dtype)))
 
 
 def weighted_cases(

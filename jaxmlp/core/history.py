@@ -1,6 +1,6 @@
 """What a run records along the way, at which steps, and how two records become one."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ NEVER = checks.MAX_COUNT + 1  # a step that no run reaches
 
 @as_record
 @trees.register
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class History:
     """What was recorded along a run. It is NaN once a member has finished.
 
@@ -39,8 +39,23 @@ class History:
     estimation: Array
     validation: Array
     networks: AnyModel | None
-    objective: Array = ABSENT  # None in a run from an older file
-    metrics: dict[str, Any] = field(default_factory=dict)
+    objective: Array  # None in a run from an older file
+    metrics: dict[str, Any]
+
+    def __init__(
+        self,
+        steps: Array = ABSENT,
+        estimation: Array = ABSENT,
+        validation: Array = ABSENT,
+        networks: AnyModel | None = None,
+        objective: Array = ABSENT,
+        metrics: dict[str, Any] | None = None,
+        *,
+        _steps: Array = ABSENT,  # the name by which `dataclasses.replace` passes them
+    ) -> None:
+        vars(self).update(_steps=_steps if steps is None else steps, estimation=estimation)
+        vars(self).update(validation=validation, networks=networks, objective=objective)
+        vars(self).update(metrics=metrics or {})
 
     @property
     def steps(self) -> Array:
@@ -84,13 +99,18 @@ def padded_steps(steps: Array) -> np.ndarray:
 
 
 def thinned(steps: Array, length: int) -> Array:
-    """So many of the distinct `steps`, spread on a log scale from the first to the last. Pure."""
+    """So many of the distinct `steps`, spread on a log scale from the first to the last. Pure.
+
+    `NEVER` counts as no step.
+    """
     xp = numpy_for(steps)
     steps = xp.sort(steps)
     repeats = xp.concatenate([xp.zeros(1, bool), steps[1:] == steps[:-1]])
-    steps, count = xp.sort(xp.where(repeats, NEVER, steps)), xp.sum(~repeats)
+    steps, count = xp.sort(xp.where(repeats, NEVER, steps)), xp.sum(~repeats & (steps < NEVER))
     # Step 0 has no logarithm, so it is placed just before the next.
-    places = xp.log(xp.maximum(steps.astype("f4"), steps[1].astype("f4") / 2))
+    places = xp.log(
+        xp.maximum(steps.astype("f4"), xp.where(steps > 0, steps, NEVER).min().astype("f4") / 2)
+    )
     wanted = xp.linspace(places[count - 1], places[0], length)[::-1]  # one alone is the last
     nearest, order = xp.argmin(abs(places[None] - wanted[:, None]), axis=1), xp.arange(length)
     # Where two would be the same, the later one moves on, as far as there is room.
@@ -117,31 +137,36 @@ def blanked(tree: Any, where: Array) -> Any:
 
 
 def alike(histories: list[History]) -> list[History]:
-    """With the same series in each: NaN for one that only another has recorded."""
+    """With the same series in each, in the form of the last: NaN where one has not recorded it."""
 
-    def filled(history: History, series: list[Any], own: Any) -> Any:
-        other = next((one for one in series if one is not None), None)
-        if own is not None or other is None:
-            return own
+    def filled(name: str, history: History, own: Any, series: list[Any]) -> Any:
+        other = next((one for one in reversed(series) if one is not None), None)
         xp, shape = numpy_for(history.estimation), history.estimation.shape
-        return jax.tree.map(
-            lambda a: xp.full((*shape, *a.shape[len(shape) :]), np.nan, a.dtype), other
+        blank = jax.tree.map(
+            lambda a: xp.broadcast_to(
+                xp.asarray(np.nan, a.dtype), (*shape, *a.shape[len(shape) :])
+            ),
+            other,
         )
+        # A file holds the results of a metric by their paths, whatever their classes were.
+        found = blank if own is None else trees.refill(blank, trees.named(own))
+        if found is None and own is not None:
+            raise ValueError(f"{name} has had results of another shape. Give it another name.")
+        return found
 
     def completed(history: History) -> History:
-        names = sorted({name for one in histories for name in one.metrics})
-        metrics = {
+        metrics = {}
+        for name in sorted({name for one in histories for name in one.metrics}):
+            series = [one.metrics.get(name) for one in histories]
+            metrics[name] = filled(f"metrics[{name!r}]", history, history.metrics.get(name), series)
+        others = {
             name: filled(
-                history, [h.metrics.get(name) for h in histories], history.metrics.get(name)
+                name, history, getattr(history, name), [getattr(h, name) for h in histories]
             )
-            for name in names
+            for name in ("networks", "objective")
+            if getattr(history, name) is None
         }
-        return replace(
-            history,
-            networks=filled(history, [h.networks for h in histories], history.networks),
-            objective=filled(history, [h.objective for h in histories], history.objective),
-            metrics=metrics,
-        )
+        return replace(history, metrics=metrics, **others)
 
     return [completed(history) for history in histories]
 

@@ -16,8 +16,8 @@ from jaxmlp.core.members import first_value
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.problem import Problem, as_rule
 from jaxmlp.core.run import Best, Run, Status, flag
-from jaxmlp.core.settings import Default, OwnSetting, Settings, kept
-from jaxmlp.core.traces import likelihood_trace, optimizer_trace, penalty_trace
+from jaxmlp.core.settings import Code, Default, OwnSetting, Settings, kept
+from jaxmlp.core.traces import likelihood_trace, model_trace, optimizer_trace, penalty_trace
 
 CANNOT_GO_ON = "This run does not hold what it takes to go on. Pass run.last instead."
 
@@ -39,6 +39,8 @@ def with_kept(
             )
         if earlier is not None and name == "splits":
             return earlier._splits
+        if name == "batch_size" and getattr(given["optimizer"], "converges", False):
+            return None  # a full-batch optimiser can mean nothing else
         if isinstance(held, Settings):
             if name == "penalty" and held.is_stream != is_stream and not _is_zero(held.penalty):
                 raise ValueError("Pass penalty= again, since only that of a stream is per case.")
@@ -83,6 +85,7 @@ def settings_of(problem: Problem, net: AnyModel, options: dict[str, Any]) -> Set
         is_stream=problem.is_stream,
         inputs=(tuple(x.shape[1:]), x.dtype.name),
         likelihood_code=f"{type(likelihood).__name__} {formulas}".strip(),
+        model_code=Code(model_trace(net, x).digest, structure=True),
         state_kind="",
     )
 
@@ -124,6 +127,7 @@ def compared(old: Settings, new: Settings, same_code: bool | None = None) -> Sam
 
     if same_code is None:
         same_code = _code_of(old) == _code_of(new)
+    same_code &= old.model_code == new.model_code or old.model_code.structure is None
     objective = equal("likelihood", "penalty", "digests") & same_code & (not new.is_stream)
     # Values that a penalty closes over may have changed unseen, if they are traced.
     is_sure = not (isinstance(new.penalty, OwnSetting) and new.penalty.code.structure is None)
@@ -141,18 +145,6 @@ def _is_equal(old: object, new: object, members: tuple[int, ...]) -> Array:
         return np.zeros(members, bool)
     each = [(a == after[name]).reshape(*members, -1).all(axis=-1) for name, a in before.items()]
     return numpy_for(*each).stack([np.ones(members, bool), *each]).all(axis=0)
-
-
-def check_same_cases(old: dict[str, Array], new: dict[str, Array]) -> None:
-    """Under the run's splits, members would validate on rows that they have trained on."""
-    if trees.is_traced(old, new):
-        return
-    old, new = jax.device_get((old, new))
-    if other := [n for n in ("x", "y") if n in old and np.any(old[n] != new[n])]:
-        raise ValueError(
-            f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "
-            "the rows. Pass the same arrays. To go on with new data, pass splits= too."
-        )
 
 
 def reopened(

@@ -18,6 +18,7 @@ from jaxmlp.core.model import AnyModel
 from jaxmlp.core.settings import Settings, Shared, written_out
 from jaxmlp.core.splits import Splits
 from jaxmlp.core.table import columns
+from jaxmlp.core.widths import PaddedNetwork
 
 
 @as_record
@@ -126,6 +127,8 @@ class Run(Summarized):
         results = {"status": names[run.status], "steps_taken": run.steps_taken}
         if np.isfinite(run.best_score).any():
             results |= {n: getattr(run, n) for n in ("best_step", "best_score", "last_score")}
+        if not len(run):
+            return results
         return columns(settings, run.last, run._splits, results, run.history)
 
     def replace(self, *, last: AnyModel) -> "Run":
@@ -139,6 +142,8 @@ class Run(Summarized):
         >>> jm.train(shrunk, x, y, steps=30).steps_taken.tolist()
         [60, 60, 60, 60, 60, 60, 60, 60]
         """
+        if isinstance(self.last, PaddedNetwork):
+            last = self.last.with_weights_of(last)
         own, given = jax.tree.leaves(self.last), jax.tree.leaves(last)
         is_model = isinstance(last, AnyModel)
         if not (
@@ -173,7 +178,9 @@ class Run(Summarized):
     def __getitem__(self, index: Any) -> "Run":
         if isinstance(index, Integral) and not -len(self) <= int(index) < len(self):
             raise IndexError(f"There is no member {index} in a run of {len(self)}.")
-        index = np.asarray(index) if isinstance(index, list) else index
+        if isinstance(index, list | jax.Array) and not trees.is_traced(index):
+            index = np.asarray(index, None if np.size(index) else int)
+            np.empty(np.shape(self.status))[index]  # JAX would let an index past the end through
         if not np.ndim(self.status) and index is not None:
             len(self)  # which says that it has no members
         run = _each_array(lambda leaf: numpy_for(leaf, index).asarray(leaf)[index], self)
@@ -181,7 +188,7 @@ class Run(Summarized):
 
     def _summary(self) -> Summary:
         rows: dict[str, object] = {"networks": self.best}
-        if isinstance(self.status, jax.core.Tracer) or not hasattr(self.status, "shape"):
+        if isinstance(self.status, jax.core.Tracer) or not getattr(self.status, "size", 0):
             return Summary("Run", rows)
         codes, counts = np.unique(self.status, return_counts=True)
         rows["status"] = ", ".join(f"{n:,} {Status(code).name}" for code, n in zip(codes, counts))

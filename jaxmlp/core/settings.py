@@ -140,7 +140,11 @@ class Settings:
     is_stream: bool = field(metadata=trees.STATIC)
     inputs: tuple[tuple[int, ...], str] = field(metadata=trees.STATIC)  # a case's shape and type
     likelihood_code: str = field(metadata=trees.STATIC)  # its name, and what the user's traces to
+    model_code: Code = field(metadata=trees.STATIC)  # `load` has other means to know it
     state_kind: str = field(metadata=trees.STATIC)  # optimisers of one kind can share a state
+    # The digests of x and y once more, where splits or weights belong to their rows. `vmap` and
+    # `jit` would trace those above, and other rows could then not be refused.
+    rows: tuple[int, ...] = field(default=(), metadata=trees.STATIC)
     withheld: tuple[str, ...] = field(default=(), metadata=trees.STATIC)  # from a file, as rows
     # By which `train` knows the user's code again in another form: see runtime/probe.py.
     fingerprint: dict[str, np.ndarray] | None = field(default=None, metadata=trees.note())
@@ -167,7 +171,7 @@ class Settings:
         return replace(self, sample_weight=None, offset=None, withheld=withheld)
 
     def without_digests(self) -> Self:
-        return replace(self, digests={})
+        return replace(self, digests={}, rows=())
 
 
 def as_argument(values: Array | Shared) -> Array | PerMember:

@@ -12,14 +12,15 @@ from jaxmlp.core.history import History, alike, on_steps
 from jaxmlp.core.joining import joined_models, on_one_footing, weight_shapes
 from jaxmlp.core.model import AnyModel, to_vectors
 from jaxmlp.core.run import Run, in_one_row
-from jaxmlp.core.settings import OwnSetting, Settings, Shared, distinct, written_out
+from jaxmlp.core.settings import Code, OwnSetting, Settings, Shared, distinct, written_out
 from jaxmlp.core.widths import PaddedNetwork, padded_to
 
 Item = TypeVar("Item", AnyModel, Run)
 # What a user calls the fields that are no arguments of `train`.
 CALLED = {
     "digests": "data",
-    "inputs": "x",
+    "inputs": "shape of x, or float type",
+    "model_code": "model",
     "is_stream": "source of cases",
     "likelihood_code": "likelihood",
     "state_kind": "optimizer",
@@ -40,16 +41,18 @@ def stack(items: Iterable[Item]) -> Item:
     """
     given: list[Any] = list(items) if isinstance(items, Iterable) else []
     if given and all(isinstance(item, Run) for item in given):
-        return _joined_runs([in_one_row(run) for run in given])  # type: ignore[return-value]
+        some = [in_one_row(run) for run in given if np.size(run.status)]
+        return _joined_runs(some) if some else given[0]  # type: ignore[return-value]
     if given and all(isinstance(item, AnyModel) for item in given):
         return joined_models(given)  # type: ignore[return-value]
     raise TypeError("stack takes a list of one or more models, or a list of runs.")
 
 
 def _differ(what: str) -> ValueError:
+    for_optax = ": for those of optax, use from_optax" if what == "optimizer" else ""
     return ValueError(
-        f"These runs cannot be stacked, since they differ in their {what}. Only numbers may: "
-        "for those of optax, use from_optax. To join the networks alone, stack each run.last."
+        f"These runs cannot be stacked, since they differ in their {what}. Only numbers may"
+        f"{for_optax}. To join the networks alone, stack each run.last."
     )
 
 
@@ -60,9 +63,10 @@ def _joined_runs(runs: list[Run]) -> Run:
             "Go on from it with train first, or stack each run.last."
         )
     lasts = on_one_footing([run.last for run in runs])
+    were_padded = any(run.last.parameter_count != lasts[0].parameter_count for run in runs)
     runs = [_with_models_like(run, last) for run, last in zip(runs, lasts)]
     parts: dict[str, Any] = {
-        "_resume": _joined_settings([run._resume for run in runs]),
+        "_resume": _joined_settings([run._resume for run in runs], were_padded),
         "_splits": _joined("splits", [run._splits for run in runs]),
         "history": _joined_histories([run.history for run in runs]),
     }
@@ -99,12 +103,16 @@ def _joined_tables(name: str, values: list[Any]) -> Shared:
     return Shared.of(rows, numpy_for(index).asarray(row_of)[index])
 
 
-def _joined_settings(settings: list[Settings]) -> Settings:
+def _joined_settings(settings: list[Settings], were_padded: bool) -> Settings:
     parts: dict[str, Any] = {}
     for field in fields(Settings):
         name, values = field.name, [getattr(one, field.name) for one in settings]
         if name == "fingerprint":
             parts[name] = next(filter(_is_given, values), None)
+        elif name == "rows":
+            parts[name] = tuple(sorted(set().union(*values))) if all(values) else ()
+        elif name == "model_code" and were_padded:  # which changes what the same code traces to
+            parts[name] = Code("")
         elif name == "likelihood" and len({one.likelihood_code for one in settings}) == 1:
             parts[name] = _joined(name, [_of_class(values[0], value) for value in values])
         elif not field.metadata.get("static"):

@@ -27,12 +27,20 @@ from jaxmlp.core.objective import PenaltyLike
 from jaxmlp.core.problem import Problem, Stopping, as_rule, build_problem
 from jaxmlp.core.resume import (
     CANNOT_GO_ON,
-    check_same_cases,
     settings_of,
     with_kept,
 )
 from jaxmlp.core.run import Run
-from jaxmlp.core.settings import Default, Settings, default, is_shared
+from jaxmlp.core.same_rows import (
+    OF_ROWS,
+    OTHER_SPLITS,
+    check_row_count,
+    check_same_rows,
+    kept_for_rows,
+    row_digests,
+    validates_on_trained_cases,
+)
+from jaxmlp.core.settings import Settings, default, is_shared
 from jaxmlp.core.splits import Splits
 from jaxmlp.core.whole_run import whole_run
 
@@ -92,25 +100,33 @@ def train_one(
         raise ValueError(ONE_MEMBER)
 
     net, likelihood = jax.tree.map(jnp.asarray, net), as_likelihood(options.pop("likelihood"))
-    as_held = {name: options.pop(name) for name in ("splits", "sample_weight", "offset")}
+    kept = kept_for_rows(given, options)
+    check_row_count(options, kept, x)
+    as_held = {name: options.pop(name) for name in OF_ROWS}
     split, weights, offset = (v.written_out() if is_shared(v) else v for v in as_held.values())
     cases, case_weights = weighted_cases(net, x, y, likelihood, weights, offset)
     digests = {"x": _digest_of(x, precision(net)), "y": _digest_of(y, precision(net))}
-    if earlier is not None and split is not None and isinstance(splits, Default):
-        check_same_cases(earlier._resume.digests, digests)
     data = one_split(net, cases, case_weights, split)
+    rows = row_digests(digests) if any(v is not None for v in as_held.values()) else ()
+    if earlier is not None:
+        check_same_rows(earlier._resume, digests, kept)
+        _check_split(earlier, data.splits, rows)
+        rows = earlier._resume.rows if kept or not rows else rows
     problem = build_problem(net, data, likelihood, steps=steps, record=record, **options)
     if weights is not None:
         weights = case_weights if cases.observed is None else cases.observed
     of_cases: dict[str, Any] = {"sample_weight": weights, "offset": cases.offset}
-    settings = replace(settings_of(problem, net, options), digests=digests, **of_cases)
-    if earlier is None:
-        _check_history_fits(problem, net)
-    else:
+    settings = replace(settings_of(problem, net, options), digests=digests, rows=rows, **of_cases)
+    _check_history_fits(problem, net, earlier, record is not None)
+    if earlier is not None:
         problem = replace(problem, record_params=earlier.history.networks is not None)
         # Its tables of splits and weights would tie the program to their values.
-        earlier = replace(earlier, _splits=None, _resume=earlier._resume.without_rows())
-    run = whole_run(problem, net, earlier, settings, data.splits, record is not None)
+        earlier = replace(
+            earlier, _splits=None, _resume=replace(earlier._resume.without_rows(), rows=())
+        )
+    run = whole_run(
+        problem, net, earlier, replace(settings, rows=()), data.splits, record is not None
+    )
 
     # The run holds the settings as they were given, with their derivatives. What was left out
     # stays in the form that it had, so that the run keeps its structure.
@@ -132,7 +148,24 @@ def _digest_of(values: Any, dtype: np.dtype) -> Array:
     return digest_of(np.asarray(values), dtype)
 
 
-def _check_history_fits(problem: Problem, net: AnyModel) -> None:
+def _check_split(earlier: Run, split: Splits | None, rows: tuple[int, ...]) -> None:
+    own = earlier._splits
+    if not isinstance(own, Splits) or split is None or trees.is_traced(own, split):
+        return
+    are_same_rows = set(rows) & set(earlier._resume.rows)
+    if are_same_rows and validates_on_trained_cases(*jax.device_get((own, split))):
+        raise ValueError(OTHER_SPLITS)
+
+
+def _check_history_fits(
+    problem: Problem, net: AnyModel, earlier: Run | None, has_record: bool
+) -> None:
+    slots = len(problem.record_steps if earlier is None else earlier.history._steps)
+    if has_record and len(problem.record_steps) > slots:
+        raise ValueError(
+            f"record lists {len(problem.record_steps)} steps, but the history keeps its length of "
+            f"{slots} under train_one. List them in the first call, or go on with train."
+        )
     entry = net if problem.record_params else problem.metrics.shapes(net)
-    size = trees.nbytes(entry) * len(problem.record_steps)
+    size = trees.nbytes(entry) * slots
     checks.fits_in_memory(size, "This history", "Use a shorter record, or smaller metrics.")

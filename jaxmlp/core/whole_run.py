@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxmlp._util import Array, Tree, programs, trees, with_derivative_of, without_closure
 from jaxmlp.core.digests import digest_of, precision, split_digest
-from jaxmlp.core.history import History, default_steps, entries, joined, on_steps, thinned
+from jaxmlp.core.history import NEVER, History, default_steps, entries, joined, on_steps, thinned
 from jaxmlp.core.implicit import as_optimum
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.problem import LoopBounds, Problem
@@ -38,6 +38,8 @@ def whole_run(
     if problem.optimizer.searches_lines(net):
         # The steps of a line search change erratically with the problem, but their end does not.
         opened, closure = without_closure(partial(train, bounds=None))
+        # An earlier run that was cut short has a derivative of NaN, which its optimum has not.
+        net = net if earlier is None else lax.stop_gradient(net)
         return _with_derivatives_of_optimum(problem, net, opened(lax.stop_gradient(closure)))
     if trees.is_traced(problem.limits.steps):
         return train(bounds=None)
@@ -97,10 +99,13 @@ def _gone_on(
     taken = jnp.where(same.objective, run.steps_taken, -1)
     last = run.steps_taken + jnp.where(is_running(run), steps, 0)
     recorded = earlier.history._steps
-    more = default_steps(last, problem.limits.check_every) if wanted is None else wanted
-    all_steps = jnp.concatenate([recorded, jnp.where(more > taken, more, recorded[0])])
-    has_room = (recorded[-1] >= last) & (wanted is None)
-    recorded = jnp.where(has_room, recorded, thinned(all_steps, len(recorded)))
+    if wanted is None:
+        more = default_steps(last, problem.limits.check_every)
+        all_steps = jnp.concatenate([recorded, jnp.where(more > taken, more, NEVER)])
+        recorded = jnp.where(recorded[-1] >= last, recorded, thinned(all_steps, len(recorded)))
+    else:
+        others = jnp.where(jnp.isin(recorded, wanted), NEVER, recorded)
+        recorded = jnp.sort(jnp.concatenate([wanted, thinned(others, len(recorded) - len(wanted))]))
     problem = replace(problem, limits=problem.limits._replace(steps=last), record_steps=recorded)
     run = advance(problem, run, position(run), last, bounds=bounds)
     history = joined(earlier.history, replace(run.history, _steps=recorded), taken, recorded)

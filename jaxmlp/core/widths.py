@@ -73,6 +73,28 @@ class PaddedNetwork(AnyModel):
         biases = [b[..., :units] for b, units in zip(some.biases, sizes[1:])]
         return Network(tuple(weights), tuple(biases), self.activation)
 
+    def with_weights_of(self, other: Any) -> Any:
+        """`other`, padded as this is; or as it is, if it does not fit.
+
+        Arithmetic on all arrays, such as shrinking or noise, spoils the masks and the padding. A
+        member whose masks are spoilt gets those that it has here.
+        """
+        shapes = [weights.shape[-2:] for weights in self.weights]
+        if not isinstance(other, Network | PaddedNetwork) or other.stack_shape != self.stack_shape:
+            return other
+        own = [weights.shape[-2:] for weights in other.weights]
+        if len(own) != len(shapes) or np.any(np.greater(own, shapes)):
+            return other
+        other = padded_to(other, shapes)
+        xp = numpy_for(*jax.tree.leaves((self, other)))
+        masks = [((m == 0) | (m == 1)).all(axis=-1) & (m[..., 0] == 1) for m in other.present]
+        present = trees.where(xp.stack(masks).all(axis=0), other.present, self.present)
+        every = xp.ones((*self.stack_shape, 1), present[0].dtype)
+        layers = list(zip(other.weights, other.biases, (every, *present), (*present, every)))
+        weights = tuple(w * into[..., None] * out[..., None, :] for w, _, into, out in layers)
+        biases = tuple(b * out for _, b, _, out in layers)
+        return PaddedNetwork(weights, biases, present, other.activation)
+
     def describe(self) -> str:
         return f"sizes up to {self.sizes}, {activation_name(self.activation)}"
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmlp._util import RESULTS, Array, archive, has_record, trees
-from jaxmlp.core import Activation, Likelihood, Run, Settings
+from jaxmlp.core import Activation, History, Likelihood, Run, Settings
 from jaxmlp.io import migrations, own, tree
 from jaxmlp.io.records import to_record
 from jaxmlp.io.tree import Record
@@ -44,10 +44,25 @@ def save(result: object, path: archive.FilePath, *, rows: bool = False) -> None:
     def describe(part: object) -> Record:
         if isinstance(part, Settings):
             part = replace(part, likelihood=_apart(part))  # type: ignore[arg-type]
+        if isinstance(part, History):
+            part = replace(part, metrics={n: _plain(v) for n, v in part.metrics.items()})
         is_own = isinstance(part, Model) or not has_record(part)
         return own.describe(part, shapes) if is_own else to_record(part)
 
     archive.write(path, *tree.encode(kept, describe))
+
+
+def _plain(results: object) -> object:
+    """A metric's results, in which a container of the user's has become a dict."""
+
+    def is_other(node: object) -> bool:
+        return has_record(node) or type(node) not in (dict, list, tuple)
+
+    def plain(node: Any) -> object:
+        is_array = isinstance(node, np.ndarray | jax.Array)
+        return node if is_array or node is None or has_record(node) else trees.named(node)
+
+    return jax.tree.map(plain, results, is_leaf=is_other)
 
 
 def _apart(settings: Settings) -> tuple[Likelihood, list[Array]]:

@@ -72,7 +72,7 @@ def curves(
         return _each_member(ax, run, steps, np.stack([history.estimation, history.validation]))
 
     metric = metric or ("validation" if np.isfinite(history.validation).any() else "objective")
-    values = _series(history, metric)
+    values = _bridged(_series(history, metric), steps)
     _medians(ax, steps, values, groups, title)
     if metric == "objective" and np.all(values[np.isfinite(values)] > 0):
         ax.set_yscale("log")
@@ -157,7 +157,7 @@ def _each_member(ax: Axes, run: Run, steps: np.ndarray, scores: np.ndarray) -> A
 
 
 def _bridged(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Members that recorded different steps have gaps, which would break their lines."""
+    """Members that recorded different steps have gaps, which would break lines and bias medians."""
     rows, places = np.array(rows), np.log(steps)
     for row in rows:
         if (known := np.isfinite(row)).any():

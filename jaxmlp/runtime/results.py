@@ -11,6 +11,7 @@ from jaxmlp.core import (
     NEVER,
     AnyModel,
     History,
+    LazyInputs,
     PerMember,
     Problem,
     Run,
@@ -22,6 +23,7 @@ from jaxmlp.core import (
     for_members,
     is_per_member,
     precision,
+    row_digests,
     settings_of,
     split_digest,
     state_kind,
@@ -55,6 +57,8 @@ def settings_of_stack(
     def digest(values: Any) -> Array | PerMember:
         if is_per_member(values):
             return replace(values, values=np.asarray(digest_of(values.values, precision(nets), 1)))
+        if isinstance(values, LazyInputs):
+            return np.sum([digest(leaf) for leaf in jax.tree.leaves(values)], dtype="u4")
         return digest_of(values, precision(nets))
 
     cases, weights, split_of = data.given
@@ -62,11 +66,13 @@ def settings_of_stack(
     arrays["sample_weight"] = weights if has_weights else None
     digests = for_members({name: digest(values) for name, values in arrays.items()}, members)
     digests["splits"] = np.ravel(split_digest(data.splits, sets=1))[split_of]
+    has_rows = has_weights or data.splits is not None or cases.offset is not None
     return replace(
         settings,
         sample_weight=shared(arrays["sample_weight"]),
         offset=shared(cases.offset),
         digests=digests,
+        rows=row_digests(digests) if has_rows else (),
     )
 
 

@@ -11,6 +11,7 @@ from jaxmlp._util import ArrayLike, checks, trees
 from jaxmlp.core import (
     CANNOT_GO_ON,
     HISTORY_LENGTH,
+    OTHER_SPLITS,
     AnyModel,
     History,
     PerMember,
@@ -20,10 +21,11 @@ from jaxmlp.core import (
     Settings,
     SplitCases,
     Splits,
+    alike,
     as_argument,
     as_rule,
     as_stack,
-    check_same_cases,
+    check_same_rows,
     checked_steps,
     compared,
     default_steps,
@@ -40,6 +42,7 @@ from jaxmlp.core import (
     state_kind,
     taken_up,
     thinned,
+    validates_on_trained_cases,
     varying,
     with_kept,
 )
@@ -131,17 +134,24 @@ def go_on(
     settings: Settings,
     data: SplitCases,
     record: ArrayLike | None,
-    keeps_splits: bool,
+    kept: list[str],
     supervisor: Supervisor,
 ) -> Run:
     held, steps = earlier._resume, settings.steps.astype(np.int64)
-    if keeps_splits and isinstance(held, Settings):
-        check_same_cases(held.digests, settings.digests)
-    if not keeps_splits and _validates_on_trained_cases(earlier, data):
+    if isinstance(held, Settings):
+        check_same_rows(held, settings.digests, kept)
+    if "splits" not in kept and _validates_on_trained_cases(earlier, data):
         _object_to_splits(earlier, problem, settings, data)
     keeps_networks = earlier.history.networks is not None
     keeps_networks |= record is not None and not problem.metrics.named
     run, same = restart(earlier, problem, settings)
+
+    alike([earlier.history, run.history])  # refuses a metric that has changed its shape
+    if kept and not isinstance(held, Settings) and not same.objective.all():
+        checks.warn(
+            "This run is from an older file, and its data, penalty or members are not as they were. "
+            "So its steps, best networks and history start afresh, under its old splits."
+        )
 
     going = is_running(run) if is_running(run).any() else np.ones(len(run), bool)
     taken, ends = np.where(same.objective, run.steps_taken, -1), run.steps_taken + steps
@@ -150,7 +160,7 @@ def go_on(
     old = _steps_to_keep(earlier.history, taken, last)
     if record is None:
         new = np.r_[default_steps(last, int(problem.limits.check_every)), ends[going], old]
-        new = padded_steps(new[new >= first])
+        new = padded_steps(new[new >= min(first, last)])
     else:  # the steps that it has already may be listed again
         new = np.setdiff1d(checked_steps(record, 0, last), old[old < first])
         new = np.union1d(checked_steps(new, first, last) if len(new) else last, old[old >= first])
@@ -189,20 +199,12 @@ def _validates_on_trained_cases(run: Run, data: SplitCases) -> bool:
     if run._splits is None or data.splits is None or data.given is None:
         return False
     own, split_of = distinct(run._splits)
-    if own.estimation.shape[1] != data.unpadded:
-        return False
-    trained = (own.estimation > 0) & (own.validation == 0)
     pairs = set(zip(split_of, data.given[2]))
-    return any((trained[old] & (data.splits.validation[new] > 0)).any() for old, new in pairs)
+    return any(validates_on_trained_cases(own[old], data.splits[new]) for old, new in pairs)
 
 
 def _object_to_splits(earlier: Run, problem: Problem, new: Settings, data: Any) -> None:
     """An error if all else is as it was; otherwise the cases may be new ones, so a warning."""
-    message = (
-        "These splits differ from the run's own, so members would validate on cases that they "
-        "have trained on. To go on as before, leave splits out, or pass splits=run.splits. To "
-        "start afresh from its networks, pass run.last in place of the run."
-    )
     (cases, weights, _), (rows, split_of) = data.given, distinct(earlier._splits)
     length = len(first_value(data.cases.y))
     own = split_cases(earlier.last, cases, problem.likelihood, weights, rows, length, split_of)
@@ -211,5 +213,5 @@ def _object_to_splits(earlier: Run, problem: Problem, new: Settings, data: Any) 
     )
     new = replace(new, digests=new.digests | {"splits": split_digest(rows, sets=1)[split_of]})
     if what_is_same(earlier._resume, new, problem, earlier.last).objective.all():
-        raise ValueError(message)
-    checks.warn(message)
+        raise ValueError(OTHER_SPLITS)
+    checks.warn(OTHER_SPLITS)

@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxmlp._util import ArrayLike, FilePath, Key, checks, entry_point
 from jaxmlp.core import (
+    OF_ROWS,
     AnyModel,
-    Default,
     Likelihood,
     MetricsLike,
     PenaltyLike,
@@ -17,9 +17,9 @@ from jaxmlp.core import (
     Stopping,
     as_likelihood,
     build_problem,
+    check_row_count,
     default,
-    distinct,
-    first_value,
+    kept_for_rows,
     stopped_untrained,
 )
 from jaxmlp.optimizers import OptimizerLike
@@ -105,13 +105,9 @@ def train(
     with Supervisor(time_limit, progress, checkpoint) as supervisor:
         stack, earlier, options = read_start(nets, given, (x, y, steps))
         likelihood = as_likelihood(options.pop("likelihood"))
-        weights, offset, split = (options.pop(n) for n in ("sample_weight", "offset", "splits"))
-        keeps_splits = isinstance(splits, Default) and split is not None
-        if keeps_splits and (cases := distinct(split)[0].estimation.shape[1]) != _rows(x):
-            raise ValueError(
-                f"The run's splits are for other data: {cases:,} cases, where x has {_rows(x):,}. "
-                "Pass the same arrays. To go on with new data, pass splits= too."
-            )
+        kept = kept_for_rows(given, options)
+        check_row_count(options, kept, x)
+        split, weights, offset = map(options.pop, OF_ROWS)
         data = checked_cases(stack, x, y, likelihood, weights, offset, split, options["batch_size"])
         first_record = record if earlier is None else None
         problem = build_problem(
@@ -123,17 +119,13 @@ def train(
             run = schedule(problem, start_run(problem, stack), supervisor)
             run = finished(problem, run, settings, data)
         else:
-            run = go_on(earlier, problem, settings, data, record, keeps_splits, supervisor)
+            run = go_on(earlier, problem, settings, data, record, kept, supervisor)
     if supervisor.interrupted:
         raise Interrupted(run)
     if data.splits is not None and np.isfinite(settings.stopping.patience).any():
         warn_if_improving(run)
     warn_if_untrained(run)
     return run
-
-
-def _rows(x: object) -> int:
-    return (*np.shape(first_value(x)), 0)[0]
 
 
 def train_problem(

@@ -1,5 +1,6 @@
 """However a run is cut up, joined, stored and continued, each member ends as if it were not."""
 
+import collections
 import copy
 import pickle
 
@@ -350,3 +351,86 @@ def test_in_float64_the_least_change_of_the_data_is_another_objective():
     for further in (jm.train(run, X, Y + 1e-10), jm.train_one(run[0], X, jnp.array(Y + 1e-10))):
         assert_close(1e10 * (further.last.biases[0] - run.last.biases[0]).item(), 1, 1e-3)
     assert jm.train_one(run[0], jnp.array(X), jnp.array(Y)).steps_taken == run.steps_taken[0]
+
+
+def test_other_rows_and_splits_are_refused_under_vmap_and_for_kept_weights():
+    (x, y), splits = jm.noisy_sine(0), jm.folds(0, 100, 4)
+    run, weighted = train_sine(splits=splits), train_sine(sample_weight=np.arange(100))
+    with pytest.raises(ValueError, match="splits are for other data"):
+        jax.vmap(lambda member: jm.train_one(member, x[::-1], y[::-1]))(run)
+    with pytest.raises(ValueError, match="validate on cases that they have trained on"):
+        jm.train_one(run[0], x, y, splits=splits[1])
+    for rows in (slice(None, None, -1), slice(90)):
+        for train, start in ((jm.train, weighted), (jm.train_one, weighted[0])):
+            with pytest.raises(ValueError, match="sample_weight is for other data"):
+                train(start, x[rows], y[rows])
+
+
+def test_arithmetic_on_a_stack_of_several_widths_leaves_its_widths():
+    run = train_sine(jm.init(0, (1, jm.per_member([1, 3] * 4), 1)), steps=0)
+    moved = run.replace(last=jax.tree.map(lambda w: 0.3 * w + 0.1, run.last))
+    for i in (0, 1):
+        assert_close(moved.last[i], jax.tree.map(lambda w: 0.3 * w + 0.1, run.last[i]))
+    assert_close(jm.apply(moved.last, X)[0], jm.apply(moved.last[0], X))
+    assert run.replace(last=run.last[::-1]).table["width"].tolist() == [3, 1] * 4
+    assert_close(run[0].replace(last=run.last[0]).last, run[0].last, 0)
+
+
+def test_a_model_whose_code_has_changed_is_another_objective():
+    slope = 1.0
+    net = jm.Model(lambda p, x: slope * x * p["w"], {"w": jnp.ones(1)})
+    run = jm.train(net, X, Y, "gaussian", jm.adam(), steps=10)
+    assert jm.train(run, X, Y, steps=10).steps_taken == 20
+    slope = 5.0
+    assert jm.train(run, X, Y, steps=10).steps_taken == 10
+
+
+def test_train_one_records_the_steps_that_it_is_given_or_says_that_it_cannot():
+    x, y = jm.noisy_sine(0)
+    run = train_sine(steps=30)[0]
+    assert jm.train_one(run, x, y, steps=20, record=[35, 41]).history.steps.tolist() == [
+        0,
+        30,
+        35,
+        41,
+    ]
+    with pytest.raises(ValueError, match="record lists 5 steps"):
+        jm.train_one(run, x, y, steps=20, record=range(40, 45))
+
+
+@pytest.mark.slow
+@jax.enable_x64(True)
+def test_an_optimum_has_its_derivative_although_an_earlier_call_was_cut_short():
+    def loss(penalty, steps):
+        net = jm.init(0, (1, 2, 1), scale=1.0)
+        run = jm.train_one(net, X, Y, "gaussian", jm.bfgs(), penalty=penalty, steps=steps)
+        return jm.nll(jm.train_one(run, X, Y).last, X, Y, "gaussian")
+
+    assert_close(jax.grad(loss)(0.01, 10), (loss(0.0101, 10) - loss(0.0099, 10)) / 2e-4, 1e-3)
+
+
+def test_no_members_no_steps_and_no_such_member():
+    x, y = jm.noisy_sine(0)
+    run = train_sine(steps=20)
+    none = run[run.status == jm.Status.DIVERGED]
+    assert len(run[[]]) == len(none.table["status"]) == 0 and "Run" in repr(none)
+    assert_close(jm.train(jm.stack([none, run]), x, y, steps=0), run, 0, nan=True)
+    with pytest.raises(IndexError):
+        run[jnp.array([0, 8])]
+
+
+def test_a_full_batch_optimiser_goes_on_from_minibatches():
+    run = jm.train(train_sine(batch_size=16, penalty=0.01), *jm.noisy_sine(0), optimizer=jm.bfgs())
+    assert (run.status == jm.Status.CONVERGED).all() and (run.steps_taken > 100).all()
+
+
+def test_any_container_of_a_metric_is_saved_and_goes_on_but_not_another_shape(tmp_path):
+    x, y = jm.noisy_sine(0)
+    pair = collections.namedtuple("Pair", "second first")
+    metrics = {"both": lambda net: pair(net.biases[1], {2: 2.0, 10: 10.0})}
+    run, whole = (train_sine(steps=steps, metrics=metrics) for steps in (10, 20))
+    jm.save(run, tmp_path / "run")
+    further = jm.train(jm.load(tmp_path / "run"), x, y, steps=10, metrics=metrics)
+    assert_close(further.history.metrics, whole.history.metrics)
+    with pytest.raises(ValueError, match=r"metrics\['both'\] has had results of another shape"):
+        jm.train(run, x, y, metrics={"both": lambda net: net.biases[0]})

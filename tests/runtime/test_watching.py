@@ -219,3 +219,9 @@ def test_a_sweep_of_another_size_compiles_nothing():
         run = train_sine(8, jm.adam(jm.per_member([0.01, 0.02, 0.03], np.arange(8) % 3)))
         jm.train(run[[0, 1] * 4], X, Y, steps=10)
     assert not names
+
+
+def test_medians_are_of_all_members_where_those_recorded_different_steps():
+    flat = [train_sine(record=steps, metrics={"a": lambda _: 1.0}) for steps in ([1, 9], [1, 3, 9])]
+    flat[1].history.metrics["a"][:] = 3
+    assert_close(jm.plot.curves(jm.stack(flat), metric="a").lines[0].get_ydata(), [2, 2, 2])
