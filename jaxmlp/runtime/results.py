@@ -58,7 +58,7 @@ def settings_of_stack(
         if is_per_member(values):
             return replace(values, values=np.asarray(digest_of(values.values, precision(nets), 1)))
         if isinstance(values, LazyInputs):
-            return np.sum([digest(leaf) for leaf in jax.tree.leaves(values)], dtype="u4")
+            values = np.array(jax.tree.leaves(jax.tree.map(digest, values)))
         return digest_of(values, precision(nets))
 
     cases, weights, split_of = data.given

@@ -149,7 +149,7 @@ def go_on(
     alike([earlier.history, run.history])  # refuses a metric that has changed its shape
     if kept and not isinstance(held, Settings) and not same.objective.all():
         checks.warn(
-            "This run is from an older file, and its data, penalty or members are not as they were. "
+            "This run is from an older file, and its data, penalty or members have changed. "
             "So its steps, best networks and history start afresh, under its old splits."
         )
 

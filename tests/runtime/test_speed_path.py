@@ -5,6 +5,7 @@ The rest of the suite compiles with fewer optimisations, and so could miss a mis
 
 import os
 import pickle
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -215,4 +216,4 @@ def test_rarer_checks_change_no_step_and_still_see_divergence(blows_up):
         assert (rare.status == jm.Status.DIVERGED).all()
         assert (often.steps_taken <= rare.steps_taken).all()
     else:
-        assert_close(rare, often, 1e-6, nan=True)
+        assert_close(*(replace(run, _resume=None) for run in (rare, often)), 1e-6, nan=True)
