@@ -43,7 +43,7 @@ def load_or_compile(
     if kept := disk_cache.read(folder, key):
         with contextlib.suppress(Exception):
             return executables.from_bytes(kept, lowered, device)
-    if not _is_known(IDLE_OPTION, 1):
+    if not _are_known(((IDLE_OPTION, 1),)):
         return lowered.compile(_known(options))
     # A program from JAX's own cache would be serialised without its kernels. With a random value
     # among the options, that cache has no answer.
@@ -64,14 +64,16 @@ def _toolchain(device: jax.Device) -> tuple[object, ...]:
 
 
 def _known(options: Options) -> dict[str, Any]:
-    return {name: value for name, value in options if _is_known(name, value)}
+    # Each trial compiles a program, so all are first tried together.
+    return dict(options if _are_known(options) else filter(lambda o: _are_known((o,)), options))
 
 
 @functools.cache
-def _is_known(name: str, value: Value) -> bool:
-    """Whether this release of JAX takes a compiler option: an unknown one is an error."""
+def _are_known(options: Options) -> bool:
+    """Whether this release of JAX takes these compiler options: an unknown one is an error."""
     try:
-        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+        if options:
+            jax.jit(lambda: 0, compiler_options=dict(options)).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -1,8 +1,10 @@
 """A number by which a run knows its data again. NumPy and JAX find the same one. Pure."""
 
 import math
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import Array, numpy_for, scramble, trees
@@ -18,13 +20,21 @@ def precision(net: AnyModel) -> np.dtype:
     return np.dtype(np.float64 if trees.float_type(net) == np.float64 else np.float32)
 
 
-def digest_of(values: Array | None, dtype: np.dtype, sets: int = 0) -> Array:
+def digest_of(values: Any, dtype: np.dtype, sets: int = 0) -> Array:
     """One uint32, of the values in that type and of their order. NaN counts as 0.
 
     Cases lie on the first axis; or, with `sets=1`, on the second, and each set gets its digest.
     """
     if values is None:
         return NOT_GIVEN
+    # NumPy arrays stay on the host, so that their digest is no part of a program.
+    is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values))
+    if is_jax:
+        return jax.jit(_digest, static_argnums=(1, 2))(jnp.asarray(values), dtype, sets)
+    return _digest(np.asarray(values), dtype, sets)
+
+
+def _digest(values: Array, dtype: np.dtype, sets: int) -> Array:
     xp, shape = numpy_for(values), values.shape[: sets + 1]
     rows = values.reshape(math.prod(shape), -1)
     words = xp.arange(rows.shape[1] * dtype.itemsize // 4, dtype="u4")
@@ -47,8 +57,9 @@ def digest_of(values: Array | None, dtype: np.dtype, sets: int = 0) -> Array:
     return xp.sum(scramble(sums.reshape(shape), xp.arange(shape[-1], dtype="u4")), -1, "u4")
 
 
-def split_digest(splits: Splits | None, sets: int = 0) -> Array:
+def split_digest(splits: Splits | None) -> Array:
+    """One for each split."""
     if splits is None:
         return NOT_GIVEN
     sides = splits.estimation, splits.validation
-    return scramble(*(digest_of(side, np.dtype(np.float32), sets) for side in sides))
+    return scramble(*(digest_of(side, np.dtype(np.float32), np.ndim(side) - 1) for side in sides))

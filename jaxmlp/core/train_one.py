@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import (
-    Array,
     ArrayLike,
     Key,
     Numeric,
@@ -17,8 +16,8 @@ from jaxmlp._util import (
     trees,
 )
 from jaxmlp.core.cases import one_split, weighted_cases
-from jaxmlp.core.digests import digest_of, precision
-from jaxmlp.core.history import NEVER
+from jaxmlp.core.digests import digest_of, precision, split_digest
+from jaxmlp.core.history import NEVER, on_steps
 from jaxmlp.core.likelihood import Likelihood, as_likelihood
 from jaxmlp.core.members import varying
 from jaxmlp.core.metrics import MetricsLike
@@ -105,17 +104,18 @@ def train_one(
     as_held = {name: options.pop(name) for name in OF_ROWS}
     split, weights, offset = (v.written_out() if is_shared(v) else v for v in as_held.values())
     cases, case_weights = weighted_cases(net, x, y, likelihood, weights, offset)
-    digests = {"x": _digest_of(x, precision(net)), "y": _digest_of(y, precision(net))}
     data = one_split(net, cases, case_weights, split)
+    if weights is not None:
+        weights = case_weights if cases.observed is None else cases.observed
+    of_cases: dict[str, Any] = {"sample_weight": weights, "offset": cases.offset}
+    digests = {n: digest_of(a, precision(net)) for n, a in ({"x": x, "y": y} | of_cases).items()}
+    digests["splits"] = split_digest(split).reshape(())
     rows = row_digests(digests) if any(v is not None for v in as_held.values()) else ()
     if earlier is not None:
         check_same_rows(earlier._resume, digests, kept)
         _check_split(earlier, data.splits, rows)
         rows = earlier._resume.rows if kept or not rows else rows
     problem = build_problem(net, data, likelihood, steps=steps, record=record, **options)
-    if weights is not None:
-        weights = case_weights if cases.observed is None else cases.observed
-    of_cases: dict[str, Any] = {"sample_weight": weights, "offset": cases.offset}
     settings = replace(settings_of(problem, net, options), digests=digests, rows=rows, **of_cases)
     _check_history_fits(problem, net, earlier, record is not None)
     if earlier is not None:
@@ -124,28 +124,22 @@ def train_one(
         earlier = replace(
             earlier, _splits=None, _resume=replace(earlier._resume.without_rows(), rows=())
         )
-    run = whole_run(
-        problem, net, earlier, replace(settings, rows=()), data.splits, record is not None
-    )
+    flags = {"has_splits": split is not None, "has_record": record is not None}
+    run = whole_run(problem, net, earlier, replace(settings, rows=()), **flags)
 
     # The run holds the settings as they were given, with their derivatives. What was left out
     # stays in the form that it had, so that the run keeps its structure.
-    found = {name: getattr(run._resume, name) for name in ("steps", "digests", "state_kind")}
+    found = {name: getattr(run._resume, name) for name in ("steps", "state_kind")}
     held: dict[str, Any] = {"splits": data.splits}
     held |= {name: value for name, value in as_held.items() if is_shared(value)}
     run = replace(run, _splits=held.pop("splits"))
     run = replace(run, _resume=jax.tree.map(jnp.asarray, replace(settings, **found, **held)))
-    if earlier is not None or trees.is_traced(problem.record_steps):
+    if earlier is not None:
         return run
+    if trees.is_traced(problem.record_steps):  # early ones repeat, and the first of each is filled
+        return replace(run, history=on_steps(run.history, problem.record_steps))
     recorded = np.count_nonzero(problem.record_steps < NEVER)
     return replace(run, history=trees.take(run.history, slice(recorded)))
-
-
-def _digest_of(values: Any, dtype: np.dtype) -> Array:
-    """NumPy arrays stay on the host, so their digest is no part of the program."""
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
-        return jax.jit(digest_of, static_argnums=1)(jnp.asarray(values), dtype)
-    return digest_of(np.asarray(values), dtype)
 
 
 def _check_split(earlier: Run, split: Splits | None, rows: tuple[int, ...]) -> None:

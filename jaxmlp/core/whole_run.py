@@ -8,15 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmlp._util import Array, Tree, programs, trees, with_derivative_of, without_closure
-from jaxmlp.core.digests import digest_of, precision, split_digest
-from jaxmlp.core.history import NEVER, History, default_steps, entries, joined, on_steps, thinned
+from jaxmlp.core.history import NEVER, History, default_steps, entries, joined, thinned
 from jaxmlp.core.implicit import as_optimum
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.problem import LoopBounds, Problem
 from jaxmlp.core.resume import compared, is_same_kind, reopened, state_kind, taken_up
 from jaxmlp.core.run import Run, Status
 from jaxmlp.core.settings import Settings
-from jaxmlp.core.splits import Splits
 from jaxmlp.core.stopping import evaluator
 from jaxmlp.core.traces import problem_trace
 from jaxmlp.core.train import BEFORE_START, advance, finish, is_running, position, start
@@ -27,12 +25,13 @@ def whole_run(
     net: AnyModel,
     earlier: Run | None,
     settings: Settings,
-    splits: Splits | None,
+    *,
+    has_splits: bool,
     has_record: bool,
 ) -> Run:
-    """Its settings are these, with the digests, the steps and the kind of state filled in."""
-    arguments = problem, net, earlier, settings, splits
-    train = partial(_from_start_to_end, *arguments, has_record=has_record)
+    """Its settings are these, with the steps and the kind of state filled in."""
+    arguments = problem, net, earlier, settings
+    train = partial(_from_start_to_end, *arguments, has_splits=has_splits, has_record=has_record)
     if not (trees.is_traced(arguments) or problem_trace(problem, net).holds_tracers):
         return train(bounds=None)  # without a derivative, one program serves any number of steps
     if problem.optimizer.searches_lines(net):
@@ -52,8 +51,8 @@ def _from_start_to_end(
     net: AnyModel,
     earlier: Run | None,
     settings: Settings,
-    splits: Splits | None,
     *,
+    has_splits: bool,
     has_record: bool,
     bounds: LoopBounds | None,
 ) -> Run:
@@ -63,23 +62,15 @@ def _from_start_to_end(
     if earlier is not None:
         problem = replace(problem, record_steps=earlier.history._steps)
     run = start(problem, net, 0 if earlier is None else earlier._member)
-    of_cases = {"sample_weight": settings.sample_weight, "offset": settings.offset}
-    digests = {name: digest_of(values, precision(net)) for name, values in of_cases.items()}
-    settings = replace(
-        settings,
-        digests=settings.digests | digests | {"splits": split_digest(splits)},
-        state_kind=state_kind(problem.optimizer, run._optimizer_state),
-    )
+    settings = replace(settings, state_kind=state_kind(problem.optimizer, run._optimizer_state))
     if earlier is None:
         run = advance(problem, run, BEFORE_START, problem.limits.steps, bounds=bounds)
         history = replace(run.history, _steps=record)
-        # With traced steps, early ones repeat. The loop fills the first slot of each.
-        history = history if has_record else on_steps(history, record)
     else:
         wanted = record if has_record else None
         run, history, allowed = _gone_on(problem, run, earlier, settings, bounds, wanted)
         settings = replace(settings, steps=allowed)
-    return replace(finish(run, history, splits is not None), _resume=settings)
+    return replace(finish(run, history, has_splits), _resume=settings)
 
 
 def _gone_on(

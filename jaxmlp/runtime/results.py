@@ -65,7 +65,7 @@ def settings_of_stack(
     arrays = {"x": cases.x, "y": cases.y, "offset": cases.offset}
     arrays["sample_weight"] = weights if has_weights else None
     digests = for_members({name: digest(values) for name, values in arrays.items()}, members)
-    digests["splits"] = np.ravel(split_digest(data.splits, sets=1))[split_of]
+    digests["splits"] = np.ravel(split_digest(data.splits))[split_of]
     has_rows = has_weights or data.splits is not None or cases.offset is not None
     return replace(
         settings,

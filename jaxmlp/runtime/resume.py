@@ -211,7 +211,7 @@ def _object_to_splits(earlier: Run, problem: Problem, new: Settings, data: Any) 
     problem = replace(
         problem, cases=own.cases, estimation=own.estimation, validation=own.validation
     )
-    new = replace(new, digests=new.digests | {"splits": split_digest(rows, sets=1)[split_of]})
+    new = replace(new, digests=new.digests | {"splits": split_digest(rows)[split_of]})
     if what_is_same(earlier._resume, new, problem, earlier.last).objective.all():
         raise ValueError(OTHER_SPLITS)
     checks.warn(OTHER_SPLITS)
