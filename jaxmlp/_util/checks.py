@@ -16,7 +16,7 @@ from jaxmlp._util.types import Array
 
 MAX_COUNT = 2**31 - 2  # steps and rows are counted in int32
 SURELY_FITS = 2**24  # bytes; not worth asking the machine about
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 def count(name: str, value: object, least: int = 1, most: float = MAX_COUNT) -> int:
@@ -99,6 +99,6 @@ def fits_in_memory(size: float, what: str, fix: str) -> None:
 def warn(message: str) -> None:
     """Warn at the user's line, however deep in the package the call is."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, UserWarning, stacklevel=level)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxmlp._util import trees
+from jaxmlp._util import checks, trees
 
 CUSTOM_DERIVATIVES = "custom_jvp_call", "custom_vjp_call"
 HIGHEST_DERIVATIVE = 3  # as in the gradient of a metric or a penalty that reads a Hessian
@@ -99,6 +99,8 @@ class Digest:
         function = self._jaxpr(step.params["call_jaxpr"])
         # Of two functions with the same operations, each may have its own rule.
         source = function + step.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+        if checks.PACKAGE in source:  # our own rules never change, and are slow to trace
+            return f"our {kind}{function}"
         if source in self._differentiated or len(self._differentiated) == HIGHEST_DERIVATIVE:
             return kind + function
         self._differentiated.append(source)

@@ -153,13 +153,16 @@ def record(
         old = lax.dynamic_index_in_dim(series, slot, keepdims=False)
         return lax.dynamic_update_index_in_dim(series, jnp.where(wanted, new, old), slot, 0)
 
-    net, metrics = run.last if problem.record_params else None, {}
-    if problem.metrics.named:
+    def measured(series: dict) -> dict:
+        return jax.tree.map(write, series, problem.metrics(run.last))
+
+    if metrics := run.history.metrics:
         is_reached = loops.for_any_member(wanted & jnp.any(problem.record_steps == end))
-        measure, blank = problem.metrics, problem.metrics.blank
-        metrics = lax.cond(is_reached, lambda: measure(run.last), lambda: blank(run.last))
-    entry = History(ABSENT, found.estimation, found.validation, net, found.objective, metrics)
-    return replace(run, history=jax.tree.map(write, run.history, entry))
+        metrics = lax.cond(is_reached, measured, lambda series: series, metrics)
+    net = run.last if problem.record_params else None
+    entry = History(ABSENT, found.estimation, found.validation, net, found.objective)
+    scores = jax.tree.map(write, replace(run.history, metrics={}), entry)
+    return replace(run, history=replace(scores, metrics=metrics))
 
 
 def finish(run: Run, history: History, validated: bool) -> Run:
