@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxmlp._util import ABSENT, NO_CODE, Array, Trace, Tree, holds_own_code, own_code, trees
 from jaxmlp.core.cases import Batch, Cases
-from jaxmlp.core.descent import Optimizer
+from jaxmlp.core.descent import Check, Optimizer
 from jaxmlp.core.likelihood import Likelihood
 from jaxmlp.core.members import first_value, is_per_member
 from jaxmlp.core.model import AnyModel, Net
@@ -146,6 +146,9 @@ def _one_step(optimizer: Optimizer, key: Array, net: AnyModel, objective: Object
     first = optimizer.init(key, net)
     objective = replace(objective, key=key if net.is_random else None)
     net, state = optimizer.step(key, net, first, objective)
+    if own_code.is_own(optimizer.at_check):
+        yes = jnp.array(True)
+        state = optimizer.at_check(net, state, objective, Check(objective.value(net), 1, yes, yes))
     endings = optimizer.converged(state), optimizer.stalled(state)
     return first, net, state, optimizer.report(net, state), endings
 

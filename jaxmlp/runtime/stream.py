@@ -39,7 +39,6 @@ from jaxmlp.runtime.resume import read_start, restart
 from jaxmlp.runtime.scheduler import schedule
 from jaxmlp.runtime.stores import start_run
 from jaxmlp.runtime.supervisor import Interrupted, Supervisor
-from jaxmlp.runtime.train import warn_if_untrained
 
 Given: TypeAlias = tuple[ArrayLike, ...]
 Checked: TypeAlias = tuple[Cases, np.ndarray]  # and the weights
@@ -143,7 +142,6 @@ def train_stream(
         raise failure
     if supervisor.interrupted:
         raise Interrupted(run)
-    warn_if_untrained(run)
     return run
 
 
