@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, scramble, trees
+from jaxmlp._util import Array, numpy_for, scramble, trees
 from jaxmlp.core.members import first_value
 from jaxmlp.core.settings import Default, Settings, is_shared
 from jaxmlp.core.splits import Splits
@@ -21,9 +21,11 @@ OTHER_SPLITS = (
 
 def row_digests(digests: dict[str, Array]) -> tuple[int, ...]:
     """One for each of the members' data sets; none if those are traced."""
-    if trees.is_traced(digests["x"], digests["y"]):
+    both = digests["x"], digests["y"]
+    if trees.is_traced(both):
         return ()
-    return tuple(np.unique(scramble(*jax.device_get((digests["x"], digests["y"])))).tolist())
+    both = both if numpy_for(*both) is np else jax.device_get(both)
+    return tuple(np.unique(scramble(*both)).tolist())
 
 
 def kept_for_rows(given: dict[str, Any], options: dict[str, Any]) -> list[str]:
