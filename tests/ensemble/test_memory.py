@@ -65,6 +65,7 @@ def test_packed_inputs_are_those_that_predictions_get(scaling, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"hidden": (4,), "steps": 50}, {"effort": 0.02, "folds": 2}])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The errors are lopsided")  # so brief a fit may well be
 def test_a_fit_on_packed_inputs_is_the_same_fit(options, monkeypatch, unoptimised):
     x, y = mixed_table(600)
     dense = jm.fit(x, y, **options)
