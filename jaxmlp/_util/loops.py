@@ -26,6 +26,14 @@ def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Callab
     return opened, list(traced.consts)
 
 
+def as_one_call(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`vmap` goes over the body of a loop or a branch several times, but over a call only once.
+
+    The wrapper is new each time, so that JAX recalls no earlier trace of `function`.
+    """
+    return jax.jit(lambda *arguments: function(*arguments))
+
+
 def while_loop(
     goes_on: Callable[[Tree], Array], body: Callable[[Tree], Tree], first: Tree, bound: int | None
 ) -> Tree:
@@ -35,13 +43,13 @@ def while_loop(
     Without a derivative, this costs nothing.
     """
     if bound is None:
-        return lax.while_loop(goes_on, body, first)
+        return lax.while_loop(goes_on, as_one_call(body), first)
     (test, of_test), (iterate, of_body) = (without_closure(f, first) for f in (goes_on, body))
 
     @jax.custom_jvp
     def loop(of_test: list, of_body: list, first: Tree) -> Tree:
         return lax.while_loop(
-            functools.partial(test, of_test), functools.partial(iterate, of_body), first
+            functools.partial(test, of_test), as_one_call(functools.partial(iterate, of_body)), first
         )
 
     def unrolled(of_test: list, of_body: list, first: Tree) -> Tree:
@@ -65,7 +73,7 @@ def fori_loop(
 ) -> Tree:
     """`lax.fori_loop`, likewise."""
     if bound is None:
-        return lax.fori_loop(begin, end, body, first)
+        return lax.fori_loop(begin, end, as_one_call(body), first)
 
     def iterate(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
         return carry[0] + 1, body(*carry)

@@ -17,7 +17,7 @@ from jax import lax
 from jaxmlp._util import ABSENT, Array, Numeric, loops, numpy_for, scramble, step_key, trees
 from jaxmlp.core.batches import Cursor
 from jaxmlp.core.descent import Check, Optimizer
-from jaxmlp.core.history import History, closed
+from jaxmlp.core.history import HISTORY_LENGTH, History, closed
 from jaxmlp.core.members import one_member
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.objective import Objective
@@ -104,8 +104,7 @@ def advance(
 
     def goes_on(carry: tuple[Array, Run]) -> Array:
         count, run = carry
-        running = is_running(run).astype(jnp.int32)
-        return (count < last) & ((running if axis is None else lax.pmax(running, axis)) > 0)
+        return (count < last) & loops.for_any_member(is_running(run))
 
     return loops.while_loop(goes_on, steps_then_check, (jnp.int32(first), run), most_checks)[1]
 
@@ -150,6 +149,8 @@ def record(
     wanted &= slot < len(problem.record_steps)
 
     def write(series: Array, new: Array) -> Array:
+        if series.ndim == 1 and len(series) <= HISTORY_LENGTH:  # a mask compiles much sooner
+            return trees.select(wanted & (jnp.arange(len(series)) == slot), new, series)
         old = lax.dynamic_index_in_dim(series, slot, keepdims=False)
         return lax.dynamic_update_index_in_dim(series, jnp.where(wanted, new, old), slot, 0)
 

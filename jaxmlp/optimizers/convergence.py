@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, Numeric, checks, loops
+from jaxmlp._util import Array, Numeric, checks, loops, trees
 from jaxmlp.core import DENSE_LIMIT, AnyModel, Check, Objective, Optimizer, PerMember
-from jaxmlp.optimizers.stationarity import Review, review, rounding
+from jaxmlp.optimizers.stationarity import review, rounding
 
 State = TypeVar("State")
 Tolerance: TypeAlias = Numeric | PerMember | None
@@ -102,7 +102,7 @@ class Convergent(Optimizer[State]):
         gradient: Array,
         fisher: Callable[[], Array],
         check: Check,
-        may_review: Numeric = True,
+        may_review: Numeric,
     ) -> tuple[Convergence, Array]:
         """Review a member that is stuck or has a small gradient, if that `may_review` it now.
 
@@ -118,26 +118,26 @@ class Convergent(Optimizer[State]):
             wanted |= is_small & jnp.isfinite(old.lowest)
 
         due = check.is_made & (routine | (wanted & may_review)) & ~(old.done | old.stalled)
-        found = lax.cond(
-            loops.for_any_member(due),
-            lambda: review(
+
+        def after_review() -> tuple[Convergence, Array]:
+            found = review(
                 objective, net, value, gradient, fisher(), stuck=stuck, first_nullity=old.nullity
-            ),
-            lambda: Review(due, old.nullity, due, old.scale, old.size),
+            )
+            done = old.done | (due & wanted & found.is_stationary)
+            still_stuck = stuck & due & check.is_due & ~done
+            restart = (still_stuck & paid) | (due & routine & ~still_stuck & found.is_uneven)
+            new = old._replace(
+                done=done,
+                stalled=old.stalled | (still_stuck & ~paid),
+                stuck_at=jnp.where(still_stuck, value, old.stuck_at),
+                nullity=jnp.where(due & routine & first, found.nullity, old.nullity),
+            )
+            afresh = new._replace(idle=jnp.zeros_like(old.idle), scale=found.scale, size=found.size)
+            return trees.select(restart, afresh, new), restart
+
+        return lax.cond(
+            loops.for_any_member(due), loops.as_one_call(after_review), lambda: (old, due)
         )
-        done = old.done | (due & wanted & found.is_stationary)
-        stuck &= due & check.is_due & ~done
-        restart = (stuck & paid) | (due & routine & ~stuck & found.is_uneven)
-        new = old._replace(
-            idle=jnp.where(restart, 0, old.idle),
-            done=done,
-            stalled=old.stalled | (stuck & ~paid),
-            stuck_at=jnp.where(stuck, value, old.stuck_at),
-            scale=jnp.where(restart, found.scale, old.scale),
-            size=jnp.where(restart, found.size, old.size),
-            nullity=jnp.where(due & routine & first, found.nullity, old.nullity),
-        )
-        return new, restart
 
     def converged(self, state: Any) -> Array:
         return state.convergence.done

@@ -18,8 +18,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxmlp._util import Array, Numeric
 from jaxmlp.core import AnyModel, Net, Objective, Optimizer
-from jaxmlp.optimizers.convergence import rounding
+from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.curvature import hessian_matrix
+from jaxmlp.optimizers.stationarity import rounding
 
 # The times to try, longest first, in units of radius / |g|. Trying all at once needs no loop.
 FLOW_TIMES = 0.5 ** np.arange(-9, 7)
@@ -62,9 +63,7 @@ class EigenvectorFollowing(Optimizer[State]):
     def step(self, key: Array, net: Net, state: State, objective: Objective) -> tuple[Net, State]:
         flat, unravel = ravel_pytree(net)
         loss, gradient = objective.value_and_gradient(net)
-        eigenvalues, eigenvectors = jnp.linalg.eigh(
-            hessian_matrix(objective, net), symmetrize_input=False
-        )
+        eigenvalues, eigenvectors = lapack.eigh(hessian_matrix(objective, net))
 
         # Up to the trial, vectors are in the basis of the eigenvectors.
         g, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ eigenvectors

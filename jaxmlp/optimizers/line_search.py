@@ -185,9 +185,12 @@ class LineSearch(Convergent[State]):
 
         descends = inner(scale * gradient, search.direction) < 0
         restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
+        fresh = _steepest_descent(scale * gradient, state.convergence.size > 0)
+        search, memory = trees.select(
+            restart, (fresh, self.initial_memory(flat)), (search, memory)
+        )
         convergence = self.update_convergence(state.convergence, value, gradient)
-        state = State(value, gradient, search, memory, convergence)
-        return unravel(flat), self._restarted(state, restart)
+        return unravel(flat), State(value, gradient, search, memory, convergence)
 
     def at_check(self, net: AnyModel, state: State, objective: Objective, check: Check) -> State:
         step, old = objective.step, state.convergence
@@ -198,10 +201,7 @@ class LineSearch(Convergent[State]):
         convergence, restart = self.reviewed(
             old, objective, net, state.gradient, fisher, check, may_review
         )
-        return self._restarted(state._replace(convergence=convergence), restart)
-
-    def _restarted(self, state: State, wanted: Array) -> State:
-        scale, size = state.convergence.scale, state.convergence.size
-        fresh = _steepest_descent(scale * state.gradient, size > 0), self.initial_memory(scale)
-        search, memory = trees.select(wanted, fresh, (state.search, state.memory))
-        return state._replace(search=search, memory=memory)
+        # To start afresh, the next trial stays in place, as the very first one does.
+        value = jnp.where(restart, jnp.inf, state.value)
+        search = state.search._replace(direction=jnp.where(restart, 0, state.search.direction))
+        return state._replace(value=value, search=search, convergence=convergence)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxmlp._util import Array, as_record
 from jaxmlp.core import AnyModel, Check, Net, Objective, Optimizer
+from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.convergence import Convergence, Convergent, Tolerance, initial_convergence
 from jaxmlp.optimizers.curvature import affordable_fisher, fisher_matrix, hessian_matrix
 from jaxmlp.optimizers.stationarity import rounding
@@ -28,6 +28,8 @@ DAMPING_DECREASE = 1 / 3
 INITIAL_DAMPING = 0.1  # cautious, if the curvature per case is about 1
 # As a share of the machine epsilon: too little to affect a step, but a few increases restore it.
 MIN_DAMPING = 1 / 16
+# After the early steps, members wait for an interval and share the cost of a review.
+EARLY_STEPS, REVIEW_EVERY = 10, 10
 
 
 class State(NamedTuple):
@@ -69,12 +71,15 @@ class Newton(Convergent[State]):
         # Its steps are dear and have the curvature at hand, so each is as good as a check.
         convergence = self.update_convergence(state.convergence, value, gradient)
         check = Check(value, every=1, is_made=jnp.array(True), is_due=jnp.array(True))
-        convergence, restart = self.reviewed(convergence, objective, net, gradient, fisher, check)
+        may_review = (objective.step < EARLY_STEPS) | ((objective.step + 1) % REVIEW_EVERY == 0)
+        convergence, restart = self.reviewed(
+            convergence, objective, net, gradient, fisher, check, may_review
+        )
         damping = jnp.where(restart, INITIAL_DAMPING, state.damping)
         added = damping / convergence.scale**2
 
         # An indefinite matrix factors to NaN, which fails like a bad step and raises the damping.
-        step = -cho_solve(cho_factor(curvature + jnp.diag(added), lower=True), gradient)
+        step = -lapack.solve(curvature + jnp.diag(added), gradient)
         # The model predicts -g·p - ½ p·B p, in which B p = -g - λ p.
         predicted_reduction = 0.5 * jnp.sum(step * (added * step - gradient))
         forgiven = rounding(value, convergence.size)

@@ -8,11 +8,11 @@ rounding of the objective, which has the same unit.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._util import Array, trees
 from jaxmlp.core import AnyModel, Objective
+from jaxmlp.optimizers import lapack
 
 # Added to a diagonal of ones, in machine epsilons for each parameter. It covers the rounding of a
 # matrix that redundant parameters make singular.
@@ -121,22 +121,8 @@ def _gain_and_nullity(
     matrix = to_unit[:, None] * fisher * to_unit[None] + jnp.diag(ridge)
     # The nullity is the trace of ridge / (F + ridge), to which each flat direction adds 1.
     sides = jnp.concatenate([scaled[:, None], jnp.diag(jnp.sqrt(ridge))], axis=1)
-    squares = _whitened(matrix, sides) ** 2
+    squares = lapack.whitened(matrix, sides) ** 2
     return jnp.sum(squares[:, 0]) / 2, jnp.sum(squares[:, 1:])
-
-
-def _whitened(matrix: Array, sides: Array) -> Array:
-    """L⁻¹ × `sides`, where L is the Cholesky factor of `matrix`.
-
-    It eliminates row by row, since LAPACK's batched routines can hang when threads share them.
-    """
-    size = len(matrix)
-
-    def eliminate(i: Array, rows: Array) -> Array:
-        row, below = rows[i] / jnp.sqrt(rows[i, i]), jnp.arange(size) > i
-        return (rows - jnp.outer(jnp.where(below, row[:size], 0), row)).at[i].set(row)
-
-    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, sides], axis=1))[:, size:]
 
 
 def _units(flat: Array, value: Array, root: Array) -> tuple[Array, Array]:

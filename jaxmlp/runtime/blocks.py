@@ -28,7 +28,7 @@ def cpu_options(small: bool, alone: bool) -> programs.Options:
     # axes. In a small block even those cost more to call than they save.
     library = "" if small else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # Sums stay fused and vectorised, and an operation is split only if cores would be idle.
-    passes = "tree_reduction_rewriter" + ("" if alone else ",cpu-parallel-task-assigner")
+    passes = "cse_barrier_expander,tree_reduction_rewriter" + ("" if alone else ",cpu-parallel-task-assigner")
     return (
         ("xla_cpu_prefer_vector_width", 512),
         ("xla_cpu_experimental_ynn_fusion_type", library),
