@@ -145,6 +145,7 @@ class Problem:
     record_steps: Array
     seed: Array
     unpadded: Numeric | None  # the number of cases, where all that follow them are padding
+    validated: bool = field(metadata=trees.STATIC)  # if not, no score is worked out or compared
     batch_size: int | None = field(metadata=trees.STATIC)
     record_params: bool = field(metadata=trees.STATIC)
     thins_checks: bool = field(metadata=trees.STATIC)
@@ -273,6 +274,7 @@ def build_problem(
         record_steps=record_steps,
         seed=each_value(cast(Callable, seed_of), cast(Array, key)),
         unpadded=np.int32(data.unpadded),
+        validated=validated,
         batch_size=batch_size,
         record_params=record is not None and not metrics.named,
         thins_checks=thins_checks,

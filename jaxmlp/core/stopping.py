@@ -12,7 +12,7 @@ from jaxmlp.core.batches import summed
 from jaxmlp.core.cases import Batch
 from jaxmlp.core.model import AnyModel
 from jaxmlp.core.objective import case_constants, case_losses, outputs_with_offset, total_loss
-from jaxmlp.core.problem import Problem
+from jaxmlp.core.problem import Limits, Problem
 from jaxmlp.core.run import Run, Status, Watch
 
 # Nats, in all, that the validation cases must lose beyond the margin. By chance alone, the first
@@ -31,7 +31,7 @@ class Evaluation(NamedTuple):
     is_finite: Array  # whether that is
     estimation: Array  # the mean log probability of those cases
     validation: Array  # likewise: the score
-    validation_cases: Array  # their effective number, given their weights
+    validation_cases: Numeric  # their effective number, given their weights
 
 
 def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
@@ -39,16 +39,18 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
     if problem.validation_rows is not None:
         cases, held = trees.take((problem.cases, problem.validation), problem.validation_rows)
         problem = replace(problem, cases=cases, estimation=held, validation=held, unpadded=None)
-    whole, likelihood, total = problem.objective(), problem.likelihood, jnp.sum(problem.validation)
-    shares = problem.validation / jnp.where(total > 0, total, 1)
-    both = Batch(whole.batch.cases, jnp.stack([whole.batch.weights, shares]))
+    whole, likelihood = problem.objective(), problem.likelihood
+    sides, validation_cases = [whole.batch.weights], jnp.nan
+    if problem.validated:
+        total = jnp.sum(problem.validation)
+        sides.append(problem.validation / jnp.where(total > 0, total, 1))
+        validation_cases = 1 / jnp.sum(sides[1] ** 2)
+    both = Batch(whole.batch.cases, jnp.stack(sides))
 
     def means(terms: Array, part: Batch) -> Array:
         return jnp.sum(jnp.where(part.weights != 0, part.weights * terms[None], 0), axis=1)
 
     constants = summed(lambda part: means(case_constants(likelihood, part.cases), part), both)
-    constants = jnp.where(jnp.stack([True, total > 0]), constants, jnp.nan)
-    validation_cases = 1 / jnp.sum(shares**2)
 
     def evaluate(net: AnyModel) -> Evaluation:
         def mean_losses(part: Batch) -> Array:
@@ -58,9 +60,8 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
         losses = summed(mean_losses, both, problem.unpadded if problem.batch_size else None)
         objective = losses[0] + whole.penalty_share * problem.penalty(net)
         scores = -losses - constants
-        return Evaluation(
-            objective, jnp.isfinite(objective), scores[0], scores[1], validation_cases
-        )
+        score = jnp.where(problem.validated and total > 0, scores[-1], jnp.nan)
+        return Evaluation(objective, jnp.isfinite(objective), scores[0], score, validation_cases)
 
     return evaluate
 
@@ -98,17 +99,9 @@ def decide(
         lasting = blown_up_steps > LASTING_CHECKS * limits.check_every
         blown_up &= lasting | (blown_up_steps == count)
 
-    # With few validation cases, an early best step may be chance, so patience is stretched.
-    stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
-    waited = count - run.best_step - run.best_step  # since 2 × best_step may overflow
-    out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
-    fall = run.best_score - found.validation
-    definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
-    # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
-    overfits = definitely_worse & (value <= first)
-
     converged, stalled = problem.optimizer.converged(state), problem.optimizer.stalled(state)
-    stopped, out_of_steps = is_due & (overfits | out_of_patience), count >= problem.last_step
+    stopped = is_due & (problem.validated and _stops_early(limits, run, count, found, first))
+    out_of_steps = count >= problem.last_step
     endings = {
         Status.DIVERGED: ~found.is_finite | (blown_up & (stopped | out_of_steps)),
         Status.CONVERGED: converged,
@@ -121,3 +114,14 @@ def decide(
         status = jnp.where(applies, jnp.int32(ending), status)
     ends_anyway = ~found.is_finite | stopped | (is_due & (converged | stalled))
     return status, Watch(first, blown_up_steps, ran_out=out_of_steps & ~ends_anyway)
+
+
+def _stops_early(limits: Limits, run: Run, count: Array, found: Evaluation, first: Array) -> Array:
+    # With few validation cases, an early best step may be chance, so patience is stretched.
+    stretch = jnp.maximum(limits.enough_cases / found.validation_cases, 1)
+    waited = count - run.best_step - run.best_step  # since 2 × best_step may overflow
+    out_of_patience = waited.astype(stretch.dtype) > stretch * limits.patience
+    fall = run.best_score - found.validation
+    definitely_worse = fall > limits.margin + DEFINITELY_WORSE / found.validation_cases
+    # A score that falls while the fit is worse than at the start is overshooting, not overfitting.
+    return out_of_patience | (definitely_worse & (found.objective <= first))

@@ -125,10 +125,13 @@ def check(
     score, finite = found.validation, found.is_finite
     # Recording a step must not trigger an early-stopping check.
     checked = takes_part & (is_due | ~finite | (count == loop.problem.last_step))
-    improved = checked & is_due & finite & _is_better(score, run)
-    run = _where(improved, run, loop.choose, best=run.last)
-    run = _where(improved, run, best_step=count, best_score=score)
-    run = _where(checked & finite, run, last_score=score)
+    if loop.problem.validated:
+        improved = checked & is_due & finite & _is_better(score, run)
+        run = _where(improved, run, loop.choose, best=run.last)
+        run = _where(improved, run, best_step=count, best_score=score)
+        run = _where(checked & finite, run, last_score=score)
+    else:
+        run = _where(checked & is_due & finite, replace(run, best=run.last), best_step=count)
     status, watch = decide(loop.problem, run, count, found, loop.baseline, is_due)
     return _where(checked, run, status=status, steps_taken=count, _watch=watch)
 

@@ -26,12 +26,11 @@ def whole_run(
     earlier: Run | None,
     settings: Settings,
     *,
-    has_splits: bool,
     has_record: bool,
 ) -> Run:
     """Its settings are these, with the steps and the kind of state filled in."""
     arguments = problem, net, earlier, settings
-    train = partial(_from_start_to_end, *arguments, has_splits=has_splits, has_record=has_record)
+    train = partial(_from_start_to_end, *arguments, has_record=has_record)
     if not (trees.is_traced(arguments) or problem_trace(problem, net).holds_tracers):
         return train(bounds=None)  # without a derivative, one program serves any number of steps
     if problem.optimizer.searches_lines(net):
@@ -52,7 +51,6 @@ def _from_start_to_end(
     earlier: Run | None,
     settings: Settings,
     *,
-    has_splits: bool,
     has_record: bool,
     bounds: LoopBounds | None,
 ) -> Run:
@@ -70,7 +68,7 @@ def _from_start_to_end(
         wanted = record if has_record else None
         run, history, allowed = _gone_on(problem, run, earlier, settings, bounds, wanted)
         settings = replace(settings, steps=allowed)
-    return replace(finish(run, history, has_splits), _resume=settings)
+    return replace(finish(run, history, problem.validated), _resume=settings)
 
 
 def _gone_on(

@@ -9,8 +9,8 @@ Optimization, chapter 3):
 
 An inner loop would, under `vmap`, make every member wait for the longest search in its block.
 
-Directions, moves and memory are in the units of `convergence.scale`, so that a method sees a
-problem that is well scaled.
+Gradients, directions, moves and memory are in the units of `convergence.scale`, so that a method
+sees a problem that is well scaled.
 """
 
 from functools import partial
@@ -168,28 +168,28 @@ class LineSearch(Convergent[State]):
         step = search.length * search.direction
         trial = flat + scale * step
         value, gradient = objective.value_and_gradient(unravel(trial))
-        gradient = ravel_pytree(gradient)[0]
+        gradient = scale * ravel_pytree(gradient)[0]
 
-        before, after = scale * state.gradient, scale * gradient
-        start_slope, slope = inner(before, search.direction), inner(after, search.direction)
+        start_slope = inner(state.gradient, search.direction)
+        slope = inner(gradient, search.direction)
         decreased = _armijo_condition(value, state, start_slope) & jnp.isfinite(slope)
         accepted = decreased & self.curvature_condition(slope, start_slope, search.trials)
 
         # Members differ in whether they accept, so each works out both outcomes.
-        move = Move(step, after, after - before, search.direction)
+        move = Move(step, gradient, gradient - state.gradient, search.direction)
         direction, length, memory = self.next_direction(state.memory, move)
-        moved = (trial, value, gradient, _new_search(direction, length, after), memory)
+        moved = (trial, value, gradient, _new_search(direction, length, gradient), memory)
         retry = _next_trial(search, decreased, slope)
         stayed = (flat, state.value, state.gradient, retry, state.memory)
         flat, value, gradient, search, memory = trees.select(accepted, moved, stayed)
 
-        descends = inner(scale * gradient, search.direction) < 0
+        descends = inner(gradient, search.direction) < 0
         restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
-        fresh = _steepest_descent(scale * gradient, state.convergence.size > 0)
+        fresh = _steepest_descent(gradient, state.convergence.size > 0)
         search, memory = trees.select(
             restart, (fresh, self.initial_memory(flat)), (search, memory)
         )
-        convergence = self.update_convergence(state.convergence, value, gradient)
+        convergence = self.update_convergence(state.convergence, value, gradient / scale)
         return unravel(flat), State(value, gradient, search, memory, convergence)
 
     def at_check(self, net: AnyModel, state: State, objective: Objective, check: Check) -> State:
@@ -199,7 +199,7 @@ class LineSearch(Convergent[State]):
         may_review = (step <= EARLY_STEPS) | (step % REVIEW_EVERY < check.every) | ~check.is_due
         fisher = partial(affordable_fisher, objective, net)
         convergence, restart = self.reviewed(
-            old, objective, net, state.gradient, fisher, check, may_review
+            old, objective, net, state.gradient / old.scale, fisher, check, may_review
         )
         # To start afresh, the next trial stays in place, as the very first one does.
         value = jnp.where(restart, jnp.inf, state.value)
