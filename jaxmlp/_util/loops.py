@@ -90,6 +90,23 @@ def for_any_member(flags: Array) -> Array:
 for_any_member.def_vmap(lambda size, is_mapped, flags: (for_any_member(flags), False))
 
 
+def mapped_with(causes: object, tree: Tree) -> Tree:
+    """`tree`, all of which a `vmap` maps over if it maps over any of the `causes`.
+
+    Otherwise `vmap` finds out which parts of a loop's state to map by tracing it again and again.
+    """
+    each = _true_for_each(lax.stop_gradient(jax.tree.leaves(causes)))
+    return jax.tree.map(lambda leaf: lax.select(each, leaf, leaf), tree)
+
+
+@jax.custom_batching.custom_vmap
+def _true_for_each(causes: list[Array]) -> Array:
+    return jnp.array(True)
+
+
+_true_for_each.def_vmap(lambda size, _, causes: (jnp.full(size, _true_for_each(causes)), True))
+
+
 @jax.custom_jvp
 def with_derivative_of(source: Array, value: Array) -> Array:
     """`value`, whose derivative is that of `source`."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import Array, Tree, programs, trees, with_derivative_of, without_closure
+from jaxmlp._util import Array, Tree, loops, programs, trees, with_derivative_of, without_closure
 from jaxmlp.core.history import NEVER, History, default_steps, entries, joined, thinned
 from jaxmlp.core.implicit import as_optimum
 from jaxmlp.core.model import AnyModel
@@ -62,6 +62,7 @@ def _from_start_to_end(
     run = start(problem, net, 0 if earlier is None else earlier._member)
     settings = replace(settings, state_kind=state_kind(problem.optimizer, run._optimizer_state))
     if earlier is None:
+        run = loops.mapped_with((problem, net), run)
         run = advance(problem, run, BEFORE_START, problem.limits.steps, bounds=bounds)
         history = replace(run.history, _steps=record)
     else:
