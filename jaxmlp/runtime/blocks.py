@@ -19,7 +19,9 @@ JACOBIAN_SHARE = 4  # a Jacobian costs about as much as a pass for one parameter
 NARROWING, NARROWS_FROM = 16, 32  # the last members get a block so much smaller, if it was so large
 GATHERED_COPIES = 2  # of the cases that a member gathers: as they lie, and with cases last
 MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how many it has
-# A full-batch optimiser has hundreds of small kernels, which XLA's older emitter makes sooner.
+# A line search has over a hundred small kernels. Where JAX still has XLA's older emitter, that
+# compiles them sooner, and they run a little slower. So it serves up to this work, of all members.
+BRIEF = 2**20
 QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
 
 
@@ -28,7 +30,7 @@ def cpu_options(small: bool, alone: bool) -> programs.Options:
     # axes. In a small block even those cost more to call than they save.
     library = "" if small else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     # Sums stay fused and vectorised, and an operation is split only if cores would be idle.
-    passes = "cse_barrier_expander,tree_reduction_rewriter" + ("" if alone else ",cpu-parallel-task-assigner")
+    passes = "tree_reduction_rewriter" + ("" if alone else ",cpu-parallel-task-assigner")
     return (
         ("xla_cpu_prefer_vector_width", 512),
         ("xla_cpu_experimental_ynn_fusion_type", library),
@@ -61,11 +63,11 @@ class Plan:
     workers: int  # in all processes
     devices: list[jax.Device]  # of the workers in this one
     members: int
-    has_many_kernels: bool
+    is_brief_search: bool
 
     def options(self, block: int) -> programs.Options:
         options = cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
-        return options + (QUICK_KERNELS if self.has_many_kernels else ())
+        return options + (QUICK_KERNELS if self.is_brief_search else ())
 
 
 def _gathered_numbers(problem: Problem) -> int:
@@ -117,4 +119,6 @@ def plan(problem: Problem, member: Run, members: int, devices: list[jax.Device])
     held = 2 * members * trees.nbytes(member) + 3 * data
     checks.fits_in_memory(held + (0 if memory else len(devices) * block * in_use), what, fix)
     narrow = block // NARROWING if block >= NARROWS_FROM else block
-    return Plan(block, narrow, work, workers, devices, members, problem.optimizer.converges)
+    searches = problem.optimizer.converges and not problem.optimizer.jacobians
+    is_brief_search = searches and members * work <= BRIEF
+    return Plan(block, narrow, work, workers, devices, members, is_brief_search)
