@@ -49,7 +49,9 @@ def while_loop(
     @jax.custom_jvp
     def loop(of_test: list, of_body: list, first: Tree) -> Tree:
         return lax.while_loop(
-            functools.partial(test, of_test), as_one_call(functools.partial(iterate, of_body)), first
+            functools.partial(test, of_test),
+            as_one_call(functools.partial(iterate, of_body)),
+            first,
         )
 
     def unrolled(of_test: list, of_body: list, first: Tree) -> Tree:

@@ -34,6 +34,7 @@ from jaxmlp.core.average import Mixture
 from jaxmlp.core.backprop import backprop
 from jaxmlp.core.batches import CHUNK_CASES, VECTOR, summed
 from jaxmlp.core.cases import (
+    AsGiven,
     Batch,
     Cases,
     LazyInputs,
@@ -150,6 +151,7 @@ from jaxmlp.core.run import Run, Status, in_one_row, stopped_untrained, with_mem
 from jaxmlp.core.same_rows import (
     OF_ROWS,
     OTHER_SPLITS,
+    changed_arrays,
     check_row_count,
     check_same_rows,
     kept_for_rows,

@@ -69,6 +69,14 @@ class Batch(NamedTuple):
     weights: Array  # (cases,), or (sets, cases)
 
 
+class AsGiven(NamedTuple):
+    """The data of a stack, before they were padded and weighed by its splits."""
+
+    cases: Cases
+    weights: Any  # (cases,), or a `PerMember` of such
+    split_of: np.ndarray  # each member
+
+
 class SplitCases(NamedTuple):
     """The data of a training problem."""
 
@@ -77,8 +85,7 @@ class SplitCases(NamedTuple):
     validation: Array
     unpadded: int  # the number of cases
     splits: Splits | None  # as the user gave them, or None
-    # Of a stack, also as they were given: the cases, their weights, and the split of each member.
-    given: tuple[Cases, Any, np.ndarray] | None = None
+    given: AsGiven | None = None
 
 
 def cases_last(cases: Tree) -> Tree:

@@ -40,10 +40,15 @@ def check_same_rows(held: Settings, digests: dict[str, Array], kept: list[str]) 
     if trees.is_traced(held.digests):
         other = ["x or y"] if held.rows and not set(rows) <= set(held.rows) else []
     else:
-        old, new = jax.device_get((held.digests, digests))
-        other = [name for name in ("x", "y") if np.any(old[name] != new[name])]
+        other = changed_arrays(held.digests, digests)
     if other:
         raise other_rows(kept, f"{' and '.join(other)} changed, or the order of the rows")
+
+
+def changed_arrays(old: dict[str, Array], new: dict[str, Array]) -> list[str]:
+    """Which of x and y have another digest. A run from an older file has none."""
+    old, new = jax.device_get((old, new))
+    return [name for name in ("x", "y") if name in old and np.any(old[name] != new[name])]
 
 
 def other_rows(kept: list[str], how: str) -> ValueError:

@@ -124,7 +124,9 @@ def train_one(
         earlier = replace(
             earlier, _splits=None, _resume=replace(earlier._resume.without_rows(), rows=())
         )
-    run = whole_run(problem, net, earlier, replace(settings, rows=()), has_record=record is not None)
+    run = whole_run(
+        problem, net, earlier, replace(settings, rows=()), has_record=record is not None
+    )
 
     # The run holds the settings as they were given, with their derivatives. What was left out
     # stays in the form that it had, so that the run keeps its structure.

@@ -17,6 +17,7 @@ from jaxmlp.core import (
     as_argument,
     as_likelihood,
     as_stack,
+    changed_arrays,
     checked_splits,
     digest_of,
     in_one_row,
@@ -78,7 +79,8 @@ def as_ensemble(
 
     if isinstance(run, Run):
         run = _with_splits(run, splits, len(data.x))
-        _check_same_rows(run, {"x": x, "y": y})
+        if run._splits is not None:
+            _check_same_rows(run, {"x": x, "y": y})
         ensemble = average_of_run(data, run, nets)
     else:
         ensemble = _average_of_stack(data, nets, (given.stack_shape or (1,)), splits)
@@ -111,8 +113,7 @@ def _check_same_rows(run: Run, given: dict[str, ArrayLike]) -> None:
     """In another order, rows that a member has trained on would count as held out."""
     held, dtype = getattr(run._resume, "digests", {}), precision(run.best)
     digests = {name: digest_of(checks.numbers(name, a), dtype) for name, a in given.items()}
-    other = [name for name in digests if name in held and np.any(held[name] != digests[name])]
-    if other and run._splits is not None:
+    if other := changed_arrays(held, digests):
         raise ValueError(
             f"The run's splits are for other data: {' and '.join(other)} changed, or the order of "
             "the rows. Pass the arrays that it was trained on. If these are the same cases in the "

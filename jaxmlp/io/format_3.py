@@ -63,12 +63,12 @@ class Provenance:
         code = {name: part for name, part in self.code.items() if not name.startswith("optimizer")}
         return not probe.differences(code, objective_fingerprint(problem, nets))
 
-    def kept_state(self, saved: dict, problem: Problem, fresh: Run) -> object | None:
+    def kept_state(self, new: Settings, saved: dict, problem: Problem, fresh: Run) -> object | None:
         """The optimiser's `saved` state in the form of the `fresh` run's, unless another's."""
         state = fresh._optimizer_state
         if self.optimizer != optimizer_identity(problem.optimizer, state):
             return None
-        if has_other_directions(self.code, problem, fresh.best):
+        if has_other_directions(self.code, new):
             return None
         return taken_up(added_since(state) | saved, state)
 
@@ -83,7 +83,7 @@ def _what_is_same(held: Provenance, new: Settings, problem: Problem, nets: AnyMo
 def _kept_state(
     held: Provenance, new: Settings, saved: dict, problem: Problem, fresh: Run
 ) -> object | None:
-    return held.kept_state(saved, problem, fresh)
+    return held.kept_state(new, saved, problem, fresh)
 
 
 def added_since(state: object) -> dict[str, np.ndarray]:

@@ -186,9 +186,7 @@ class LineSearch(Convergent[State]):
         descends = inner(gradient, search.direction) < 0
         restart = ~descends | jnp.isinf(state.value) | (search.trials >= self.restart_after)
         fresh = _steepest_descent(gradient, state.convergence.size > 0)
-        search, memory = trees.select(
-            restart, (fresh, self.initial_memory(flat)), (search, memory)
-        )
+        search, memory = trees.select(restart, (fresh, self.initial_memory(flat)), (search, memory))
         convergence = self.update_convergence(state.convergence, value, gradient / scale)
         return unravel(flat), State(value, gradient, search, memory, convergence)
 

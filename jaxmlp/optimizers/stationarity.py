@@ -19,6 +19,7 @@ from jaxmlp.optimizers import lapack
 RIDGE = 4
 # The ridge of a model with a penalty lies between the first, for each parameter, and the second.
 MIN_PENALISED_RIDGE, MAX_PENALISED_RIDGE = 2e-8, 0.01
+NEARLY_FLAT = 0.25  # the nullity of a direction whose curvature is three times the ridge
 ROUNDINGS = 16  # a gain of no more than so many says nothing
 # A search that is stuck may end further off, since along a narrow valley no single step of it gains
 # more than one rounding. This is a share of the objective, by the bytes of the float type.
@@ -87,7 +88,7 @@ def review(
 
     # Without one, a direction that has become flat is a valley along which parameters run off,
     # and rounding hides what is left to gain there. An exact fit has nothing left.
-    ran_off = (nullity > first_nullity + 0.5) & ~penalised & (jnp.abs(value) > allowed)
+    ran_off = (nullity > first_nullity + NEARLY_FLAT) & ~penalised & (jnp.abs(value) > allowed)
     on_plateau = fisher.ndim == 2 and _is_on_plateau(objective, net, inert, value, size)
 
     has_size = jnp.isfinite(size)

@@ -10,6 +10,7 @@ from jaxmlp._util import Array, ArrayLike, check_order, checks, trees
 from jaxmlp.core import (
     VECTOR,
     AnyModel,
+    AsGiven,
     Cases,
     LazyInputs,
     Likelihood,
@@ -95,7 +96,7 @@ def split_cases(
         if splits is not None and members < len(splits):
             raise ValueError(f"{len(splits)} splits need at least as many members, not {members}.")
         split_of = np.arange(members) % (1 if splits is None else len(splits))
-    as_given = cases, weights, split_of
+    as_given = AsGiven(cases, weights, split_of)
     if splits is None and not is_per_member(weights):
         cases = _with_checked_values(nets, cases, weights > 0, length, likelihood)
         estimation = padded(weights[None])[0]

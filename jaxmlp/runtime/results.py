@@ -99,7 +99,7 @@ def finished(
 ) -> Run:
     splits = None
     if data is not None and data.splits is not None and data.given is not None:
-        splits = Shared.of(jax.tree.map(np.array, data.splits), data.given[2])
+        splits = Shared.of(jax.tree.map(np.array, data.splits), data.given.split_of)
     if settings is not None:
         settings = replace(settings, state_kind=state_kind(problem.optimizer, run._optimizer_state))
     run = finish(run, history or history_of(problem, run), splits is not None)

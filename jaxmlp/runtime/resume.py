@@ -49,7 +49,7 @@ from jaxmlp.core import (
 from jaxmlp.runtime.cases import split_cases
 from jaxmlp.runtime.probe import Fingerprint, differences
 from jaxmlp.runtime.probe_optimizer import DIRECTIONS
-from jaxmlp.runtime.results import finished, history_of, optax_directions
+from jaxmlp.runtime.results import finished, history_of
 from jaxmlp.runtime.scheduler import schedule
 from jaxmlp.runtime.stores import start_run
 from jaxmlp.runtime.supervisor import Supervisor
@@ -98,7 +98,7 @@ def kept_state(
     """The optimiser's `saved` state in the form of the `fresh` run's, unless it is another's."""
     kind = state_kind(problem.optimizer, fresh._optimizer_state)
     is_its_own = is_same_kind(held, replace(new, state_kind=kind))
-    if not is_its_own or has_other_directions(held.fingerprint or {}, problem, fresh.best):
+    if not is_its_own or has_other_directions(held.fingerprint or {}, new):
         return None
     return taken_up(saved, fresh._optimizer_state)
 
@@ -114,9 +114,9 @@ def _has_same_values(old: Settings, new: Settings) -> bool | None:
     return True if same_class and agree else None
 
 
-def has_other_directions(saved: Fingerprint, problem: Problem, nets: AnyModel) -> bool:
-    offered = optax_directions(problem, nets) if DIRECTIONS in saved else {}
-    return bool(offered) and DIRECTIONS in differences(saved, offered)
+def has_other_directions(saved: Fingerprint, new: Settings) -> bool:
+    offered = new.fingerprint or {}
+    return DIRECTIONS in saved.keys() & offered.keys() and DIRECTIONS in differences(saved, offered)
 
 
 def restart(earlier: Run, problem: Problem, settings: Settings) -> tuple[Run, Same]:
@@ -199,7 +199,7 @@ def _validates_on_trained_cases(run: Run, data: SplitCases) -> bool:
     if run._splits is None or data.splits is None or data.given is None:
         return False
     own, split_of = distinct(run._splits)
-    pairs = set(zip(split_of, data.given[2]))
+    pairs = set(zip(split_of, data.given.split_of))
     return any(validates_on_trained_cases(own[old], data.splits[new]) for old, new in pairs)
 
 
