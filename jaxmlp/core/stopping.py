@@ -40,7 +40,8 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
         cases, held = trees.take((problem.cases, problem.validation), problem.validation_rows)
         problem = replace(problem, cases=cases, estimation=held, validation=held, unpadded=None)
     whole, likelihood = problem.objective(), problem.likelihood
-    sides, validation_cases = [whole.batch.weights], jnp.nan
+    sides = [whole.batch.weights]
+    validation_cases: Numeric = jnp.nan
     if problem.validated:
         total = jnp.sum(problem.validation)
         sides.append(problem.validation / jnp.where(total > 0, total, 1))

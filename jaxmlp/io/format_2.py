@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmlp._util import as_record, checks, numpy_for, programs, trees
-from jaxmlp.core import AnyModel, Penalty, Problem, Run
+from jaxmlp.core import AnyModel, Penalty, Problem, Run, Settings
 from jaxmlp.ensemble import Adjustment, MeanOutputs, Predictive, Rescaled, unit_scale
 from jaxmlp.io.format_3 import Provenance, added_since, objective_parts, optimizer_identity
 from jaxmlp.io.tree import Fields
@@ -64,10 +64,12 @@ class HashedProvenance(Provenance):
         digests = (trees.fingerprint(objective_parts(problem, n), values) for n in lengths)
         return self.digest in digests
 
-    def kept_state(self, saved: dict | list, problem: Problem, fresh: Run) -> object | None:
+    def kept_state(
+        self, new: Settings, saved: dict | list, problem: Problem, fresh: Run
+    ) -> object | None:
         """Format 1 held the leaves in a list, and did not tell optax's transformations apart."""
         if isinstance(saved, dict):
-            return super().kept_state(saved, problem, fresh)
+            return super().kept_state(new, saved, problem, fresh)
         optimizer, like = problem.optimizer, fresh._optimizer_state
         added = added_since(like)
         paths = [path for path in trees.named(like) if path not in added]
