@@ -142,7 +142,7 @@ def aligned(tree: Tree) -> Tree:
 
 
 def select(condition: Numeric, yes: Tree, no: Tree) -> Tree:
-    # Or XLA works the condition out again in the kernel of each leaf.
+    # Without the barrier, XLA works the condition out again in the kernel of each leaf.
     condition = jax.lax.optimization_barrier(condition)
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 

@@ -78,7 +78,9 @@ def advance(
     """
     chex.assert_rank([run.status, first, last], 0)
     chex.assert_equal_shape([run.history.validation, problem.record_steps])
-    seed, choose = scramble(problem.seed, run._member), trees.select if axis else trees.branch
+    # JAX has no reverse derivative for a branch that a user's `vmap` has mapped over.
+    choose = trees.select if axis or bounds else trees.branch
+    seed = scramble(problem.seed, run._member)
     loop = Loop(problem, seed, problem.batches(seed), baseline_loss(problem, run.best), choose)
     evaluate, whole = evaluator(problem), problem.objective()
     most_checks, most_steps = bounds or (None, None)
@@ -137,7 +139,7 @@ def check(
 
 
 def _is_better(score: Array, run: Run) -> Array:
-    """Without validation cases there is no score, and the latest network counts as the best."""
+    """As long as there is no best score, the latest network counts as the best."""
     return (score > run.best_score) | numpy_for(run.best_score).isnan(run.best_score)
 
 

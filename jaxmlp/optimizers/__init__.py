@@ -1,5 +1,6 @@
 """Update rules: state in, state out."""
 
+from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.adam import adam
 from jaxmlp.optimizers.curvature import (
     fisher_matrix,

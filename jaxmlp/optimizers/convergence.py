@@ -102,9 +102,9 @@ class Convergent(Optimizer[State]):
         gradient: Array,
         fisher: Callable[[], Array],
         check: Check,
-        may_review: Numeric,
+        may_review: Numeric = True,
     ) -> tuple[Convergence, Array]:
-        """Review a member that is stuck or has a small gradient, if that `may_review` it now.
+        """Review a member that is stuck or has a small gradient. Unless `may_review`, it waits.
 
         The second result says whether the method must start afresh, in the units of `scale`.
         """

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -29,6 +30,8 @@ Product: TypeAlias = Callable[[Scalar, Array, Array], Array]  # its Hessian at a
 
 FEW = 32  # parameters or targets; with more, the Fisher information costs dozens of gradients
 PROBES = 8  # of its diagonal, whose entries then have an error of about a half
+SHORT_SUM = 128  # terms, whose roundings do no harm even if they add up
+DITHER = 4  # roundings of a longer sum, by which its terms are made to differ
 
 
 def hessian_matrix(objective: Objective, net: AnyModel) -> Array:
@@ -52,6 +55,20 @@ def fisher_matrix(objective: Objective, net: AnyModel) -> Array:
 
     of_penalty = objective.penalty_share * penalty_hessian(objective.penalty, net)
     return summed(information, objective.batch) + of_penalty
+
+
+def dithered(objective: Objective) -> Objective:
+    """With case weights that differ by a few roundings of their sum.
+
+    In a long sum of equal terms, as for a bias, every rounding errs the same way. That would make
+    the Fisher information of redundant parameters indefinite.
+    """
+    weights = objective.batch.weights
+    if len(weights) <= SHORT_SUM:
+        return objective
+    spread = DITHER * min(len(weights), CHUNK_CASES) * jnp.finfo(weights.dtype).eps
+    weights *= 1 + spread * jnp.sin(jnp.arange(len(weights), dtype=weights.dtype))
+    return replace(objective, batch=objective.batch._replace(weights=weights))
 
 
 def curvature_diagonal(objective: Objective, net: AnyModel, times_hessian: Product) -> Array:
@@ -100,7 +117,7 @@ def affordable_fisher(objective: Objective, net: AnyModel) -> Array:
     # JAX raises these for a user's loss or penalty that has only a first derivative.
     with contextlib.suppress(TypeError, ValueError, NotImplementedError):
         if is_small:
-            return fisher_matrix(objective, net)
+            return fisher_matrix(dithered(objective), net)
         return curvature_diagonal(objective, net, _by_autodiff)
     return curvature_diagonal(objective, net, _by_differences)
 

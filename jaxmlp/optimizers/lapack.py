@@ -1,8 +1,8 @@
 """Factorisations that several threads may ask for at once, each for a block of members.
 
 On a CPU, JAX 0.10 splits a large batch of matrices among its pool of threads, and the thread that
-asked waits for them. With a worker on every core, the whole pool can be waiting, for ever. So under
-`vmap` these functions take the matrices in batches that are too small to be split.
+asked waits for them. With a worker on every core, the whole pool can be waiting, for ever. So these
+functions take a block's matrices in batches that are too small to be split.
 """
 
 from collections.abc import Callable

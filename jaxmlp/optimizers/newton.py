@@ -16,7 +16,7 @@ from jaxmlp._util import Array, as_record
 from jaxmlp.core import AnyModel, Check, Net, Objective, Optimizer
 from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.convergence import Convergence, Convergent, Tolerance, initial_convergence
-from jaxmlp.optimizers.curvature import affordable_fisher, fisher_matrix, hessian_matrix
+from jaxmlp.optimizers.curvature import affordable_fisher, dithered, fisher_matrix, hessian_matrix
 from jaxmlp.optimizers.stationarity import rounding
 
 # Nocedal and Wright's cutoffs for that ratio. Between them the damping stays as it is.
@@ -28,8 +28,6 @@ DAMPING_DECREASE = 1 / 3
 INITIAL_DAMPING = 0.1  # cautious, if the curvature per case is about 1
 # As a share of the machine epsilon: too little to affect a step, but a few increases restore it.
 MIN_DAMPING = 1 / 16
-# After the early steps, members wait for an interval and share the cost of a review.
-EARLY_STEPS, REVIEW_EVERY = 10, 10
 
 
 class State(NamedTuple):
@@ -71,10 +69,7 @@ class Newton(Convergent[State]):
         # Its steps are dear and have the curvature at hand, so each is as good as a check.
         convergence = self.update_convergence(state.convergence, value, gradient)
         check = Check(value, every=1, is_made=jnp.array(True), is_due=jnp.array(True))
-        may_review = (objective.step < EARLY_STEPS) | ((objective.step + 1) % REVIEW_EVERY == 0)
-        convergence, restart = self.reviewed(
-            convergence, objective, net, gradient, fisher, check, may_review
-        )
+        convergence, restart = self.reviewed(convergence, objective, net, gradient, fisher, check)
         damping = jnp.where(restart, INITIAL_DAMPING, state.damping)
         added = damping / convergence.scale**2
 
@@ -95,7 +90,7 @@ class LevenbergMarquardt(Newton):
     name = "levenberg_marquardt"
 
     def curvature(self, net: AnyModel, objective: Objective) -> Array:
-        return fisher_matrix(objective, net)
+        return fisher_matrix(dithered(objective), net)
 
     def fisher(self, net: AnyModel, objective: Objective, curvature: Array) -> Array:
         return curvature

@@ -20,6 +20,7 @@ RIDGE = 4
 # The ridge of a model with a penalty lies between the first, for each parameter, and the second.
 MIN_PENALISED_RIDGE, MAX_PENALISED_RIDGE = 2e-8, 0.01
 NEARLY_FLAT = 0.25  # the nullity of a direction whose curvature is three times the ridge
+SLOPE_ERROR = 4  # the rounding of a gradient, in epsilons of a typical case's
 ROUNDINGS = 16  # a gain of no more than so many says nothing
 # A search that is stuck may end further off, since along a narrow valley no single step of it gains
 # more than one rounding. This is a share of the objective, by the bytes of the float type.
@@ -84,15 +85,19 @@ def review(
     ridge = len(flat) * RIDGE * limits.eps + discount
     # A slope without curvature, as under an absolute loss, still counts unless it underflows too.
     to_unit = jnp.where(inert, limits.eps / limits.tiny**0.5, 1 / root)
-    gain, nullity = _gain_and_nullity(fisher, gradient, to_unit, ridge)
+    gain, nullity, flat_slope = _gain_and_flatness(fisher, gradient, to_unit, ridge)
 
-    # Without one, a direction that has become flat is a valley along which parameters run off,
-    # and rounding hides what is left to gain there. An exact fit has nothing left.
-    ran_off = (nullity > first_nullity + NEARLY_FLAT) & ~penalised & (jnp.abs(value) > allowed)
+    # Without one, rounding hides what is left to gain along a flat direction. That is nothing if
+    # the parameters are redundant. But a direction that has become flat is a valley along which
+    # they run off, and one with a slope is not truly flat. An exact fit has nothing left.
+    ran_off = nullity > first_nullity + 0.5
+    slope_error = SLOPE_ERROR * limits.eps * jnp.sqrt(2 * jnp.abs(value))
+    slopes = (nullity > NEARLY_FLAT) & (flat_slope > slope_error)
+    hides_gain = (ran_off | slopes) & ~penalised & (jnp.abs(value) > allowed)
     on_plateau = fisher.ndim == 2 and _is_on_plateau(objective, net, inert, value, size)
 
     has_size = jnp.isfinite(size)
-    is_stationary = (gain <= allowed) & has_size & ~(ran_off | on_plateau)
+    is_stationary = (gain <= allowed) & has_size & ~(hides_gain | on_plateau)
     scale, is_uneven = _units(flat, value, root)
     return Review(is_stationary, nullity, is_uneven, scale, jnp.where(has_size, size, 0))
 
@@ -112,18 +117,23 @@ def _is_on_plateau(
     return ~is_level & jnp.any(inert & (ravel_pytree(slopes)[0] != 0))
 
 
-def _gain_and_nullity(
+def _gain_and_flatness(
     fisher: Array, gradient: Array, to_unit: Array, ridge: Array
-) -> tuple[Array, Array]:
-    """Worked out in units that give F a diagonal of ones. They are NaN if F curves downward."""
-    scaled = to_unit * gradient
+) -> tuple[Array, Array, Array]:
+    """The gain, the nullity, and the length of the gradient's part along flat directions.
+
+    They are worked out in units that give F a diagonal of ones, and are NaN if F curves downward.
+    """
+    scaled, zero = to_unit * gradient, jnp.zeros((), fisher.dtype)
     if fisher.ndim == 1:
-        return jnp.sum(scaled**2) / 2, jnp.zeros((), fisher.dtype)
+        return jnp.sum(scaled**2) / 2, zero, zero
     matrix = to_unit[:, None] * fisher * to_unit[None] + jnp.diag(ridge)
-    # The nullity is the trace of ridge / (F + ridge), to which each flat direction adds 1.
+    # ridge / (F + ridge) keeps the flat directions and drops the others. Its trace counts them.
     sides = jnp.concatenate([scaled[:, None], jnp.diag(jnp.sqrt(ridge))], axis=1)
-    squares = lapack.whitened(matrix, sides) ** 2
-    return jnp.sum(squares[:, 0]) / 2, jnp.sum(squares[:, 1:])
+    whitened = lapack.whitened(matrix, sides)
+    of_gradient, of_ridge = whitened[:, :1], whitened[:, 1:]
+    flat_part = jnp.sqrt(ridge) * jnp.sum(of_ridge * of_gradient, axis=0)
+    return jnp.sum(of_gradient**2) / 2, jnp.sum(of_ridge**2), jnp.linalg.norm(flat_part)
 
 
 def _units(flat: Array, value: Array, root: Array) -> tuple[Array, Array]:

@@ -63,6 +63,22 @@ def test_through_adam():
     check(lambda *causes: prediction(run(*causes).last), CAUSES)
 
 
+def test_outside_a_vmap_over_starts():
+    nets = jm.init(0, (2, 3, 1), members=2, scale=1.0)
+
+    @jax.jit
+    def mean_prediction(penalty):
+        def of_start(net):
+            options = {"penalty": penalty, "steps": 5}
+            run = jm.train_one(net, X, Y, "gaussian", jm.gradient_descent(0.1), **options)
+            return prediction(run.last)
+
+        return jax.vmap(of_start)(nets).mean()
+
+    expected = (mean_prediction(0.3001) - mean_prediction(0.2999)) / 0.0002
+    np.testing.assert_allclose(jax.grad(mean_prediction)(0.3), expected, 1e-5)
+
+
 @pytest.mark.slow
 def test_through_minibatches_and_early_stopping():
     options = {"steps": 300, "batch_size": 8, "splits": jm.holdout(0, 30, 0.3)}

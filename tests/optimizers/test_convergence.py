@@ -88,6 +88,35 @@ def test_frozen_unused_and_redundant_parameters_are_no_obstacle():
     assert run.status == CONVERGED
 
 
+def squared_errors(run, x, y):
+    """Of each member of a linear model, over the least that is possible."""
+    errors = np.float64(jm.apply(run.last, x))[..., 0] - y
+    design = np.c_[x, np.ones(len(x))]
+    least = design @ np.linalg.lstsq(design, y, rcond=1e-9)[0] - y
+    return np.sum(errors**2, axis=1) / np.sum(least**2)
+
+
+@pytest.mark.parametrize("make", [jm.levenberg_marquardt, slow(jm.newton), slow(jm.lbfgs)])
+def test_a_gain_that_rounding_hides_from_the_curvature_still_counts(make):
+    """In float32, the powers of t are nearly redundant."""
+    t = np.linspace(0, 1, 150)
+    x = t[:, None] ** np.arange(1, 9)
+    y = np.cos(14 * t) + 0.1 * np.random.default_rng(2).normal(size=len(t))
+    run = jm.train(jm.init(0, (8, 1), members=4), x, y, "gaussian", make())
+    assert np.isin(run.status, [CONVERGED, STALLED]).all()
+    assert (squared_errors(run, x, y)[run.status == CONVERGED] < 1.01).all()
+
+
+@pytest.mark.parametrize("make", [jm.levenberg_marquardt, slow(jm.lbfgs)])
+def test_redundant_columns_of_many_cases_are_no_obstacle(make):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=4000), np.eye(4)[rng.integers(4, size=4000)]]  # sums to the bias's 1
+    y = x @ np.arange(1, 6) + rng.normal(size=len(x))
+    run = jm.train(jm.init(0, (5, 1), members=2), x, y, "gaussian", make())
+    assert (run.status == CONVERGED).all()
+    np.testing.assert_allclose(squared_errors(run, x, y), 1, 1e-5)
+
+
 @pytest.mark.slow
 def test_a_kink_is_no_stationary_point():
     kinked = jm.Model(lambda p, x: 2 + jnp.abs(p - 0.3) + p / 2 + 0 * x, jnp.ones(1))
