@@ -79,7 +79,9 @@ def review(
 
     # A penalty switches units off and merges them. F is then singular, and promises a gain for
     # moving a bias many times its own size, where the model no longer holds. A ridge discounts it.
-    penalised = objective.penalty(net) != 0
+    # A penalty whose curvature is lost in the rounding of F counts as none.
+    penalty = jnp.abs(objective.penalty_share * objective.penalty(net))
+    penalised = 2 * penalty > RIDGE * limits.eps * size**2
     discount = jnp.fmin(allowed / (root * flat) ** 2, MAX_PENALISED_RIDGE)
     discount = jnp.where(penalised, discount + len(flat) * MIN_PENALISED_RIDGE, 0)
     ridge = len(flat) * RIDGE * limits.eps + discount

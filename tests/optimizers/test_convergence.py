@@ -97,12 +97,13 @@ def squared_errors(run, x, y):
 
 
 @pytest.mark.parametrize("make", [jm.levenberg_marquardt, slow(jm.newton), slow(jm.lbfgs)])
-def test_a_gain_that_rounding_hides_from_the_curvature_still_counts(make):
+@pytest.mark.parametrize("penalty", [0, 1e-14])
+def test_a_gain_that_rounding_hides_from_the_curvature_still_counts(make, penalty):
     """In float32, the powers of t are nearly redundant."""
     t = np.linspace(0, 1, 150)
     x = t[:, None] ** np.arange(1, 9)
     y = np.cos(14 * t) + 0.1 * np.random.default_rng(2).normal(size=len(t))
-    run = jm.train(jm.init(0, (8, 1), members=4), x, y, "gaussian", make())
+    run = jm.train(jm.init(0, (8, 1), members=4), x, y, "gaussian", make(), penalty=penalty)
     assert np.isin(run.status, [CONVERGED, STALLED]).all()
     assert (squared_errors(run, x, y)[run.status == CONVERGED] < 1.01).all()
 
