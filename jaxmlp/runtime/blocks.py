@@ -20,7 +20,7 @@ NARROWING, NARROWS_FROM = 16, 32  # the last members get a block so much smaller
 GATHERED_COPIES = 2  # of the cases that a member gathers: as they lie, and with cases last
 MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how many it has
 # A line search has over a hundred small kernels. Where JAX still has XLA's older emitter, that
-# compiles them sooner, and they run a little slower. So only a brief job gets it.
+# compiles them sooner, but they run slower. So only a brief job gets it.
 BRIEF = 2**20  # numbers that one step of all members touches
 QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
 
