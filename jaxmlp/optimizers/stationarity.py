@@ -7,6 +7,7 @@ rounding of the objective, which has the same unit.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
@@ -79,9 +80,7 @@ def review(
 
     # A penalty switches units off and merges them. F is then singular, and promises a gain for
     # moving a bias many times its own size, where the model no longer holds. A ridge discounts it.
-    # A penalty whose curvature is lost in the rounding of F counts as none.
-    penalty = jnp.abs(objective.penalty_share * objective.penalty(net))
-    penalised = 2 * penalty > RIDGE * limits.eps * size**2
+    penalised = _is_penalised(objective, net, root)
     discount = jnp.fmin(allowed / (root * flat) ** 2, MAX_PENALISED_RIDGE)
     discount = jnp.where(penalised, discount + len(flat) * MIN_PENALISED_RIDGE, 0)
     ridge = len(flat) * RIDGE * limits.eps + discount
@@ -102,6 +101,13 @@ def review(
     is_stationary = (gain <= allowed) & has_size & ~(hides_gain | on_plateau)
     scale, is_uneven = _units(flat, value, root)
     return Review(is_stationary, nullity, is_uneven, scale, jnp.where(has_size, size, 0))
+
+
+def _is_penalised(objective: Objective, net: AnyModel, root: Array) -> Array:
+    """A penalty counts as none if it is lost in the rounding of its parameters' curvature."""
+    flat, pull = ravel_pytree(net)[0], ravel_pytree(jax.grad(objective.penalty)(net))[0]
+    lost = RIDGE * jnp.finfo(flat.dtype).eps * jnp.where(pull != 0, root * flat, 0) ** 2
+    return jnp.sum(objective.penalty_share * jnp.abs(pull * flat) - lost) > 0
 
 
 def _is_on_plateau(

@@ -173,6 +173,13 @@ def test_networks_with_units_to_spare_converge(make):
     assert (run.status == CONVERGED).all()
 
 
+@pytest.mark.slow
+def test_a_large_bias_does_not_hide_a_small_penalty():
+    nets = jm.init(0, (1, 8, 1), members=8, scale=1.0)
+    run = jm.train(nets, X, Y + 30, "gaussian", jm.levenberg_marquardt(), penalty=1e-4)
+    assert (run.status == CONVERGED).all()
+
+
 def test_tolerance_and_memory_may_differ_by_member():
     with jax.enable_x64(True):
         nets = jm.init(0, (1, 3, 1), members=4, scale=1.0)[np.zeros(4, int)]
