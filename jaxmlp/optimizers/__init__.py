@@ -1,6 +1,5 @@
 """Update rules: state in, state out."""
 
-from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.adam import adam
 from jaxmlp.optimizers.curvature import (
     fisher_matrix,
@@ -17,6 +16,7 @@ from jaxmlp.optimizers.directions import (
 )
 from jaxmlp.optimizers.eigenvector_following import TINY, EigenvectorFollowing
 from jaxmlp.optimizers.from_optax import Optax, OptimizerLike, from_optax
+from jaxmlp.optimizers.lapack import eigh
 from jaxmlp.optimizers.line_search import LineSearch
 from jaxmlp.optimizers.newton import levenberg_marquardt, newton
 from jaxmlp.optimizers.quadratic import newton_step, scaled_eigh

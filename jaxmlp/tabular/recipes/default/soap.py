@@ -21,7 +21,7 @@ import jax.numpy as jnp
 
 from jaxmlp._util import Array, Numeric, trees
 from jaxmlp.core import AnyModel, Likelihood, Net, Objective, Optimizer, dot, transposed
-from jaxmlp.optimizers import lapack
+from jaxmlp.optimizers import eigh
 
 BETA1 = 0.9  # Adam's usual value
 BETA2 = 0.97  # a memory of about 30 steps, where Adam's usual 1,000 would outlast a short schedule
@@ -66,7 +66,7 @@ def _eigenvectors(covariance: Array) -> Array:
     """In rows."""
     ridge = RIDGE * jnp.eye(len(covariance), dtype=covariance.dtype)
     scaled = covariance / (jnp.trace(covariance) + TRACE_EPSILON) + ridge
-    return lapack.eigh(scaled)[1].T
+    return eigh(scaled)[1].T
 
 
 def _refresh_is_due(count: Array) -> Array:
