@@ -42,9 +42,11 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
     whole, likelihood = problem.objective(), problem.likelihood
     sides = [whole.batch.weights]
     validation_cases: Numeric = jnp.nan
+    has_score: Numeric = False
     if problem.validated:
         total = jnp.sum(problem.validation)
-        sides.append(problem.validation / jnp.where(total > 0, total, 1))
+        has_score = total > 0
+        sides.append(problem.validation / jnp.where(has_score, total, 1))
         validation_cases = 1 / jnp.sum(sides[1] ** 2)
     both = Batch(whole.batch.cases, jnp.stack(sides))
 
@@ -61,7 +63,7 @@ def evaluator(problem: Problem) -> Callable[[AnyModel], Evaluation]:
         losses = summed(mean_losses, both, problem.unpadded if problem.batch_size else None)
         objective = losses[0] + whole.penalty_share * problem.penalty(net)
         scores = -losses - constants
-        score = jnp.where(problem.validated and total > 0, scores[-1], jnp.nan)
+        score = jnp.where(has_score, scores[-1], jnp.nan)
         return Evaluation(objective, jnp.isfinite(objective), scores[0], score, validation_cases)
 
     return evaluate

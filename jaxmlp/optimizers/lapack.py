@@ -47,24 +47,34 @@ def _cholesky(matrix: Array) -> Array:
 
 def _in_small_batches(function: Callable[..., Tree], cost: int) -> Callable[..., Tree]:
     """`function`, whose dearest call to LAPACK takes so many operations for each matrix."""
-    wrapped = jax.custom_batching.custom_vmap(function)
+    most = max((SPLIT_FROM - 1) // max(cost, 1), 1)
 
-    @wrapped.def_vmap
-    def for_members(members: int, are_mapped: list[bool], *arrays: Array) -> tuple[Tree, Tree]:
-        arrays = tuple(
-            array if is_mapped else jnp.broadcast_to(array, (members, *array.shape))
-            for array, is_mapped in zip(arrays, are_mapped)
-        )
-        most = max((SPLIT_FROM - 1) // max(cost, 1), 1)
+    def of_stacks(*stacks: Array) -> Tree:
+        members = len(stacks[0])
         if members <= most:
-            results = jax.vmap(function)(*arrays)
-        else:
-            size = max(size for size in range(1, most + 1) if members % size == 0)
-            results = lax.platform_dependent(
-                *arrays,
-                cpu=lambda *arrays: lax.map(lambda own: function(*own), arrays, batch_size=size),
-                default=jax.vmap(function),
-            )
-        return results, jax.tree.map(lambda _: True, results)
+            return jax.vmap(function)(*stacks)
+        size = max(size for size in range(1, most + 1) if members % size == 0)
+        return lax.platform_dependent(
+            *stacks,
+            cpu=lambda *stacks: lax.map(lambda own: function(*own), stacks, batch_size=size),
+            default=jax.vmap(function),
+        )
 
-    return wrapped
+    def mapping(function: Callable[..., Tree], inner_axes: int) -> Callable[..., Tree]:
+        """Each `vmap` joins its axis to those within it, so that there is only ever one stack."""
+        wrapped = jax.custom_batching.custom_vmap(function)
+
+        @wrapped.def_vmap
+        def joined(members: int, are_mapped: list[bool], *arrays: Array) -> tuple[Tree, Tree]:
+            stacks = [
+                array if is_mapped else lax.broadcast(array, (members,))
+                for array, is_mapped in zip(arrays, are_mapped)
+            ]
+            shape = stacks[0].shape[: 1 + inner_axes]
+            results = mapping(of_stacks, 1)(*(lax.collapse(a, 0, len(shape)) for a in stacks))
+            results = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), results)
+            return results, jax.tree.map(lambda _: True, results)
+
+        return wrapped
+
+    return mapping(function, 0)

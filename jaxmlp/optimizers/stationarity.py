@@ -21,6 +21,7 @@ RIDGE = 4
 # The ridge of a model with a penalty lies between the first, for each parameter, and the second.
 MIN_PENALISED_RIDGE, MAX_PENALISED_RIDGE = 2e-8, 0.01
 NEARLY_FLAT = 0.25  # the nullity of a direction whose curvature is three times the ridge
+NEWLY_FLAT = 0.5  # a rise in the nullity that means one more flat direction
 SLOPE_ERROR = 4  # the rounding of a gradient, in epsilons of a typical case's
 ROUNDINGS = 16  # a gain of no more than so many says nothing
 # A search that is stuck may end further off, since along a narrow valley no single step of it gains
@@ -91,7 +92,7 @@ def review(
     # Without one, rounding hides what is left to gain along a flat direction. That is nothing if
     # the parameters are redundant. But a direction that has become flat is a valley along which
     # they run off, and one with a slope is not truly flat. An exact fit has nothing left.
-    ran_off = nullity > first_nullity + 0.5
+    ran_off = nullity > first_nullity + NEWLY_FLAT
     slope_error = SLOPE_ERROR * limits.eps * jnp.sqrt(2 * jnp.abs(value))
     slopes = (nullity > NEARLY_FLAT) & (flat_slope > slope_error)
     hides_gain = (ran_off | slopes) & ~penalised & (jnp.abs(value) > allowed)

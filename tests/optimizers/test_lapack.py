@@ -1,9 +1,12 @@
+import re
+
 import jax
 import numpy as np
 import pytest
 import scipy.linalg
 from support import assert_close, output_of, python
 
+from jaxmlp.core import dot
 from jaxmlp.optimizers import lapack
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -22,7 +25,7 @@ def test_each_member_gets_scipys_answer(members, size):
     def answers(matrix):
         values, vectors = lapack.eigh(matrix)
         solved, whitened = lapack.solve(matrix, sides[:, 0]), lapack.whitened(matrix, sides)
-        return solved, whitened, values, vectors * values[None] @ vectors.T
+        return solved, whitened, values, dot(vectors * values[None], vectors.T)
 
     expected = [
         (
@@ -41,6 +44,16 @@ def test_an_indefinite_matrix_spoils_only_its_own_member():
     matrices[5] *= -1
     solved = jax.vmap(lapack.solve)(matrices, matrices[:, 0])
     assert np.isnan(solved).any(axis=1).tolist() == [member == 5 for member in range(24)]
+
+
+def test_nested_maps_factorise_in_batches_that_are_not_split():
+    matrices, side = positive_matrices(24, 40), np.ones(40, "f4")
+    nested = jax.jit(jax.vmap(jax.vmap(lambda matrix: lapack.solve(matrix, side))))
+    grid = matrices.reshape(4, 6, 40, 40)
+    assert_close(nested(grid), np.linalg.solve(grid, side), 1e-4)
+    text = nested.trace(grid).lower(lowering_platforms=("cpu",)).as_text()
+    (batch,) = re.findall(r"potrf.*\(tensor<([\dx]+)x40x40xf32>\)", text)
+    assert int(batch) * 40**3 // 3 < lapack.SPLIT_FROM
 
 
 def test_workers_that_all_factorise_large_matrices_finish():
