@@ -1,11 +1,12 @@
 """Branches that still save work under `vmap`, which would otherwise take both sides of each."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from jaxmlp._util.loops import as_one_call, without_closure
 from jaxmlp._util.types import Array, Tree
@@ -24,37 +25,36 @@ def when_due(is_due: Array, function: Callable[[], Tree]) -> Tree:
     """`function()`, for work that few members need at a time. Others must ignore their results.
 
     A CPU takes the members that are due one by one. An accelerator takes all, if any is due.
+    The results are floats and flags. They travel as one vector, which compiles sooner.
     """
     opened, closure = without_closure(as_one_call(function))
     shapes = jax.eval_shape(opened, closure)
+    blank, unravel = ravel_pytree(jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes))
+    size, dtype = len(blank), blank.dtype
 
-    def blank(*members: int) -> Tree:
-        return jax.tree.map(lambda a: lax.full((*members, *a.shape), 0, a.dtype), shapes)
+    def work(closure: list) -> Array:
+        return ravel_pytree(opened(closure))[0]
 
-    def branch(is_due: Array, closure: list) -> Tree:
-        return lax.cond(is_due, functools.partial(opened, closure), blank)
+    def branch(is_due: Array, closure: list) -> Array:
+        return lax.cond(is_due, work, lambda _: jnp.zeros(size, dtype), closure)
 
-    def in_turn(members: int, are_mapped: list, is_due: Array, closure: list) -> tuple[Tree, Tree]:
-        def next_due(after: Array | int) -> Array:
-            places = jnp.arange(members, dtype=jnp.int32)
-            return jnp.min(jnp.where(is_due & (places > after), places, members))
+    def in_turn(members: int, are_mapped: list, is_due: Array, closure: list) -> tuple[Array, bool]:
+        def next_due(start: Array | int) -> Array:
+            places = jnp.arange(members, dtype=jnp.uint32)
+            return jnp.min(jnp.where(is_due & (places >= start), places, members))
 
-        def fill_in(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        def fill_in(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             member, results = carry
-            place = {"index": member, "axis": 0, "allow_negative_indices": False}
-            take = functools.partial(lax.dynamic_index_in_dim, keepdims=False, **place)
-            put = functools.partial(lax.dynamic_update_index_in_dim, **place)
-            own = [
-                take(array) if mapped else array for array, mapped in zip(closure, are_mapped[1])
-            ]
-            return next_due(member), jax.tree.map(put, results, opened(own))
+            take = partial(lax.dynamic_index_in_dim, index=member, keepdims=False)
+            own = [take(a) if is_mapped else a for a, is_mapped in zip(closure, are_mapped[1])]
+            results = lax.dynamic_update_index_in_dim(results, work(own), member, 0)
+            return next_due(member + 1), results
 
-        first = next_due(-1), blank(members)
-        results = lax.while_loop(lambda carry: carry[0] < members, fill_in, first)[1]
-        return results, jax.tree.map(lambda _: True, results)
+        first = next_due(0), jnp.zeros((members, size), dtype)
+        return lax.while_loop(lambda carry: carry[0] < members, fill_in, first)[1], True
 
     if jax.default_backend() != "cpu":
-        return branch(for_any_member(is_due), closure)
+        return unravel(branch(for_any_member(is_due), closure))
     one_by_one = jax.custom_batching.custom_vmap(branch)
     one_by_one.def_vmap(in_turn)
-    return one_by_one(is_due, closure)
+    return unravel(one_by_one(is_due, closure))

@@ -23,6 +23,17 @@ MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how m
 # compiles them sooner, but they run slower. So only a brief job gets it.
 BRIEF = 2**20  # numbers that one step of all members touches
 QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
+# With its loops and branches in one CUDA graph, a GPU does not wait for the host at every step.
+IN_GRAPH = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
+GPU_OPTIONS: programs.Options = (
+    ("xla_gpu_enable_command_buffer", IN_GRAPH),
+    ("xla_gpu_graph_min_graph_size", 1),
+    # Otherwise it adds scattered values in no fixed order, and one key gives many results.
+    ("xla_gpu_exclude_nondeterministic_ops", True),
+)
+# An accelerator is mostly idle in a step of so few numbers. There a block is padded to a multiple
+# of so many members, so that stacks of about one length share a program.
+IDLE_STEP, BLOCK_MULTIPLE = 2**22, 8
 
 
 def cpu_options(small: bool, alone: bool) -> programs.Options:
@@ -67,7 +78,7 @@ class Plan:
 
     def options(self, block: int) -> programs.Options:
         options = cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
-        return options + (QUICK_KERNELS if self.is_brief_search else ())
+        return options + GPU_OPTIONS + (QUICK_KERNELS if self.is_brief_search else ())
 
 
 def _gathered_numbers(problem: Problem) -> int:
@@ -114,6 +125,8 @@ def plan(problem: Problem, member: Run, members: int, devices: list[jax.Device])
     largest = 2 ** int(math.log2(max(most, 1)))
     waves = math.ceil(members / workers / largest)
     block = math.ceil(members / workers / waves)  # so that little of the last wave is padding
+    if memory and block * work <= IDLE_STEP:
+        block = min(BLOCK_MULTIPLE * math.ceil(block / BLOCK_MULTIPLE), largest)
 
     # The state is held twice, and the data as given, as checked and on the device.
     held = 2 * members * trees.nbytes(member) + 3 * data

@@ -1,5 +1,6 @@
 """Where a stack's run starts, and where it lives between rounds: on the host, or on the devices."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -130,7 +131,9 @@ def _advance_places(
     """Gather a block of a shard, train it, and put it back. Places past the end are padding."""
     rows = jnp.where(places < len(indices), places, places[0])
     new = advance_members(shared, trees.take(run, rows), indices[rows], span)
-    run = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), run, new)
+    run = jax.tree.map(
+        lambda old, new: old.at[places].set(new, mode="drop", unique_indices=True), run, new
+    )
     # Copies, which can still be read once the next round has taken over the run's memory.
     return run, (jnp.copy(run.status), jnp.copy(run.steps_taken))
 
@@ -138,7 +141,7 @@ def _advance_places(
 @dataclass
 class Shard:
     device: jax.Device
-    rows: np.ndarray  # its members, rising
+    rows: np.ndarray  # its members, rising. Padding follows them in `run`, up to whole blocks
     fixed: tuple[Problem, Array]  # the problem, and its members' indices
     run: Run
     program: Callable[..., tuple[Run, Progress]] = ABSENT
@@ -156,7 +159,9 @@ class DeviceStore(Store):
         mine, self.shards = hosts.my_share(self.everyone), []
         for number, device in enumerate(plan.devices[: len(mine)]):
             rows = mine[number :: len(plan.devices)]
-            fixed, own = jax.device_put(((shared, indices[rows]), trees.take(run, rows)), device)
+            padded = np.resize(rows, plan.block * math.ceil(len(rows) / plan.block))
+            fixed, own = (shared, indices[padded]), trees.take(run, padded)
+            fixed, own = jax.device_put((fixed, own), device)
             self.shards.append(Shard(device, rows, fixed, own))
         self.unread: list[list[tuple[np.ndarray, Progress]]] = []  # by round, then by shard
 
@@ -173,7 +178,7 @@ class DeviceStore(Store):
         for shard in self.shards:
             progress = None
             for part in _blocks(np.flatnonzero(np.isin(shard.rows, rows)), block):
-                places = np.pad(part, (0, block - len(part)), constant_values=len(shard.rows))
+                places = np.r_[part, len(shard.run) + np.arange(block - len(part))]
                 sent = jax.device_put((places.astype(np.int32), span), shard.device)
                 shard.run, progress = shard.program(*shard.fixed, shard.run, *sent)
             if progress is not None:

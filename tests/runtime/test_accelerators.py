@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp._util import compiling, programs
@@ -56,16 +57,27 @@ def test_a_device_that_does_not_give_its_memory_is_refused_nothing(block_for, mo
     assert 1 <= block_for(math.inf, inputs=1000) < 16
 
 
-def test_an_accelerator_gets_no_compiler_options_of_the_cpu(monkeypatch):
+def test_a_device_gets_only_the_compiler_options_of_its_platform(monkeypatch):
     monkeypatch.setenv("JAXMLP_CACHE", "off")
     lowered = SimpleNamespace(as_text=str, compile=lambda options: options)
+    options = programs.UNOPTIMISED + blocks.GPU_OPTIONS
     given = {
-        platform: compiling.load_or_compile(
-            lowered, programs.UNOPTIMISED, SimpleNamespace(platform=platform)
-        )
-        for platform in ("cpu", "gpu")
+        platform: compiling.load_or_compile(lowered, options, SimpleNamespace(platform=platform))
+        for platform in ("cpu", "gpu", "tpu")
     }
-    assert given == {"cpu": dict(programs.UNOPTIMISED), "gpu": {}}
+    assert given == {"cpu": dict(programs.UNOPTIMISED), "gpu": dict(blocks.GPU_OPTIONS), "tpu": {}}
+
+
+def test_small_stacks_of_about_one_length_share_a_program_on_an_accelerator(monkeypatch):
+    nets = jm.init(0, (1, 3, 1), members=7)
+    options = *jm.noisy_sine(0), "gaussian", jm.gradient_descent(0.1)
+    expected = jm.train(nets, *options, steps=30).last
+    monkeypatch.setenv("JAXMLP_STORE", "device")
+    monkeypatch.setattr(blocks, "device_memory", lambda device: 1e9)
+    assert_close(jm.train(nets, *options, steps=30).last, expected)
+    before = programs._slot.cache_info().misses
+    assert_close(jm.train(nets[:5], *options, steps=30).last, expected[:5])
+    assert programs._slot.cache_info().misses == before
 
 
 def test_every_product_of_a_model_keeps_all_its_digits():

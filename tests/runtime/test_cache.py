@@ -221,7 +221,8 @@ def test_neither_a_table_nor_what_a_model_closes_over_reaches_the_disk(folder):
     x, y, closed_over = secrets
     nets = jm.Model(lambda w, x: w * (x * closed_over).sum(axis=1), np.ones(1, np.float32))
     for net in (nets, jm.init(0, (1, 5, 1))):
-        jm.train(net, x[:, None], y, "gaussian", jm.gradient_descent(0.01), steps=2)
+        with jax.default_device(jax.devices("cpu")[0]):  # since a GPU's programs are compressed
+            jm.train(net, x[:, None], y, "gaussian", jm.gradient_descent(0.01), steps=2)
     entries = [path.read_bytes()[disk_cache.CHECKSUM_BYTES :] for path in folder.iterdir()]
     kept = b"".join(map(zlib.decompress, entries))
     assert b"advance_members" in kept

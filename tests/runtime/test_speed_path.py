@@ -204,7 +204,9 @@ def test_tanh_is_exact_bounded_and_passes_nan():
     a = np.concatenate([a, -a]).astype(np.float32)
     z = np.asarray(xla.tanh(a))
     np.testing.assert_allclose(z, np.tanh(a.astype(float)), rtol=6e-7)
-    assert abs(z).max() == abs(z[abs(a) > 8.1]).min() == 1
+    # A GPU's division is not correctly rounded, so there x / x may be the float before 1.
+    saturated = 1 if jax.default_backend() == "cpu" else np.nextafter(np.float32(1), 0)
+    assert saturated <= abs(z[abs(a) > 8.1]).min() <= abs(z).max() == 1
     assert np.isnan(xla.tanh(np.float32(np.nan)))
 
 
