@@ -137,3 +137,7 @@ def has_nnx():
     except ImportError:
         return False
     return True
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from support import slow
 
 import jaxmlp as jm
 from jaxmlp.core import implicit
@@ -63,15 +64,15 @@ def test_through_adam():
     check(lambda *causes: prediction(run(*causes).last), CAUSES)
 
 
-def test_outside_a_vmap_over_starts():
+@pytest.mark.parametrize("make", [jm.gradient_descent, slow(jm.adam), slow(optax.adam)])
+def test_outside_a_vmap_over_starts(make):
     nets = jm.init(0, (2, 3, 1), members=2, scale=1.0)
 
     @jax.jit
     def mean_prediction(penalty):
         def of_start(net):
             options = {"penalty": penalty, "steps": 5}
-            run = jm.train_one(net, X, Y, "gaussian", jm.gradient_descent(0.1), **options)
-            return prediction(run.last)
+            return prediction(jm.train_one(net, X, Y, "gaussian", make(0.1), **options).last)
 
         return jax.vmap(of_start)(nets).mean()
 

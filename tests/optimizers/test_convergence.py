@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import least_squares
-from support import assert_close, compilations, train_sine
+from support import assert_close, compilations, slow, train_sine
 
 import jaxmlp as jm
 
@@ -16,10 +16,6 @@ X, Y = jm.noisy_sine(0)
 T = np.linspace(0, 2e4, 64)
 TRUTH = np.array([4e4, 3e-4, 900])
 CONVERGED, STALLED = jm.Status.CONVERGED, jm.Status.STALLED
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def decay(p, t, xp=jnp):
