@@ -141,3 +141,10 @@ def has_nnx():
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def assert_keeps_all_digits(lowered):
+    """Unless a matrix product says so, a GPU rounds its factors to about three digits."""
+    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+    assert len(products) >= 3
+    assert all("[HIGHEST, HIGHEST]" in line for line in products)

@@ -200,4 +200,4 @@ from jaxmlp.core.train import (
 )
 from jaxmlp.core.train_one import train_one
 from jaxmlp.core.widths import PaddedNetwork
-from jaxmlp.core.xla import affine, dot, polynomial, softplus, transposed
+from jaxmlp.core.xla import affine, any_dot, dot, polynomial, softplus, transposed

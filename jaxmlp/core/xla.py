@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmlp._util import Array, Numeric
+from jaxmlp._util import Array, Numeric, numpy_for
 
 Arguments = tuple[Array, ...]
 
@@ -26,6 +26,11 @@ LARGEST_SQUARE = 64
 # From this release, the gradient of a product with one column is quicker as a plain sum.
 SLOW_VECTOR_PRODUCTS = jax.__version_info__ >= (0, 12)
 FEW_INPUTS, FEW_UNITS = 2, 4  # so few are quicker added one by one than by a matrix product
+
+
+def any_dot(left: Array, right: Array) -> Array:
+    """`dot`, for code that also runs in NumPy."""
+    return left @ right if numpy_for(left, right) is np else dot(left, right)
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._util import Array, as_record, numpy_for, row_chunks, spaced_rows, trees
+from jaxmlp.core import any_dot
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
 from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
 from jaxmlp.ensemble.steps import Step
@@ -48,7 +49,7 @@ class Extrapolation(Step):
 
         def of_chunk(x: Array) -> Array:
             x = xp.clip(x[:, None], -FARTHEST, FARTHEST)
-            return (x - xp.minimum(xp.maximum(x, low), high)) ** 2 @ squared_slopes
+            return any_dot((x - xp.minimum(xp.maximum(x, low), high)) ** 2, squared_slopes)
 
         if xp is not np:
             return of_chunk(x)

@@ -17,7 +17,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxmlp._util import Array, Numeric
-from jaxmlp.core import AnyModel, Net, Objective, Optimizer
+from jaxmlp.core import AnyModel, Net, Objective, Optimizer, dot
 from jaxmlp.optimizers import lapack
 from jaxmlp.optimizers.curvature import hessian_matrix
 from jaxmlp.optimizers.stationarity import rounding
@@ -66,11 +66,11 @@ class EigenvectorFollowing(Optimizer[State]):
         eigenvalues, eigenvectors = lapack.eigh(hessian_matrix(objective, net))
 
         # Up to the trial, vectors are in the basis of the eigenvectors.
-        g, overlaps = jnp.stack([ravel_pytree(gradient)[0], state.uphill]) @ eigenvectors
+        g, overlaps = dot(jnp.stack([ravel_pytree(gradient)[0], state.uphill]), eigenvectors)
         followed = _eigenvector_to_follow(eigenvalues, overlaps)
         climbs = (jnp.arange(len(flat)) == followed) & (state.uphill != 0).any()
         step = _flow_step(g, eigenvalues, climbs, state.radius)
-        trial = flat + eigenvectors @ step
+        trial = flat + dot(eigenvectors, step)
 
         # Climbing and descending can cancel, so the error is judged against the terms' sizes.
         predicted = g * step + eigenvalues * step**2 / 2

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
-from simulated import METHODS, X_TEST, Y_TEST, X, Y, clean, covered, fit
-from support import assert_close, numpy_forward
+from simulated import METHODS, NOISE, X_TEST, Y_TEST, X, Y, clean, covered, fit
+from support import assert_close, assert_keeps_all_digits, numpy_forward
 
 import jaxmlp as jm
 
@@ -39,6 +39,12 @@ def test_jit_vmap_and_grad_agree_with_the_eager_calls(method):
     assert_close(by_row, answers(model, NEW, NEW_Y), 1e-3)
     assert_close(gradient, differences(lambda x: jm.predict(model, x), NEW), 0.02)
     assert_close(jax.jit(jm.log_prob)(model, NEW, NEW_Y), jm.log_prob(model, NEW, NEW_Y), 1e-3)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "linear"])
+def test_every_product_of_an_answer_keeps_all_its_digits(method):
+    model = clean(method) if method in METHODS else jm.fit(X, X[:, 0] + NOISE, hidden=())
+    assert_keeps_all_digits(jax.jit(answers).lower(model, NEW, NEW_Y))
 
 
 def test_the_gradient_of_a_count_probability_inside_and_outside_the_rows():

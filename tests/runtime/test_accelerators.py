@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, assert_keeps_all_digits
 
 import jaxmlp as jm
 from jaxmlp._util import compiling, programs
@@ -86,6 +86,4 @@ def test_every_product_of_a_model_keeps_all_its_digits():
 
     net, x = jm.Model(apply, np.ones((3, 3), np.float32)), np.ones((5, 3), np.float32)
     gradient = jax.jit(jax.grad(lambda net, x: jm.apply(net, x).sum()))
-    products = [line for line in gradient.lower(net, x).as_text().splitlines() if "dot_gen" in line]
-    assert len(products) >= 3
-    assert all("[HIGHEST, HIGHEST]" in line for line in products)
+    assert_keeps_all_digits(gradient.lower(net, x))

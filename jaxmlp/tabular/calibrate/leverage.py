@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmlp._util import Array, as_record, numpy_for, trees
+from jaxmlp.core import any_dot
 from jaxmlp.ensemble import FARTHEST, Step, sum_over_inputs
 
 
@@ -23,6 +24,6 @@ class Leverage(Step):
         def errors(x: Array, inputs: np.ndarray | slice) -> Array:
             """(cases, targets, directions)."""
             x = numpy_for(x).clip(x, -FARTHEST, FARTHEST)
-            return (x[None] @ slopes[:, inputs]).swapaxes(0, 1)
+            return any_dot(x[None], slopes[:, inputs]).swapaxes(0, 1)
 
         return ((sum_over_inputs(x, self, errors, slopes.shape[1]) + intercepts) ** 2).sum(axis=-1)

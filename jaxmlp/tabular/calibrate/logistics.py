@@ -105,7 +105,7 @@ class Logistic(Likelihood):
         shares /= shares.sum()
         if xp is np:  # one node at a time takes little memory
             return sum(share * squares(node) for share, node in zip(shares, NODES))
-        return xp.tensordot(shares, jax.vmap(squares)(NODES), 1)
+        return xp.tensordot(shares, jax.vmap(squares)(NODES), 1, precision="highest")
 
     def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
         y = rng.logistic(f, self.scale)
