@@ -1,6 +1,6 @@
 """Pytree, key, argument and archive helpers that know nothing of networks, training or tables."""
 
-from jaxmlp._util import archive, branches, checks, loops, machine, own_code, programs, trees
+from jaxmlp._util import archive, checks, loops, machine, own_code, programs, trees
 from jaxmlp._util.archive import FilePath, Json
 from jaxmlp._util.chunks import join_chunks, row_chunks, spaced_rows
 from jaxmlp._util.keys import (

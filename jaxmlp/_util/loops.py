@@ -83,6 +83,15 @@ def fori_loop(
     return while_loop(lambda carry: carry[0] < end, iterate, (jnp.asarray(begin), first), bound)[1]
 
 
+@jax.custom_batching.custom_vmap
+def for_any_member(flags: Array) -> Array:
+    """One flag for all that any `vmap` maps over. So a branch on it stays a branch."""
+    return jnp.any(flags)
+
+
+for_any_member.def_vmap(lambda size, is_mapped, flags: (for_any_member(flags), False))
+
+
 def mapped_with(causes: object, tree: Tree) -> Tree:
     """`tree`, all of which a `vmap` maps over if it maps over any of the `causes`.
 

@@ -14,17 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmlp._util import (
-    ABSENT,
-    Array,
-    Numeric,
-    branches,
-    loops,
-    numpy_for,
-    scramble,
-    step_key,
-    trees,
-)
+from jaxmlp._util import ABSENT, Array, Numeric, loops, numpy_for, scramble, step_key, trees
 from jaxmlp.core.batches import Cursor
 from jaxmlp.core.descent import Check, Optimizer
 from jaxmlp.core.history import HISTORY_LENGTH, History, closed
@@ -116,7 +106,7 @@ def advance(
 
     def goes_on(carry: tuple[Array, Run]) -> Array:
         count, run = carry
-        return (count < last) & branches.for_any_member(is_running(run))
+        return (count < last) & loops.for_any_member(is_running(run))
 
     return loops.while_loop(goes_on, steps_then_check, (jnp.int32(first), run), most_checks)[1]
 
@@ -173,7 +163,7 @@ def record(
         return jax.tree.map(write, series, problem.metrics(run.last))
 
     if metrics := run.history.metrics:
-        is_reached = branches.for_any_member(wanted & jnp.any(problem.record_steps == end))
+        is_reached = loops.for_any_member(wanted & jnp.any(problem.record_steps == end))
         metrics = lax.cond(is_reached, measured, lambda series: series, metrics)
     net = run.last if problem.record_params else None
     entry = History(ABSENT, found.estimation, found.validation, net, found.objective)

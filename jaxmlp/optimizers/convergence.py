@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax.numpy as jnp
+from jax import lax
 
-from jaxmlp._util import Array, Numeric, branches, checks, trees
+from jaxmlp._util import Array, Numeric, checks, loops, trees
 from jaxmlp.core import DENSE_LIMIT, AnyModel, Check, Objective, Optimizer, PerMember
 from jaxmlp.optimizers.stationarity import review, rounding
 
@@ -101,8 +102,9 @@ class Convergent(Optimizer[State]):
         gradient: Array,
         fisher: Callable[[], Array],
         check: Check,
+        may_review: Numeric = True,
     ) -> tuple[Convergence, Array]:
-        """Review a member that is stuck or has a small gradient.
+        """Review a member that is stuck or has a small gradient. Unless `may_review`, it waits.
 
         The second result says whether the method must start afresh, in the units of `scale`.
         """
@@ -115,24 +117,27 @@ class Convergent(Optimizer[State]):
             is_small = jnp.max(jnp.abs(gradient)) <= SMALL_GRADIENT[value.dtype.itemsize]
             wanted |= is_small & jnp.isfinite(old.lowest)
 
-        due = check.is_made & (routine | wanted) & ~(old.done | old.stalled)
-        found = branches.when_due(
-            due,
-            lambda: review(
+        due = check.is_made & (routine | (wanted & may_review)) & ~(old.done | old.stalled)
+
+        def after_review() -> tuple[Convergence, Array]:
+            found = review(
                 objective, net, value, gradient, fisher(), stuck=stuck, first_nullity=old.nullity
-            ),
+            )
+            done = old.done | (due & wanted & found.is_stationary)
+            still_stuck = stuck & due & check.is_due & ~done
+            restart = (still_stuck & paid) | (due & routine & ~still_stuck & found.is_uneven)
+            new = old._replace(
+                done=done,
+                stalled=old.stalled | (still_stuck & ~paid),
+                stuck_at=jnp.where(still_stuck, value, old.stuck_at),
+                nullity=jnp.where(due & routine & first, found.nullity, old.nullity),
+            )
+            afresh = new._replace(idle=jnp.zeros_like(old.idle), scale=found.scale, size=found.size)
+            return trees.select(restart, afresh, new), restart
+
+        return lax.cond(
+            loops.for_any_member(due), loops.as_one_call(after_review), lambda: (old, due)
         )
-        done = old.done | (due & wanted & found.is_stationary)
-        still_stuck = stuck & due & check.is_due & ~done
-        restart = (still_stuck & paid) | (due & routine & ~still_stuck & found.is_uneven)
-        new = old._replace(
-            done=done,
-            stalled=old.stalled | (still_stuck & ~paid),
-            stuck_at=jnp.where(still_stuck, value, old.stuck_at),
-            nullity=jnp.where(due & routine & first, found.nullity, old.nullity),
-        )
-        afresh = new._replace(idle=jnp.zeros_like(old.idle), scale=found.scale, size=found.size)
-        return trees.select(restart, afresh, new), restart
 
     def converged(self, state: Any) -> Array:
         return state.convergence.done

@@ -44,6 +44,9 @@ BACKTRACK_FRACTION = 0.25
 MIN_EXTRAPOLATION = 0.1
 MAX_EXTRAPOLATION = 8
 
+# A review costs several steps, so after the early ones members wait for an interval and share it.
+EARLY_STEPS, REVIEW_EVERY = 120, 40
+
 
 def inner(a: Array, b: Array) -> Array:
     return jnp.sum(a * b, axis=-1)
@@ -188,11 +191,14 @@ class LineSearch(Convergent[State]):
         return unravel(flat), State(value, gradient, search, memory, convergence)
 
     def at_check(self, net: AnyModel, state: State, objective: Objective, check: Check) -> State:
-        old = state.convergence
+        step, old = objective.step, state.convergence
         if self.tolerance is None:  # only a verdict from between two checks can have lasted
             old = old._replace(done=old.done & ~check.is_made)
-        gradient, fisher = state.gradient / old.scale, partial(affordable_fisher, objective, net)
-        convergence, restart = self.reviewed(old, objective, net, gradient, fisher, check)
+        may_review = (step <= EARLY_STEPS) | (step % REVIEW_EVERY < check.every) | ~check.is_due
+        fisher = partial(affordable_fisher, objective, net)
+        convergence, restart = self.reviewed(
+            old, objective, net, state.gradient / old.scale, fisher, check, may_review
+        )
         # To start afresh, the next trial stays in place, as the very first one does.
         value = jnp.where(restart, jnp.inf, state.value)
         search = state.search._replace(direction=jnp.where(restart, 0, state.search.direction))
