@@ -60,9 +60,9 @@ def _in_small_batches(function: Callable[..., Tree], cost: int) -> Callable[...,
             default=jax.vmap(function),
         )
 
-    def mapping(function: Callable[..., Tree], inner_axes: int) -> Callable[..., Tree]:
-        """Each `vmap` joins its axis to those within it, so that there is only ever one stack."""
-        wrapped = jax.custom_batching.custom_vmap(function)
+    def mapping(inner: Callable[..., Tree], inner_axes: int) -> Callable[..., Tree]:
+        """`inner`, whose arrays have so many axes of members. A `vmap` joins its own to them."""
+        wrapped = jax.custom_batching.custom_vmap(inner)
 
         @wrapped.def_vmap
         def joined(members: int, are_mapped: list[bool], *arrays: Array) -> tuple[Tree, Tree]:

@@ -31,9 +31,8 @@ GPU_OPTIONS: programs.Options = (
     # Otherwise it adds scattered values in no fixed order, and one key gives many results.
     ("xla_gpu_exclude_nondeterministic_ops", True),
 )
-# An accelerator is mostly idle in a step of so few numbers. There a block is padded to a multiple
-# of so many members, so that stacks of about one length share a program.
-IDLE_STEP, BLOCK_MULTIPLE = 2**22, 8
+IDLE_STEP = 2**22  # numbers, below which a step leaves an accelerator mostly idle
+BLOCK_MULTIPLE = 8  # members; padded to it, idle blocks of about one size share a program
 
 
 def cpu_options(small: bool, alone: bool) -> programs.Options:
