@@ -10,12 +10,14 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmlp._util import Array, Tree
 
 SPLIT_FROM = 200_000  # operations in a batch, as jaxlib's lapack_kernels.cc counts them
 EIGENVECTOR_COST = 10  # times the cube of the size, by the same count
+TINY = 32  # rows, up to which calling LAPACK to whiten each matrix costs more than the arithmetic
 
 
 def solve(matrix: Array, side: Array) -> Array:
@@ -29,6 +31,8 @@ def solve(matrix: Array, side: Array) -> Array:
 
 def whitened(matrix: Array, sides: Array) -> Array:
     """L⁻¹ × `sides`, where L is the Cholesky factor of `matrix`."""
+    if len(matrix) <= TINY:
+        return _eliminated(matrix, sides)
 
     def of_one(matrix: Array, sides: Array) -> Array:
         return lax.linalg.triangular_solve(_cholesky(matrix), sides, left_side=True, lower=True)
@@ -39,6 +43,20 @@ def whitened(matrix: Array, sides: Array) -> Array:
 def eigh(matrix: Array) -> tuple[Array, Array]:
     of_one = partial(jnp.linalg.eigh, symmetrize_input=False)
     return _in_small_batches(of_one, EIGENVECTOR_COST * len(matrix) ** 3)(matrix)
+
+
+def _eliminated(matrix: Array, sides: Array) -> Array:
+    """`whitened`, by row operations that take [matrix | sides] to [Lᵀ | L⁻¹ × sides]."""
+    size = len(matrix)
+    places = jnp.arange(size, dtype=jnp.uint32)[:, None]
+
+    def eliminate(pivot: Array, rows: Array) -> Array:
+        row = (rows[pivot] / jnp.sqrt(rows[pivot, pivot]))[None]
+        below = jnp.where(places > pivot, row[:, :size].T, 0)
+        return jnp.where(places == pivot, row, rows - below * row)
+
+    rows = jnp.concatenate([matrix, sides], axis=1)
+    return lax.fori_loop(np.uint32(0), np.uint32(size), eliminate, rows)[:, size:]
 
 
 def _cholesky(matrix: Array) -> Array:

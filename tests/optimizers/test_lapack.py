@@ -39,11 +39,14 @@ def test_each_member_gets_scipys_answer(members, size):
     assert_close(jax.jit(jax.vmap(answers))(matrices), tuple(map(np.stack, zip(*expected))), 1e-4)
 
 
-def test_an_indefinite_matrix_spoils_only_its_own_member():
-    matrices = positive_matrices(24, 40)
-    matrices[5] *= -1
+@pytest.mark.parametrize("size", [6, 40])
+def test_an_indefinite_matrix_spoils_only_its_own_member(size):
+    matrices = positive_matrices(24, size)
+    matrices[5, -1, -1] *= -1
     solved = jax.vmap(lapack.solve)(matrices, matrices[:, 0])
-    assert np.isnan(solved).any(axis=1).tolist() == [member == 5 for member in range(24)]
+    whitened = jax.vmap(lapack.whitened)(matrices, matrices[:, :, :1])[..., 0]
+    for found in (solved, whitened):
+        assert np.isnan(found).any(axis=1).tolist() == [member == 5 for member in range(24)]
 
 
 def test_nested_maps_factorise_in_batches_that_are_not_split():
