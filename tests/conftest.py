@@ -16,6 +16,7 @@ FLAGS = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=
 FLAGS += " --xla_cpu_parallel_codegen_split_count=1"
 if version("jax").startswith("0.10."):
     FLAGS += " --xla_cpu_use_fusion_emitters=false"
+FLAGS += " --xla_gpu_exclude_nondeterministic_ops=true"  # one key then gives one result
 os.environ.setdefault("XLA_FLAGS", FLAGS)
 
 # Tracing makes millions of small objects, and notes the Python stack of every operation.

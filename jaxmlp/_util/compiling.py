@@ -30,8 +30,8 @@ PLACEMENT = re.compile(r"jax_(default_device|num_cpu_devices|\w+_visible_devices
 def load_or_compile(
     lowered: jax.stages.Lowered, options: Options, device: jax.Device
 ) -> jax.stages.Compiled:
-    """A device gets only the `options` for its platform. Those that name none are for a CPU."""
-    options = tuple(option for option in options if _platform_of(option[0]) == device.platform)
+    """The `options` are tuned for a CPU, and an accelerator gets none of them."""
+    options = options if device.platform == "cpu" else ()
     folder, text = disk_cache.folder(), lowered.as_text()
     if folder is None or NOT_FOR_DISK.search(text):
         return lowered.compile(_known(options))
@@ -52,10 +52,6 @@ def load_or_compile(
     with contextlib.suppress(Exception):
         disk_cache.write(folder, key, executables.to_bytes(program, device))
     return program
-
-
-def _platform_of(option: str) -> str:
-    return "gpu" if option.startswith("xla_gpu_") else "cpu"
 
 
 def _toolchain(device: jax.Device) -> tuple[object, ...]:

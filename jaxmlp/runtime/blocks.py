@@ -23,14 +23,6 @@ MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how m
 # compiles them sooner, but they run slower. So only a brief job gets it.
 BRIEF = 2**20  # numbers that one step of all members touches
 QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
-# With its loops and branches in one CUDA graph, a GPU does not wait for the host at every step.
-IN_GRAPH = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
-GPU_OPTIONS: programs.Options = (
-    ("xla_gpu_enable_command_buffer", IN_GRAPH),
-    ("xla_gpu_graph_min_graph_size", 1),
-    # Otherwise it adds scattered values in no fixed order, and one key gives many results.
-    ("xla_gpu_exclude_nondeterministic_ops", True),
-)
 IDLE_STEP = 2**22  # numbers, below which a step leaves an accelerator mostly idle
 BLOCK_MULTIPLE = 8  # members; padded to it, idle blocks of about one size share a program
 
@@ -77,7 +69,7 @@ class Plan:
 
     def options(self, block: int) -> programs.Options:
         options = cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
-        return options + GPU_OPTIONS + (QUICK_KERNELS if self.is_brief_search else ())
+        return options + (QUICK_KERNELS if self.is_brief_search else ())
 
 
 def _gathered_numbers(problem: Problem) -> int:

@@ -57,15 +57,16 @@ def test_a_device_that_does_not_give_its_memory_is_refused_nothing(block_for, mo
     assert 1 <= block_for(math.inf, inputs=1000) < 16
 
 
-def test_a_device_gets_only_the_compiler_options_of_its_platform(monkeypatch):
+def test_an_accelerator_gets_no_compiler_options_of_the_cpu(monkeypatch):
     monkeypatch.setenv("JAXMLP_CACHE", "off")
     lowered = SimpleNamespace(as_text=str, compile=lambda options: options)
-    options = programs.UNOPTIMISED + blocks.GPU_OPTIONS
     given = {
-        platform: compiling.load_or_compile(lowered, options, SimpleNamespace(platform=platform))
-        for platform in ("cpu", "gpu", "tpu")
+        platform: compiling.load_or_compile(
+            lowered, programs.UNOPTIMISED, SimpleNamespace(platform=platform)
+        )
+        for platform in ("cpu", "gpu")
     }
-    assert given == {"cpu": dict(programs.UNOPTIMISED), "gpu": dict(blocks.GPU_OPTIONS), "tpu": {}}
+    assert given == {"cpu": dict(programs.UNOPTIMISED), "gpu": {}}
 
 
 def test_small_stacks_of_about_one_length_share_a_program_on_an_accelerator(monkeypatch):
