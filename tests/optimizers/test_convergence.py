@@ -100,11 +100,10 @@ def test_a_gain_that_rounding_hides_from_the_curvature_still_counts(make, penalt
     x = t[:, None] ** np.arange(1, 9)
     y = np.cos(14 * t) + 0.1 * np.random.default_rng(2).normal(size=len(t))
     run = jm.train(jm.init(0, (8, 1), members=4), x, y, "gaussian", make(), penalty=penalty)
-    is_short = squared_errors(run, x, y) > 1.01
-    assert is_short.any()
-    # Rounding decides whether such a member gets stuck or crawls on.
-    assert np.isin(run.status[is_short], [STALLED, jm.Status.OUT_OF_STEPS]).all()
-    assert np.isin(run.status[~is_short], [CONVERGED, STALLED]).all()
+    errors = squared_errors(run, x, y)
+    assert (errors > 1.01).any()  # or the problem would be too easy to prove anything
+    assert np.isin(run.status, [CONVERGED, STALLED]).all()
+    assert (errors[run.status == CONVERGED] < 1.01).all()
 
 
 @pytest.mark.parametrize("make", [jm.levenberg_marquardt, slow(jm.lbfgs)])
