@@ -17,7 +17,7 @@ from jaxmlp._util import Array, Tree
 
 SPLIT_FROM = 200_000  # operations in a batch, as jaxlib's lapack_kernels.cc counts them
 EIGENVECTOR_COST = 10  # times the cube of the size, by the same count
-TINY = 32  # rows, up to which calling LAPACK to whiten each matrix costs more than the arithmetic
+FEW_ROWS = 32  # up to which calling LAPACK to whiten each matrix costs more than the arithmetic
 
 
 def solve(matrix: Array, side: Array) -> Array:
@@ -31,7 +31,7 @@ def solve(matrix: Array, side: Array) -> Array:
 
 def whitened(matrix: Array, sides: Array) -> Array:
     """L⁻¹ × `sides`, where L is the Cholesky factor of `matrix`."""
-    if len(matrix) <= TINY:
+    if len(matrix) <= FEW_ROWS:
         return _eliminated(matrix, sides)
 
     def of_one(matrix: Array, sides: Array) -> Array:

@@ -51,9 +51,7 @@ def check(function, causes, modes=(jax.grad, jax.jacfwd), nudge=1e-4):
         np.testing.assert_allclose(found[1], (ahead - behind) / (2 * nudge), 1e-3)
 
 
-@pytest.mark.parametrize(
-    "optimizer", [jm.bfgs, *(pytest.param(one, marks=pytest.mark.slow) for one in OTHERS)]
-)
+@pytest.mark.parametrize("optimizer", [jm.bfgs, *map(slow, OTHERS)])
 def test_at_an_optimum(optimizer):
     run = trained(optimizer(tolerance=1e-11))
     check(lambda *causes: prediction(run(*causes).last), CAUSES, nudge=1e-3)

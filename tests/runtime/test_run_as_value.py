@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import assert_close, compilations, stops_short, train_sine
+from support import assert_close, compilations, slow, stops_short, train_sine
 
 import jaxmlp as jm
 
@@ -187,7 +187,7 @@ def test_a_derivative_passes_through_going_on():
     assert_close(jax.grad(loss)(0.01, 33), jax.grad(loss)(0.01, 200), 1e-8)
 
 
-@pytest.mark.parametrize("optimizer", [jm.adam(), pytest.param(jm.bfgs(), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("optimizer", [jm.adam(), slow(jm.bfgs())])
 @jax.enable_x64(True)
 def test_runs_of_different_widths_stack_and_go_on(optimizer):
     def trained(width, steps):
