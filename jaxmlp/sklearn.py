@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 import jaxmlp as jm
 from jaxmlp._util import check_order
 from jaxmlp.io import ByName, by_name, estimator_state
-from jaxmlp.tabular.read import has_names
+from jaxmlp.tabular.read import has_names, read_table, schema_of
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
 
@@ -63,6 +63,11 @@ def _readable_labels(classes: np.ndarray) -> np.ndarray:
     if classes.dtype.kind in "biufM":
         return classes
     return np.array([text if text.strip() else repr(text) for text in map(str, classes)])
+
+
+def _has_order(y: Any) -> bool:
+    table = read_table("y", y)
+    return all(table.column(name).order for name in table.columns)
 
 
 # scikit-learn reads an estimator's parameters from the `__init__` that this writes.
@@ -144,7 +149,7 @@ class _Adapter(BaseEstimator):
         check_order(X=X, y=y)
         return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
 
-    def _fit(self, X: Any, y: np.ndarray, likelihood: str, **per_case: Any) -> Self:
+    def _fit(self, X: Any, y: Any, likelihood: str, **per_case: Any) -> Self:
         options = self.get_params(deep=False)
         options["likelihood"] = options["likelihood"] or likelihood
         options |= {name: value for name, value in per_case.items() if value is not None}
@@ -152,6 +157,7 @@ class _Adapter(BaseEstimator):
         if not isinstance(key, Integral):
             key = check_random_state(key).randint(np.iinfo(np.int32).max)
         self.ensemble_ = jm.fit(X, y, key=int(key), progress=False, **options)
+        self.n_features_in_ = len(schema_of(self.ensemble_).encoding.names)
         return self
 
 
@@ -200,13 +206,15 @@ class EnsembleClassifier(ClassifierMixin, _Adapter):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        y = column_or_1d(self._check_y(X, y, None), warn=True)
+        given, y = y, column_or_1d(self._check_y(X, y, None), warn=True)
         X = self._check_X(X, reset=True)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         labels = _readable_labels(self.classes_)
         likelihood = "bernoulli" if len(labels) == 2 else "categorical"
-        self._fit(X, labels[codes], likelihood, sample_weight=sample_weight, groups=groups)
+        # `classes_` is sorted, as scikit-learn requires, but an ordinal fit needs y's own order.
+        y = given if self.likelihood is not None and _has_order(given) else labels[codes]
+        self._fit(X, y, likelihood, sample_weight=sample_weight, groups=groups)
 
         if self.ensemble_.classes is None:
             raise ValueError(

@@ -27,8 +27,8 @@ WORD = re.compile(r"[^\W\d_]+")
 # From the first colon's number to the end of the word: a time, with its fraction and offset.
 CLOCK = re.compile(r"\d+:[\d:.,]+(\s*\w*[-+][\d:]+)?")
 OFFSET = re.compile(r"Z|[-+]\d\d:?\d\d")
-# dateutil reads "GMT+2" as POSIX does, two hours west. In a table it means east.
-NAMED_OFFSET = re.compile(r"(GMT|UTC)(?=[-+])")
+# dateutil reads "GMT+2" and "CET+1" as POSIX does, as west. In a table they mean east.
+NAME_OF_OFFSET = re.compile(r"(?<=[\d ])(?![AP]M)[A-Z]{1,5}(?=[-+]\d)")
 
 
 class _FixedCentury(parser.parserinfo):
@@ -161,7 +161,7 @@ def _has_parts_of_date(text: str) -> bool:
 
 def _parsed(text: str, day_first: bool = False) -> datetime.datetime | None:
     try:
-        text = NAMED_OFFSET.sub("", text)
+        text = NAME_OF_OFFSET.sub(lambda name: name[0] if _names_month(name[0]) else "", text)
         return _PARSER.parse(text, DEFAULT, dayfirst=day_first, tzinfos=_fixed_offset)
     except (ValueError, ArithmeticError):
         return None

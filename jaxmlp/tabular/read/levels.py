@@ -14,6 +14,7 @@ from jaxmlp.tabular.read.date_text import parse_date
 from jaxmlp.tabular.read.values import BOOLEANS, GAP_WORDS, MAX_EXACT_INTEGER
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+BIN = re.compile(r"[(\[]([^,]+),([^,]+)[)\]]")  # such as "(0, 18]"
 # Levels are stored at the width of the longest, so longer text is cut and ends in a digest.
 MAX_LENGTH = 120
 DIGEST_LENGTH = 16
@@ -66,12 +67,21 @@ def folded(text: str) -> str:
     return single_spaced(text).casefold()
 
 
+def _is_number(text: str) -> bool:
+    return bool(PLAIN_NUMBER.fullmatch(text)) or text.strip() in ("inf", "-inf")
+
+
 def meaning(value: object) -> Hashable:
-    """A key that is equal for spellings of one value, such as 1, "01", "1.0" and "TRUE"."""
+    """A key that is equal for spellings of one value, such as 1, "01", "1.0" and "TRUE".
+
+    That of a bin is its two ends.
+    """
     if isinstance(value, str):
         text = folded(value)
         if PLAIN_NUMBER.fullmatch(text):
             return int(text) if text.lstrip("+-").isdigit() else meaning(float(text))
+        if (ends := BIN.fullmatch(text)) and all(map(_is_number, ends.groups())):
+            return tuple(map(float, ends.groups()))
         date = parse_date(value)
         if date and not date.tzinfo:
             return date

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -92,11 +93,13 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
     """Without `dtypes`, the result need not tell which columns are categoricals."""
     if is_pandas_dataframe(data):
         names = _names(argument, data.columns.tolist())
-        if not dtypes and len(data) <= FEW_ROWS:
-            return Table(dict(zip(names, _cells(data))), len(data), source=data)
+        if not dtypes and 0 < len(data) <= FEW_ROWS:
+            rows = [data.iloc[0].tolist()] if len(data) == 1 else data.to_numpy(object).tolist()
+            if _are_exact(rows):
+                return Table(dict(zip(names, map(list, zip(*rows)))), len(data), source=data)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is sparse. Pass {argument}.toarray().")
-    frame = nw.from_native(data, pass_through=True, allow_series=True)
+    frame = nw.from_native(_as_series(data), pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
             f"{argument} is a lazy frame. Pass {argument}.collect(), or DuckDB's {argument}.df()."
@@ -107,7 +110,9 @@ def read_table(argument: str, data: Any, *, dtypes: bool = True) -> Table:
         frame = nw.from_arrow(data, backend="pyarrow")
     if isinstance(frame, nw.DataFrame):
         if not dtypes and 0 < len(frame) <= FEW_ROWS:
-            return _from_records(argument, frame.rows(named=True))
+            records = frame.rows(named=True)
+            if _are_exact(record.values() for record in records):
+                return _from_records(argument, records)
         columns = dict(zip(_names(argument, frame.columns), frame.iter_columns()))
         return Table(columns, len(frame), source=data)
     if _is_record(data):
@@ -126,13 +131,22 @@ def read_for_model(argument: str, data: Any) -> Table:
     return _from_array(argument, rows)._replace(shape=array.shape[1:])
 
 
-def _cells(frame: Any) -> list[list[Any]]:
-    """A pandas frame's columns. One row is quicker to take whole, unless that rounds integers."""
-    if len(frame) == 1:
-        row = frame.iloc[0].tolist()
-        if not any(type(cell) is float and abs(cell) >= MAX_EXACT_INTEGER for cell in row):
-            return [[cell] for cell in row]
-    return frame.to_numpy(object).T.tolist()
+def _as_series(data: Any) -> Any:
+    """Categorical arrays, such as `pandas.cut` makes of an array, in a form that keeps the order."""
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas is not None and isinstance(data, pandas.Categorical | pandas.CategoricalIndex):
+        return pandas.Series(data)
+    is_dictionary = arrow is not None and isinstance(data, arrow.DictionaryArray)
+    return arrow.chunked_array([data]) if is_dictionary else data
+
+
+def _are_exact(rows: Iterable[Iterable[Any]]) -> bool:
+    """As Python objects, large integers may have become floats, and durations lost nanoseconds."""
+    return not any(
+        abs(cell) >= MAX_EXACT_INTEGER if type(cell) is float else type(cell) is timedelta
+        for row in rows
+        for cell in row
+    )
 
 
 def _names(argument: str, labels: Sequence[object]) -> list[str]:

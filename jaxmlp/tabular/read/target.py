@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jaxmlp.ensemble import Target, unscaled_target
 from jaxmlp.likelihoods import Classes, Identity, Ordinal, link_of, noise_of, with_noise
 from jaxmlp.tabular.read import input_checks
 from jaxmlp.tabular.read.encoding import moments
-from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels
+from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, meaning
 from jaxmlp.tabular.read.rounding import are_whole
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.values import Values, as_numbers, quoted
@@ -35,12 +36,24 @@ WHICH = (
 TAIL_VALUES, TAIL_CORRELATION, TAIL_SHARE = 4, -0.8, 0.1
 
 
-def _labels(columns: list[Values], in_order: bool) -> np.ndarray:
+def _labels(columns: list[Values], needs_order: bool) -> np.ndarray:
+    """In the order of their dtype, if it has one; and otherwise sorted."""
     labels = np.concatenate([values.distinct()[0] for values in columns])
     labels = np.unique(labels.astype(str) if any(v.is_text for v in columns) else labels)
-    if not (in_order and columns[0].order):
+    if set(labels.tolist()) <= set(columns[0].order):
+        return labels[np.argsort([columns[0].order.index(label) for label in labels.tolist()])]
+    if not (needs_order and columns[0].is_text):
         return labels
-    return labels[np.argsort([columns[0].order.index(label) for label in labels.tolist()])]
+    # Text has an order only by what it spells: all numbers, all dates or all bins.
+    meanings: list[Any] = list(map(meaning, labels.tolist()))
+    kinds = {float if type(one) is int else type(one) for one in meanings}
+    if len(kinds) > 1 or str in kinds:
+        raise ValueError(
+            f'likelihood="ordinal" needs the order of the classes {listing(labels.tolist())}, but '
+            "y is text with none. List them from the lowest up, in pandas.Categorical(y, classes, "
+            "ordered=True) or a polars Enum."
+        )
+    return labels[sorted(range(len(labels)), key=meanings.__getitem__)]
 
 
 def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> Likelihood:
@@ -116,7 +129,7 @@ def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -
     """The target before any scaling."""
     classes = None
     if isinstance(link := link_of(likelihood), Classes):
-        classes = _labels(columns, in_order=isinstance(likelihood, Ordinal))
+        classes = _labels(columns, needs_order=isinstance(likelihood, Ordinal))
         link.check_labels(classes, len(columns))
     return unscaled_target(classes, list(table.columns), table.flat)
 

@@ -112,20 +112,38 @@ def read_values(name: str, column: list[Any] | np.ndarray | nw.Series[Any]) -> V
     if isinstance(column, np.ndarray):
         return _from_array(name, column)
     dtype = column.dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        return _from_categorical(name, column)
     plain = dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128, nw.Decimal)
-    if not (plain or dtype in (nw.Boolean, nw.Datetime)):
-        values = _from_objects(name, column.to_list())
-        values = values._replace(categorical=dtype in (nw.Categorical, nw.Enum))
-        if not (values.categorical and nw.is_ordered_categorical(column)):
-            return values
-        levels = _from_objects(name, column.cat.get_categories().to_list()).present.tolist()
-        return values._replace(order=tuple(levels), ordinal=not column.implementation.is_polars())
+    if not (plain or dtype in (nw.Boolean, nw.Datetime, nw.Duration)):
+        return _from_objects(name, column.to_list())
     missing = column.is_null().to_numpy().astype(bool)
     column = column.drop_nulls() if missing.any() else column
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         return _from_zoned(column, dtype.time_zone, missing)
     # polars and pyarrow keep NaN apart from null.
     return _from_array(name, column.to_numpy()).between(missing)
+
+
+def _from_categorical(name: str, column: nw.Series[Any]) -> Values:
+    """Gaps are taken out first, since beside one pandas turns the bin (0, 18] into (0.0, 18.0]."""
+    missing = column.is_null().to_numpy().astype(bool)
+    values = _from_objects(name, column.drop_nulls().to_list()).between(missing)
+    order = () if missing.all() else tuple(_from_objects(name, _order(column)).present.tolist())
+    ordinal = bool(order) and not column.implementation.is_polars()
+    return values._replace(categorical=True, order=order, ordinal=ordinal)
+
+
+def _order(column: nw.Series[Any]) -> list[Any]:
+    """The levels of an ordered categorical or an Enum; and of any other, none."""
+    if isinstance(column.dtype, nw.Enum):  # as narwhals calls an ordered one of pandas too
+        return list(column.dtype.categories)
+    native = column.to_native()
+    if not (column.implementation.is_pyarrow() or hasattr(native.dtype, "pyarrow_dtype")):
+        return []
+    # narwhals cannot list the levels of an Arrow dictionary of bins, or of one that pandas holds.
+    array = nw.dependencies.get_pyarrow().chunked_array(column.to_arrow()).combine_chunks()
+    return array.dictionary.to_pylist() if array.type.ordered else []
 
 
 def _from_zoned(times: nw.Series[Any], description: str, missing: np.ndarray) -> Values:
@@ -167,7 +185,7 @@ def _from_objects(name: str, cells: list[Any]) -> Values:
     if kinds == {str}:
         return Values(np.fromiter(values, object, len(values)), missing)
     if all_are(datetime.timedelta, np.timedelta64):
-        return Values(np.array(values, "timedelta64[us]") / np.timedelta64(1, "s"), missing)
+        return Values(np.array([span / np.timedelta64(1, "s") for span in values]), missing)
     if all_are(Real, Decimal, np.bool_):
         return Values(_numbers(values), missing)
     if all(kind.__name__ == "Period" for kind in kinds):
@@ -176,6 +194,9 @@ def _from_objects(name: str, cells: list[Any]) -> Values:
         return _from_dates(name, values, missing)
     if all_are(datetime.time):
         return Values(np.array(list(map(seconds_since_midnight, values))), missing)
+    if kinds == {dict} and all(cell.keys() == {"left", "right"} for cell in values):
+        # The bins of pandas.cut, as pyarrow and polars hold them.
+        return _from_objects(name, ["({left}, {right}]".format(**c) for c in values]).between(missing)
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
