@@ -4,7 +4,7 @@ import copy
 import inspect
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import joblib
 import narwhals.stable.v2 as nw
@@ -16,8 +16,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 import jaxmlp as jm
-from jaxmlp._util import check_order
-from jaxmlp.io import ByName, by_name, estimator_state
+from jaxmlp._util import check_order, checks
+from jaxmlp.ensemble import MIN_COUNT, Ensemble
+from jaxmlp.io import ByName, by_name, estimator_state, for_predicting, without_rows
 from jaxmlp.tabular.read import has_names, read_table, schema_of
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
@@ -35,6 +36,19 @@ class _PickledParameter:
 
     def __reduce__(self) -> Any:
         return joblib.wrap_non_picklable_objects(self.value, keep_wrapper=False).__reduce__()
+
+
+def _for_pickle(ensemble: Any) -> Ensemble:
+    """As `save` writes it by default, since a pickle is how an estimator is passed on."""
+    try:
+        return cast(Ensemble, without_rows(ensemble))
+    except ValueError:  # not passed on, since joblib pickles too, to return a worker's result
+        checks.warn(
+            f"This estimator predicts from values that fewer than {MIN_COUNT} rows share, so its "
+            "pickle can give away those rows. jaxmlp.save(estimator.ensemble_, path) says which, "
+            "and how to avoid it."
+        )
+        return for_predicting(ensemble)
 
 
 def _keep_cells(X: Any) -> Any:
@@ -84,6 +98,7 @@ class _Adapter(BaseEstimator):
     batch_size: int | None = None
     folds: int | None = None
     categorical: Any = None
+    min_count: int = MIN_COUNT
     exposure: str | None = None
     time_limit: float | None = None
     random_state: Any = 0
@@ -95,6 +110,8 @@ class _Adapter(BaseEstimator):
                 # A name outlasts the versions of Python and JAX. Code does not.
                 named = by_name(state[name])
                 state[name] = named if isinstance(named, ByName) else _PickledParameter(named)
+        if "ensemble_" in state:
+            state["ensemble_"] = _for_pickle(state["ensemble_"])
         return state
 
     def __setstate__(self, state: dict[str, object]) -> None:

@@ -41,6 +41,7 @@ def with_each_check(*estimators):
 @pytest.mark.slow
 @with_each_check(EnsembleRegressor(**QUICK), EnsembleClassifier(**QUICK))
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.filterwarnings("ignore:.*its pickle can give away")
 @may_learn_nothing
 @stops_short
 def test_estimator_checks(estimator, check):
@@ -92,6 +93,44 @@ def test_the_adapters_read_tables_as_fit_does():
     estimator = EnsembleRegressor(**QUICK).fit(X, Y)
     masked = np.ma.array(X, mask=hidden)
     assert_close(estimator.predict(masked), estimator.predict(masked.filled(np.nan)), 0)
+
+
+@stops_short
+def test_records_have_a_width():
+    records = [{"a": a, "b": b} for a, b in zip(X[:, 0], X[::-1, 0] ** 2)]
+    assert EnsembleRegressor(**QUICK).fit(records, Y).n_features_in_ == 2
+
+
+@stops_short
+def test_an_ordinal_classifier_keeps_the_order_of_y():
+    order = ["low", "mid", "high"]
+    y = pd.Series(pd.cut(X[:, 0], [-np.inf, 1 / 3, 2 / 3, np.inf], labels=order))
+    classifier = EnsembleClassifier(likelihood="ordinal", **QUICK).fit(X, y)
+    assert classifier.ensemble_.classes.tolist() == order
+    assert classifier.classes_.tolist() == sorted(order)
+    assert classifier.score(X, y) > 0.9
+
+
+def test_a_pickle_holds_what_a_default_file_does(tmp_path):
+    weights = np.linspace(0.5, 1.5, 100)
+    estimator = EnsembleRegressor(**QUICK).fit(X, Y, sample_weight=weights)
+    again = pickle.loads(pickle.dumps(estimator))
+    assert_close(jm.interval(again.ensemble_, X), jm.interval(estimator.ensemble_, X), 0)
+    jm.save(estimator.ensemble_, tmp_path / "default")
+    jm.save(again.ensemble_, tmp_path / "all", rows=True)
+    with np.load(tmp_path / "default") as default, np.load(tmp_path / "all") as whole:
+        np.testing.assert_equal(dict(whole), dict(default))
+    assert copy.deepcopy(estimator).ensemble_.out_of_fold.log_prob.shape == (100,)
+
+
+def test_a_pickle_that_needs_rare_levels_says_so_and_leaves_out_the_rest():
+    table = pd.DataFrame({"x": X[:, 0], "town": ["Ås"] + ["Oslo"] * 99})
+    estimator = EnsembleRegressor(**QUICK, min_count=1).fit(table, Y)
+    with pytest.warns(UserWarning, match="fewer than 5 rows share"):
+        again = pickle.loads(pickle.dumps(estimator))
+    assert list(again.ensemble_.codes["town"]) == ["Oslo", "Ås"]
+    assert_close(again.predict(table), estimator.predict(table), 0)
+    assert not hasattr(again.ensemble_.out_of_fold, "log_prob")
 
 
 def test_an_estimator_with_an_optax_optimizer_pickles():

@@ -19,7 +19,7 @@ STANDARD_ERRORS = 3  # by which a figure must miss, to be more than chance
 
 class Balance(NamedTuple):
     below: tuple[float, ...] | None  # for each level, over all targets
-    total: float | None  # predicted over observed, for amounts
+    total: float | np.ndarray | None  # predicted over observed, for amounts
     warnings: list[str]
 
 
@@ -55,9 +55,9 @@ def check_balance(data: Data, predictive: Chunked, folds: np.ndarray | None) -> 
             side = "high" if bias > 0 else "low"
             findings.append(f"the predictions{of} are {abs(bias) * target.scale[t]:.3g} too {side}")
 
-    observed, total = y * target.scale + target.centre, None
-    if are_known and np.nanmin(data.unscaled) >= 0 and (weights * observed).any():
-        total = 1 + float(np.sum(weights * errors * target.scale) / np.sum(weights * observed))
+    observed, total = np.sum(weights * (y * target.scale + target.centre), axis=0), None
+    if are_known and np.nanmin(data.unscaled) >= 0 and observed.all():
+        total = target.for_each(1 + np.sum(weights * errors * target.scale, axis=0) / observed)
     shares = tuple(float(np.average(one, weights=weights)) for one in below.values())
     warning = f"The errors are lopsided: out of fold, {', and '.join(findings[:2])}. "
     return Balance(shares, total, [warning + _advice(data.likelihood)] if findings else [])

@@ -153,7 +153,7 @@ class Ensemble(Summarized):
         rows |= target_rows(encoder) | encoder.summary_rows() | dict(report.rows)
         rows |= adjustment_of(self).summary_rows(encoder.likelihood, encoder.output_units[0])
         if self.out_of_fold is not None:
-            rows |= score_rows(self.out_of_fold, self.classes is not None)
+            rows |= score_rows(self.out_of_fold, encoder.target)
         title = f"Ensemble of {len(self):,} {'network' if len(self) == 1 else 'networks'}"
         table = coefficient_table(encoder, self.coefficients, self.standard_errors)
         return Summary(title, rows, table)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmlp._util import Array, as_record, trees
+from jaxmlp._util import Array, as_record, listing, trees
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.decisions import ranking_scores
@@ -62,14 +62,15 @@ class OutOfFold:
         optimism: the nats that were taken off each `log_prob` of a small table, so that the score
             is what to expect of new rows.
         error: the root mean squared error; for classes, the share misclassified. NaN if any target
-            is censored.
+            is censored. With several targets it is an array, which has one for each.
         auc, average_precision: for two classes, how well the probabilities of the second rank the
             rows: the areas under the ROC and the precision-recall curve. Otherwise None.
         constant_score, constant_error: the same two for a model that sees no input.
         coverage: the share of targets in their 90% interval; for classes, among the likeliest
             labels that together have 90%. None for a likelihood without intervals.
         below: the shares of targets below their 5%, 50% and 95% quantiles. None for classes.
-        total: the sum of the predictions over that of y, if no y is negative; otherwise None.
+        total: the sum of the predictions over that of y, if no y is negative; otherwise None. Like
+            `error`, it has one for each of several targets.
         flatters: whether the rows are so few that new ones will have a clearly larger `error`.
         warnings: what the fit warned of, on the evidence of these predictions.
 
@@ -81,16 +82,16 @@ class OutOfFold:
     predictions: Array
     log_prob: Array
     score: float
-    error: float
+    error: float | np.ndarray
     constant_score: float | None = None
-    constant_error: float | None = None
+    constant_error: float | np.ndarray | None = None
     coverage: float | None = None
     flatters: bool = False
     warnings: tuple[str, ...] = ()
     _sample: Sample | None = None
     optimism: float = 0.0
     below: tuple[float, ...] | None = None
-    total: float | None = None
+    total: float | np.ndarray | None = None
     auc: float | None = None
     average_precision: float | None = None
     _quotes_rows: bool = False  # whether the warnings do
@@ -102,7 +103,8 @@ class OutOfFold:
         return value
 
     def __repr__(self) -> str:
-        return f"OutOfFold(score={self.score:.4g}, error={self.error:.4g})"
+        errors = listing([f"{error:.4g}" for error in np.ravel(self.error)])
+        return f"OutOfFold(score={self.score:.4g}, error={errors})"
 
 
 def score_out_of_fold(data: Data, predictive: Chunked, keep: bool = True) -> OutOfFold:
@@ -120,8 +122,10 @@ def score_out_of_fold(data: Data, predictive: Chunked, keep: bool = True) -> Out
     scores = predictive.map(scores_of)
     log_prob, errors = scores[:, 0].copy(), scores[:, 1:]
     held = ~np.isnan(log_prob)
-    by_case = np.ma.masked_where(np.isnan(errors), errors)[held].mean(axis=1).filled(np.nan)
-    error = np.average(by_case, weights=data.weights[held])
+    is_scored = held[:, None] & ~np.isnan(data.targets)
+    weights = data.weights[:, None] * is_scored
+    with np.errstate(invalid="ignore"):  # for a target that no held-out row has
+        error = np.sum(weights * np.where(is_scored, errors, 0), axis=0) / weights.sum(axis=0)
     mean, auc, average_precision = np.zeros((len(held), 0)), None, None
     if keep:
         mean = predictive.map(lambda part, rows: part.with_trials(data.y[rows, 1:]).predictions())
@@ -143,7 +147,7 @@ def score_out_of_fold(data: Data, predictive: Chunked, keep: bool = True) -> Out
         by_row(mean),
         by_row(log_prob),
         float(np.average(log_prob[held], weights=data.weights[held])),
-        float(np.sqrt(error) if target.classes is None else error),
+        target.for_each(np.sqrt(error) if target.classes is None else error),
         auc=auc,
         average_precision=average_precision,
     )

@@ -9,10 +9,12 @@ from jaxmlp._util import as_record, listing
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.encoder import Encoder
 from jaxmlp.ensemble.out_of_fold import OutOfFold
+from jaxmlp.ensemble.target import Target
 from jaxmlp.ensemble.weights import capped, effective_rows
 from jaxmlp.likelihoods import Auxiliary, Censored, Ordinal, WithTrials, plain_of
 
 SLOWEST_PREDICTION = "slowest_prediction"  # the one trace that is of a single training row
+MOST_TARGETS = 10  # that get rows of their own in a summary
 
 
 @as_record
@@ -65,6 +67,10 @@ def report_of(data: Data) -> Report:
         weights = f"from {source.weights.min():.4g} to {source.weights.max():.4g}"
     if data.encoder.counted:
         weights += f", read as counts of {source.weights.sum():,.0f} rows"
+    if isinstance(data.likelihood, Censored):
+        is_censored = data.y[source.first_cases, 1] > 0
+        counts = source.weights if data.encoder.counted else np.ones(len(is_censored))
+        rows["events"] = f"{counts @ ~is_censored:,.0f}, and {counts @ is_censored:,.0f} censored"
     return Report(cases, weights).with_rows(rows)
 
 
@@ -97,14 +103,21 @@ def target_rows(encoder: Encoder) -> dict[str, str]:
     return rows
 
 
-def score_rows(scores: OutOfFold, classes: bool) -> dict[str, str]:
+def score_rows(scores: OutOfFold, target: Target) -> dict[str, str]:
     def beside(value: float, constant: float | None) -> str:
         return f"{value:.4g}" + ("" if constant is None else f" (a constant: {constant:.4g})")
 
+    classes, errors = target.classes is not None, np.ravel(scores.error)
     error = "error rate" if classes else "RMSE"
+    # An older file has one figure for all its targets.
+    of_each = [f" of {name}" for name in target.names[:MOST_TARGETS]] if len(errors) > 1 else [""]
     rows = {"out-of-fold log probability": beside(scores.score, scores.constant_score)}
-    if not np.isnan(scores.error):
-        rows[f"out-of-fold {error}"] = beside(scores.error, scores.constant_error)
+    constants = np.broadcast_to(np.array(scores.constant_error), errors.shape)
+    for of, value, constant in zip(of_each, errors, constants):
+        if not np.isnan(value):
+            rows[f"out-of-fold {error}{of}"] = beside(value, constant)
+    if len(errors) > MOST_TARGETS:
+        rows[f"the other {len(errors) - MOST_TARGETS:,} targets"] = "see out_of_fold.error"
     if scores.auc is not None:
         rows["out-of-fold AUC"] = f"{scores.auc:.4f}"
         rows["out-of-fold average precision"] = f"{scores.average_precision:.4f}"
@@ -114,8 +127,9 @@ def score_rows(scores: OutOfFold, classes: bool) -> dict[str, str]:
         shares = ", ".join(f"{share:.1%}" for share in scores.below)
         rows["out-of-fold quantiles"] = f"{shares} lie below the 5%, 50%, 95%"
     if scores.total is not None:
-        rows["out-of-fold total"] = f"{scores.total:.1%} of the true one"
-    if scores.flatters and not np.isnan(scores.error):
+        for of, total in zip(of_each, np.ravel(scores.total)):
+            rows[f"out-of-fold total{of}"] = f"{total:.1%} of the true one"
+    if scores.flatters and not np.isnan(errors).all():
         rows["caution"] = f"the {error} flatters, since the same few rows chose the members"
     for number, warning in enumerate(scores.warnings, 1):
         rows["warning" if number == 1 else f"warning {number}"] = warning

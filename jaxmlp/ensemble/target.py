@@ -47,6 +47,10 @@ class Target:
     def shaped(self, values: Array) -> Array:
         return values[..., 0] if self.flat and values.shape[-1] == 1 else values
 
+    def for_each(self, figures: np.ndarray) -> float | np.ndarray:
+        """(targets,) figures. That of an only target is a plain number."""
+        return figures if len(self.names) > 1 else float(figures[0])
+
     def likeliest(self, probabilities: Array) -> Array:
         """(cases, targets) class codes."""
         if len(self.names) > 1:

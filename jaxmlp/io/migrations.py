@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxmlp._util import archive
 from jaxmlp.core import Splits
-from jaxmlp.ensemble import Adjustment, Copula, NoiseParameter, Report, Temperature
+from jaxmlp.ensemble import MIN_COUNT, Adjustment, Copula, NoiseParameter, Report, Temperature
 from jaxmlp.io import format_1, format_2, format_3  # noqa: F401 (their classes are records)
 from jaxmlp.io.records import from_record
 from jaxmlp.io.tree import Fields, Record
@@ -176,6 +176,8 @@ def _from_3(record: Record) -> object:
             fields["quotes_rows"] = any(w.startswith(QUOTES_ROWS) for w in fields["warnings"])
         case "Schema":
             fields["auxiliary"] = fields["marks"]
+        case "Encoding":
+            fields["min_count"] = MIN_COUNT
         case "Lbfgs":
             fields["slots"] = fields["memory"]
         case "FeatureNetwork":

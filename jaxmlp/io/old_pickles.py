@@ -22,7 +22,7 @@ import jax
 
 from jaxmlp._util import has_record, numpy_for, trees, varies_by_component
 from jaxmlp.core import draw_by_inversion
-from jaxmlp.ensemble import Query
+from jaxmlp.ensemble import MIN_COUNT, Query
 from jaxmlp.io import migrations
 from jaxmlp.io.pickles import restore
 from jaxmlp.io.records import class_of
@@ -220,7 +220,7 @@ def _unwrapped(value: Any) -> Any:
 
 def estimator_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a pickled scikit-learn estimator, with those that its release lacked."""
-    lacking: dict[str, object] = {"exposure": None}
+    lacking: dict[str, object] = {"exposure": None, "min_count": MIN_COUNT}
     if "classes_" in state and "ensemble_" in state:
         # Such a classifier trained its ensemble on the indices of the classes.
         lacking["_class_indices"] = state["ensemble_"].classes

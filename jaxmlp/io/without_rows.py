@@ -33,24 +33,35 @@ def _run_by_itself(run: Run) -> Run:
 
 
 @functools.singledispatch
-def encoder_without_rows(encoder: Encoder, ensemble: Ensemble) -> Encoder:
+def check_min_count(encoder: Encoder, ensemble: Ensemble) -> None:
+    """Raises ValueError if what its predictions need would give away rows."""
+
+
+@functools.singledispatch
+def encoder_without_rows(encoder: Encoder) -> Encoder:
     """That of arrays knows nothing of their values."""
     return encoder
 
 
 @without_rows.register
 def _ensemble(ensemble: Ensemble) -> Ensemble:
+    check_min_count(ensemble._encoder, ensemble)
+    return for_predicting(ensemble)
+
+
+def for_predicting(ensemble: Ensemble) -> Ensemble:
+    """Without all that it knows of single rows and does not need, whatever may remain."""
     origin, scores, report = ensemble._origin, ensemble.out_of_fold, ensemble._report
     diagnostics = report.diagnostics and _diagnostics(report.diagnostics)
     return replace(
         ensemble,
-        _encoder=encoder_without_rows(ensemble._encoder, ensemble),
+        _encoder=encoder_without_rows(ensemble._encoder),
         # The summary would give the least and the largest weight.
         _report=replace(report, weights=report.weights and "given", diagnostics=diagnostics),
         _origin=None if origin is None else _origin(origin),
         out_of_fold=None if scores is None else _scores(scores),
         run=None if ensemble.run is None else _run(ensemble.run),
-        _folds=None if ensemble._folds is None else _ensemble(ensemble._folds),
+        _folds=None if ensemble._folds is None else for_predicting(ensemble._folds),
     )
 
 

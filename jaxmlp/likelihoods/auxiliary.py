@@ -60,12 +60,18 @@ class Censored(Auxiliary):
 
     argument = "censored"
 
+    def says_nothing(self, y: Array) -> Array:
+        """(..., 1): whether a time, an amount or a count is only known to be at least 0."""
+        is_never_negative = self.plain.link_function in ("log", "log scale")
+        return (y[..., :1] == 0) & (y[..., 1:] > 0) & is_never_negative
+
     def loss(self, f: Array, y: Array) -> Array:
-        xp, y, is_censored = numpy_for(f, y), y[..., :1], y[..., 1:] > 0
+        xp, is_void, is_censored = numpy_for(f, y), self.says_nothing(y), y[..., 1:] > 0
+        y = xp.where(is_void, 1, y[..., :1])  # the formulas may take its logarithm
         # An overflow in the branch that is not taken must not reach the gradient.
         exact = self.plain.loss(xp.where(is_censored, 0, f), y)
         at_least = log_survival(self.plain, xp.where(is_censored, f, 0), y - self.resolution)
-        return xp.where(is_censored, -at_least, exact)
+        return xp.where(is_void, 0, xp.where(is_censored, -at_least, exact))
 
     def constant(self, y: Array) -> Array:
         constant = self.plain.constant(y[..., :1])
@@ -77,7 +83,7 @@ class Censored(Auxiliary):
                 f"censored holds {y[~np.isin(y[:, 1], (0, 1)), 1][0]:g}, but must be true or 1 "
                 "where the event has not happened yet, and false or 0 where it has."
             )
-        self.plain.check(y[:, 0], outputs)
+        self.plain.check(y[~self.says_nothing(y)[:, 0], 0], outputs)
 
 
 @as_record

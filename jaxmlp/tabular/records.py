@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmlp._util import checks, listing
 from jaxmlp.ensemble import Ensemble, Extrapolation, privacy, step_of
-from jaxmlp.io import encoder_without_rows, without_rows
+from jaxmlp.io import check_min_count, encoder_without_rows, without_rows
 from jaxmlp.tabular.explain import Effect
 from jaxmlp.tabular.read import Column, Encoding, Schema
 from jaxmlp.tabular.recipes import Search
@@ -28,12 +28,21 @@ def _effect(effect: Effect) -> Effect:
 
 
 @encoder_without_rows.register
-def _schema(schema: Schema, ensemble: Ensemble) -> Schema:
+def _schema(schema: Schema) -> Schema:
+    return replace(schema, encoding=_encoding(schema.encoding))
+
+
+@check_min_count.register
+def _check_schema(schema: Schema, ensemble: Ensemble) -> None:
     encoding = schema.encoding
+    if encoding.min_count < privacy.MIN_COUNT:
+        raise ValueError(
+            f"This model was fitted with min_count={encoding.min_count}, so the file could give "
+            f"away rows that have a rare level. Fit it again without min_count. {SAVE_ANYWAY}"
+        )
     _refuse_rare([column.name for column in encoding.columns if column.has_rare_values])
     if encoding.predates_min_count:
         _check_older(encoding, has_boxes=step_of(ensemble, Extrapolation) is not None)
-    return replace(schema, encoding=_encoding(encoding))
 
 
 def _refuse_rare(names: list[str]) -> None:

@@ -77,3 +77,17 @@ def test_coefficients_of_classes_are_log_odds_against_the_first():
     expected = {"(intercept)": [-1, 1], "0": [2, -1], "1": [1, 5]}
     assert_close(model.coefficients, expected)
     assert "log odds of 2" in repr(model)
+
+
+def test_each_target_has_its_own_error_and_total(tmp_path):
+    y = pd.DataFrame({"kg": 50 + X[:, 0] + NOISE, "g": 1e5 + 1000 * (X[:, 0] - NOISE)})
+    y.loc[ROW % 7 == 0, "g"] = np.nan
+    model = fit(y, X, hidden=())
+    jm.save(model, tmp_path / "model.npz")
+    loaded, predictions = jm.load(tmp_path / "model.npz"), model.out_of_fold.predictions
+    scores, text = loaded.out_of_fold, re.sub(" +", " ", repr(loaded))
+    np.testing.assert_allclose(scores.error, ((predictions - y) ** 2).mean() ** 0.5, 1e-5)
+    np.testing.assert_allclose(scores.constant_error, y.std(ddof=0), 1e-5)
+    np.testing.assert_allclose(scores.total, (predictions + 0 * y).sum() / y.sum(), 1e-6)
+    for name, error, constant in zip(y, scores.error, scores.constant_error):
+        assert f"out-of-fold RMSE of {name} {error:.4g} (a constant: {constant:.4g})" in text

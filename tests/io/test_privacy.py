@@ -11,7 +11,6 @@ import questions
 from support import ROOT
 
 import jaxmlp as jm
-from jaxmlp.ensemble import privacy
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 RELEASED = ROOT / "tests" / "files" / "v2" / "more"
@@ -83,8 +82,8 @@ def shares_recovered(path, table, labels):
     return np.mean([row in found for row in rows]), np.mean(right)
 
 
-def fit_people():
-    return jm.fit(PEOPLE, ILL, effort=0.02, folds=2)
+def fit_people(**options):
+    return jm.fit(PEOPLE, ILL, effort=0.02, folds=2, **options)
 
 
 def reloaded(result, path, **options):
@@ -112,12 +111,15 @@ def test_rows_and_labels_cannot_be_recovered(model, path):
         assert text & set(counts.index) == set(counts.index[counts >= 5]) != set(counts.index)
 
 
-def test_the_same_attempt_succeeds_without_a_minimum_count(path, monkeypatch):
+def test_the_same_attempt_succeeds_without_a_minimum_count(path):
     sales = questions.SALES[["shop", "maker"]]
     rows, labels = shares_recovered(RELEASED / "encoded_classes.npz", sales, questions.GRADE)
     assert rows == 1 and labels > 0.85
-    monkeypatch.setattr(privacy, "MIN_COUNT", 1)
-    jm.save(fit_people(), path)
+    model = fit_people(min_count=1)
+    with pytest.raises(ValueError, match=r"min_count=1.*rows=True"):
+        jm.save(model, path)
+    loaded = reloaded(model, path, rows=True)
+    np.testing.assert_array_equal(jm.predict_proba(loaded, PEOPLE), jm.predict_proba(model, PEOPLE))
     rows, labels = shares_recovered(path, PEOPLE[list(NAMES)], ILL)
     assert rows == 1 and labels > 0.9
 

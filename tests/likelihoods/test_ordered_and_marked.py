@@ -107,6 +107,23 @@ def test_censored_times(tmp_path):
     assert "RMSE" not in repr(model)
 
 
+def test_times_that_are_censored_at_zero_change_nothing():
+    late = np.arange(600) < 100
+    study = STUDY.assign(days=STUDY.days.mask(late, 0), alive=STUDY.alive | late)
+    model, others = (jm.fit(t, "days", censored="alive", hidden=()) for t in (study, study[100:]))
+    assert_fits(model, *(list(d.values()) for d in (others.coefficients, others.standard_errors)))
+    assert not jm.log_prob(model, study, "days")[late].any()
+    assert f"{(~study.alive).sum()}, and {study.alive.sum()} censored" in repr(model)
+
+
+@pytest.mark.parametrize("plain", [jm.Weibull(0.5), jm.Gamma(2.0), jm.NegativeBinomial(0.5)])
+def test_a_value_that_cannot_be_negative_is_surely_at_least_zero(plain):
+    y = np.array([0.0, 1])
+    Censored(plain).check(y[None], 1)
+    loss, slope = jax.value_and_grad(lambda f: Censored(plain).loss(f, y).sum())(np.ones(1))
+    assert loss == slope == 0
+
+
 def test_censored_measurements():
     y = 100 + 10 * (SIGNAL + np.random.default_rng(1).normal(size=600))
     model = jm.fit(X, np.minimum(y, 88), likelihood="gaussian", censored=y > 88, hidden=())
@@ -175,6 +192,8 @@ def test_a_network_on_grades_beats_one_that_ignores_their_order():
         (SUCCESSES, {"trials": TRIALS + 0.5}, "trials holds"),
         (SUCCESSES, {"trials": TRIALS, "likelihood": "poisson"}, "trials is for"),
         (TIMES, {"censored": 1 + STUDY.alive}, "censored holds 2"),
+        (TIMES, {"censored": True}, "no event"),
+        (TIMES.round(-3), {"censored": STUDY.alive}, "times above 0"),
         (CODES, {"censored": STUDY.alive, "likelihood": "categorical"}, "has a cdf"),
         (TIMES.round(-3), {"likelihood": "weibull"}, "times above 0"),
     ],

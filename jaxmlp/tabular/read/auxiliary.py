@@ -1,8 +1,8 @@
-"""Choosing the likelihood for a y that comes with `trials` or `censored`."""
+"""A y that comes with `trials` or `censored`: its likelihood, and a check of the censoring."""
 
 import numpy as np
 
-from jaxmlp._util import TableLike
+from jaxmlp._util import TableLike, checks
 from jaxmlp.core import Gaussian, Likelihood, as_likelihood
 from jaxmlp.ensemble import has_intervals
 from jaxmlp.likelihoods import (
@@ -15,8 +15,17 @@ from jaxmlp.likelihoods import (
     WithTrials,
     link_of,
 )
+from jaxmlp.tabular.read.leakage import words_of
+from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.target import MEASUREMENT
 from jaxmlp.tabular.read.values import Values, as_numbers
+
+# Words in the name of a column that is true where the event happened, and words that turn it round.
+EVENT_WORDS = frozenset(
+    {"event", "status", "observed", "occurred", "died", "dead", "death", "deceased", "failed"}
+    | {"failure", "relapse", "relapsed", "recurrence", "churn", "churned", "uncensored"}
+)
+OPPOSITE_WORDS = frozenset({"no", "not", "non", "without", "free", "alive", "censor", "censored"})
 
 
 def auxiliary_likelihood(
@@ -40,3 +49,27 @@ def auxiliary_likelihood(
             'For times, pass likelihood="weibull".'
         )
     return Censored(plain)
+
+
+def check_censoring(table: Table, censored: TableLike, flags: np.ndarray) -> None:
+    """`flags` are what `censored` was read as. Most survival software takes their opposite."""
+    if not np.any(flags == 0):
+        raise ValueError(
+            "censored is true in every row, so there is no event to learn from. It must be false "
+            "where the event happened."
+        )
+    name = censored if isinstance(censored, str) else str(getattr(censored, "name", ""))
+    if not words_of(name) & EVENT_WORDS or words_of(name) & OPPOSITE_WORDS:
+        return
+    # `~table.event` keeps the name. Unless x has the column to compare, booleans are taken for it.
+    own = table.beside("censored", censored).column(name)
+    if name in table.columns:
+        is_as_named = np.array_equal(table.column(name).filled(), own.filled())
+    else:
+        is_as_named = own.present.dtype != bool
+    if is_as_named:
+        checks.warn(
+            f"censored is {name!r}, which sounds as if it marks events. But censored must be true "
+            "where the event has not happened. If it does mark events, pass its opposite; if not, "
+            "rename it."
+        )

@@ -10,6 +10,7 @@ from scipy.special import softmax, xlogy
 from jaxmlp._util import TableLike, check_order, checks, trees
 from jaxmlp.core import Cases, Likelihood
 from jaxmlp.ensemble import (
+    MIN_COUNT,
     Data,
     Source,
     capped,
@@ -21,7 +22,7 @@ from jaxmlp.ensemble import (
 from jaxmlp.likelihoods import Log, LogScale, link_of, trimmed, with_noise
 from jaxmlp.tabular.read import input_checks, leakage, spellings
 from jaxmlp.tabular.read import target as targets
-from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood
+from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood, check_censoring
 from jaxmlp.tabular.read.copies import find_copies
 from jaxmlp.tabular.read.counts import holds_counts, repeated_rows
 from jaxmlp.tabular.read.encoding import learn_encoding
@@ -68,6 +69,7 @@ def prepare(
     timed: bool = False,
     trials: TableLike = None,
     censored: TableLike = None,
+    min_count: int = MIN_COUNT,
     divide_counts: bool = True,
 ) -> TableData:
     """Learn the schema of a training table, and read its usable rows by it.
@@ -82,6 +84,7 @@ def prepare(
     roles = {name for name in others if isinstance(name, str)}
     inputs = [name for name in table.columns if name not in roles]
     y_table = table.beside("y", y)
+    min_count = checks.count("min_count", min_count)
     input_checks.check_table(table, inputs)
     if table.source is None:
         check_order(
@@ -113,8 +116,11 @@ def prepare(
     if table.shape:
         encoding, numbers = learn_images(table, rows, for_scales, scaling, categorical)
     else:
-        columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
+        columns, numbers = learn_columns(
+            table, inputs, rows, y_columns, categorical, coded, linear, min_count
+        )
         encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
+        encoding = replace(encoding, min_count=min_count)
     x = table_inputs(encoding, numbers)
 
     if np.isscalar(offset) and offset == 0:
@@ -125,6 +131,8 @@ def prepare(
     values, are_classes = targets.target_values(target, y_columns), target.classes is not None
     raw = checked_targets(schema, values, trees.take(second_column, rows))
     plain = raw[:, : len(target.names)]
+    if censored is not None:
+        check_censoring(table, censored, raw[:, 1])
     if not table.shape:
         leakage.check_leakage(columns, numbers, plain, are_classes, table.named, timed)
     shift = cast(np.ndarray | None, read_offset(schema, table, offset, exposure, rows))

@@ -34,22 +34,26 @@ AS_DATES = {
 AS_NUMBERS = "read as numbers"
 AS_TIMES_OF_DAY = "read as times of day"
 UNIFIED = "read without regard to case and spaces"
-SOME_RARE = f"levels of under {privacy.MIN_COUNT} rows count as unknown"
+SOME_RARE = "levels of under {} rows count as unknown"
 
 
 class Drop(Enum):
-    """Why a column is dropped. The values are the summary's words for it."""
+    """Why a column is dropped."""
 
     CONSTANT = "constant"
     FREE_TEXT = "text that is nearly all different"
-    ALL_RARE = f"made of values that under {privacy.MIN_COUNT} rows share"
-    NEARLY_CONSTANT = f"the same in all but {privacy.MIN_COUNT - 1} rows or fewer"
+    ALL_RARE = "made of values that under {min_count} rows share"
+    NEARLY_CONSTANT = "the same in all but {fewer} rows or fewer"
     SAME_AS_TARGET = "the same as the target"
     ROW_NUMBERS = "saved row numbers"
 
+    def reason(self, min_count: int) -> str:
+        """The summary's words for it."""
+        return self.value.format(min_count=min_count, fewer=min_count - 1)
+
 
 def describe_column(
-    name: str, values: Values, categorical: bool, coded: bool, linear: bool = False
+    name: str, values: Values, categorical: bool, coded: bool, linear: bool, min_count: int
 ) -> tuple[Column | Drop, Values]:
     """What a training column is; and its values, with text converted to what it spells.
 
@@ -57,6 +61,7 @@ def describe_column(
         categorical: whether the user listed it in `categorical=`.
         coded: keep any number of a category's levels, for a model that takes level numbers.
         linear: keep rare values too, since each has a coefficient, and the others depend on it.
+        min_count: the fewest rows that a value must have to be kept otherwise.
     """
     column = Column(name, "number")
     declared = categorical or values.categorical
@@ -70,8 +75,8 @@ def describe_column(
         column = replace(column, kind="date", zone=dates.zone_of(values))
     keep_rare = linear or len(values.missing) < TINY_TABLE
     if declared or values.is_text:
-        return _describe_category(column, values, categorical, coded, keep_rare), values
-    return _describe_measurement(column, values, keep_rare), values
+        return _describe_category(column, values, categorical, coded, keep_rare, min_count), values
+    return _describe_measurement(column, values, keep_rare, min_count), values
 
 
 def _read_text(column: Column, values: Values) -> tuple[Column, Values]:
@@ -96,15 +101,18 @@ def _unify(column: Column, values: Values) -> tuple[Column, Values]:
     return replace(column, note=UNIFIED if respelled else ""), values
 
 
-def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Column | Drop:
+def _describe_measurement(
+    column: Column, values: Values, keep_rare: bool, min_count: int
+) -> Column | Drop:
     numbers = column_numbers(column, values)[~values.missing]
     distinct, counts = np.unique(numbers, return_counts=True)
     if not column.gaps and is_constant(distinct):
         return Drop.CONSTANT
     # The centre and scale of such a column would give the few other values away.
-    nearly_constant = _is_nearly_constant(counts, values)
-    if nearly_constant and not keep_rare:
+    departures = _departures(counts, values)
+    if departures < min_count and not keep_rare:
         return Drop.NEARLY_CONSTANT
+    nearly_constant = departures < privacy.MIN_COUNT
     ends = float(distinct[0]), float(distinct[-1])
     column = replace(column, ends=ends, has_rare_values=column.has_rare_values or nearly_constant)
     if values.is_date:
@@ -112,13 +120,13 @@ def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Co
     return replace(column, size=typical_size(numbers))
 
 
-def _is_nearly_constant(counts: np.ndarray, values: Values) -> bool:
-    """`counts` are of the different values. A gap counts as one more."""
-    return len(values.missing) - int(max(counts.max(), values.missing.sum())) < privacy.MIN_COUNT
+def _departures(counts: np.ndarray, values: Values) -> int:
+    """The rows that lack the commonest value. `counts` are of the values, and a gap is one more."""
+    return len(values.missing) - int(max(counts.max(), values.missing.sum()))
 
 
 def _describe_category(
-    column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool
+    column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool, min_count: int
 ) -> Column | Drop:
     levels, indices = distinct_levels(column, values)
     counts = np.bincount(indices)
@@ -133,20 +141,21 @@ def _describe_category(
             "their last digits. Read it as text, with dtype=str in pandas."
         )
 
-    is_common = counts >= privacy.MIN_COUNT
-    if keep_rare and len(levels) <= MAX_LEVELS:
-        column = replace(column, has_rare_values=column.has_rare_values or not is_common.all())
-    elif _is_nearly_constant(counts, values):
-        return Drop.NEARLY_CONSTANT
-    elif not is_common.any():
-        return Drop.ALL_RARE
-    elif not is_common.all():
-        levels, counts = levels[is_common], counts[is_common]
-        column = replace(column, note=column.note or SOME_RARE)
+    if not keep_rare or len(levels) > MAX_LEVELS:
+        is_common = counts >= min_count
+        if _departures(counts, values) < min_count:
+            return Drop.NEARLY_CONSTANT
+        if not is_common.any():
+            return Drop.ALL_RARE
+        if not is_common.all():
+            levels, counts = levels[is_common], counts[is_common]
+            column = replace(column, note=column.note or SOME_RARE.format(min_count))
     if len(levels) > MAX_LEVELS and not coded:
         kept = commonest(counts, MAX_LEVELS)
         levels, counts = levels[kept], counts[kept]
         column = replace(column, note=f"only its {MAX_LEVELS} commonest values are told apart")
+    if counts.min() < privacy.MIN_COUNT:
+        column = replace(column, has_rare_values=True)
     levels = _as_floats_or_text(levels)
     numerals = _numerals(levels)
     if numerals is not None:

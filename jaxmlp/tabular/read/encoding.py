@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from jaxmlp._util import Array, Arrays, as_record, numpy_for
+from jaxmlp.ensemble import MIN_COUNT
 from jaxmlp.tabular.read.columns import Column, column_numbers, plain_numbers, quantile_of
 from jaxmlp.tabular.read.generated import generated_features
 from jaxmlp.tabular.read.levels import folded, grouped, index_in
@@ -42,6 +43,7 @@ class Encoding:
     integers: bool = False  # whether the model takes them in place of floats
     expansion: Expansion | None = None
     predates_min_count: bool = False  # whether it was fitted by a release that had none
+    min_count: int = MIN_COUNT  # the fewest rows of a level, or a pair of levels, that is learned
 
     @property
     def measured(self) -> int:

@@ -21,11 +21,12 @@ def learn_columns(
     categorical: Any,
     coded: bool,
     linear: bool,
+    min_count: int,
 ) -> tuple[tuple[Column, ...], np.ndarray]:
     """What the `inputs` are, judged by those `rows`; and their numbers, (rows, inputs).
 
     `rows` are booleans, or numbers in rising order. `targets` are y's columns in those rows.
-    `coded` and `linear` are as in `describe_column`.
+    `coded`, `linear` and `min_count` are as in `describe_column`.
     """
     declared = _declared_names(table, categorical)
     is_target = leakage.target_test(targets)
@@ -38,7 +39,7 @@ def learn_columns(
             return Drop.SAME_AS_TARGET
         if may_exclude and name not in declared and leakage.is_row_number(table, name, rows):
             return Drop.ROW_NUMBERS
-        column, values = describe_column(name, values, name in declared, coded, linear)
+        column, values = describe_column(name, values, name in declared, coded, linear, min_count)
         if isinstance(column, Column):
             numbers[:, i] = column_numbers(column, values, table.bare)
         return column
@@ -50,13 +51,13 @@ def learn_columns(
     dropped = {name: why for name, why in found.items() if isinstance(why, Drop)}
     varying = [name for name, why in dropped.items() if why is not Drop.CONSTANT]
     if varying and len(dropped) == len(inputs):
+        reason = dropped[varying[0]].reason(min_count)
         checks.warn(
-            f"No input is left to learn from: column {quoted(varying[0])} is "
-            f"{dropped[varying[0]].value}, and is dropped. Give x a column of numbers, dates or "
-            "categories."
+            f"No input is left to learn from: column {quoted(varying[0])} is {reason}, and is "
+            "dropped. Give x a column of numbers, dates or categories."
         )
     columns = tuple(
-        Column(name, "dropped", note=one.value) if isinstance(one, Drop) else one
+        Column(name, "dropped", note=one.reason(min_count)) if isinstance(one, Drop) else one
         for name, one in found.items()
     )
     gap_codes.check_training(columns, numbers)

@@ -199,12 +199,15 @@ def _determines(levels: np.ndarray, codes: np.ndarray) -> bool:
     return len(code_of_level) * MIN_ROWS <= len(codes) and (code_of_level[levels] == codes).all()
 
 
+def words_of(name: str) -> set[str]:
+    """Those of a name such as "daysOpen" or "DAYS_OPEN", in lower case and in the singular too."""
+    words = {word.lower() for word in re.findall("[A-Za-z][a-z]+|[A-Z]+|[a-z]", name)}
+    return words | {word.removesuffix("s") for word in words}
+
+
 def _is_serial(column: Column, values: np.ndarray) -> bool:
     """Whether these are different whole numbers, in the order of the rows or nearly consecutive."""
-    if column.kind != "number" or not are_whole(values):
-        return False
-    words = re.findall("[A-Za-z][a-z]+|[A-Z]+|[a-z]", column.name)
-    if any(word.lower().removesuffix("s") in TIME_WORDS for word in words):
+    if column.kind != "number" or not are_whole(values) or words_of(column.name) & TIME_WORDS:
         return False
     steps = np.diff(values)
     if (steps > 0).all() or (steps < 0).all():

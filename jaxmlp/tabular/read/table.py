@@ -132,7 +132,7 @@ def read_for_model(argument: str, data: Any) -> Table:
 
 
 def _as_series(data: Any) -> Any:
-    """Categorical arrays, such as `pandas.cut` makes of an array, in a form that keeps the order."""
+    """A categorical array, such as `pandas.cut` makes of an array, as a series with its order."""
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
     if pandas is not None and isinstance(data, pandas.Categorical | pandas.CategoricalIndex):
         return pandas.Series(data)

@@ -162,8 +162,9 @@ def _class_codes(classes: np.ndarray, values: Values) -> np.ndarray:
 
 
 def learn_unit(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
-    """For positive targets that must keep their zero: the geometric mean."""
-    return replace(target, scale=np.exp([moments(np.log(column), weights)[0] for column in y.T]))
+    """For targets that must keep their zero: the geometric mean of the positive ones."""
+    logs = np.log(np.where(y > 0, y, np.nan))
+    return replace(target, scale=np.exp([moments(column, weights)[0] for column in logs.T]))
 
 
 def learn_scale(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:

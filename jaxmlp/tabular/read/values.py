@@ -196,7 +196,9 @@ def _from_objects(name: str, cells: list[Any]) -> Values:
         return Values(np.array(list(map(seconds_since_midnight, values))), missing)
     if kinds == {dict} and all(cell.keys() == {"left", "right"} for cell in values):
         # The bins of pandas.cut, as pyarrow and polars hold them.
-        return _from_objects(name, ["({left}, {right}]".format(**c) for c in values]).between(missing)
+        return _from_objects(name, ["({left}, {right}]".format(**c) for c in values]).between(
+            missing
+        )
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmlp._util import FilePath, Key, TableLike, entry_point
 from jaxmlp.core import Activation, Likelihood, PenaltyLike, PerLayer, Splits, Stopping
-from jaxmlp.ensemble import Ensemble, warn_of_scores
+from jaxmlp.ensemble import MIN_COUNT, Ensemble, warn_of_scores
 from jaxmlp.models import Maker
 from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.runtime import Interrupted, Supervisor, warn_if_improving
@@ -52,6 +52,7 @@ def fit(
     trials: TableLike = None,
     censored: TableLike = None,
     categorical: TableLike = None,
+    min_count: int = MIN_COUNT,
     key: Key = 0,
     time_limit: float | None = None,
     progress: bool | None = None,
@@ -99,6 +100,8 @@ def fit(
         censored: booleans or a column's name, true where y is only known to be at least so large.
             Any likelihood with a cdf serves; left out, it is "weibull" unless a y is negative.
         categorical: the names of columns (or an array's column numbers) that hold codes.
+        min_count: levels that fewer rows have count as unknown, so that a file cannot give those
+            rows away. 1 learns from them all; below 5, `save` needs `rows=True`.
         time_limit: seconds, after which training ends, and what there is gets calibrated.
         key, progress, checkpoint: as in `train`.
 
@@ -137,7 +140,7 @@ def fit(
         raise ValueError("effort is for the default ensemble. With hidden, raise starts or steps.")
 
     options = TableOptions(
-        likelihood, sample_weight, offset, exposure, trials, censored, categorical,
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical, min_count,
         groups, folds, splits, validation,
     )  # fmt: skip
     precision = jax.enable_x64(True) if method.is_linear else contextlib.nullcontext()

@@ -19,6 +19,7 @@ from jaxmlp.core import (
     is_per_member,
     refuse_varying,
 )
+from jaxmlp.ensemble import MIN_COUNT
 from jaxmlp.models import Maker
 from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.tabular.read import Table, TableData, prepare
@@ -74,6 +75,7 @@ class TableOptions(NamedTuple):
     trials: TableLike = None
     censored: TableLike = None
     categorical: TableLike = None
+    min_count: int = MIN_COUNT
     groups: TableLike = None
     folds: int | None = None
     splits: Splits | None = None

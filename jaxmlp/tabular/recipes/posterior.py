@@ -17,7 +17,7 @@ from jaxmlp.bayes import (
     run_chains,
 )
 from jaxmlp.core import SMALL_SCALE, Activation, AnyModel, Likelihood, as_stack, needs_one_width
-from jaxmlp.ensemble import Ensemble
+from jaxmlp.ensemble import MIN_COUNT, Ensemble
 from jaxmlp.models import Maker
 from jaxmlp.runtime import Interrupted, check_model
 from jaxmlp.tabular.read import TableData, columns_of_inputs, read_table
@@ -56,6 +56,7 @@ def posterior(
     trials: TableLike = None,
     censored: TableLike = None,
     categorical: TableLike = None,
+    min_count: int = MIN_COUNT,
     key: Key = 0,
     time_limit: float | None = None,
     progress: bool | None = None,
@@ -119,7 +120,7 @@ def posterior(
         hidden, chains, activation, SMALL_SCALE, standardize=standardize, key=key, model=model
     )
     options = TableOptions(
-        likelihood, sample_weight, offset, exposure, trials, censored, categorical
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical, min_count
     )
     with SamplingSupervisor(time_limit, progress, checkpoint) as supervisor:
         data = options.read(read_table("x", x), y, method, divide_counts=False)

@@ -37,6 +37,7 @@ from jaxmlp.core import (
     sweep,
 )
 from jaxmlp.ensemble import (
+    MIN_COUNT,
     Ensemble,
     Predictive,
     Validation,
@@ -195,6 +196,7 @@ def search(
     trials: TableLike = None,
     censored: TableLike = None,
     categorical: TableLike = None,
+    min_count: int = MIN_COUNT,
     key: Key = 0,
     time_limit: float | None = None,
     progress: bool | None = None,
@@ -251,7 +253,7 @@ def search(
         stopping if stop_early else None, batch_size, standardize, key,
     )  # fmt: skip
     options = TableOptions(
-        likelihood, sample_weight, offset, exposure, trials, censored, categorical,
+        likelihood, sample_weight, offset, exposure, trials, censored, categorical, min_count,
         groups, folds, splits, validation,
     )  # fmt: skip
     with Supervisor(time_limit, progress, checkpoint) as supervisor:

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
+import pytest
 
+import jaxmlp as jm
 from jaxmlp.ensemble.boxes import box_around
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.microaggregation import microaggregated
@@ -38,6 +40,20 @@ def test_a_linear_model_keeps_every_level_and_column():
     columns = prepared(linear=True).encoder.encoding.columns
     assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
     assert all(column.has_rare_values for column in columns)
+
+
+def test_the_minimum_count_can_be_chosen():
+    columns = prepared(min_count=1).encoder.encoding.columns
+    assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
+    assert [column.has_rare_values for column in columns] == [True] * 5 + [False]
+    town = prepared(min_count=6).encoder.encoding.columns[0]
+    assert town.levels.tolist() == ["Oslo"] and "under 6 rows" in town.note
+
+
+@pytest.mark.parametrize("function", [jm.fit, jm.search, jm.posterior])
+def test_a_minimum_count_below_one_is_refused(function):
+    with pytest.raises(ValueError, match="min_count"):
+        function(TABLE, Y, min_count=0)
 
 
 def test_rare_numbers_become_means_of_five_or_the_nearest_shared_number():

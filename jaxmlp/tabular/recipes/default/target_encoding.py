@@ -9,7 +9,7 @@ in training they are no more telling than they will be for a new row.
 
 New rows get one encoding in all those columns, learned from all rows, since the differences
 between the splits' encodings would give away single rows. It has only the cells of at least
-`MIN_COUNT` rows.
+`min_count` rows.
 """
 
 import math
@@ -22,7 +22,6 @@ from scipy.sparse.linalg import lsqr
 
 from jaxmlp._util import Array, trees
 from jaxmlp.core import Splits
-from jaxmlp.ensemble import privacy
 from jaxmlp.tabular.read import (
     COPIES,
     FEWEST_ROWS_PER_CODE,
@@ -115,11 +114,11 @@ def _encode_grouping(
     cells, cell_of_row = np.unique(cell_numbers(sources, strides, x), return_inverse=True)
     is_known = cells >= 0
     counts = np.bincount(cell_of_row[for_new_rows.rows], minlength=len(cells)) * is_known
-    is_kept = counts >= privacy.MIN_COUNT
+    is_kept = counts >= for_new_rows.min_count
     # A row of the table is treated as a new one would be, so it does not count toward its cell.
     others = counts[cell_of_row]
     others[for_new_rows.rows] -= 1
-    has_cell = others >= privacy.MIN_COUNT
+    has_cell = others >= for_new_rows.min_count
 
     by_cell, by_row, gains = zip(
         *(encoder.encode(cell_of_row, is_known, has_cell) for encoder in encoders)
@@ -203,6 +202,7 @@ class _NewRowEncoder(_Encoder):
 
     def __init__(self, data: TableData, estimation: np.ndarray, responses: np.ndarray) -> None:
         super().__init__(data, estimation, responses)
+        self.min_count = data.encoder.encoding.min_count
         # Noise from the fit's key could be drawn again and subtracted. This takes every target.
         is_high = responses[self.rows] > np.median(responses[self.rows], axis=0)
         levels = data.x[:, -len(data.encoder.encoding.coded) :].astype(np.int32)
@@ -212,8 +212,8 @@ class _NewRowEncoder(_Encoder):
         """The encoding of each cell, with noise.
 
         Cells overlap, as a level does with its pairs, so two of them may differ by one row. Each
-        sum gets half the variance of `MIN_COUNT` - 1 more rows of its cell. A difference then says
-        no more of that row than a sum of `MIN_COUNT` rows would.
+        sum gets half the variance of `min_count` - 1 more rows of its cell. A difference then says
+        no more of that row than a sum of `min_count` rows would.
         """
         cells = len(is_known)
         cell = cell_of_row[self.rows]
@@ -227,7 +227,7 @@ class _NewRowEncoder(_Encoder):
         squares = weights @ (self.residuals - means[cell]) ** 2
         within = squares / max(weights @ (1 - 1 / rows[cell]), 1e-9)
         row_variances = (squared_weights / rows)[:, None] * np.append(within, 1)
-        noise = self.rng.normal(0, np.sqrt(row_variances * (privacy.MIN_COUNT - 1) / 2))
+        noise = self.rng.normal(0, np.sqrt(row_variances * (self.min_count - 1) / 2))
 
         counts = np.maximum(sums[:, -1:] + noise[:, -1:], 0)
         sums[:, :-1] += noise[:, :-1]
