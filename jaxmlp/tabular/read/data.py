@@ -169,14 +169,15 @@ def _source(argument: TableLike) -> str | bool:
 
 
 def _check_offset(argument: TableLike, offset: np.ndarray, y: np.ndarray) -> None:
-    """Warn if y is more nearly proportional to the offset than to its exponential."""
+    """Warn if y is more nearly proportional to the offset than to its exponential, or to 1."""
     is_named_as_log = isinstance(argument, str) and re.search(r"(?i)log|(^|[\W_])ln", argument)
     rows = (offset > 0) & ~np.isnan(y)
     if is_named_as_log or offset.min() < 0 or not y[rows].any() or not np.ptp(offset[rows]):
         return
     offset, y = offset[rows], y[rows]
-    # The multinomial log likelihood of how y's total is shared out, under each reading.
-    if xlogy(y, offset / offset.sum()).sum() > xlogy(y, softmax(offset)).sum():
+    # The multinomial log likelihood of how y's total is shared out, under each reading, and evenly.
+    otherwise = max(xlogy(y, softmax(offset)).sum(), -y.sum() * np.log(len(y)))
+    if xlogy(y, offset / offset.sum()).sum() > otherwise:
         checks.warn(
             f"offset, from {offset.min():.4g} to {offset.max():.4g}, looks like an exposure in "
             "natural units, but an offset is added to the log of the mean. Pass it as exposure=."

@@ -1,6 +1,7 @@
 """Instants, as seconds by the clock of one time zone, so that days and weeks keep their phase."""
 
 import datetime
+import re
 
 import numpy as np
 
@@ -25,6 +26,7 @@ LIKELY_YEARS = (1500, 2200)
 MAX_SHORT_YEAR_SPAN = 75
 # A column is parsed in full only if most of this many of its texts look like dates.
 SAMPLE = 50
+SPAN = re.compile(r"\d+(:[0-5]\d)+(\.\d+)?")  # such as "41:07", which is no time of day
 HOW_TO_CONVERT = (
     "Convert the column with pandas.to_datetime, or polars' str.to_datetime, giving its format="
 )
@@ -42,7 +44,7 @@ def read_text(name: str, values: Values) -> tuple[Values, bool | None] | None:
     values = values.without(GAP_WORDS)
     texts = list(dict.fromkeys(values.present))
     sample = texts[:: max(len(texts) // SAMPLE, 1)]
-    if if_most(date_text.parse_time_of_day, sample):
+    if if_most(lambda text: date_text.parse_time_of_day(text) or SPAN.fullmatch(text), sample):
         return as_times_of_day(values), None
     if if_most(date_text.is_month_and_number, sample):
         raise Unreadable(f"the number in {quoted(texts[0])} could be a day or a year")

@@ -21,6 +21,8 @@ MAX_INDICATORS = 32
 COMMON_SHARE = 0.01
 # Text with up to this many values is a category, however few rows the table has.
 FEW_LEVELS = 10
+# Text with more is one too, if values that recur fill this share of it, as big cities do.
+RECURRING_SHARE = 0.2
 # A table with fewer rows keeps its rare values: even a few levels could not all be common in it.
 TINY_TABLE = FEW_LEVELS * privacy.MIN_COUNT
 MAX_EXACT_FLOAT32 = 2**24
@@ -133,7 +135,8 @@ def _describe_category(
     cases = len(indices)
     if len(levels) == 1 and not column.gaps:
         return Drop.CONSTANT
-    if values.is_text and not categorical and len(levels) > max(cases / 2, FEW_LEVELS):
+    is_varied = values.is_text and not categorical and len(levels) > max(cases / 2, FEW_LEVELS)
+    if is_varied and counts[counts >= max(min_count, 2)].sum() < RECURRING_SHARE * cases:
         return Drop.FREE_TEXT
     if levels.dtype.kind == "f" and (largest := abs(levels).max()) >= MAX_EXACT_INTEGER:
         checks.warn(
@@ -141,7 +144,7 @@ def _describe_category(
             "their last digits. Read it as text, with dtype=str in pandas."
         )
 
-    if not keep_rare or len(levels) > MAX_LEVELS:
+    if not keep_rare or is_varied or len(levels) > MAX_LEVELS:
         is_common = counts >= min_count
         if _departures(counts, values) < min_count:
             return Drop.NEARLY_CONSTANT

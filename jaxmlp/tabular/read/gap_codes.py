@@ -18,7 +18,9 @@ CODE_DIGITS = re.compile(r"99+|99+[678]|777+|888+")
 # Codes up to this size, such as 99 and 99.9, are common as true values too.
 SHORT_CODE = 100
 # Binary formats mark a gap by an end of their integer type.
-INTEGER_LIMITS = frozenset({32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 1})
+INTEGER_LIMITS = frozenset(
+    {-32768, -32767, 32767, 65535, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1}
+)
 # Among quantities that cannot be negative, these are codes too.
 SMALL_NEGATIVE_CODES = (-1, -7, -8, -9)
 # A value with no such look must come this often, this many times the others' range beyond them.
@@ -79,7 +81,7 @@ def _spelled(value: float) -> str:
 
 def _looks_like_code(value: float) -> bool:
     digits = _spelled(abs(value)).replace(".", "")
-    return abs(value) in INTEGER_LIMITS or bool(CODE_DIGITS.fullmatch(digits))
+    return value in INTEGER_LIMITS or bool(CODE_DIGITS.fullmatch(digits))
 
 
 def _stands_out(value: float, count: int, low: float, high: float, varied: bool) -> bool:

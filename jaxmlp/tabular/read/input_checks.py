@@ -13,6 +13,7 @@ from jaxmlp.tabular.read.values import GAP_WORDS, MAX_QUOTED, if_most, quoted
 MAX_CODES = 20  # more numerals than this are taken for measurements
 MAX_SPELLED = 1000  # among more values than this, codes differ in case alone by chance
 NUMBER = re.compile(r"\s*[-+]?[$€£]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*")
+LABEL = re.compile(r"[^\W\d_]|^[<>≤≥]=? ?\d|\d\+$")  # a word, or an open end such as "<1"
 LEADING_ZERO = re.compile(r"\s*0\d")  # as in a postcode
 # With other marks around or within it, or a unit after it.
 AMOUNT = re.compile(r"[-+−(<>~'=\"$€£¥\s]*\d[\d.,'’\s]*([-)\"%$€£¥]|\s[^\W\d]{1,4}|°\w?)?\s*")
@@ -43,10 +44,10 @@ def are_plain_numbers(texts: Collection[str]) -> bool:
 
 
 def are_labels(counts: Mapping[str, int]) -> bool:
-    """Whether these are a few numerals among words that recur, such as "2", "3" and "5more"."""
+    """Whether these are a few numerals among labels that recur, as "2", "3", "5more" or "5+"."""
     others = [text for text in counts if not PLAIN_NUMBER.fullmatch(text)]
     return 0 < len(others) <= len(counts) <= MAX_CODES and all(
-        counts[text] > 1 and any(map(str.isalpha, text)) for text in others
+        counts[text] > 1 and LABEL.search(text) for text in others
     )
 
 

@@ -48,6 +48,10 @@ MIN_EXPLAINED_BY_SERIAL = 0.05
 SIGNIFICANCE = 1e-4
 # Shuffled, serial numbers still fill most of their range; less what a split or a filter took.
 MIN_DENSITY = 0.5
+# Consecutive row numbers start at most this many times their span from 0, as a test set's do.
+LATEST_START = 10
+# Sorted numbers that correlate so well with their ranks are spread evenly, as sampled IDs are.
+EVEN_SPREAD = 0.99
 
 
 def target_test(targets: Sequence[Values]) -> Callable[[Values], bool]:
@@ -82,6 +86,10 @@ def is_row_number(table: Table, name: str, rows: np.ndarray) -> bool:
     values = table.column(name).at(rows if rows.dtype == bool else np.unique(rows))
     numbers = values.present
     if numbers.dtype.kind not in "iuf" or values.missing.any() or numbers.min() < 0:
+        return False
+    # An index counts from 0, so even a part of it starts nearer to 0 than years or prices do.
+    span = np.ptp(numbers)
+    if numbers.min() > (LATEST_START if len(numbers) > MIN_DENSITY * span else 1) * span:
         return False
     # An index repeats where tables were stacked, or rows drawn with replacement.
     return are_whole(numbers) if nameless else are_different_whole(numbers)
@@ -206,12 +214,13 @@ def words_of(name: str) -> set[str]:
 
 
 def _is_serial(column: Column, values: np.ndarray) -> bool:
-    """Whether these are different whole numbers, in the order of the rows or nearly consecutive."""
+    """Whether these are different whole numbers, nearly consecutive or else sorted and even."""
     if column.kind != "number" or not are_whole(values) or words_of(column.name) & TIME_WORDS:
         return False
     steps = np.diff(values)
     if (steps > 0).all() or (steps < 0).all():
-        return True
+        is_even = abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > EVEN_SPREAD
+        return bool(is_even or MIN_DENSITY * np.median(abs(steps)) <= 1)
     return len(values) > MIN_DENSITY * np.ptp(values) and are_different_whole(values)
 
 

@@ -1,5 +1,6 @@
 """Giving one spelling to text that differs only in spaces, or in a case that means nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -12,6 +13,7 @@ from jaxmlp.tabular.read.values import Values
 
 # Shorter text may be a symbol whose case matters: the alleles "A" and "a", the units "mW" and "MW".
 MIN_WORD_LETTERS = 3
+DOUBLED = re.compile(r"(?:(.)\1++)+")  # no word either, but such as the genotypes "AABB" and "aabb"
 
 
 def unified(columns: Sequence[Values]) -> tuple[list[Values], bool]:
@@ -53,6 +55,8 @@ def _is_one_word(spellings: Sequence[str], min_letters: int) -> bool:
     """Whether these differ in case as "Oslo" and "OSLO" do, and not as "AaBb" and "AAbb" do."""
     cased = set(map(single_spaced, spellings))
     if len(cased) == 1 or sum(map(str.isalpha, spellings[0])) < min_letters:
+        return False
+    if DOUBLED.fullmatch(folded(spellings[0])):
         return False
     mixed = [text for text in cased if not (text.islower() or text.isupper())]
     words = [word for text in mixed for word in WORD.findall(text)]
