@@ -88,6 +88,15 @@ def test_soap_first_steps_by_the_sign_of_the_gradient_in_its_eigenbasis():
     assert_close(new.biases[0], net.biases[0] - size * np.sign(slopes.biases[0]), 1e-3)
 
 
+def test_soap_takes_no_leap_where_a_new_basis_has_momentum_but_no_variance():
+    net, soap = small_network(), Soap(100, 0.1, 0.0)
+    state = soap.init(None, net)
+    state = state._replace(mean=jax.tree.map(np.ones_like, state.mean))
+    objective = SimpleNamespace(gradient=lambda net: jax.tree.map(lambda w: 0 * w, net), step=50)
+    new, _ = jax.jit(lambda net: soap.step(None, net, state, objective))(net)
+    assert abs(new.biases[0] - net.biases[0]).max() < 0.1
+
+
 def test_a_clipped_gaussian_has_the_slopes_of_hubers_loss():
     f, y = np.linspace(-2, 2, 9), np.zeros(9)
     slope = jax.grad(lambda f, y: Clipped(jm.Gaussian(), 0.7).loss(f[None], y[None]).sum())

@@ -39,6 +39,8 @@ RIDGE = 1e-7
 # These two only prevent 0 / 0, where a gradient has always been zero.
 TRACE_EPSILON = 1e-30
 ADAM_EPSILON = 1e-20
+# Adam's own M² is at most so many times V. In a new basis, M can meet a V of nearly 0.
+MOST_MEAN_SQUARED = (1 - BETA1) ** 2 / ((1 - BETA2) * (1 - BETA1**2 / BETA2))
 
 
 class State(NamedTuple):
@@ -167,6 +169,7 @@ class Soap(Optimizer[State]):
         corrected = step_size * jnp.sqrt(1 - BETA2**steps_taken) / (1 - BETA1**steps_taken)
         updates = []
         for mean, square in zip(state.mean, state.square):
+            square = jnp.maximum(square, mean**2 / MOST_MEAN_SQUARED)
             typical = square.mean(axis=(1, 2) if square.ndim > 1 else 0, keepdims=True)  # by band
             damped = (square + self.damping * typical) / (1 + self.damping)
             updates.append(corrected * mean * jax.lax.rsqrt(damped + ADAM_EPSILON))
