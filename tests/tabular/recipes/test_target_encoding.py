@@ -39,6 +39,14 @@ def test_an_estimation_row_sees_its_level_but_not_its_own_target(splits):
     assert not means[2].any()  # no pair of levels has five other rows
 
 
+def test_levels_of_just_five_rows_are_encoded_in_training_as_they_are_later():
+    level = np.arange(2000) // 5
+    y = np.random.default_rng(1).normal(size=400)[level] + 0.3 * NOISE
+    data, columns = encoded(y, x=np.c_[level, X[:, 1]])
+    later = to_inputs(data.encoder.encoding, np.c_[level, X[:, 1]])[:, columns[0, 0]]
+    assert np.polyfit(later, data.x[:, columns[0, 0]], 1)[0] == pytest.approx(1, abs=0.15)
+
+
 def test_held_out_rows_are_encoded_again_as_they_were_and_unknown_levels_get_zeros():
     data, columns = encoded(Y)
     numbers = data.encoder.read(np.r_[X, [[999, np.nan]]])[1]

@@ -40,6 +40,7 @@ LARGEST_INNER_FOLD = 0.4  # as a fraction of the rows; a larger one leaves too f
 MOST_PAIRED_CATEGORIES = 8  # the pairs grow as the square of this
 MOST_PAIR_VALUES = 2**25  # that pairs may add to x; it bounds the memory
 MOST_CELLS = 2**31  # a cell's number is an int32
+NEARLY_ALL = 0.8  # of the cells
 
 RIDGE_ITERATIONS = 10  # a rough fit serves, since the network learns the rest
 LOG_COUNT_DIVISOR = 3  # brings log counts near the scale of the other inputs
@@ -118,7 +119,7 @@ def _encode_grouping(
     # A row of the table is treated as a new one would be, so it does not count toward its cell.
     others = counts[cell_of_row]
     others[for_new_rows.rows] -= 1
-    has_cell = others >= for_new_rows.min_count
+    has_cell = others >= _fewest_others(counts, for_new_rows.min_count)
 
     by_cell, by_row, gains = zip(
         *(encoder.encode(cell_of_row, is_known, has_cell) for encoder in encoders)
@@ -130,6 +131,16 @@ def _encode_grouping(
     by_split = (np.hstack(by_cell) * is_seen[:, None])[is_kept]
     lookup = Lookup(sources, strides, cells[is_kept].astype(np.int32), values, by_split)
     return lookup, np.hstack(by_row)
+
+
+def _fewest_others(counts: np.ndarray, min_count: int) -> int:
+    """The other rows that a row's cell needs, for members to train on its encoding.
+
+    Where nearly all kept cells have just `min_count` rows, as in a design with so many replicates,
+    members must train on those. Otherwise new rows would get an encoding that none had seen.
+    """
+    are_the_rule = np.sum(counts == min_count) > NEARLY_ALL * np.sum(counts >= min_count)
+    return max(min_count - int(are_the_rule), 1)
 
 
 class _Encoder:
