@@ -85,6 +85,7 @@ def test_files_give_their_old_answers_and_can_be_saved_again(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier", "own_model"])
+@pytest.mark.filterwarnings("ignore:.*(its pickle can give away|may be values of single rows)")
 def test_pickles_give_their_old_answers_and_can_be_pickled_again(name):
     result = pickle.loads((FILES / "more" / f"{name}.pickle").read_bytes())
     assert_old_answers(name, result)
