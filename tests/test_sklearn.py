@@ -41,7 +41,6 @@ def with_each_check(*estimators):
 @pytest.mark.slow
 @with_each_check(EnsembleRegressor(**QUICK), EnsembleClassifier(**QUICK))
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.filterwarnings("ignore:.*its pickle can give away")
 @may_learn_nothing
 @stops_short
 def test_estimator_checks(estimator, check):

@@ -12,7 +12,7 @@ from jaxmlp.ensemble import Target, unscaled_target
 from jaxmlp.likelihoods import Classes, Identity, Ordinal, link_of, noise_of, with_noise
 from jaxmlp.tabular.read import input_checks
 from jaxmlp.tabular.read.encoding import moments
-from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, meaning
+from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, are_numerals, meaning
 from jaxmlp.tabular.read.rounding import are_whole
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.values import Values, as_numbers, quoted
@@ -92,9 +92,10 @@ def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> No
     odd = input_checks.odd_among_numbers(texts)
     fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
     if too_varied:
+        example = odd or min(map(str, columns[0].present), key=lambda text: are_numerals([text]))
         raise ValueError(
             f"y is text with {distinct:,} different values, too many for classes, such as "
-            f"{quoted(odd or columns[0].present[0])}. {fix}"
+            f"{quoted(example)}. {fix}"
         )
     if odd and not (columns[0].categorical or input_checks.are_labels(counts)):
         checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")

@@ -74,6 +74,12 @@ def test_other_text_has_no_order(labels, dtype):
         read(X, pd.Series(np.array(labels)[CODES - 1], dtype=dtype), "ordinal")
 
 
+def test_a_refusal_quotes_a_value_that_is_no_number():
+    y = [f"({-value:.3f})" if value < 0.5 else f"{value:.3f}" for value in np.sort(X)[::-1]]
+    with pytest.raises(ValueError, match=r"too many for classes, such as '\("):
+        read(X, y)
+
+
 def test_few_integers_are_refused():
     with pytest.raises(ValueError, match="y holds integers, which could be classes"):
         read(X, CODES)
