@@ -4,7 +4,7 @@ import copy
 import inspect
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import joblib
 import narwhals.stable.v2 as nw
@@ -16,9 +16,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 import jaxmlp as jm
-from jaxmlp._util import check_order
-from jaxmlp.io import ByName, by_name, estimator_state
-from jaxmlp.tabular.read import has_names
+from jaxmlp._util import check_order, checks
+from jaxmlp.ensemble import MIN_COUNT, Ensemble
+from jaxmlp.io import ByName, by_name, estimator_state, for_predicting, without_rows
+from jaxmlp.tabular.read import has_names, read_table, schema_of
 
 __all__ = ["EnsembleClassifier", "EnsembleRegressor"]
 
@@ -35,6 +36,19 @@ class _PickledParameter:
 
     def __reduce__(self) -> Any:
         return joblib.wrap_non_picklable_objects(self.value, keep_wrapper=False).__reduce__()
+
+
+def _for_pickle(ensemble: Any) -> Ensemble:
+    """As `save` writes it by default, since a pickle is how an estimator is passed on."""
+    try:
+        return cast(Ensemble, without_rows(ensemble))
+    except ValueError:  # not passed on, since joblib pickles too, to return a worker's result
+        checks.warn(
+            f"This estimator predicts from values that fewer than {MIN_COUNT} rows share, so its "
+            "pickle can give away those rows. jaxmlp.save(estimator.ensemble_, path) says which, "
+            "and how to avoid it."
+        )
+        return for_predicting(ensemble)
 
 
 def _keep_cells(X: Any) -> Any:
@@ -65,6 +79,11 @@ def _readable_labels(classes: np.ndarray) -> np.ndarray:
     return np.array([text if text.strip() else repr(text) for text in map(str, classes)])
 
 
+def _has_order(y: Any) -> bool:
+    table = read_table("y", y)
+    return all(table.column(name).order for name in table.columns)
+
+
 # scikit-learn reads an estimator's parameters from the `__init__` that this writes.
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Adapter(BaseEstimator):
@@ -79,6 +98,7 @@ class _Adapter(BaseEstimator):
     batch_size: int | None = None
     folds: int | None = None
     categorical: Any = None
+    min_count: int = MIN_COUNT
     exposure: str | None = None
     time_limit: float | None = None
     random_state: Any = 0
@@ -90,6 +110,8 @@ class _Adapter(BaseEstimator):
                 # A name outlasts the versions of Python and JAX. Code does not.
                 named = by_name(state[name])
                 state[name] = named if isinstance(named, ByName) else _PickledParameter(named)
+        if "ensemble_" in state:
+            state["ensemble_"] = _for_pickle(state["ensemble_"])
         return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -144,7 +166,7 @@ class _Adapter(BaseEstimator):
         check_order(X=X, y=y)
         return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
 
-    def _fit(self, X: Any, y: np.ndarray, likelihood: str, **per_case: Any) -> Self:
+    def _fit(self, X: Any, y: Any, likelihood: str, **per_case: Any) -> Self:
         options = self.get_params(deep=False)
         options["likelihood"] = options["likelihood"] or likelihood
         options |= {name: value for name, value in per_case.items() if value is not None}
@@ -152,6 +174,7 @@ class _Adapter(BaseEstimator):
         if not isinstance(key, Integral):
             key = check_random_state(key).randint(np.iinfo(np.int32).max)
         self.ensemble_ = jm.fit(X, y, key=int(key), progress=False, **options)
+        self.n_features_in_ = len(schema_of(self.ensemble_).encoding.names)
         return self
 
 
@@ -200,13 +223,15 @@ class EnsembleClassifier(ClassifierMixin, _Adapter):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        y = column_or_1d(self._check_y(X, y, None), warn=True)
+        given, y = y, column_or_1d(self._check_y(X, y, None), warn=True)
         X = self._check_X(X, reset=True)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         labels = _readable_labels(self.classes_)
         likelihood = "bernoulli" if len(labels) == 2 else "categorical"
-        self._fit(X, labels[codes], likelihood, sample_weight=sample_weight, groups=groups)
+        # `classes_` is sorted, as scikit-learn requires, but an ordinal fit needs y's own order.
+        y = given if self.likelihood is not None and _has_order(given) else labels[codes]
+        self._fit(X, y, likelihood, sample_weight=sample_weight, groups=groups)
 
         if self.ensemble_.classes is None:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jaxmlp.ensemble import Target, unscaled_target
 from jaxmlp.likelihoods import Classes, Identity, Ordinal, link_of, noise_of, with_noise
 from jaxmlp.tabular.read import input_checks
 from jaxmlp.tabular.read.encoding import moments
-from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels
+from jaxmlp.tabular.read.levels import GAP, UNKNOWN, Levels, are_numerals, meaning
 from jaxmlp.tabular.read.rounding import are_whole
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.values import Values, as_numbers, quoted
@@ -35,12 +36,24 @@ WHICH = (
 TAIL_VALUES, TAIL_CORRELATION, TAIL_SHARE = 4, -0.8, 0.1
 
 
-def _labels(columns: list[Values], in_order: bool) -> np.ndarray:
+def _labels(columns: list[Values], needs_order: bool) -> np.ndarray:
+    """In the order of their dtype, if it has one; and otherwise sorted."""
     labels = np.concatenate([values.distinct()[0] for values in columns])
     labels = np.unique(labels.astype(str) if any(v.is_text for v in columns) else labels)
-    if not (in_order and columns[0].order):
+    if set(labels.tolist()) <= set(columns[0].order):
+        return labels[np.argsort([columns[0].order.index(label) for label in labels.tolist()])]
+    if not (needs_order and columns[0].is_text):
         return labels
-    return labels[np.argsort([columns[0].order.index(label) for label in labels.tolist()])]
+    # Text has an order only by what it spells: all numbers, all dates or all bins.
+    meanings: list[Any] = list(map(meaning, labels.tolist()))
+    kinds = {float if type(one) is int else type(one) for one in meanings}
+    if len(kinds) > 1 or str in kinds:
+        raise ValueError(
+            f'likelihood="ordinal" needs the order of the classes {listing(labels.tolist())}, but '
+            "y is text with none. List them from the lowest up, in pandas.Categorical(y, classes, "
+            "ordered=True) or a polars Enum."
+        )
+    return labels[sorted(range(len(labels)), key=meanings.__getitem__)]
 
 
 def choose_likelihood(columns: list[Values], given: Likelihood | str | None) -> Likelihood:
@@ -79,9 +92,10 @@ def _check_classes(columns: list[Values], distinct: int, too_varied: bool) -> No
     odd = input_checks.odd_among_numbers(texts)
     fix = f'{input_checks.AS_NUMBERS}, or if it holds classes pass likelihood="categorical".'
     if too_varied:
+        example = odd or min(map(str, columns[0].present), key=lambda text: are_numerals([text]))
         raise ValueError(
             f"y is text with {distinct:,} different values, too many for classes, such as "
-            f"{quoted(odd or columns[0].present[0])}. {fix}"
+            f"{quoted(example)}. {fix}"
         )
     if odd and not (columns[0].categorical or input_checks.are_labels(counts)):
         checks.warn(f"y looks numeric, but is taken for classes since it holds {odd!r}. {fix}")
@@ -116,7 +130,7 @@ def learn_classes(table: Table, columns: list[Values], likelihood: Likelihood) -
     """The target before any scaling."""
     classes = None
     if isinstance(link := link_of(likelihood), Classes):
-        classes = _labels(columns, in_order=isinstance(likelihood, Ordinal))
+        classes = _labels(columns, needs_order=isinstance(likelihood, Ordinal))
         link.check_labels(classes, len(columns))
     return unscaled_target(classes, list(table.columns), table.flat)
 
@@ -149,8 +163,9 @@ def _class_codes(classes: np.ndarray, values: Values) -> np.ndarray:
 
 
 def learn_unit(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
-    """For positive targets that must keep their zero: the geometric mean."""
-    return replace(target, scale=np.exp([moments(np.log(column), weights)[0] for column in y.T]))
+    """For targets that must keep their zero: the geometric mean of the positive ones."""
+    logs = np.log(np.where(y > 0, y, np.nan))
+    return replace(target, scale=np.exp([moments(column, weights)[0] for column in logs.T]))
 
 
 def learn_scale(target: Target, y: np.ndarray, weights: np.ndarray) -> Target:
