@@ -50,7 +50,8 @@ def fit_calibration(
             stage = f"learning the noise's {name}"
             stacks[i] = nets = _train_noise_networks(trainer, blend, of(residuals()), stage)
             guesses[i] = held_out_mean(nets, trainer.splits.validation[:, rows] > 0, data.x[rows])
-    noise = fit_noise(likelihood, held, guesses, _supports(data) if learns_shape else None)
+    supports = _supports(data, residuals()) if learns_shape else None
+    noise = fit_noise(likelihood, held, guesses, supports)
     sizes, skews = (
         stack if noise.coefficients[..., term].any() else None
         for stack, term in zip(stacks, NETWORK_TERMS)
@@ -67,11 +68,12 @@ def _residuals(
     return np.where(mixture.weights.any(axis=0)[:, None], data.y - mixture.mean(), np.nan)
 
 
-def _supports(data: TableData) -> list[Support]:
+def _supports(data: TableData, residuals: np.ndarray) -> list[Support]:
     """With an offset, such as a trend, new rows may pass all earlier ones."""
     target, may_drift = data.encoder.target, data.offset is not None
-    columns = zip(data.unscaled.T, target.centre, target.scale)
-    return [find_support(y, centre, scale, may_drift) for y, centre, scale in columns]
+    means = data.unscaled - residuals * target.scale
+    columns = zip(data.unscaled.T, target.centre, target.scale, means.T)
+    return [find_support(y, centre, scale, may_drift, own) for y, centre, scale, own in columns]
 
 
 def _train_noise_networks(
