@@ -84,8 +84,8 @@ def fit(
             cases, if the optimiser allows).
         standardize: only with `hidden`: whether inputs and real targets get mean 0 and sd 1.
         folds: how many; 8 by default, and 5 with `hidden`. Classes are stratified.
-        splits: your own. Those that look forward, as `time_folds` do, only score the fit: the
-            model that predicts trains on all rows, and continues their trend.
+        splits: your own. Two or more that look forward, as `time_folds` do, only score the fit:
+            the model that predicts trains on all rows, and continues their trend.
         groups: (cases,) labels, or a column's name. Each group stays within one fold, and
             standard errors are clustered by it. Without it, the copies that a join or
             oversampling made stay together.

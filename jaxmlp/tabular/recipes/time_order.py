@@ -52,10 +52,10 @@ def looks_forward(splits: Splits | None, cases: int) -> bool:
 
 
 def is_forecast(data: TableData, table: Table, splits: Splits) -> bool:
-    """One split that looks forward may be a plain holdout, unless a column tells the time."""
-    columns, numbers = data.encoder.encoding.columns, _numbers(data, table)
-    if len(splits) == 1 and not _clock_columns(data, numbers):
+    """Of splits that look forward. One is a holdout, and so are copies of one."""
+    if not np.ptp([splits.estimation, splits.validation], axis=1).any():
         return False
+    columns, numbers = data.encoder.encoding.columns, _numbers(data, table)
     # Some dates, such as of birth, need not be in order. So one that is will do.
     dates = [i for i, column in enumerate(columns) if column.kind == "date"]
     if dates and not any(_is_sorted(numbers[:, i]) for i in dates):

@@ -8,6 +8,7 @@ from support import stops_short
 import jaxmlp as jm
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.table import read_table
+from jaxmlp.tabular.recipes.time_order import _clock_columns, _numbers, is_forecast, looks_forward
 from jaxmlp.tabular.recipes.trend import trend_model
 
 KNOWN, WEEKS = 400, np.arange(480)
@@ -92,3 +93,41 @@ def test_both_parts_of_the_fit_resume_from_one_checkpoint(forecaster, tmp_path):
 def test_dates_out_of_order_are_named():
     with pytest.warns(UserWarning, match="'date' are out of order"):
         jm.fit(PAST[::-1], "y", **SMALL)
+
+
+def read(x):
+    table = read_table("x", x)
+    return prepare(table, NOISE[: len(x)], None, "standard", None, None, None, None), table
+
+
+def test_only_several_splits_that_all_look_forward_make_a_forecast():
+    data, table = read(PAST[["date", "price"]])
+    forward = jm.time_folds(KNOWN, 2)
+    assert looks_forward(forward, KNOWN)
+    assert is_forecast(data, table, forward)
+    for holdout in (forward[np.array([1])], forward[np.array([1, 1])]):
+        assert not is_forecast(data, table, holdout)
+    blocks = WEEKS[:KNOWN] // 100 == np.arange(4)[:, None]  # only the last of these looks forward
+    for ordinary in (jm.Splits(~blocks, blocks), jm.folds(0, KNOWN, 4), None):
+        assert not looks_forward(ordinary, KNOWN)
+
+
+@stops_short
+def test_one_split_of_a_sorted_table_is_a_holdout():
+    x, late = np.c_[np.sort(PRICE), NOISE][:KNOWN], WEEKS[:KNOWN] >= 360
+    y = x[:, 0] * x[:, 1] + 0.1 * PRICE[:KNOWN]
+    model = jm.fit(x, y, **SMALL | {"splits": jm.Splits(~late, late)})
+    assert "time order" not in str(model)
+    assert rmse(jm.predict(model, x[~late]), y[~late]) < 0.5 * y.std()
+
+
+def test_a_clock_is_in_order_and_has_many_values():
+    def clocks(x):
+        data, table = read(x)
+        return [x.columns[i] for i in _clock_columns(data, _numbers(data, table))]
+
+    others = pd.DataFrame({"stage": WEEKS // 100, "rising": WEEKS + 9 * NOISE, "price": PRICE})
+    others["born"] = np.random.default_rng(0).permutation(DATES)
+    assert clocks(others) == []
+    others["total"] = np.exp(WEEKS / 50)  # in order, but it does more than repeat the date
+    assert clocks(others.assign(year=DATES.year + WEEKS / 1e3, date=DATES)) == ["date", "year"]
