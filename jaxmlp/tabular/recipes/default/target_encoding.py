@@ -55,7 +55,7 @@ Grouping = dict[int, int]  # the columns of x to group rows by, each with its nu
 def with_target_encoding(
     rng: np.random.Generator, data: TableData, splits: Splits, responses: np.ndarray
 ) -> tuple[TableData, np.ndarray]:
-    """`data` with encodings in place of level numbers; and each split's columns, (splits, inputs).
+    """`data` with encodings after its level numbers; and each split's columns, (splits, inputs).
 
     The level numbers are the last columns of `data.x`.
     """
@@ -69,7 +69,8 @@ def with_target_encoding(
     groupings = _groupings(level_counts, most_pairs)
 
     shape = (len(groupings), len(splits), width)
-    new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
+    first = data.x.shape[1]  # the level numbers stay, for a trend to read; no member reads them
+    new_columns = first + np.arange(math.prod(shape)).reshape(shape)
     # Where cells are many, their encodings cannot be packed.
     most_cells = len(data.x) / (INNER_FOLDS * FEWEST_ROWS_PER_CODE)
     unpackable = sum(math.prod(grouping.values()) > most_cells for grouping in groupings)
@@ -87,8 +88,8 @@ def with_target_encoding(
             lookups.append(lookup)
             yield Part(columns.ravel(), values)
 
-    x = extended(data.x, kept, encodings(), kept + new_columns.size)
-    encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
+    x = extended(data.x, first, encodings(), first + new_columns.size)
+    encoding = replace(encoding, expansion=Expansion(first, tuple(lookups), x.shape[1]))
     data = replace(data, encoder=replace(data.encoder, encoding=encoding), x=x)
     own_columns = np.moveaxis(new_columns, 1, 0)
     return data, np.array([np.r_[np.arange(kept), own.ravel()] for own in own_columns])
