@@ -1,7 +1,8 @@
 """What to train for a table: `fit`, `search` and `posterior`.
 
 Each reads the table by its `options`. `fit` splits the rows and runs one recipe: `default`, `plain`
-or `linear`. For a forecast, `time_order` runs it twice, on what a `trend` leaves.
+or `linear`. For a forecast, `time_order` runs it twice, on what a `trend` leaves. A
+`panel` has one for each of its series.
 """
 
 from jaxmlp.tabular.recipes.fit import fit

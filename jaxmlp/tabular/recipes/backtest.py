@@ -17,7 +17,7 @@ from jaxmlp.ensemble import (
 )
 from jaxmlp.tabular.calibrate import Trend, less_optimism
 from jaxmlp.tabular.read import TableData, for_held_out_rows, schema_of, to_inputs
-from jaxmlp.tabular.recipes.trend import TrendModel
+from jaxmlp.tabular.recipes.trend import TINY, TrendModel
 
 # Factors on the trend's sd. None is below 1, since a few close forecasts prove little.
 WIDENINGS = (1.0, 1.25, 1.5, 2.0, 3.0)
@@ -42,9 +42,11 @@ def scored_with_forecasts(
     forecast, variance, constants = np.zeros((3, *known.shape))
     shares = (splits.validation > 0) / np.maximum(np.sum(splits.validation > 0, axis=0), 1)
     for rows, share in zip(splits.estimation > 0, shares[..., None]):
-        own = Trend(trend.clocks, trend.knots, *model.estimate(rows))
+        own = model.trend(trend.clocks, trend.knots, rows)
+        outputs, weights = own.outputs(data.x), model.precisions * rows[model.sampled, None]
         # The members learned the level that the whole trend leaves in their rows.
-        forecast += share * (own.outputs(data.x) + known[rows].mean(axis=0))
+        gaps = weights * (known - outputs)[model.sampled]
+        forecast += share * (outputs + gaps.sum(axis=0) / (weights.sum(axis=0) + TINY))
         variance += share * own.variance(data.x)
         with np.errstate(invalid="ignore"):  # a target that is missing in all these rows gets 0
             best_constant = replace(data, weights=data.weights * rows).first_outputs()

@@ -1,7 +1,7 @@
 """A fit to rows in time order. Forward splits score it, but their members are too old to predict.
 
 1. A trend over time is estimated, and becomes an offset. The networks no longer see the time, so
-   what is left for them to learn holds in the future too.
+   what is left for them to learn holds in the future too. Series that differ each get their own.
 2. The model that predicts is the usual recipe on all rows. Its folds hold out stretches from the
    whole period, and not single rows, whose neighbours would give them away.
 3. The backtest runs the recipe on the forward splits, and scores each with the trend that its own
@@ -17,7 +17,7 @@ from jaxmlp.core import Splits, checked_splits
 from jaxmlp.ensemble import Ensemble, data_digest, scored_by, with_summary_rows
 from jaxmlp.likelihoods import trimmed
 from jaxmlp.runtime import Supervisor
-from jaxmlp.tabular.calibrate import Trend
+from jaxmlp.tabular.calibrate import PanelTrend, Trend, series_numbers
 from jaxmlp.tabular.read import (
     Table,
     TableData,
@@ -31,6 +31,7 @@ from jaxmlp.tabular.recipes.backtest import scored_with_forecasts
 from jaxmlp.tabular.recipes.default.fit import fit_default
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.options import Method
+from jaxmlp.tabular.recipes.panel import key_columns, with_series
 from jaxmlp.tabular.recipes.plain import fit_plain
 from jaxmlp.tabular.recipes.trend import TrendModel, trend_model
 
@@ -79,7 +80,7 @@ def fit_in_time_order(
         data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
         data, trend, model = _with_trend(data, numbers, clocks, method.standardize)
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
-        trained = replace(data, x=np.asarray(trend.without_clocks(data.x)), offset=offset)
+        trained = replace(data, x=_for_training(data, trend), offset=offset)
 
     limit = supervisor.time_limit
     supervisor.time_limit = FINAL_TIME_SHARE * limit
@@ -89,6 +90,9 @@ def fit_in_time_order(
     summary = {"time order": scored}
     if clocks:
         summary["trend"] = f"over {data.encoder.encoding.columns[clocks[0]].name}"
+    if isinstance(trend, PanelTrend):
+        names = " and ".join(key_columns(data.encoder.encoding, trend.keys))
+        summary["trend"] += f", for each of {len(trend.numbers):,} series by {names}"
     final = with_summary_rows(final, summary)
     if not supervisor.seconds_left():
         return replace(_carrying(final, trend), out_of_fold=None)
@@ -145,12 +149,13 @@ def _with_trend(
     time = np.nan_to_num((times - first) / span, nan=0.5)
     x = np.array(data.x)
     x[:, inputs] = 0
-    model = trend_model(replace(data, x=x), time)
+    undated = replace(data, x=x)
+    model = with_series(trend_model(undated, time), undated, time)
 
     at_knots = np.tile(numbers[:1], (len(model.knots), 1))
     at_knots[:, clocks[0]] = first + span * model.knots
     knots = np.asarray(to_inputs(encoding, at_knots))[:, inputs[0]]
-    trend = Trend(inputs, knots, *model.estimate(np.ones(len(time), bool)))
+    trend = model.trend(inputs, knots, np.ones(len(time), bool))
     if not (rescales and data.likelihood.scale_target):
         return data, trend, model
 
@@ -172,6 +177,22 @@ def _with_trend(
     )
 
 
+def _for_training(data: TableData, trend: Trend) -> np.ndarray:
+    """x without the time, and without the level numbers of series, or of groups of whole series.
+
+    The recipe would encode those by means of the target. What the trend leaves of a series sums to
+    0, so a mean of some of its rows would give away the others.
+    """
+    x = np.array(trend.without_clocks(data.x))
+    if isinstance(trend, PanelTrend):
+        series = series_numbers(trend.keys, trend.strides, x)
+        known = series >= 0
+        for levels in x.T[len(data.encoder.encoding.centre) :]:
+            if len(np.unique((series + 1j * levels)[known])) == len(np.unique(series[known])):
+                levels[:] = -1  # unknown
+    return x
+
+
 def _blocked_folds(rows: int, count: int) -> Splits:
     """Stretches of rows, dealt to the folds in turn."""
     count = min(count if count > 2 else FEWEST_BLOCKS, rows)
@@ -186,5 +207,5 @@ def _carrying(ensemble: Ensemble, trend: Trend | None) -> Ensemble:
     if trend is None:
         return ensemble
     outputs = ensemble._encoder.outputs  # fewer, where a recipe learns the noise apart
-    trend = replace(trend, values=trend.values[:, :outputs], sds=trend.sds[:, :outputs])
+    trend = replace(trend, values=trend.values[..., :outputs], sds=trend.sds[..., :outputs])
     return replace(ensemble, _steps=(trend, *ensemble._steps))

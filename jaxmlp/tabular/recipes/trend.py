@@ -8,12 +8,15 @@ of sizes is averaged over, by marginal likelihood. A stationary series then gets
 
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from jaxmlp.likelihoods import trimmed
 from jaxmlp.optimizers import output_derivatives
+from jaxmlp.tabular.calibrate import Trend
 from jaxmlp.tabular.read import TableData
 
 MOST_KNOTS, ROWS_PER_KNOT = 48, 3  # more knots follow faster changes, at a cubic cost
@@ -24,11 +27,36 @@ MOST_REGRESSORS = 256
 POWERS = 4  # of each measurement: enough for a season's shape not to be taken for a trend
 RIDGE = 1.0  # on the regressors, in rows
 SCORING_STEPS, LONGEST_STEP = 8, 2.0  # of Fisher scoring; the second is in logits or log means
+LINE_PRIOR = 0.1  # the precision of a series' own level and slope, in those units too
 SIZES = 7  # that are tried for each wandering part; with more, the grid is finer and slower
 SWING_SIZES, SWING_LENGTHS = 5, (0.01, 0.05)  # the lengths are in spans of the training period
 LARGEST_SIZE = 30  # times the variance of the working response
 NEGLIGIBLE = 1e-3  # of the likeliest sizes' probability
 TINY = 1e-12
+
+
+class Lines(NamedTuple):
+    """A straight line over time for each of several series."""
+
+    series: np.ndarray  # (rows,), numbered from 0
+    time: np.ndarray
+    prior: float = TINY
+
+    def at(self, rows: np.ndarray) -> "Lines":
+        return self._replace(series=self.series[rows], time=self.time[rows])
+
+    def centred_time(self, precision: np.ndarray) -> np.ndarray:
+        totals = np.bincount(self.series, precision) + TINY
+        return self.time - (np.bincount(self.series, precision * self.time) / totals)[self.series]
+
+    def fitted(self, columns: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """The least-squares lines through each of the `columns`, (rows, columns)."""
+        fitted, places = np.zeros_like(columns), (self.series, np.arange(len(columns)))
+        for term in (np.ones(len(columns)), self.centred_time(precision)):
+            sums = sparse.csr_array((precision * term, places)) @ columns
+            totals = np.bincount(self.series, precision * term**2) + self.prior
+            fitted += term[:, None] * (sums / totals[:, None])[self.series]
+        return fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +69,14 @@ class TrendModel:
     regressors: np.ndarray
     responses: np.ndarray  # (rows, outputs)
     precisions: np.ndarray  # (rows, outputs)
+
+    @property
+    def design(self) -> np.ndarray:
+        return np.c_[self.regressors, self.hats[:, self.hats.any(axis=0)]]
+
+    def trend(self, clocks: tuple[int, ...], knots: np.ndarray, rows: np.ndarray) -> Trend:
+        """The `estimate` as a step, whose `knots` are in the units of its input."""
+        return Trend(clocks, knots, *self.estimate(rows))
 
     def estimate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The trend and its sd, (knots, outputs), from the table's rows that are True.
@@ -61,8 +97,8 @@ class TrendModel:
         if not precision.any():
             return np.zeros(len(self.knots)), np.zeros(len(self.knots))
         hats = self.hats[used]
-        views, seen = _evidence(hats, self.regressors[used], response, precision)
-        kernels = _kernels(self.knots)
+        views, seen = evidence(hats, self.regressors[used], response, precision)
+        kernels = kernels_of(self.knots)
         mean = np.average(response, weights=precision)
         variance = np.average((response - mean) ** 2, weights=precision)
         smallest = 1 / precision.sum()  # what so many rows could just detect
@@ -83,17 +119,40 @@ class TrendModel:
         return shares @ means, shares @ (variances + (means - shares @ means) ** 2)
 
 
-def trend_model(data: TableData, time: np.ndarray) -> TrendModel:
-    """`data` has no input that tells the `time`."""
-    count = max(min(MOST_KNOTS, len(time) // ROWS_PER_KNOT, len(np.unique(time))), 2)
-    knots = np.concatenate([-HORIZONS[::-1], np.linspace(0, 1, count), 1 + HORIZONS])
-    sampled = np.arange(len(time))
-    if len(time) > MOST_ROWS:  # at random, since even steps could keep pace with a cycle
-        sampled = np.sort(np.random.default_rng(0).choice(sampled, MOST_ROWS, replace=False))
-    hats = np.transpose([np.interp(time[sampled], knots, one) for one in np.eye(len(knots))])
-    regressors = _regressors(data, sampled)
-    working = _working_responses(data, sampled, np.c_[regressors, hats[:, hats.any(axis=0)]])
+def trend_model(
+    data: TableData, time: np.ndarray, lines: Lines | None = None, most_rows: int = MOST_ROWS
+) -> TrendModel:
+    """`data` has no input that tells the `time`. The noise is what any `lines` leave."""
+    knots, sampled = knots_for(len(time), time), np.arange(len(time))
+    if len(time) > most_rows:  # at random, since even steps could keep pace with a cycle
+        chances = 1 / np.bincount(lines.series)[lines.series] if lines else None  # each gets rows
+        chances = None if chances is None else chances / chances.sum()
+        sampled = np.sort(np.random.default_rng(0).choice(sampled, most_rows, False, chances))
+    hats, regressors = hats_of(time[sampled], knots), _regressors(data, sampled)
+    design, lines = np.c_[regressors, hats[:, hats.any(axis=0)]], lines and lines.at(sampled)
+    working = _working_responses(data, sampled, design, lines)
     return TrendModel(knots, sampled, hats, regressors, *working)
+
+
+def knots_for(rows: int, time: np.ndarray) -> np.ndarray:
+    count = max(min(MOST_KNOTS, rows // ROWS_PER_KNOT, len(np.unique(time))), 2)
+    return np.concatenate([-HORIZONS[::-1], np.linspace(0, 1, count), 1 + HORIZONS])
+
+
+def hats_of(time: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    return np.transpose([np.interp(time, knots, one) for one in np.eye(len(knots))])
+
+
+def regression(
+    design: np.ndarray, response: np.ndarray, precision: np.ndarray, lines: Lines | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A ridge regression's fitted values, those of any `lines` beside it, and its leverages."""
+    within = design if lines is None else design - lines.fitted(design, precision)
+    weighted = within.T * precision
+    solved = np.linalg.inv(_ridge(weighted @ design, precision)) @ weighted
+    shared = design @ (solved @ response)
+    own = 0 * shared if lines is None else lines.fitted((response - shared)[:, None], precision)
+    return shared, own.ravel(), np.einsum("cr,rc->r", solved, within)
 
 
 def _regressors(data: TableData, rows: np.ndarray) -> np.ndarray:
@@ -118,7 +177,7 @@ def _ridge(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 
 def _working_responses(
-    data: TableData, rows: np.ndarray, design: np.ndarray
+    data: TableData, rows: np.ndarray, design: np.ndarray, lines: Lines | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Responses and their precisions, (rows, outputs), by iteratively reweighted least squares."""
     likelihood, y = data.likelihood, data.targets[rows]
@@ -139,21 +198,22 @@ def _working_responses(
         others = (0, 0), (0, f.shape[1] - y.shape[1])
         return np.pad(np.nan_to_num(shifted), others), np.pad(weights * ~np.isnan(y), others)
 
+    if lines and not likelihood.scale_target:  # or a series without events would run away
+        lines = lines._replace(prior=LINE_PRIOR)
     for _ in range(1 if likelihood.scale_target else SCORING_STEPS):
         responses, precisions = linearised()
         fitted, freedom = f.copy(), np.ones(f.shape[1])
         for k in np.flatnonzero(precisions.any(axis=0)):
-            weighted = design.T * precisions[:, k]
-            gram = weighted @ design
-            inverse = np.linalg.inv(_ridge(gram, precisions[:, k]))
-            fitted[:, k] = design @ (inverse @ (weighted @ responses[:, k]))
-            freedom[k] = max(np.count_nonzero(precisions[:, k]) - np.sum(inverse * gram), 1)
+            shared, own, leverages = regression(design, responses[:, k], precisions[:, k], lines)
+            fitted[:, k] = shared + own
+            used = leverages.sum() + (2 * lines.series.max() if lines else 0)
+            freedom[k] = max(np.count_nonzero(precisions[:, k]) - used, 1)
         f = f + np.clip(fitted - f, -LONGEST_STEP, LONGEST_STEP)
     dispersion = np.sum(precisions * (responses - fitted) ** 2, axis=0) / freedom
     return responses, precisions / np.maximum(dispersion, TINY**0.5)
 
 
-def _evidence(
+def evidence(
     hats: np.ndarray, regressors: np.ndarray, response: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What the rows say of the knots' values u, as: seen = views @ u + standard normal noise."""
@@ -168,7 +228,7 @@ def _evidence(
     return roots[:, None] * directions, directions @ gram[:-1, -1] / roots
 
 
-def _kernels(knots: np.ndarray) -> np.ndarray:
+def kernels_of(knots: np.ndarray) -> np.ndarray:
     """(parts, knots, knots): the covariances of the line, the slope, the level and the swings."""
     s, t = knots[:, None], knots[None]
     near, far = np.minimum(abs(s), abs(t)) * (s * t > 0), np.maximum(abs(s), abs(t))
