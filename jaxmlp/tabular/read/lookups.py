@@ -24,9 +24,9 @@ class Lookup:
 @as_record
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """The last step of an encoding: features that were learned from y follow the level numbers."""
+    """The last step of an encoding: level numbers give way to features that were learned from y."""
 
-    kept: int  # the inputs that stay; in older files, those before the level numbers
+    kept: int  # the inputs that come before the level numbers; or with them, for a trend to read
     lookups: tuple[Lookup, ...]
     width: int  # zeros fill up to this, so that similar tables share compiled programs
     generated: Generated | None = None  # features that follow those of the lookups

@@ -55,7 +55,7 @@ Grouping = dict[int, int]  # the columns of x to group rows by, each with its nu
 def with_target_encoding(
     rng: np.random.Generator, data: TableData, splits: Splits, responses: np.ndarray
 ) -> tuple[TableData, np.ndarray]:
-    """`data` with encodings after its level numbers; and each split's columns, (splits, inputs).
+    """`data` with encodings in place of level numbers; and each split's columns, (splits, inputs).
 
     The level numbers are the last columns of `data.x`.
     """
@@ -69,7 +69,8 @@ def with_target_encoding(
     groupings = _groupings(level_counts, most_pairs)
 
     shape = (len(groupings), len(splits), width)
-    first = data.x.shape[1]  # the level numbers stay, for a trend to read; no member reads them
+    # An offset may be a trend, which reads the level numbers to tell series apart. No member does.
+    first = kept if data.offset is None else data.x.shape[1]
     new_columns = first + np.arange(math.prod(shape)).reshape(shape)
     # Where cells are many, their encodings cannot be packed.
     most_cells = len(data.x) / (INNER_FOLDS * FEWEST_ROWS_PER_CODE)
