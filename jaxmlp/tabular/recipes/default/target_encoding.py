@@ -69,7 +69,9 @@ def with_target_encoding(
     groupings = _groupings(level_counts, most_pairs)
 
     shape = (len(groupings), len(splits), width)
-    new_columns = kept + np.arange(math.prod(shape)).reshape(shape)
+    # An offset may be a trend, which reads the level numbers to tell series apart. No member does.
+    first = kept if data.offset is None else data.x.shape[1]
+    new_columns = first + np.arange(math.prod(shape)).reshape(shape)
     # Where cells are many, their encodings cannot be packed.
     most_cells = len(data.x) / (INNER_FOLDS * FEWEST_ROWS_PER_CODE)
     unpackable = sum(math.prod(grouping.values()) > most_cells for grouping in groupings)
@@ -87,8 +89,8 @@ def with_target_encoding(
             lookups.append(lookup)
             yield Part(columns.ravel(), values)
 
-    x = extended(data.x, kept, encodings(), kept + new_columns.size)
-    encoding = replace(encoding, expansion=Expansion(kept, tuple(lookups), x.shape[1]))
+    x = extended(data.x, first, encodings(), first + new_columns.size)
+    encoding = replace(encoding, expansion=Expansion(first, tuple(lookups), x.shape[1]))
     data = replace(data, encoder=replace(data.encoder, encoding=encoding), x=x)
     own_columns = np.moveaxis(new_columns, 1, 0)
     return data, np.array([np.r_[np.arange(kept), own.ravel()] for own in own_columns])
