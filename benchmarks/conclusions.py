@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 from common import fastest, verdict
+from scipy import stats
 
 import jaxmlp as jm
 
@@ -32,7 +33,7 @@ def simulate(seed: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 def bands_and_keys(name: str) -> None:
     covered: dict[str, list[bool]] = {"a": [], "b": [], "idle": [], "kind": []}
-    ratios = []
+    ratios, errors, halves = [], [], []
     for seed in range(TABLES):
         x, y = simulate(seed)
         first, second = (jm.fit(x, y, key=key, progress=False, **FITS[name]) for key in (0, 1))
@@ -40,11 +41,18 @@ def bands_and_keys(name: str) -> None:
             found = jm.effect(first, x, column, grid=9)
             curve = np.array([truth(x.assign(**{column: value})).mean() for value in found.grid])
             record.extend((found.lower < curve) & (curve < found.upper))
+            errors.extend(found.mean - curve)
+            halves.extend((found.upper - found.lower) / 2)
         compared = jm.compare(first, second)
         ratios.append(compared.difference / compared.standard_error)
     each = ", ".join(f"{column} {np.mean(record):.0%}" for column, record in covered.items())
     overall = np.mean(np.concatenate(list(covered.values())))
     print(f"{name}: the 90% band holds {overall:.0%} of points (target 80 to 97%): {each}")
+    spread = np.sqrt(np.var(np.reshape(errors, (TABLES, -1)), axis=0, ddof=1).mean())
+    width = np.mean(halves) / (stats.norm.ppf(0.95) * spread)
+    print(
+        f"{name}: it is {width:.2f} times as wide as the curves' spread asks (target at most 1.5)"
+    )
     print(
         f"{name}: two keys differ by over two standard errors in {np.sum(np.abs(ratios) > 2)} of "
         f"{TABLES} tables (target at most 3); by {np.sqrt(np.mean(np.square(ratios))):.2f} in rms"

@@ -14,6 +14,7 @@ class Summary(NamedTuple):
     title: str
     rows: Mapping[str, object]
     columns: Columns | None = None
+    most_rows: int | None = MAX_ROWS  # of the `columns`, that are shown; None for all
 
 
 class Summarized:
@@ -23,22 +24,22 @@ class Summarized:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        title, rows, columns = self._summary()
+        title, rows, columns, most_rows = self._summary()
         width = max(map(len, rows), default=0)
         lines = [title, *(f"  {name:<{width}}  {_cell(value)}" for name, value in rows.items())]
         if columns:
-            table, rest = _table(columns)
+            table, rest = _table(columns, most_rows)
             widths = [max(map(len, column)) for column in zip(*table)]
             lines += ["  " + "  ".join(map(str.rjust, row, widths)) for row in table]
             lines += [f"  {rest}"] if rest else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        title, rows, columns = self._summary()
+        title, rows, columns, most_rows = self._summary()
         html = f"<b>{escape(title)}</b>"
         html += _html_table([(name, _cell(value)) for name, value in rows.items()], "left")
         if columns:
-            table, rest = _table(columns)
+            table, rest = _table(columns, most_rows)
             html += _html_table(table, "right", header=True) + escape(rest)
         # The classes keep Jupyter from reading a label's dollar signs as TeX.
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
@@ -53,9 +54,9 @@ def _cell(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def _table(columns: Columns) -> tuple[list[Sequence[str]], str]:
-    hidden = len(next(iter(columns.values()))) - MAX_ROWS
-    cells = [[_cell(value) for value in column[:MAX_ROWS]] for column in columns.values()]
+def _table(columns: Columns, most_rows: int | None) -> tuple[list[Sequence[str]], str]:
+    cells = [[_cell(value) for value in column[:most_rows]] for column in columns.values()]
+    hidden = len(next(iter(columns.values()))) - len(cells[0])
     return [list(columns), *zip(*cells)], f"and {hidden:,} more" if hidden > 0 else ""
 
 

@@ -9,7 +9,7 @@ from jaxmlp.core import Network
 from jaxmlp.ensemble.encoder import Encoder
 from jaxmlp.likelihoods import Ordinal, link_of
 
-MOST_OUTPUTS = 6  # whose coefficients are shown side by side
+MOST_OUTPUTS = 6  # whose coefficients are shown side by side; more follow one another
 
 
 def coefficients(encoder: Encoder, nets: Network, weights: Array) -> dict[str, Array]:
@@ -31,8 +31,13 @@ def coefficient_table(
     encoder: Encoder, terms: dict[str, Array] | None, errors: dict[str, Array] | None
 ) -> dict[str, Any] | None:
     outputs = _output_names(encoder)
-    if not terms or len(outputs) > MOST_OUTPUTS:
+    if not terms:
         return None
+    if len(outputs) > MOST_OUTPUTS:
+        parts = {"coefficient": terms, "standard error": errors}
+        return {"term": [term + name for name in outputs for term in terms]} | {
+            heading: np.ravel(list(part.values()), "F") for heading, part in parts.items() if part
+        }
     table: dict[str, Any] = {"term": list(terms)}
     for i, name in enumerate(outputs):
         table[f"coefficient{name}"] = [np.ravel(value)[i] for value in terms.values()]

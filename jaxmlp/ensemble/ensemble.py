@@ -156,7 +156,7 @@ class Ensemble(Summarized):
             rows |= score_rows(self.out_of_fold, self.classes is not None)
         title = f"Ensemble of {len(self):,} {'network' if len(self) == 1 else 'networks'}"
         table = coefficient_table(encoder, self.coefficients, self.standard_errors)
-        return Summary(title, rows, table)
+        return Summary(title, rows, table, most_rows=None)
 
 
 def scored_by(final: Ensemble, folds: Ensemble) -> Ensemble:

@@ -10,6 +10,7 @@ from jaxmlp._util import Array, as_record, numpy_for
 from jaxmlp.ensemble.distribution import Predictive
 
 EXACT_DIGITS = 13  # of float64's 16, that scaling a target and back leaves as they were
+FEWEST_DIGITS = 6  # of the target's sd, that rounding must leave
 
 
 @as_record
@@ -40,8 +41,10 @@ class Target:
         """Without the rounding errors of scaling, so that 0 is 0 and whole numbers are whole."""
         values = values * self.scale + self.centre
         for t in np.flatnonzero((self.centre != 0) | (self.scale != 1)).tolist():
-            size = abs(self.centre[t]) + self.scale[t]
-            values[..., t] = np.round(values[..., t], EXACT_DIGITS - math.ceil(math.log10(size)))
+            decimals = EXACT_DIGITS - math.ceil(math.log10(abs(self.centre[t]) + self.scale[t]))
+            # Beside a far larger centre, the sum above has rounded those errors away already.
+            if decimals + math.log10(self.scale[t]) >= FEWEST_DIGITS:
+                values[..., t] = np.round(values[..., t], decimals)
         return np.asarray(self.shaped(values + 0.0))  # which turns -0 into 0
 
     def shaped(self, values: Array) -> Array:

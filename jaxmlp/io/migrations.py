@@ -176,6 +176,8 @@ def _from_3(record: Record) -> object:
             fields["quotes_rows"] = any(w.startswith(QUOTES_ROWS) for w in fields["warnings"])
         case "Schema":
             fields["auxiliary"] = fields["marks"]
+        case "Leverage":
+            fields |= {"freedom": inf, "widens": True}
         case "Lbfgs":
             fields["slots"] = fields["memory"]
         case "FeatureNetwork":

@@ -57,6 +57,7 @@ NODES = {
     "HashedResumeState": _RESUME,
     "History": {2: "steps estimation validation networks"},
     "Lbfgs": {1: "tolerance memory"},
+    "Leverage": {3: "roots"},
     "Network": {1: "activation weights biases"},
     "Noise": {2: "slopes bounds df spread networks"},
     "Plane": {2: "u v objective corners origin axes"},

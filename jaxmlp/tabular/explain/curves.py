@@ -1,15 +1,15 @@
 """Average predictions over a grid of a column's values, with a band. `effect` is made of these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from jaxmlp._util import Array, TableLike, checks, listing
-from jaxmlp.ensemble import Ensemble, Predictive, fold_ensemble, privacy
-from jaxmlp.likelihoods import link_of
+from jaxmlp.ensemble import Ensemble, Predictive, privacy, step_of
 from jaxmlp.runtime import progress_bar
+from jaxmlp.tabular.calibrate import Leverage
+from jaxmlp.tabular.explain.bands import average, band_of_linear_model, band_of_members
 from jaxmlp.tabular.explain.probes import Report, in_turn, probe
 from jaxmlp.tabular.explain.query import TableQuery
 from jaxmlp.tabular.read import (
@@ -95,8 +95,16 @@ class PartialDependence(NamedTuple):
 
         stage = f"varying {columns[0].name if len(places) == 1 else 'the pair'}"
         with progress_bar(self.progress, stage) as report:
-            parts = _mean_and_band(query.ensemble, by_member, self.coverage)
-        parts = [np.asarray(query.target.in_units(part)) for part in parts]
+            curves = by_member(query.ensemble)
+            mean = average(query.ensemble, curves)
+            if step_of(query.ensemble, Leverage):
+                shares, by_place = self.weights / self.weights.sum(), dict(zip(places, points))
+                ends = band_of_linear_model(query, shares, by_place, mean, self.coverage)
+            else:
+                ends = band_of_members(query.ensemble, curves, by_member, self.coverage)
+        parts = [
+            query.target.exact_in_units(part) for part in (mean, *ends)
+        ]  # a bound of 0 stays 0
         return tuple(map(column_values, columns, points)), parts
 
     def most_moving(self) -> list[int]:
@@ -129,35 +137,3 @@ class PartialDependence(NamedTuple):
         for rows, place, found in answers:
             curves[place] = curves[place] + np.einsum("r,prmo->mpo", shares[rows], found)
         return list(curves.values())
-
-
-def _mean_and_band(
-    ensemble: Ensemble, curves_of: Callable[[Ensemble], np.ndarray], coverage: float
-) -> list[np.ndarray]:
-    """The mean and the two ends of curves that have members first.
-
-    The band is a jackknife over the folds; or, if there are none, the members' quantiles.
-    """
-    curves = curves_of(ensemble)
-    mean = np.tensordot(ensemble.weights / np.sum(ensemble.weights), curves, 1)
-    if ensemble._origin is None and fold_ensemble(ensemble) is not ensemble:
-        ensemble = fold_ensemble(ensemble)  # whose members differ in their rows
-        curves = curves_of(ensemble)
-    origin, weights = ensemble._origin, np.asarray(ensemble.weights, float)
-    tail = (1 - coverage) / 2
-    if origin is None or len(splits := np.unique(origin.split_of)) < 2:
-        if origin is not None or ensemble.run is not None:
-            checks.warn(
-                "All members of this model trained on the same rows, so the band shows only how "
-                "they differ, and is too narrow. For one that covers, use fit with folds."
-            )
-        ends = np.quantile(curves, [tail, 1 - tail], axis=0, weights=weights, method="inverted_cdf")
-        return [mean, *ends]
-    # On the scale of the link, a symmetric band holds only possible values.
-    link = link_of(ensemble._encoder.likelihood)
-    shares = weights * (origin.split_of == splits[:, None])
-    by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
-    # Folds share most of their rows, so they differ less than new samples would, by this factor.
-    factor = 1 / origin.held_out_shares[splits].mean() - 1
-    half = special.stdtrit(len(splits) - 1, 1 - tail) * np.sqrt(factor * by_split.var(axis=0))
-    return [mean, link.inverse(link(mean) - half), link.inverse(link(mean) + half)]

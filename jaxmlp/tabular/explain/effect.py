@@ -126,8 +126,8 @@ def effect(
     """The average prediction over the rows of `x`, as one column is set to each value of a grid.
 
     This is partial dependence. Where columns are correlated, it asks about rows that never occur.
-    The band is for that average, not for a new y: a jackknife over the folds, or for a posterior
-    the quantiles of its draws.
+    The band is for that average, not for a new y: a jackknife over the folds; for a linear
+    model, the delta method; and for a posterior, the quantiles of its draws.
 
     Args:
         column: a name, or an array's column number. A list of them gives a list of effects; and

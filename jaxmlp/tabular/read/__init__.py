@@ -36,4 +36,5 @@ from jaxmlp.tabular.read.packing import table_inputs
 from jaxmlp.tabular.read.schema import Schema, read_weights, read_weights_again, schema_of
 from jaxmlp.tabular.read.table import Table, has_names, read_for_model, read_table
 from jaxmlp.tabular.read.target import MEASUREMENT, for_scaled_target, learn_scale
+from jaxmlp.tabular.read.terms import rare_gap_inputs, reference_levels
 from jaxmlp.tabular.read.values import as_text

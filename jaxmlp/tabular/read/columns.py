@@ -41,7 +41,7 @@ class Column:
         novelty: the share of new rows that can be expected to match no level.
         day_first: whether its dates, written as text, had the day before the month. None if
             they did not show an order.
-        has_rare_values: whether the model learns from a level, a gap or a departure from a
+        has_rare_values: whether the model learns from a level or a departure from a
             constant that fewer rows have than the minimum count.
     """
 

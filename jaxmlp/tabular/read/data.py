@@ -23,13 +23,14 @@ from jaxmlp.tabular.read import input_checks, leakage, spellings
 from jaxmlp.tabular.read import target as targets
 from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood
 from jaxmlp.tabular.read.copies import find_copies
-from jaxmlp.tabular.read.counts import holds_counts, repeated_rows
+from jaxmlp.tabular.read.counts import holds_counts, relative_weights, repeated_rows
 from jaxmlp.tabular.read.encoding import learn_encoding
 from jaxmlp.tabular.read.images import learn_images
 from jaxmlp.tabular.read.inputs import learn_columns
 from jaxmlp.tabular.read.packing import table_inputs
 from jaxmlp.tabular.read.schema import Schema, read_weights
 from jaxmlp.tabular.read.table import Table
+from jaxmlp.tabular.read.terms import without_rare_gaps
 from jaxmlp.tabular.read.values import Values
 
 
@@ -108,12 +109,14 @@ def prepare(
     else:
         likelihood = auxiliary_likelihood(y_columns, likelihood, trials, censored)
     target = targets.learn_classes(y_table, y_columns, likelihood)
+    weights = weights if counted else relative_weights(weights, likelihood)
 
     coded = scaling == "robust"
     if table.shape:
         encoding, numbers = learn_images(table, rows, for_scales, scaling, categorical)
     else:
         columns, numbers = learn_columns(table, inputs, rows, y_columns, categorical, coded, linear)
+        for_scales = without_rare_gaps(for_scales, numbers) if linear else for_scales
         encoding = learn_encoding(table, columns, numbers, for_scales, scaling)
     x = table_inputs(encoding, numbers)
 

@@ -16,6 +16,7 @@ from jaxmlp.tabular.read.values import MAX_EXACT_INTEGER, Values, as_numbers, re
 
 # Each indicator is an input, so these limits trade detail against the size of the first layer.
 MAX_LEVELS = 100
+MAX_LINEAR_LEVELS = 5000  # a linear model holds matrices with a row and a column for each
 # A category whose level numbers go to the model needs indicators for its common levels only.
 MAX_INDICATORS = 32
 COMMON_SHARE = 0.01
@@ -56,7 +57,8 @@ def describe_column(
     Args:
         categorical: whether the user listed it in `categorical=`.
         coded: keep any number of a category's levels, for a model that takes level numbers.
-        linear: keep rare values too, since each has a coefficient, and the others depend on it.
+        linear: keep many levels and rare values too, since each has a coefficient, and the others
+            depend on it.
     """
     column = Column(name, "number")
     declared = categorical or values.categorical
@@ -64,13 +66,12 @@ def describe_column(
         column, values = _unify(column, values) if declared else _read_text(column, values)
     if not len(values.present):
         return Drop.CONSTANT, values
-    gaps = int(values.missing.sum())
-    column = replace(column, gaps=gaps > 0, has_rare_values=linear and 0 < gaps < privacy.MIN_COUNT)
+    column = replace(column, gaps=bool(values.missing.any()))
     if values.is_date:
         column = replace(column, kind="date", zone=dates.zone_of(values))
     keep_rare = linear or len(values.missing) < TINY_TABLE
     if declared or values.is_text:
-        return _describe_category(column, values, categorical, coded, keep_rare), values
+        return _describe_category(column, values, categorical, coded, keep_rare, linear), values
     return _describe_measurement(column, values, keep_rare), values
 
 
@@ -106,7 +107,7 @@ def _describe_measurement(column: Column, values: Values, keep_rare: bool) -> Co
     if nearly_constant and not keep_rare:
         return Drop.NEARLY_CONSTANT
     ends = float(distinct[0]), float(distinct[-1])
-    column = replace(column, ends=ends, has_rare_values=column.has_rare_values or nearly_constant)
+    column = replace(column, ends=ends, has_rare_values=nearly_constant)
     if values.is_date:
         return replace(column, periods=dates.cycles(distinct))
     return replace(column, size=typical_size(numbers))
@@ -118,7 +119,7 @@ def _is_nearly_constant(counts: np.ndarray, values: Values) -> bool:
 
 
 def _describe_category(
-    column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool
+    column: Column, values: Values, categorical: bool, coded: bool, keep_rare: bool, linear: bool
 ) -> Column | Drop:
     levels, indices = distinct_levels(column, values)
     counts = np.bincount(indices)
@@ -133,20 +134,27 @@ def _describe_category(
             "their last digits. Read it as text, with dtype=str in pandas."
         )
 
-    is_common = counts >= privacy.MIN_COUNT
-    if keep_rare and len(levels) <= MAX_LEVELS:
-        column = replace(column, has_rare_values=column.has_rare_values or not is_common.all())
-    elif _is_nearly_constant(counts, values):
+    is_common, is_nearly_constant = counts >= privacy.MIN_COUNT, _is_nearly_constant(counts, values)
+    most = MAX_LINEAR_LEVELS if linear else MAX_LEVELS
+    if linear and len(levels) > most:
+        checks.warn(
+            f"Column {column.name!r} has {len(levels):,} levels, and a linear model tells at most "
+            f"{most:,} apart. The rest share one effect, which may bias the other coefficients. "
+            "Merge levels, or fit the rows of fewer."
+        )
+    if keep_rare and len(levels) <= most:
+        column = replace(column, has_rare_values=is_nearly_constant or not is_common.all())
+    elif is_nearly_constant:
         return Drop.NEARLY_CONSTANT
     elif not is_common.any():
         return Drop.ALL_RARE
     elif not is_common.all():
         levels, counts = levels[is_common], counts[is_common]
         column = replace(column, note=column.note or SOME_RARE)
-    if len(levels) > MAX_LEVELS and not coded:
-        kept = commonest(counts, MAX_LEVELS)
+    if len(levels) > most and not coded:
+        kept = commonest(counts, most)
         levels, counts = levels[kept], counts[kept]
-        column = replace(column, note=f"only its {MAX_LEVELS} commonest values are told apart")
+        column = replace(column, note=f"only its {most:,} commonest values are told apart")
     levels = _as_floats_or_text(levels)
     numerals = _numerals(levels)
     if numerals is not None:

@@ -221,7 +221,8 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
         return values[0], 0.0
     total = weights.sum()
     mean = (values * weights).sum() / total
-    return mean, np.sqrt(((values - mean) ** 2 * weights).sum() / total)
+    unit = 2 ** np.floor(np.log2(np.ptp(values)))  # so that no square overflows or vanishes
+    return mean, unit * np.sqrt((((values - mean) / unit) ** 2 * weights).sum() / total)
 
 
 def _robust_moments(values: np.ndarray) -> tuple[float, float]:

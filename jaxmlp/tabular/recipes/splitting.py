@@ -54,7 +54,7 @@ def _with_validation(
     if isinstance(sample_weight, str):
         given = read_weights("The validation set's weight", sample_weight, table)
     else:
-        given = np.full(len(raw), 1.0 if schema.counted else data.weights.mean())
+        given = np.full(len(raw), 1.0 if schema.counted else source.weights.mean())
     used = ~np.isnan(raw).all(axis=1) & (given > 0)
     if not used.any():
         raise ValueError("The validation set has no targets.")
@@ -62,6 +62,8 @@ def _with_validation(
     if schema.counted:
         repeated, weights = repeated_rows(weights)
         rows = rows[repeated]
+    else:  # in the unit of the training rows' weights
+        weights = weights * (data.weights.mean() / source.weights.mean())
 
     measured = schema.encoding.measurement_columns[: data.measurements.shape[1]]
     later = {

@@ -37,7 +37,7 @@ def test_what_fewer_than_five_rows_share_is_not_learned():
 def test_a_linear_model_keeps_every_level_and_column():
     columns = prepared(linear=True).encoder.encoding.columns
     assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
-    assert all(column.has_rare_values for column in columns)
+    assert [column.has_rare_values for column in columns] == [True] * 5 + [False]
 
 
 def test_rare_numbers_become_means_of_five_or_the_nearest_shared_number():

@@ -10,7 +10,7 @@ from support import stops_short
 
 import jaxmlp as jm
 from jaxmlp.ensemble.weights import capped, effective_rows, mean_and_error
-from jaxmlp.tabular.read.counts import MOST_CASES, repeated_rows
+from jaxmlp.tabular.read.counts import MOST_CASES, holds_counts, repeated_rows
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.table import read_table
 
@@ -91,7 +91,47 @@ def test_a_tally_is_read_as_the_rows_that_it_counts(table):
     ids=["measurements", "a coarse survey", "fractions", "a measured y"],
 )
 def test_other_weighted_rows_stay_whole(table):
-    assert read(table).weights.tolist() == table.n.tolist()
+    assert read(table).weights == pytest.approx((table.n / table.n.mean()).to_numpy())
+
+
+def is_counted(table):
+    rows, y = np.ones(len(table), bool), [read_table("y", table.y).column("0")]
+    inputs = [name for name in table if name not in ("y", "n")]
+    return holds_counts(read_table("x", table), inputs, rows, y, table.n.to_numpy(float))
+
+
+def answers(rng, rows, levels):
+    table = pd.DataFrame({f"q{i}": rng.integers(n, size=rows) for i, n in enumerate(levels)})
+    return table.assign(y=rng.random(rows) < expit(table.q0 / levels[0] - 0.5))
+
+
+# In each, a few equal rows are to be expected, so that some samples have none by chance.
+@pytest.mark.parametrize(
+    ("rows", "levels"), [(20, (5, 4, 2)), (60, (6, 5, 4, 2)), (300, (60, 5, 4, 3, 2))]
+)
+def test_a_survey_without_equal_rows_is_no_tally(rows, levels):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        assert not is_counted(answers(rng, rows, levels).assign(n=rng.integers(500, 1500, rows)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "levels"), [(200, (2,)), (10**4, (6,)), (300, (6, 5, 4, 2)), (10**4, (9, 5, 4))]
+)
+def test_sparse_and_full_tallies_are_counts(rows, levels):
+    rng = np.random.default_rng(0)
+    assert all(is_counted(tally(answers(rng, rows, levels))) for _ in range(10))
+
+
+def test_the_unit_of_other_weights_changes_nothing_beside_a_penalty():
+    def predictions(unit):
+        table = SURVEY.assign(n=unit * SURVEY.n)
+        model = fit(
+            table[:200], penalty=5.0, steps=50, stopping=None, validation=(table[200:], "y")
+        )
+        return np.r_[jm.predict(model, SURVEY), model.out_of_fold.score]
+
+    assert predictions(1000) == pytest.approx(predictions(0.001), abs=1e-4)
 
 
 def test_huge_counts_keep_their_sum_in_few_pieces():

@@ -46,12 +46,29 @@ def least_squares():
     return jm.fit(TABLE, Y, hidden=())
 
 
-def test_least_squares_with_whole_weights_as_counts_and_others_as_precisions(least_squares):
+def test_least_squares_with_weights_in_any_unit(least_squares):
     assert_agrees(least_squares, sm.OLS(Y, DESIGN).fit())
-    repeated = sm.OLS(np.repeat(Y, COUNTS), np.repeat(DESIGN, COUNTS, axis=0)).fit()
-    assert_agrees(jm.fit(TABLE, Y, hidden=(), sample_weight=COUNTS), repeated)
-    weighted = jm.fit(TABLE, Y, hidden=(), sample_weight=EXPOSURE / 100)
-    assert_agrees(weighted, sm.WLS(Y, DESIGN, EXPOSURE).fit())
+    for weights in (COUNTS, 1000 * COUNTS, EXPOSURE / 100, np.full(ROWS, 1000)):
+        weighted = jm.fit(TABLE, Y, hidden=(), sample_weight=weights)
+        assert_agrees(weighted, sm.WLS(Y, DESIGN, weights).fit())
+
+
+def test_very_unequal_weights_are_precisions_only_if_the_residuals_agree():
+    weights = np.random.default_rng(1).lognormal(7, 1, ROWS).round()
+    survey = jm.fit(TABLE, Y, hidden=(), sample_weight=weights)
+    assert_agrees(survey, sm.WLS(Y, DESIGN, weights).fit(cov_type="HC1"))
+    assert "robust" in repr(survey)
+    means = SIGNAL + 20 * NOISE / np.sqrt(weights)
+    of_means = jm.fit(TABLE, means, hidden=(), sample_weight=weights)
+    assert_agrees(of_means, sm.WLS(means, DESIGN, weights).fit())
+
+
+def test_a_tally_has_the_errors_of_the_rows_that_it_counts():
+    full = pd.DataFrame({"a": A.round(), "kind": KIND, "y": LABELS})
+    tally = full.value_counts().reset_index(name="n")
+    reference = sm.Logit(LABELS, np.c_[np.ones(ROWS), full.a, DESIGN[:, 3:]]).fit(disp=0)
+    model = jm.fit(tally, "y", hidden=(), sample_weight="n")
+    np.testing.assert_allclose(values(model.standard_errors), reference.bse, 1e-3)
 
 
 def test_standard_errors_are_clustered_by_the_users_groups():
@@ -67,9 +84,19 @@ def test_standard_errors_are_clustered_by_the_users_groups():
 
 
 def test_logistic_regression_is_the_same_for_any_key_and_start():
-    reference = sm.GLM(LABELS, DESIGN, sm.families.Binomial(), freq_weights=COUNTS).fit()
+    reference = sm.GLM(LABELS, DESIGN, sm.families.Binomial()).fit()
     for key in range(2):
-        assert_agrees(jm.fit(TABLE, LABELS, hidden=(), sample_weight=COUNTS, key=key), reference)
+        assert_agrees(jm.fit(TABLE, LABELS, hidden=(), key=key), reference)
+
+
+def test_weighted_logistic_regression_has_the_errors_of_a_survey():
+    exact = sm.GLM(LABELS, DESIGN, sm.families.Binomial(), var_weights=EXPOSURE).fit()
+    scores = (EXPOSURE * exact.resid_response)[:, None] * DESIGN @ exact.cov_params()
+    errors = np.linalg.norm(scores @ UNITS.T, axis=0) * np.sqrt(ROWS / (ROWS - 5))
+    for unit in (1e-3, 1e3):
+        model = jm.fit(TABLE, LABELS, hidden=(), sample_weight=unit * EXPOSURE)
+        np.testing.assert_allclose(values(model.coefficients), UNITS @ exact.params, 1e-3)
+        np.testing.assert_allclose(values(model.standard_errors), errors, 1e-3)
 
 
 def test_multinomial_regression():
@@ -150,6 +177,89 @@ def test_intervals_are_close_to_the_exact_ones(least_squares):
     lower, upper = jm.interval(least_squares, TABLE)
     widths = np.diff(exact.conf_int(obs=True, alpha=0.1))[:, 0]
     assert np.median((upper - lower) / widths) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(3e19, 1e19), (0, 1e-200), (0, 1e200), (2.0**50, 64)])
+def test_a_column_of_any_size(origin, unit):
+    steps = np.round(64 * B) / 64
+    model = jm.fit(TABLE.assign(twin=origin + unit * steps), Y, hidden=())
+    reference = sm.OLS(Y, np.c_[DESIGN[:, :2], steps, DESIGN[:, 3:]]).fit()
+    found = model.coefficients["twin"] * unit, model.standard_errors["twin"] * unit
+    np.testing.assert_allclose(found, [reference.params[2], reference.bse[2]], 1e-6)
+
+
+def test_a_target_far_from_zero_keeps_its_intervals(least_squares):
+    far = jm.interval(jm.fit(TABLE, 1.7e15 + 100 * Y, hidden=()), TABLE)
+    near = jm.interval(least_squares, TABLE)
+    np.testing.assert_allclose(np.subtract(far, 1.7e15) / 100, near, atol=0.01)
+
+
+def test_every_level_has_its_effect_and_is_shown():
+    store = np.arange(ROWS) % 130
+    own = np.random.default_rng(1).normal(0, 2, 130)[store]
+    table = pd.DataFrame({"x": own + A, "store": [f"s{i:03}" for i in store]})
+    y = table.x + 2 * own + NOISE
+    model, reference = (
+        jm.fit(table, y, hidden=()),
+        sm.OLS(y, np.c_[table.x, np.eye(130)[store]]).fit(),
+    )
+    found = model.coefficients["x"], model.standard_errors["x"]
+    np.testing.assert_allclose(found, [reference.params.iloc[0], reference.bse.iloc[0]], 1e-6)
+    for text in (repr(model), model._repr_html_()):
+        assert all(f"store = {name}" in text for name in table.store)
+    assert re.search("reference levels +store = s000\n", repr(model))
+
+
+def test_classes_have_the_disagreement_of_draws_of_the_coefficients():
+    rng = np.random.default_rng(1)
+    for y in (1 * LABELS, np.digitize(Y, [-0.5, 1])):
+        model = jm.fit(TABLE, y, hidden=(), likelihood="categorical" if y.max() > 1 else None)
+        exact = sm.MNLogit(y, DESIGN).fit(disp=0)
+        draws = rng.multivariate_normal(exact.params.T.ravel(), exact.cov_params(), 4000)
+        logits = DESIGN[:50] @ draws.reshape(4000, -1, 5).mT
+        chances = softmax(np.pad(logits, [(0, 0), (0, 0), (1, 0)]), axis=-1)
+        expected = stats.entropy(chances.mean(0), axis=-1) - stats.entropy(chances, axis=-1).mean(0)
+        noise, disagreement = jm.uncertainty(model, TABLE[:50])
+        np.testing.assert_allclose(disagreement, expected, 0.12)
+        total = stats.entropy(jm.predict_proba(model, TABLE[:50]), axis=-1)
+        np.testing.assert_allclose(noise + disagreement, total)
+
+
+@pytest.mark.parametrize("family", ["Gaussian", "Binomial", "Poisson"])
+def test_an_effect_has_the_band_of_the_delta_method(family):
+    y = {"Gaussian": Y, "Binomial": LABELS, "Poisson": COUNTS - 1}[family]
+    likelihood = None if family == "Binomial" else family.lower()
+    band = jm.effect(jm.fit(TABLE, y, hidden=(), likelihood=likelihood), TABLE, "kind")
+    exact = sm.GLM(y, DESIGN, getattr(sm.families, family)()).fit()
+    link = exact.family.link
+    quantile = stats.t.ppf(0.95, ROWS - 5) if family == "Gaussian" else stats.norm.ppf(0.95)
+    for level, lower, upper in zip(np.eye(3), band.lower, band.upper):
+        design = np.c_[DESIGN[:, :3], np.tile(level[1:], (ROWS, 1))]
+        mean = exact.predict(design).mean()
+        gradient = link.deriv(mean) * link.inverse_deriv(design @ exact.params) @ design / ROWS
+        half = quantile * np.sqrt(gradient @ exact.cov_params() @ gradient)
+        found = np.ravel(lower)[-1], np.ravel(upper)[-1]
+        np.testing.assert_allclose(found, link.inverse(link(mean) + np.r_[-half, half]), atol=1e-5)
+
+
+@pytest.mark.parametrize("gaps", [1, 2])
+def test_rare_gaps_bend_no_coefficient_and_are_saved_without_their_rows(gaps, tmp_path):
+    is_gap = np.arange(ROWS) < gaps
+    table, y = TABLE.assign(twin=np.where(is_gap, np.nan, B)), Y + B
+    design = np.c_[DESIGN[:, :2], B * ~is_gap, DESIGN[:, 3:], is_gap]
+    models = [jm.fit(table, y + shift * is_gap, hidden=()) for shift in (0, 2)]
+    exact = sm.OLS(y, design).fit()
+    found = models[0].coefficients["twin"], models[0].standard_errors["twin"]
+    np.testing.assert_allclose(found, [exact.params[2], exact.bse[2]], 1e-6)
+    np.testing.assert_allclose(*(jm.predict(model, table) for model in models), atol=1e-9)
+    np.testing.assert_allclose(*(model._encoder.target.centre for model in models))
+
+    classifier = jm.fit(table, y > 0, hidden=())
+    jm.save(classifier, tmp_path / "model.npz")
+    loaded = jm.load(tmp_path / "model.npz")
+    np.testing.assert_array_equal(
+        jm.predict_proba(loaded, table), jm.predict_proba(classifier, table)
+    )
 
 
 def test_folds_still_serve_the_analyses_after_saving(least_squares, tmp_path):

@@ -38,8 +38,8 @@ from jaxmlp.ensemble import (
 from jaxmlp.likelihoods import Ordinal, link_of, noise_of
 from jaxmlp.optimizers import lbfgs, output_derivatives
 from jaxmlp.runtime import Supervisor
-from jaxmlp.tabular.read import TableData
-from jaxmlp.tabular.recipes.linear.errors import covariance_root, errors_of
+from jaxmlp.tabular.read import Encoding, TableData, rare_gap_inputs, reference_levels
+from jaxmlp.tabular.recipes.linear.errors import covariance_root, errors_of, of_terms
 from jaxmlp.tabular.recipes.linear.maximum import (
     Basis,
     LinearObjective,
@@ -64,7 +64,6 @@ TOLERANCE = 1e-9
 SATURATED = 1e-7  # of a row's first curvature: with less, its output is on its way to infinity
 SHRUNK = 10  # a standard error that the weak penalty cuts by this factor was bounded by it alone
 MOST_ROUNDS, SETTLED = 20, 5e-4  # for a noise parameter; the second is a change of its logarithm
-MOST_CUTPOINTS = 12  # in a summary
 PROBED_ROWS = 2000  # enough for an average
 
 
@@ -193,8 +192,29 @@ def _first_outputs(data: TableData) -> np.ndarray:
     return f if data.offset is None else f + data.offset
 
 
+def _without_inputs(
+    encoding: Encoding, indicators: list[int], parameters: np.ndarray
+) -> np.ndarray:
+    """With the `indicators` of rare gaps held off, since their weights would give rows away.
+
+    They have done their work by then, which is to keep those rows from bending the other terms.
+    """
+    off, parameters = -(encoding.centre * encoding.gain)[indicators], parameters.copy()
+    parameters[..., -1, :] += off @ parameters[..., indicators, :]
+    parameters[..., indicators, :] = 0
+    return parameters
+
+
 def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) -> Ensemble:
-    run, unbounded_terms = found.run, solver.unbounded_terms
+    filled = rare_gap_inputs(data.encoder.encoding, data.x)
+    published = functools.partial(_without_inputs, data.encoder.encoding, list(filled.values()))
+    run = found.run
+    if filled:
+        nets = as_network(published(parameters_of(cast(Network, run.last))))
+        run = replace(run, best=nets, last=nets, _resume=None, _optimizer_state=None)
+    unbounded_terms = [
+        term for term in solver.unbounded_terms if term.removesuffix(" is missing") not in filled
+    ]
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
         warn_of_diverged(diverged)
@@ -208,10 +228,16 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
     summary = {"networks": ensemble._members.describe()}
     if isinstance(data.likelihood, Ordinal):
         cutpoints = data.likelihood.cutpoints(found.parameters[-1])
-        summary["cutpoints"] = listing([f"{value:.4g}" for value in cutpoints], MOST_CUTPOINTS)
+        summary["cutpoints"] = ", ".join(f"{value:.4g}" for value in cutpoints)
+    if references := reference_levels(data.encoder.encoding):
+        summary["reference levels"] = ", ".join(references)
+    if filled:
+        summary["gaps filled in with the mean"] = listing(list(filled))
     if run.status[found.final] == Status.UNFINISHED:
         summary["unfinished"] = "training was cut short"
-    errors, leverage, of_errors = errors_of(data, solver.basis, found.objective, found.parameters)
+    errors, leverage, of_errors = errors_of(
+        data, solver.basis, found.objective, found.parameters, published
+    )
     summary |= of_errors
     if unbounded_terms:
         checks.warn(
@@ -229,7 +255,7 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
     elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
-        shared = 0.0 if leverage is None else leverage.variance(x).mean(axis=0)
+        shared = leverage.of_outputs(x).mean(axis=0) if leverage and leverage.widens else 0.0
         _, held_out = validation_of(data, folds._members, origin)
         held_out = held_out._replace(case_weights=data.weights)
         adjustment = estimate_noise(data.likelihood, held_out, shared)
@@ -242,13 +268,16 @@ def _unbounded_terms(basis: Basis | None, free: Solution, bounded: Solution) -> 
     """The names of those that only the weak penalty holds, the most decisive first."""
     schema = free.objective.data.encoder
     (names, inputs), contrasts = schema.terms(), link_of(schema.likelihood).contrasts
+    inputs = inputs / np.maximum(abs(inputs).max(axis=1, keepdims=True), np.finfo(float).tiny)
     before, after = (abs(contrasts(inputs @ found.parameters)) for found in (free, bounded))
     if basis is None:
         sizes = (before - after).max(axis=1) / np.linalg.norm(inputs, axis=1)
         held = sizes >= sizes[1:].max() / 2
     else:
-        roots = (covariance_root(one.objective, basis, one.parameters) for one in (free, bounded))
-        loose, tight = (np.linalg.norm(contrasts(inputs @ root), axis=0) for root in roots)
+        roots = (
+            covariance_root(one.objective, basis, one.parameters)[0] for one in (free, bounded)
+        )
+        loose, tight = (np.linalg.norm(contrasts(of_terms(inputs, root)), axis=0) for root in roots)
         sizes = (after / np.maximum(tight, np.finfo(float).tiny)).max(axis=1)
         held = (loose > SHRUNK * tight).any(axis=1)
     # The intercept is named only where no column is to blame.
