@@ -18,7 +18,7 @@ from jaxmlp.tabular.explain.query import TableQuery
 # The variance that the randomness of training adds to one fold's curve, over the variance that
 # the sampling of the rows gives. Few folds tell the two apart too roughly, so these were measured
 # over fresh tables: see docs/benchmarks.md.
-NOISE_OF_BLEND, NOISE_OF_NETWORK = 0.75, 0.15
+NOISE_OF_BLEND, NOISE_OF_NETWORK = 0.55, 0.15
 MOST_FREEDOM = 1e9  # with so many degrees, a t distribution is normal
 NUDGE = 1e-5  # of a standard error, for the slope of the link
 

@@ -161,7 +161,7 @@ def test_effects_that_cannot_be_given(model):
     with pytest.raises(ValueError, match="must hold levels of 'region'"):
         jm.effect(model, X, "region", grid=["west"])
     with pytest.warns(UserWarning, match="trained on the same rows"):
-        jm.effect(fit(splits=jm.holdout(0, N), starts=5), X, "age")
+        jm.effect(fit(hidden=(2,), splits=jm.holdout(0, N), starts=5), X, "age")
 
 
 @pytest.mark.filterwarnings("ignore:The 90% intervals cover only")  # without age, rightly

@@ -205,6 +205,9 @@ def test_every_level_has_its_effect_and_is_shown():
     )
     found = model.coefficients["x"], model.standard_errors["x"]
     np.testing.assert_allclose(found, [reference.params.iloc[0], reference.bse.iloc[0]], 1e-6)
+    lower, upper = jm.interval(model, table)
+    widths = np.diff(reference.get_prediction().conf_int(obs=True, alpha=0.1))[:, 0]
+    assert np.median((upper - lower) / widths) == pytest.approx(1, abs=0.02)
     for text in (repr(model), model._repr_html_()):
         assert all(f"store = {name}" in text for name in table.store)
     assert re.search("reference levels +store = s000\n", repr(model))
@@ -242,6 +245,7 @@ def test_an_effect_has_the_band_of_the_delta_method(family):
         np.testing.assert_allclose(found, link.inverse(link(mean) + np.r_[-half, half]), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [1, 2])
 def test_rare_gaps_bend_no_coefficient_and_are_saved_without_their_rows(gaps, tmp_path):
     is_gap = np.arange(ROWS) < gaps
@@ -260,6 +264,13 @@ def test_rare_gaps_bend_no_coefficient_and_are_saved_without_their_rows(gaps, tm
     np.testing.assert_array_equal(
         jm.predict_proba(loaded, table), jm.predict_proba(classifier, table)
     )
+
+
+@pytest.mark.slow
+def test_shares_in_time_order_raise_no_warning():
+    shares = np.random.default_rng(1).binomial(COUNTS, expit(2 * A)) / COUNTS
+    options = {"hidden": (2,), "steps": 50, "stopping": None, "splits": jm.time_folds(ROWS, 3)}
+    assert np.isfinite(jm.fit(A, shares, trials=COUNTS, **options).out_of_fold.score)
 
 
 def test_folds_still_serve_the_analyses_after_saving(least_squares, tmp_path):

@@ -97,12 +97,14 @@ class Solver:
             method = replace(method, penalty=per_member(np.zeros(method.starts * len(splits))))
         self.method, self.splits, self.supervisor = method, splits, supervisor
         self.unbounded_terms: list[str] = []
+        self.has_unbounded = False  # members; a fold is one if it lacks all rows of a level
 
     def solve_finitely(self, data: TableData, nets: Network) -> Solution:
         """From now on, members that have no finite maximum get a weak penalty."""
         free = self.solve(data, nets, "training")
         if self.penalised or not free.unbounded.any() or not self.supervisor.seconds_left():
             return free
+        self.has_unbounded = True
         self.method = replace(self.method, penalty=per_member(WEAK_PENALTY * free.unbounded))
         bounded = self.solve(data, nets, "training with a weak penalty")
         if free.unbounded[free.final]:
@@ -250,8 +252,18 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
         summary["no finite estimate"] = f"{listing(unbounded_terms)}; {held}"
 
     adjustment = adjustment_of(folds)
+    are_random = data.groups is None and splits.validation.any(axis=0).all()  # the folds
     if is_joint(data.likelihood):  # any other value would not suit the coefficients
         adjustment = NoiseParameter(np.array([noise_of(found.objective.data.likelihood)]))
+    elif solver.has_unbounded and are_random and leverage and leverage.freedom < np.inf:
+        # Folds that lacked a level erred there as the whole fit does not, so its residuals serve.
+        adjustment = estimate_noise(data.likelihood, found.objective.fitted(found.parameters))
+        rows = (
+            data.weights.sum()
+            if data.encoder.counted
+            else np.count_nonzero(found.objective.weights)
+        )
+        adjustment = adjustment.scaled(data.likelihood, np.sqrt(rows / leverage.freedom))
     elif origin is not None:
         # The held-out errors include those of the coefficients, which `leverage` will add again.
         x = data.x[:: len(data.x) // PROBED_ROWS + 1]
