@@ -258,6 +258,8 @@ def test_rare_gaps_bend_no_coefficient_and_are_saved_without_their_rows(gaps, tm
     np.testing.assert_allclose(*(jm.predict(model, table) for model in models), atol=1e-9)
     np.testing.assert_allclose(*(model._encoder.target.centre for model in models))
 
+    assert models[0].standard_errors["twin is missing"] == np.inf
+
     classifier = jm.fit(table, y > 0, hidden=())
     jm.save(classifier, tmp_path / "model.npz")
     loaded = jm.load(tmp_path / "model.npz")

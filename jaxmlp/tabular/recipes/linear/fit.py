@@ -214,9 +214,8 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
     if filled:
         nets = as_network(published(parameters_of(cast(Network, run.last))))
         run = replace(run, best=nets, last=nets, _resume=None, _optimizer_state=None)
-    unbounded_terms = [
-        term for term in solver.unbounded_terms if term.removesuffix(" is missing") not in filled
-    ]
+    unestimated = [f"{name} is missing" for name in filled]
+    unbounded_terms = [term for term in solver.unbounded_terms if term not in unestimated]
     members = undiverged_members(run)
     if diverged := len(run) - len(members):
         warn_of_diverged(diverged)
@@ -240,6 +239,8 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
     errors, leverage, of_errors = errors_of(
         data, solver.basis, found.objective, found.parameters, published
     )
+    if filled:
+        errors[np.isin(data.encoder.terms()[0], unestimated)] = np.inf
     summary |= of_errors
     if unbounded_terms:
         checks.warn(
