@@ -178,6 +178,8 @@ def _from_3(record: Record) -> object:
             fields["auxiliary"] = fields["marks"]
         case "Encoding":
             fields["min_count"] = MIN_COUNT
+        case "Leverage":
+            fields |= {"freedom": inf, "widens": True}
         case "Lbfgs":
             fields["slots"] = fields["memory"]
         case "FeatureNetwork":

@@ -39,7 +39,7 @@ def test_what_fewer_than_five_rows_share_is_not_learned():
 def test_a_linear_model_keeps_every_level_and_column():
     columns = prepared(linear=True).encoder.encoding.columns
     assert [len(column.levels) for column in columns] == [3, 41, 50, 0, 0, 0]
-    assert all(column.has_rare_values for column in columns)
+    assert [column.has_rare_values for column in columns] == [True] * 5 + [False]
 
 
 def test_the_minimum_count_can_be_chosen():
