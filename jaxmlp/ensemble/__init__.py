@@ -62,6 +62,7 @@ from jaxmlp.ensemble.outputs import (
     held_out_mean,
     held_out_outputs,
     in_input_type,
+    member_outputs,
     outputs_on_host,
     sum_over_inputs,
 )

@@ -19,7 +19,7 @@ from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
 from jaxmlp.ensemble.outputs import HeldOut, member_outputs
 from jaxmlp.ensemble.report import effective_size_row, report_of
-from jaxmlp.likelihoods import Identity, link_of
+from jaxmlp.likelihoods import Classes, Identity, link_of
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.
 DISAGREEMENT_ROWS, DISAGREEMENT_OUTPUTS = (32, 2048), 2**22
@@ -70,7 +70,7 @@ def finish(
     scores = audit(data, predictive, adjustment, choices, held_out.argmax(axis=0), cut_short)
     steps = (
         adjustment.scaled(data.likelihood, 1 + HIDDEN_SIZE * bias),
-        extrapolation_of(ensemble, data),
+        extrapolation_of(ensemble, data, fades=blended),
         fit_copula(data, predictive),
     )
     return replace(
@@ -99,16 +99,21 @@ def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarr
     return np.asarray(mixture.disagreement()).mean(axis=0)
 
 
-def extrapolation_of(ensemble: Ensemble, data: Data) -> Extrapolation | None:
-    """By the slopes of the member with most weight, on the scale that is widened."""
-    encoder, targets = data.encoder, data.targets.shape[1]
-    if not (can_widen(data.likelihood) and encoder.has_distances):
+def extrapolation_of(ensemble: Ensemble, data: Data, fades: bool = False) -> Extrapolation | None:
+    """By the slopes of the member with most weight, on the scale that is widened.
+
+    Classes get one only if it `fades` them: a plain average's probabilities are its members' mean.
+    """
+    encoder, link, widens = data.encoder, link_of(data.likelihood), can_widen(data.likelihood)
+    if not (encoder.has_distances and (widens or (fades and isinstance(link, Classes)))):
         return None
     member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
-    is_measurement = isinstance(link_of(data.likelihood), Identity)
 
     def function(x: np.ndarray) -> Array:
         f = member_outputs(member, encoder.regenerated(x))
-        return (data.likelihood.mean(f) if is_measurement else f)[0, :, :targets]
+        if isinstance(link, Classes):
+            return link.centred(f)[0]
+        means = data.likelihood.mean(f) if isinstance(link, Identity) else f
+        return means[0, :, : data.targets.shape[1]]
 
-    return measure_extrapolation(function, data.x, encoder.width)
+    return measure_extrapolation(function, data.x, encoder.width, holes=widens)

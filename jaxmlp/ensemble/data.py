@@ -65,9 +65,13 @@ class Data:
         """How many independent rows of equal weight those amount to where `among` is true."""
         return effective_rows(self.weights * among, self.groups if self.source.copied else None)
 
+    def warped(self, y: np.ndarray) -> np.ndarray:
+        """Values of y as the members learn them. A table's may have a scale that is not linear."""
+        return y
+
     def first_outputs(self) -> np.ndarray:
         """Output biases at which a network with zero weights predicts the mean of y."""
-        y = plain_values(self.likelihood, self.y)
+        y = plain_values(self.likelihood, self.warped(self.y))
         offset = np.zeros_like(y) if self.offset is None else self.offset[:, : y.shape[1]]
         first = np.ravel(link_of(self.likelihood).first_outputs(y, self.weights, offset))
         return np.pad(first, (0, self.encoder.outputs - len(first)))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmlp._util import Array, Summarized, Summary, TableLike, as_record, as_result, trees
 from jaxmlp.core import AnyModel, Network, PaddedNetwork, Run
 from jaxmlp.ensemble.coefficients import by_term, coefficient_table, coefficients
-from jaxmlp.ensemble.distribution import Predictive
+from jaxmlp.ensemble.distribution import Predictive, can_widen
 from jaxmlp.ensemble.encoder import Encoder
 from jaxmlp.ensemble.extrapolation import Extrapolation
 from jaxmlp.ensemble.noise import Adjustment
@@ -202,14 +202,15 @@ def predictive_at(
         steps.append((step, x))
         x, offset = step.prepare(x, offset)
     f = member_outputs(ensemble._members, x, offset)
-    predictive = Predictive(ensemble._encoder.likelihood, f, ensemble.weights[:, None])
+    likelihood = ensemble._encoder.likelihood
+    predictive = Predictive(likelihood, f, ensemble.weights[:, None])
     for step, own in steps:
         predictive = step.means(predictive, own)
-    if means_only:
-        return predictive
     for step in ensemble._steps:
-        predictive = step.noise(predictive, lambda stack: member_outputs(stack, x).mean(axis=0))
-    if step_of(ensemble, Extrapolation) is None:  # it is for training cases, or cannot be widened
+        if step.noise_moves_means or not means_only:
+            predictive = step.noise(predictive, lambda nets: member_outputs(nets, x).mean(axis=0))
+    # Without an `Extrapolation`, it is for training cases.
+    if means_only or not (step_of(ensemble, Extrapolation) and can_widen(likelihood)):
         return predictive
     targets = len(ensemble._encoder.target.names)
     variances = [v[:, :targets] for step, own in steps if (v := step.variance(own)) is not None]

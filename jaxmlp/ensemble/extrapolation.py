@@ -12,12 +12,18 @@ import numpy as np
 
 from jaxmlp._util import Array, as_record, numpy_for, row_chunks, spaced_rows, trees
 from jaxmlp.core import any_dot
+from jaxmlp.ensemble import privacy
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
+from jaxmlp.ensemble.distribution import TINY, Predictive
 from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
 from jaxmlp.ensemble.steps import Step
+from jaxmlp.likelihoods import Classes
 
 STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
 MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
+END_SHARE = 0.1  # of the rows, at each end of an input, whose slope is the one there
+END_STEPS = 32  # an end is rounded to about one part in so many of the range, to hide its row
+MOST_STEEPENING = 4  # a larger ratio is more likely a step than a curve
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
 FARTHEST = 1e15  # an input whose square still fits in float32
@@ -35,6 +41,15 @@ class Extrapolation(Step):
     boxes: np.ndarray  # (2, boxes, inputs): the lower and upper corners
     slopes: np.ndarray  # (inputs, targets), as root mean squares
     allowance: np.ndarray | float = 0.0  # (targets,): the variance that ordinary rows would get
+    # Beyond the lower and upper `ends`, (2, inputs), each input has a further squared slope.
+    ends: np.ndarray | None = None
+    steepening: np.ndarray | None = None  # (2, inputs, targets)
+
+    def means(self, predictive: Predictive, x: Array) -> Predictive:
+        """Classes have no interval to widen, so their probabilities fade."""
+        if not isinstance(predictive.link, Classes):
+            return predictive
+        return predictive.moderated(self.variance(x))
 
     def variance(self, x: Array) -> Array:
         """(cases, targets): the squared change to expect on the way from the nearest box."""
@@ -49,7 +64,12 @@ class Extrapolation(Step):
 
         def of_chunk(x: Array) -> Array:
             x = xp.clip(x[:, None], -FARTHEST, FARTHEST)
-            return any_dot((x - xp.minimum(xp.maximum(x, low), high)) ** 2, squared_slopes)
+            found = any_dot((x - xp.minimum(xp.maximum(x, low), high)) ** 2, squared_slopes)
+            if self.ends is not None and self.steepening is not None:
+                first, last = self.ends[:, None, None, inputs]
+                for beyond, added in zip((first - x, x - last), self.steepening[:, inputs]):
+                    found = found + any_dot(xp.maximum(beyond, 0) ** 2, added)
+            return found
 
         if xp is not np:
             return of_chunk(x)
@@ -59,11 +79,16 @@ class Extrapolation(Step):
 
 
 def measure_extrapolation(
-    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
+    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int, holes: bool = True
 ) -> Extrapolation:
-    """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`."""
+    """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`.
+
+    Without `holes`, one box holds all rows. A prediction then takes next to no longer.
+    """
     x = np.asarray(x[spaced_rows(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
-    slopes = _slopes(function, x, inputs)
+    slopes, at_ends = _slopes(function, x, inputs)
+    if not holes:
+        return Extrapolation(_boxes([x[:, :inputs]]), slopes, np.zeros(slopes.shape[1]))
     parts = partition(x[:, :inputs], np.linalg.norm(slopes, axis=1))
 
     stand_in = np.s_[EVERY - 1 :: EVERY]
@@ -73,19 +98,29 @@ def measure_extrapolation(
     allowance = np.quantile(variances, ORDINARY, axis=0) if len(new) else np.zeros(slopes.shape[1])
     # Some boxes are repeated, so that tables of one shape share a jitted program.
     count = most_boxes(sum(map(len, parts)), parts[0].shape[1])
-    return Extrapolation(_boxes(parts)[:, np.arange(count) % len(parts)], slopes, allowance)
+    boxes = _boxes(parts)[:, np.arange(count) % len(parts)]
+    # A function that is so many times steeper at an end is taken to be that much steeper again.
+    factors = np.clip(at_ends / (slopes + TINY), 1, MOST_STEEPENING)
+    ends = privacy.rounded_outward(np.array([x.min(axis=0), x.max(axis=0)])[:, :inputs], END_STEPS)
+    return Extrapolation(boxes, slopes, allowance, ends, (factors**4 - 1) * slopes**2)
 
 
 def _boxes(parts: list[np.ndarray]) -> np.ndarray:
     return np.stack([box_around(part) for part in parts], axis=1)
 
 
-def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int) -> np.ndarray:
-    """By finite differences toward the centre, so that the moved rows stay among the others."""
+def _slopes(
+    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Over all rows, (inputs, targets); and at each input's lower and upper end, (2, ...).
+
+    These are finite differences toward the centre, so that the moved rows stay among the others.
+    """
     most_rows = int(np.clip(MOST_PROBED_VALUES // x.shape[1], FEWEST_PROBED_ROWS, FEW_ROWS))
     rows = x[:: -(-len(x) // most_rows)]
     f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
-    slopes, varied = np.zeros((inputs, f.shape[1])), np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
+    slopes = np.zeros((3, inputs, f.shape[1]))
+    varied = np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
     probes = [varied[first::MOST_PROBES] for first in range(min(len(varied), MOST_PROBES))]
 
     def moved(columns: np.ndarray) -> np.ndarray:
@@ -97,6 +132,10 @@ def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int)
     for first in range(0, len(probes), together):
         some = probes[first : first + together]
         changes = function(np.concatenate(list(map(moved, some)))).reshape(-1, *f.shape) - f
-        for columns, squares in zip(some, np.mean(changes**2, axis=1)):
-            slopes[columns] = np.sqrt(squares / len(columns)) / strides[columns, None]
-    return slopes
+        for columns, squares in zip(some, changes**2):
+            values = rows[:, columns[0]]
+            low, high = np.quantile(values, [END_SHARE, 1 - END_SHARE])
+            places = [..., *((values <= low, values >= high) if len(columns) == 1 else (..., ...))]
+            means = np.array([squares[place].mean(axis=0) for place in places])
+            slopes[:, columns] = np.sqrt(means[:, None] / len(columns)) / strides[columns, None]
+    return slopes[0], slopes[1:]

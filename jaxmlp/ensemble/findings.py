@@ -185,9 +185,9 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
         suspect[:], advice = True, ' If such values are real, pass likelihood="studentt".'
     if not suspect.any():
         return []
-    means = predictive.map(lambda part, _: part.mean())
-    for t, squares in enumerate(((data.y - means) ** 2).T):
-        rows = _dominant_rows(squares, data.weights, data.y[:, t])
+    y, means = map(data.warped, (data.y, predictive.map(lambda part, _: part.mean())))
+    for t, squares in enumerate(((y - means) ** 2).T):
+        rows = _dominant_rows(squares, data.weights, y[:, t])
         rows = rows[suspect[rows]]
         if not len(rows):
             continue

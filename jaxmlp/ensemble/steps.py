@@ -22,12 +22,17 @@ class Step:
     Its `x` is what the steps before it have left of the inputs.
     """
 
+    @property
+    def noise_moves_means(self) -> bool:
+        """Whether even a point prediction needs `noise`, as on a scale that is not linear."""
+        return False
+
     def prepare(self, x: Array, offset: Array | None) -> tuple[Array, Array | None]:
         """The inputs that the members see, and what is added to their outputs."""
         return x, offset
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
-        """Whatever moves the members' means. A point prediction ends here."""
+        """Whatever moves the members' means. A point prediction usually ends here."""
         return predictive
 
     def noise(self, predictive: Predictive, mean_outputs: MeanOutputs) -> Predictive:

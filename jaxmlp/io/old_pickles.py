@@ -54,9 +54,12 @@ NODES = {
         3: "origin out_of_fold run facts diagnostics relevance folds errors "
         "schema members weights calibration",
     },
+    "Extrapolation": {3: "boxes slopes allowance"},
+    "FeatureNetwork": {3: "weights biases scales lines layout traits"},
     "HashedResumeState": _RESUME,
     "History": {2: "steps estimation validation networks"},
     "Lbfgs": {1: "tolerance memory"},
+    "LearnedNoise": {3: "splits coefficients ranges supports size_networks skew_networks"},
     "Leverage": {3: "roots"},
     "Network": {1: "activation weights biases"},
     "Noise": {2: "slopes bounds df spread networks"},

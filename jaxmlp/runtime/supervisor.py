@@ -111,6 +111,20 @@ class Supervisor:
         self.interrupted = bool(pressed)
         return 0.0 if pressed else max(self.time_limit - spent, 0.0)
 
+    @contextlib.contextmanager
+    def within(self, share: float) -> Iterator[None]:
+        """Time is up once this share of what is left has gone, so that later stages get the rest.
+
+        Not with a checkpoint: there a later call must find the same start for each stage.
+        """
+        limit = self.time_limit
+        if self.checkpoint is None and limit < math.inf:
+            self.time_limit -= (1 - share) * self.seconds_left()
+        try:
+            yield
+        finally:
+            self.time_limit = limit
+
     def will_not_train(self) -> bool:
         """Whether time is up for good. With a checkpoint, a later call must find the same start."""
         return self.checkpoint is None and not self.seconds_left()

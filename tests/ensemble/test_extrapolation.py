@@ -37,6 +37,14 @@ def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
     assert not extrapolation.variance(x).any()
 
 
+def test_a_function_that_steepens_toward_an_end_is_less_sure_beyond_that_end():
+    x = np.linspace(0, 1, 1000)[:, None]
+    extrapolation = measure_extrapolation(lambda x: np.exp(5 * x), x, 1)
+    below, above = np.sqrt(extrapolation.variance(np.array([[-0.2], [1.2]])))[:, 0]
+    assert above > 3 * below
+    assert 1.645 * above > np.exp(6) - np.exp(5)
+
+
 def test_a_hole_that_no_single_input_shows():
     x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
     extrapolation = measure_extrapolation(linear(1, 1), x[np.hypot(*x.T) > 0.6], 2)

@@ -6,39 +6,40 @@ from typing import cast
 
 import numpy as np
 
+from jaxmlp._util import trees
 from jaxmlp.core import Splits
 from jaxmlp.ensemble import (
     TINY,
-    Data,
     Ensemble,
     OutOfFold,
+    Predictive,
     adjustment_of,
     choice_count,
-    predictive_at,
+    member_outputs,
     selection_bias,
     with_adjustment,
 )
 from jaxmlp.tabular.calibrate.learned_noise import LearnedNoise
+from jaxmlp.tabular.read import TableData
 
 # These constants were measured on tables of 20 to 600 rows: see docs/benchmarks.md.
 HIDDEN_NATS, HIDDEN_CLASS_NATS = 0.155, 0.06  # by one unit of selection bias
 MEASURED_CANDIDATES = 16  # more were not seen to hide more
-AVERAGING_GAIN = 1.5  # see `_gain_from_averaging`
+AVERAGING_GAIN = 1.5  # see `_narrowed`
+SIZE_GROUPS = 4
+LEAST_SPREAD = 0.2  # of their log sizes; where they differ less, the gain's slope fades out
 PROBED_ROWS = 2000
 MEDIAN_SQUARE = 0.455  # of a standard Gaussian
 
 
-def for_new_cases(ensemble: Ensemble, data: Data, splits: Splits, candidates: int) -> Ensemble:
+def for_new_cases(ensemble: Ensemble, data: TableData, splits: Splits, candidates: int) -> Ensemble:
     """With the optimism taken off its scores, and its noise narrowed by what averaging gains.
 
     A plain average needs neither, since it gains about as much as its few choices flatter.
     """
     data, held_out, adjustment = data.for_scoring(), splits.validation > 0, adjustment_of(ensemble)
     if isinstance(adjustment, LearnedNoise):
-        narrower = adjustment.scaled(
-            data.likelihood, 1 / _gain_from_averaging(ensemble, data, splits)
-        )
-        ensemble = with_adjustment(ensemble, narrower)
+        ensemble = with_adjustment(ensemble, _narrowed(adjustment, ensemble, data, splits))
     bias = selection_bias(data, held_out.any(axis=0), choice_count(held_out, blended=True))
     nats = HIDDEN_NATS if ensemble.classes is None else HIDDEN_CLASS_NATS
     # The best of n candidates is too good by an amount that grows as √log n.
@@ -54,19 +55,34 @@ def less_optimism(scores: OutOfFold, optimism: float) -> OutOfFold:
     return replace(scores, optimism=optimism, log_prob=log_prob, score=score)
 
 
-def _gain_from_averaging(ensemble: Ensemble, data: Data, splits: Splits) -> np.ndarray:
-    """(targets,): one fold's members err so many times as much as all folds together do.
+def _narrowed(
+    noise: LearnedNoise, ensemble: Ensemble, data: TableData, splits: Splits
+) -> LearnedNoise:
+    """One fold's members err more than all folds together do, and most where the noise is least.
 
-    It grows with the share of the squared error by which the folds differ. That is measured
+    That gain grows with the share of the squared error by which the folds differ. It is measured
     between the folds that trained on each row, so that its own target treats them all alike.
     """
     rows = np.flatnonzero(splits.validation.any(axis=0))
     rows = rows[:: -(-len(rows) // PROBED_ROWS)]
-    offset = None if data.offset is None else data.offset[rows]
-    predictive = predictive_at(ensemble, data.x[rows], offset, means_only=True)
-    weighted = predictive.weights[..., None] * predictive.member_means() * len(splits)
+    x, y, offset = trees.take((data.x, data.warped(data.y), data.offset), rows)
+    f = member_outputs(ensemble._members, x, offset)
+    members = noise.means(Predictive(data.likelihood, f, ensemble.weights[:, None]), x)
+    weighted = members.weights[..., None] * members.member_means() * len(splits)
     by_fold = weighted.reshape(-1, len(splits), *weighted.shape[1:]).sum(axis=0)
-    unseen = (splits.estimation[:, rows, None] == 0) | np.isnan(data.y[rows])
-    errors = np.ma.array(by_fold - np.nan_to_num(data.y[rows]), mask=unseen)
-    ratios = np.ma.median(errors.var(axis=0) / (errors.mean(axis=0) ** 2 + TINY), axis=0)
-    return np.sqrt(1 + AVERAGING_GAIN * np.minimum(MEDIAN_SQUARE * ratios.filled(0), 1))
+    unseen = (splits.estimation[:, rows, None] == 0) | np.isnan(y)
+    errors = np.ma.array(by_fold - np.nan_to_num(y), mask=unseen)
+    ratios = errors.var(axis=0) / (errors.mean(axis=0) ** 2 + TINY)
+
+    coefficients = noise.coefficients.copy()
+    parameters = noise.parameters(members, lambda nets: member_outputs(nets, x).mean(axis=0))
+    for t, (log_sizes, *_) in enumerate(parameters):
+        # The log gain is taken to be linear in the log size, through its values in a few groups.
+        groups = np.array_split(np.argsort(log_sizes, kind="stable"), min(SIZE_GROUPS, len(rows)))
+        shares = [MEDIAN_SQUARE * np.ma.filled(np.ma.median(ratios[one, t]), 0) for one in groups]
+        log_gains = np.log(1 + AVERAGING_GAIN * np.minimum(shares, 1)) / 2
+        sizes = np.array([log_sizes[one].mean() for one in groups])
+        slope = (sizes - sizes.mean()) @ log_gains / (len(sizes) * (sizes.var() + LEAST_SPREAD**2))
+        coefficients[t, 0] *= 1 - slope
+        coefficients[t, 0, 0] -= log_gains.mean() - slope * sizes.mean()
+    return replace(noise, coefficients=coefficients)

@@ -4,8 +4,10 @@ Each target's noise has a few parameters. The first is its log size, and the res
 Each is linear in a few terms of the case, with coefficients that are fitted out of fold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import starmap, zip_longest
 from typing import Self, cast
 
 import numpy as np
@@ -28,8 +30,10 @@ from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
 from jaxmlp.tabular.calibrate.pooled import Part, Pooled
 from jaxmlp.tabular.calibrate.scoring import Regression
 from jaxmlp.tabular.calibrate.support import Support
+from jaxmlp.tabular.calibrate.warped import Warped, warped_support
+from jaxmlp.tabular.read import Warp, Warps, warped
 
-TERMS, NETWORK_TERMS = 7, (5, 6)  # how many there are, and which are the noise networks' outputs
+TERMS, NETWORK_TERMS = 8, (5, 6, 7)  # how many there are, and which are networks' outputs
 # The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of
 # the others. The shape changes only on far more evidence than the size does.
 SIZE_PRIOR, SHAPE_PRIOR = (0.01, 4), (2, 30)
@@ -38,6 +42,7 @@ MOST_CASES = 4000  # plenty for a few dozen coefficients
 FITTED_RANGE = 0.2, 99.8  # percentiles, outside which a term is not extrapolated
 RANGE_STEPS = 16  # its ends are rounded to about one part in so many, to hide the extreme rows
 SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
+REACH, SHORTEST_REACH = 1.25, 3.5  # of a `Warp`: times the largest residuals, and times their sd
 LARGEST_LOG_SIZE = 20  # and the smallest is minus that, so that its square fits in float32
 
 
@@ -52,11 +57,31 @@ class LearnedNoise(Adjustment):
     supports: tuple[Support, ...]
     size_networks: AnyModel | None = None  # one for each split, for the log size of a residual
     skew_networks: AnyModel | None = None  # likewise for its skew
+    sparse_networks: AnyModel | None = None  # for the log size again: linear, in a few inputs
     splits: int = field(default=1, metadata=trees.STATIC)  # member i trained on split i % this
+    warps: Warps = ()  # the members and the coefficients are then for z, and the supports for y
+
+    @property
+    def noise_moves_means(self) -> bool:
+        return any(self.warps)
+
+    @property
+    def _stacks(self) -> tuple[AnyModel | None, ...]:
+        return self.size_networks, self.skew_networks, self.sparse_networks
+
+    def with_networks(self, stacks: Sequence[AnyModel | None], splits: int) -> Self:
+        """In the order of `NETWORK_TERMS`."""
+        sizes, skews, sparse = stacks
+        return replace(
+            self, size_networks=sizes, skew_networks=skews, sparse_networks=sparse, splits=splits
+        )
+
+    @property
+    def _output_supports(self) -> list[Support]:
+        return list(starmap(warped_support, zip_longest(self.supports, self.warps)))
 
     def of_splits(self, splits: np.ndarray) -> Self:
-        sizes, skews = trees.take((self.size_networks, self.skew_networks), splits)
-        return replace(self, size_networks=sizes, skew_networks=skews, splits=len(splits))
+        return self.with_networks(trees.take(self._stacks, splits), len(splits))
 
     def held_out(
         self, predictive: Predictive, mean_outputs: MeanOutputs | None = None
@@ -64,22 +89,26 @@ class LearnedNoise(Adjustment):
         return Adjustment.held_out(replace(self, splits=1), predictive, mean_outputs)
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
-        return replace(predictive, f=_inside(self.supports, predictive.f))
+        return replace(predictive, f=_inside(self._output_supports, predictive.f))
+
+    def parameters(self, members: Mixture, mean_outputs: MeanOutputs) -> list[Array]:
+        """For each target, (parameters, cases)."""
+        guesses = [None if stack is None else mean_outputs(stack) for stack in self._stacks]
+        found = _terms(members, self.splits, guesses, self._output_supports)
+        return [
+            (coefficients[..., None] * _clipped(terms, ranges)[None]).sum(axis=1)
+            for terms, coefficients, ranges in zip(found, self.coefficients, self.ranges)
+        ]
 
     def noise(self, predictive: Predictive, mean_outputs: MeanOutputs) -> Predictive:
-        stacks, xp = (self.size_networks, self.skew_networks), numpy_for(predictive.f)
-        guesses = [None if stack is None else mean_outputs(stack) for stack in stacks]
-        parts, found = [], _means_and_terms(predictive, self.splits, guesses, self.supports)
-        for t, (mean, terms) in enumerate(found):
-            terms = xp.clip(terms, *self.ranges[t][..., None])
-            parameters = (self.coefficients[t][..., None] * terms[None]).sum(axis=1)
-            unit = _unit_noise(predictive.likelihood, t)
-            parts.append(_distribution(parameters, mean, self.supports[t], unit))
-        return Pooled(predictive.likelihood, predictive.f, predictive.weights, tuple(parts))
+        found, means = self.parameters(predictive, mean_outputs), predictive.mean().T
+        units = (_unit_noise(predictive.likelihood, t) for t in range(len(found)))
+        of_targets = zip_longest(found, means, self.supports, units, self.warps)
+        return Pooled.of(predictive, tuple(starmap(_distribution, of_targets)))
 
     def refitted(self, likelihood: Likelihood, held: Validation) -> Adjustment:
         has_shape = self.coefficients.shape[1] > 1
-        return fit_noise(likelihood, held, (), self.supports if has_shape else None)
+        return fit_noise(likelihood, held, (), self.supports if has_shape else None, self.warps)
 
     def scaled(self, likelihood: Likelihood, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
@@ -89,6 +118,10 @@ class LearnedNoise(Adjustment):
     def summary_rows(self, likelihood: Likelihood, scale: np.ndarray) -> dict[str, str]:
         varies = self.coefficients[..., 1:].any()
         return {"noise": "varies with the input" if varies else "constant"}
+
+
+def _clipped(terms: Array, ranges: Array) -> Array:
+    return numpy_for(terms, ranges).clip(terms, *ranges[..., None])
 
 
 def _unit_noise(likelihood: Likelihood, target: int) -> Likelihood:
@@ -105,12 +138,12 @@ def _inside(supports: Sequence[Support], f: Array) -> Array:
     return numpy_for(f).stack([one.inside(f[..., t]) for t, one in enumerate(supports)], axis=-1)
 
 
-def _means_and_terms(
+def _terms(
     members: Mixture, splits: int, guesses: Sequence[Array | None], supports: Sequence[Support]
-) -> list[tuple[Array, Array]]:
-    """For each target, (cases,) and (TERMS, cases)."""
+) -> list[Array]:
+    """For each target, (TERMS, cases)."""
     xp, means = numpy_for(members.f), members.mean()
-    log_size, skew = (0 * means if one is None else one for one in guesses or (None, None))
+    outputs = [0 * means if one is None else one for one in guesses or [None] * len(NETWORK_TERMS)]
     # Out of fold, a case sees the members of one split. So only their disagreement was fitted.
     disagreement = 0 * means
     for split in range(splits):
@@ -121,16 +154,19 @@ def _means_and_terms(
     for t, (mean, support) in enumerate(zip(means.T, supports)):
         rooms = (xp.log(abs(mean - end) + support.margin) for _, end in support.sides())
         log_disagreement = xp.log(disagreement[:, t] + support.margin**2)
-        terms = mean, mean**2, sum(rooms, 0 * mean), log_disagreement, log_size[:, t], skew[:, t]
-        found.append((mean, xp.stack([xp.ones_like(mean), *terms])))
+        terms = mean, mean**2, sum(rooms, 0 * mean), log_disagreement
+        found.append(xp.stack([xp.ones_like(mean), *terms, *(one[:, t] for one in outputs)]))
     return found
 
 
-def _distribution(parameters: Array, mean: Array, support: Support, unit: Likelihood) -> Part:
+def _distribution(
+    parameters: Array, mean: Array, support: Support, unit: Likelihood, warp: Warp | None
+) -> Part:
     xp = numpy_for(parameters)
     size = xp.exp(xp.clip(parameters[0], -LARGEST_LOG_SIZE, LARGEST_LOG_SIZE))
     if len(parameters) > 1:
-        return three_logistics(mean, size, parameters[1:], support)
+        found = three_logistics(mean, size, parameters[1:], warped_support(support, warp))
+        return found if warp is None else Warped(found, warp, support)
     shift, scale = mean[None, :, None], size[None, :, None]
     return Predictive(Rescaled(unit, shift, scale, 1.0, 0.0), 0 * shift, np.ones((1, 1)))  # type: ignore[arg-type]
 
@@ -140,26 +176,46 @@ def fit_noise(
     held: Validation,
     guesses: Sequence[Array | None],
     supports: Sequence[Support] | None,
+    warps: Warps = (),
 ) -> LearnedNoise:
-    """Maximise the held-out log probability. Without `supports`, only the size is fitted."""
-    members = Mixture(likelihood, held.f, held.weights)
-    sizes, parameters = abs(held.y - members.mean()).T, 1 + SHAPE_PARAMETERS * bool(supports)
+    """Maximise the held-out log probability. Without `supports`, only the size is fitted.
+
+    With `warps`, the outputs are for z, but `held.y` is not.
+    """
+    members, z = Mixture(likelihood, held.f, held.weights), warped(warps, held.y)
+    sizes, parameters = abs(z - members.mean()).T, 1 + SHAPE_PARAMETERS * bool(supports)
     supports = tuple(map(_with_margin, supports or [Support()] * len(sizes), sizes))
-    members = replace(members, f=_inside(supports, held.f))
+    of_outputs = list(starmap(warped_support, zip_longest(supports, warps)))
+    members = replace(members, f=_inside(of_outputs, held.f))
     coefficients = np.zeros((len(supports), parameters, TERMS))
-    ranges = np.zeros((len(supports), 2, TERMS))
-    for t, (mean, terms) in enumerate(_means_and_terms(members, 1, guesses, supports)):
+    ranges, reaching = np.zeros((len(supports), 2, TERMS)), list(warps)
+    found = zip_longest(members.mean().T, _terms(members, 1, guesses, of_outputs), warps)
+    for t, (mean, terms, warp) in enumerate(found):
         rows = np.flatnonzero(~np.isnan(held.y[:, t]))
         if not len(rows):
             continue
         rows = rows[:: -(-len(rows) // MOST_CASES)]
         ends = np.percentile(terms[:, rows], FITTED_RANGE, axis=1)
         ranges[t] = privacy.rounded_outward(ends, RANGE_STEPS)
-        terms = np.clip(terms[:, rows], *ranges[t][..., None])
+        terms = _clipped(terms[:, rows], ranges[t])
         weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
-        y, unit = held.y[rows, t], _unit_noise(likelihood, t)
-        coefficients[t] = _fit_target(y, mean[rows], supports[t], unit, terms, weights, parameters)
-    return LearnedNoise(coefficients, ranges, supports)
+        unit, residuals = _unit_noise(likelihood, t), z[rows, t] - mean[rows]
+        at = partial(_distribution, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
+        coefficients[t] = _fit_target(at, held.y[rows, t], residuals, terms, weights, parameters)
+        if warp is not None:
+            reaching[t] = _with_limits(warp, held.y[:, t], residuals)
+    return LearnedNoise(coefficients, ranges, supports, warps=tuple(reaching))
+
+
+def _with_limits(warp: Warp, y: np.ndarray, residuals: np.ndarray) -> Warp:
+    """They pass over the few most extreme rows, so that none is given away, or sets one alone."""
+
+    def nearly_largest(values: np.ndarray) -> float:
+        sizes = np.sort(abs(values[~np.isnan(values)]))[-privacy.MIN_COUNT :]
+        return float(f"{sizes[0]:.3g}")
+
+    reach = max(REACH * nearly_largest(residuals), SHORTEST_REACH * residuals.std())
+    return replace(warp, reach=reach, largest=nearly_largest(np.arcsinh(y)))
 
 
 def _with_margin(support: Support, sizes: np.ndarray) -> Support:
@@ -169,30 +225,31 @@ def _with_margin(support: Support, sizes: np.ndarray) -> Support:
 
 
 def _fit_target(
+    distribution: Callable[[np.ndarray], Part],
     y: np.ndarray,
-    mean: np.ndarray,
-    support: Support,
-    unit: Likelihood,
+    residuals: np.ndarray,
     terms: np.ndarray,
     weights: np.ndarray,
     parameters: int,
 ) -> np.ndarray:
-    """(parameters, TERMS): first one size, then one shape, and then how each of them varies."""
+    """(parameters, TERMS): first a simple size and one shape, then how each of them varies."""
     centre, sd = terms.mean(axis=1), terms.std(axis=1) + SMALLEST_TERM_SD
     centre[0], sd[0] = 0, 1
     is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
     is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
     size_prior = np.where(is_constant, *SIZE_PRIOR)
     prior = np.where(is_size, size_prior, np.where(is_constant, *SHAPE_PRIOR))
-    root_mean_square = np.sqrt(weights @ (y - mean) ** 2 / (weights.sum() + TINY))
+    root_mean_square = np.sqrt(weights @ residuals**2 / (weights.sum() + TINY))
     start = np.log(max(root_mean_square, SMALLEST_NOISE)) * is_size[:, :1]
 
     def log_probs(found: np.ndarray) -> np.ndarray:
-        return np.asarray(_distribution(start + found, mean, support, unit).log_prob(y[:, None]))
+        return np.asarray(distribution(start + found).log_prob(y[:, None]))
 
     standardised = (terms - centre[:, None]) / sd[:, None]
     regression = Regression(log_probs, standardised, weights, prior)
-    stages = is_size & is_constant, is_constant, is_size, np.ones_like(is_size)
+    # The clearest inputs come first, or heavy tails would explain away a small, noisy group.
+    clear = is_size & (is_constant | (np.arange(TERMS) == NETWORK_TERMS[-1]))
+    stages = clear, clear | is_constant, is_size | is_constant, np.ones_like(is_size)
     coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
     coefficients[:, 0] += start[:, 0] - coefficients @ centre
     return coefficients

@@ -8,6 +8,7 @@ leaves the mean as it is.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -90,22 +91,29 @@ class Logistic(Likelihood):
         return numpy_for(f, y).exp(self._log_beyond(1, (y - f) / self.scale))
 
     def variance(self, f: Array) -> Array:
-        support, xp = self.support, numpy_for(f)
+        support = self.support
         if support.step is None and not support.sides():
             return (f - self.centre) ** 2 + VARIANCE * self.scale**2
 
-        def squares(node: Array) -> Array:
-            y = support.clipped(f + node * self.scale)
+        def squares(y: Array) -> Array:
             if support.step is None:
                 return (y - self.centre) ** 2
             part = ((y - support.origin) / support.step) % 1
             return (y - self.centre) ** 2 + part * (1 - part) * support.step**2
 
-        shares = np.cosh(NODES / 2) ** -2
+        return self.expectation(f, squares, NODES)
+
+    def expectation(self, f: Array, of: Callable[[Array], Array], nodes: np.ndarray) -> Array:
+        """After the cut, but before any rounding. The `nodes` are evenly spaced, in scales."""
+        xp, shares = numpy_for(f), np.cosh(nodes / 2) ** -2
         shares /= shares.sum()
+
+        def at(node: Array) -> Array:
+            return of(self.support.clipped(f + node * self.scale))
+
         if xp is np:  # one node at a time takes little memory
-            return sum(share * squares(node) for share, node in zip(shares, NODES))
-        return xp.tensordot(shares, jax.vmap(squares)(NODES), 1, precision="highest")
+            return sum(share * at(node) for share, node in zip(shares, nodes))
+        return xp.tensordot(shares, jax.vmap(at)(xp.array(nodes, f.dtype)), 1, precision="highest")
 
     def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
         y = rng.logistic(f, self.scale)
@@ -152,9 +160,21 @@ class Logistics(Mixture):
         return xp.clip(error / (slope + SMALLEST), -reach, reach)
 
     def log_prob(self, y: Array) -> Array:
+        return self._log_average(self.likelihood.loss(self.f, y[None]))
+
+    def log_between(self, low: Array, high: Array) -> Array:
+        """(cases,). Below the lower bound or above the upper, an end takes in the whole tail."""
+        xp, noise = numpy_for(self.f, low), self.likelihood
+        a, b = ((end[None] - self.f) / noise.scale for end in (low, high))
+        has_low, has_high = (noise.support.clipped(end)[None] == end[None] for end in (low, high))
+        # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), in which nothing cancels.
+        width = -xp.log(SMALLEST - xp.expm1((low - high)[None] / noise.scale))
+        ends = has_low * softplus(a) + has_high * softplus(-b)
+        return self._log_average(ends + (has_low & has_high) * width)
+
+    def _log_average(self, losses: Array) -> Array:
         """Without `Mixture`'s care for gaps and weights of 0, which would slow calibration."""
-        xp, losses = numpy_for(self.f, y), self.likelihood.loss(self.f, y[None])
-        least = losses.min(axis=0)
+        xp, least = numpy_for(losses), losses.min(axis=0)
         return (xp.log(self.average(xp.exp(least[None] - losses)) + SMALLEST) - least)[:, 0]
 
     def has_density(self, y: Array) -> Array:

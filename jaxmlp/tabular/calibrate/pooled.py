@@ -7,11 +7,13 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from jaxmlp._util import Array, Numeric, numpy_for
+from jaxmlp.core import Mixture
 from jaxmlp.ensemble import Predictive
 from jaxmlp.tabular.calibrate.logistics import Logistics
+from jaxmlp.tabular.calibrate.warped import Warped
 
 # One target's distribution. A `Predictive` is one component at 0, which is shifted and stretched.
-Part: TypeAlias = Logistics | Predictive
+Part: TypeAlias = Logistics | Warped | Predictive
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,17 @@ class Pooled(Predictive):
 
     parts: tuple[Part, ...]
     added_variance: Numeric = 0.0  # (cases, targets), which the parts already have
+
+    @classmethod
+    def of(cls, members: Mixture, parts: tuple[Part, ...]) -> Self:
+        """The outputs for a warped target give way to the members' means on its own scale."""
+        alone = (replace(members, f=members.f[..., t, None]) for t in range(len(parts)))
+        means = [
+            part.member_means(own) if isinstance(part, Warped) else own.f
+            for part, own in zip(parts, alone)
+        ]
+        f = numpy_for(*means).concatenate(means, axis=-1)
+        return cls(members.likelihood, f, members.weights, parts)
 
     def _each(self, question: Callable[[Part, slice], Array]) -> Array:
         """The answers side by side, to a question of a part and its target's column."""
@@ -30,8 +43,14 @@ class Pooled(Predictive):
         return replace(super().take(rows), parts=tuple(part.take(rows) for part in self.parts))
 
     def widened(self, variance: Array, smooth: bool = False) -> Self:
+        """`variance` is that of the outputs, so for a warped target it is that of z."""
+
+        def added(part: Part, t: slice) -> Array:
+            slope = part.warp.slope(self.mean()[:, t]) if isinstance(part, Warped) else 1
+            return variance[:, t] * slope**2
+
         parts = tuple(part.widened(variance[:, t, None]) for t, part in enumerate(self.parts))
-        return replace(self, parts=parts, added_variance=self.added_variance + variance)
+        return replace(self, parts=parts, added_variance=self.added_variance + self._each(added))
 
     def uncertainty(self) -> tuple[Array, Array]:
         """The variance, divided into noise and the disagreement that it has room for."""
@@ -57,7 +76,7 @@ class Pooled(Predictive):
 
     def draw(self, rng: np.random.Generator, draws: int) -> np.ndarray:
         def drawn(part: Part, _: slice) -> np.ndarray:
-            if isinstance(part, Logistics):
+            if isinstance(part, Logistics | Warped):
                 return part.draw(rng, draws)
             # Choosing the only component would use up random numbers, and so change seeded draws.
             return part.likelihood.draw(rng, np.zeros((draws, *part.f.shape[1:])))

@@ -43,15 +43,15 @@ class Support:
         """Each bound, after the direction in which the possible values lie from it."""
         return [(s, end) for s, end in ((1, self.low), (-1, self.high)) if end is not None]
 
-    def in_words(self, centre: float, scale: float) -> list[str]:
-        """For the summary, in the user's units."""
+    def in_words(self, centre: float, scale: float, sd: float) -> list[str]:
+        """For the summary, in the user's units, in which the target has this `sd`."""
         words = []
         if self.step is not None:
             step = round(float(self.step) * scale)
             words.append("whole numbers" if step == 1 else f"in steps of {step:,}")
         for sign, end in self.sides():
             value = float(end) * scale + centre
-            value = 0 if abs(value) < ABOVE_ZERO * NEAR_ZERO * scale else value
+            value = 0 if abs(value) < ABOVE_ZERO * NEAR_ZERO * sd else value
             words.append(f"{'from' if sign > 0 else 'up to'} {value:.6g}")
         return words
 

@@ -14,6 +14,7 @@ from jaxmlp.ensemble import Ensemble, fold_ensemble, predictive_at, step_of
 from jaxmlp.likelihoods import link_of
 from jaxmlp.tabular.calibrate import LearnedNoise, Leverage
 from jaxmlp.tabular.explain.query import TableQuery
+from jaxmlp.tabular.read import Warps, unwarped, warped
 
 # The variance that the randomness of training adds to one fold's curve, over the variance that
 # the sampling of the rows gives. Few folds tell the two apart too roughly, so these were measured
@@ -47,7 +48,8 @@ def band_of_members(
         return np.quantile(curves, tails, axis=0, weights=weights, method="inverted_cdf")
     link, folds = link_of(ensemble._encoder.likelihood), len(splits)
     shares = weights * (origin.split_of == splits[:, None])
-    by_split = link(np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1))
+    by_split = np.tensordot(shares / shares.sum(axis=1, keepdims=True), curves, 1)
+    by_split = link(warped(_warps(ensemble), by_split))
     # Folds share most of their rows, so they differ less than new samples would, by this factor.
     factor = 1 / origin.held_out_shares[splits].mean() - 1
     # They do not share the noise of training, which that factor magnifies and their mean lessens.
@@ -104,14 +106,20 @@ def band_of_linear_model(
 def _around(
     ensemble: Ensemble, mean: np.ndarray, errors: np.ndarray, freedom: float, coverage: float
 ) -> np.ndarray:
-    """`errors` are on the scale of the link, where a symmetric band holds only possible values.
+    """`errors` are on the scale of the link or warp, where a symmetric band suits the values.
 
     Bounds that `fit` found are not in the link, so there the band is cut off.
     """
     link = link_of(ensemble._encoder.likelihood)
     half = special.stdtrit(min(freedom, MOST_FREEDOM), (1 + coverage) / 2) * errors
-    ends = link.inverse(link(mean) + np.stack([-half, half]))
+    warps = _warps(ensemble)
+    ends = unwarped(warps, link.inverse(link(warped(warps, mean)) + np.stack([-half, half])))
     noise = step_of(ensemble, LearnedNoise)
     for target, support in enumerate(noise.supports if noise else ()):
         ends[..., target] = support.clipped(ends[..., target])
     return ends
+
+
+def _warps(ensemble: Ensemble) -> Warps:
+    noise = step_of(ensemble, LearnedNoise)
+    return noise.warps if noise else ()

@@ -14,6 +14,7 @@ from jaxmlp.tabular.read.encoding import (
     Encoding,
     columns_of_inputs,
     for_held_out_rows,
+    moments,
     to_inputs,
     to_numbers,
 )
@@ -38,3 +39,4 @@ from jaxmlp.tabular.read.table import Table, has_names, read_for_model, read_tab
 from jaxmlp.tabular.read.target import MEASUREMENT, for_scaled_target, learn_scale
 from jaxmlp.tabular.read.terms import rare_gap_inputs, reference_levels
 from jaxmlp.tabular.read.values import as_text
+from jaxmlp.tabular.read.warp import Warp, Warps, unwarped, warped

@@ -13,6 +13,7 @@ from jaxmlp.ensemble import (
     MIN_COUNT,
     Data,
     Source,
+    Target,
     capped,
     checked_targets,
     data_digest,
@@ -25,7 +26,7 @@ from jaxmlp.tabular.read import target as targets
 from jaxmlp.tabular.read.auxiliary import auxiliary_likelihood, check_censoring
 from jaxmlp.tabular.read.copies import find_copies
 from jaxmlp.tabular.read.counts import holds_counts, relative_weights, repeated_rows
-from jaxmlp.tabular.read.encoding import learn_encoding
+from jaxmlp.tabular.read.encoding import learn_encoding, to_numbers
 from jaxmlp.tabular.read.images import learn_images
 from jaxmlp.tabular.read.inputs import learn_columns
 from jaxmlp.tabular.read.packing import table_inputs
@@ -33,6 +34,7 @@ from jaxmlp.tabular.read.schema import Schema, read_weights
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.terms import without_rare_gaps
 from jaxmlp.tabular.read.values import Values
+from jaxmlp.tabular.read.warp import Warps, warped
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,26 @@ class TableData(Data):
 
     encoder: Schema
     measurements: np.ndarray  # the numbers and dates, unscaled; only the default fit has any
+    warps: Warps = ()  # between y and the members' outputs
+
+    def for_training(self) -> "TableData":
+        """With y on the scale of the outputs, which `encoder.target` then no longer describes."""
+        return replace(self, y=self.warped(self.y), warps=())
+
+    def warped(self, y: np.ndarray) -> np.ndarray:
+        return warped(self.warps, y)
+
+    def numbers(self, table: Table) -> np.ndarray:
+        """(cases, columns), of the table that this was read from."""
+        return to_numbers(self.encoder.encoding.columns, table)[self.source.row_of_case]
+
+    def with_target(self, target: Target, table: Table) -> "TableData":
+        """With y on another scale. The digest changes with it, and so needs the `table` again."""
+        y, source = target.scaled(self.unscaled), self.source
+        if source.digest:  # with a validation set there is none
+            once = source.first_cases
+            source = replace(source, digest=data_digest(self.numbers(table)[once], y[once]))
+        return replace(self, encoder=replace(self.encoder, target=target), y=y, source=source)
 
     def cases(self) -> Cases:
         observed = ~np.isnan(self.y)

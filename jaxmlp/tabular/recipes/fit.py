@@ -14,6 +14,7 @@ from jaxmlp.optimizers import OptimizerLike
 from jaxmlp.runtime import Interrupted, Supervisor, warn_if_improving
 from jaxmlp.tabular.read import MEASUREMENT, Table, read_for_model, read_table
 from jaxmlp.tabular.recipes.default.fit import fit_default
+from jaxmlp.tabular.recipes.default.scale import with_warps
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.linear.fit import fit_linear
 from jaxmlp.tabular.recipes.options import Method, TableOptions
@@ -167,6 +168,9 @@ def _fit_table(
     if method.is_linear:
         rows = np.ones(len(data.x)) if options.validation is None else np.ravel(splits.estimation)
         return fit_linear(data, method, splits, supervisor, rows)
+    # An offset is in y's own units.
+    if method.is_default and method.learns_shape(data) and data.offset is None:
+        data = with_warps(data, table, forecasts)
     if forecasts:
         return fit_in_time_order(data, method, splits, supervisor, table)
     return recipe(data, method, splits, supervisor)

@@ -52,6 +52,11 @@ class Method:
     def is_linear(self) -> bool:
         return is_linear(self.hidden)
 
+    def learns_shape(self, data: TableData) -> bool:
+        """Whether the default fit is free to choose the distribution of a number."""
+        encoder = data.encoder
+        return not (self.keeps_shape or encoder.auxiliary) and encoder.target.classes is None
+
     def of_members(self, members: np.ndarray, among: int) -> "Method":
         """For a run whose members have the settings that these had, `among` so many."""
 

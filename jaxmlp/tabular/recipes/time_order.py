@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxmlp._util import checks
 from jaxmlp.core import Splits, checked_splits
-from jaxmlp.ensemble import Ensemble, data_digest, scored_by, with_summary_rows
+from jaxmlp.ensemble import Ensemble, scored_by, with_summary_rows
 from jaxmlp.likelihoods import trimmed
 from jaxmlp.runtime import Supervisor
 from jaxmlp.tabular.calibrate import PanelTrend, Trend, series_numbers
@@ -25,7 +25,6 @@ from jaxmlp.tabular.read import (
     for_scaled_target,
     learn_scale,
     to_inputs,
-    to_numbers,
 )
 from jaxmlp.tabular.recipes.backtest import scored_with_forecasts
 from jaxmlp.tabular.recipes.default.fit import fit_default
@@ -56,7 +55,7 @@ def is_forecast(data: TableData, table: Table, splits: Splits) -> bool:
     """Of splits that look forward. One is a holdout, and so are copies of one."""
     if not np.ptp([splits.estimation, splits.validation], axis=1).any():
         return False
-    columns, numbers = data.encoder.encoding.columns, _numbers(data, table)
+    columns, numbers = data.encoder.encoding.columns, data.numbers(table)
     # Some dates, such as of birth, need not be in order. So one that is will do.
     dates = [i for i, column in enumerate(columns) if column.kind == "date"]
     if dates and not any(_is_sorted(numbers[:, i]) for i in dates):
@@ -72,20 +71,18 @@ def fit_in_time_order(
     data: TableData, method: Method, splits: Splits, supervisor: Supervisor, table: Table
 ) -> Ensemble:
     recipe, count = (fit_default, FOLDS) if method.is_default else (fit_plain, len(splits))
-    numbers = _numbers(data, table)
+    numbers = data.numbers(table)
     # The user's own model may have its own use for the time.
     clocks = _clock_columns(data, numbers) if method.model is None else []
     trend, model, trained = None, None, data
     if clocks:
         data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
-        data, trend, model = _with_trend(data, numbers, clocks, method.standardize)
+        data, trend, model = _with_trend(data, table, numbers, clocks, method.standardize)
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=_for_training(data, trend), offset=offset)
 
-    limit = supervisor.time_limit
-    supervisor.time_limit = FINAL_TIME_SHARE * limit
-    final = recipe(trained, method, _blocked_folds(len(data.x), count), supervisor)
-    supervisor.time_limit = limit
+    with supervisor.within(FINAL_TIME_SHARE):
+        final = recipe(trained, method, _blocked_folds(len(data.x), count), supervisor)
     scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
     summary = {"time order": scored}
     if clocks:
@@ -104,10 +101,6 @@ def fit_in_time_order(
     if trend is not None and model is not None:
         folds, trend = scored_with_forecasts(folds, data, numbers, splits, trend, model)
     return scored_by(_carrying(final, trend), _carrying(folds, trend))
-
-
-def _numbers(data: TableData, table: Table) -> np.ndarray:
-    return to_numbers(data.encoder.encoding.columns, table)[data.source.row_of_case]
 
 
 def _is_sorted(values: np.ndarray) -> bool:
@@ -139,7 +132,7 @@ def _clock_columns(data: TableData, numbers: np.ndarray) -> list[int]:
 
 
 def _with_trend(
-    data: TableData, numbers: np.ndarray, clocks: list[int], rescales: bool
+    data: TableData, table: Table, numbers: np.ndarray, clocks: list[int], rescales: bool
 ) -> tuple[TableData, Trend, TrendModel]:
     """The data comes back on the scale of what the trend leaves, as with any offset."""
     encoding = data.encoder.encoding
@@ -149,7 +142,7 @@ def _with_trend(
     time = np.nan_to_num((times - first) / span, nan=0.5)
     x = np.array(data.x)
     x[:, inputs] = 0
-    undated = replace(data, x=x)
+    undated = replace(data.for_training(), x=x)
     model = with_series(trend_model(undated, time), undated, time)
 
     at_knots = np.tile(numbers[:1], (len(model.knots), 1))
@@ -161,17 +154,19 @@ def _with_trend(
 
     schema, targets = data.encoder, data.targets.shape[1]
     shift = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
-    left = trimmed(data.likelihood, data.targets - shift[:, :targets])
+    left = trimmed(data.likelihood, undated.targets - shift[:, :targets])
     factor = learn_scale(schema.target, left, data.weights).scale
-    target = replace(schema.target, scale=schema.target.scale * factor)
-    schema = replace(schema, target=target, likelihood=for_scaled_target(data.likelihood, factor))
-    y = target.scaled(data.unscaled)
+    # Where a target has a warp, that takes the factor in its place.
+    warps = tuple(
+        warp and replace(warp, scale=warp.scale * by) for warp, by in zip(data.warps, factor)
+    )
+    own = np.where([warp is None for warp in warps] or True, factor, 1)
+    data = data.with_target(replace(schema.target, scale=schema.target.scale * own), table)
+    data = data.with_likelihood(for_scaled_target(data.likelihood, factor))
     scale = np.r_[factor, np.ones(schema.outputs - targets)]
     offset = None if data.offset is None else data.offset / scale
-    digest = data_digest(numbers[data.source.first_cases], y[data.source.first_cases])
-    source = replace(data.source, digest=digest)
     return (
-        replace(data, encoder=schema, y=y, offset=offset, source=source),
+        replace(data, offset=offset, warps=warps),
         replace(trend, values=trend.values / scale, sds=trend.sds / scale),
         replace(model, responses=model.responses / scale, precisions=model.precisions * scale**2),
     )

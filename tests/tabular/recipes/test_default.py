@@ -1,3 +1,6 @@
+import warnings
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +11,10 @@ from support import assert_close, may_learn_nothing
 
 import jaxmlp as jm
 from jaxmlp._util import programs
+from jaxmlp.runtime import supervisor
+from jaxmlp.tabular.recipes.default import bags
 from jaxmlp.tabular.recipes.default import fit as recipe
+from jaxmlp.tabular.recipes.default.bags import Trainer
 
 
 def table(key, cases):
@@ -43,10 +49,7 @@ def test_it_nearly_matches_the_true_model(ensemble):
     assert ensemble.run is None
 
 
-TOO_WIDE = pytest.mark.xfail(reason="96% are covered: averaging gains most where noise is least")
-
-
-@pytest.mark.parametrize("noisy", [True, pytest.param(False, marks=TOO_WIDE)])
+@pytest.mark.parametrize("noisy", [True, False])
 def test_each_half_of_the_rows_is_covered(ensemble, noisy):
     (lower, upper), half = jm.interval(ensemble, X_TEST), (X_TEST[:, 1] > 0) == noisy
     assert np.mean(((lower < Y_TEST) & (upper > Y_TEST))[half]) == pytest.approx(0.9, abs=0.045)
@@ -216,3 +219,92 @@ def test_a_few_inputs_are_found_among_many():
     ensemble = jm.fit(x[:40], y[:40], effort=0.1)
     lasso = LassoCV().fit(x[:40], y[:40]).predict(x)
     assert np.std((jm.predict(ensemble, x) - y)[40:]) < 1.25 * np.std((lasso - y)[40:])
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    """The names of those that train, in order."""
+    names, train = [], Trainer.train
+
+    def recorded(self, data, plan, stage, *starts):
+        names.append(stage)
+        return train(self, data, plan, stage, *starts)
+
+    monkeypatch.setattr(Trainer, "train", recorded)
+    return names
+
+
+def test_a_noisy_table_trains_no_longer(stages):
+    jm.fit(X, MEAN + NOISE, effort=0.3)
+    assert not any("as long" in stage for stage in stages)
+
+
+@pytest.mark.slow
+def test_a_clean_table_trains_on_and_gains_by_it(stages, monkeypatch):
+    def error():
+        return np.std(jm.predict(jm.fit(X, MEAN, effort=0.3), X_TEST) - MEAN_TEST)
+
+    longer = error()
+    assert "training 8 times as long" in stages
+    monkeypatch.setattr(recipe, "trained_longer", lambda blend, trainer: blend)
+    assert longer < 0.6 * error()
+
+
+def test_a_bag_whose_trial_is_cut_short_leaves_time_to_finish_it(stages, monkeypatch):
+    """On a clock that only training moves, the trial alone would take all the time."""
+    now, train = [0.0], Trainer.train
+
+    def timed(self, data, plan, stage, *starts):
+        run = train(self, data, plan, stage, *starts)
+        now[0] += self.supervisor.seconds_left() if stage == "racing" else 0
+        return run
+
+    monkeypatch.setattr(Trainer, "train", timed)
+    monkeypatch.setattr(supervisor, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    jm.fit(X, Y, effort=0.1, time_limit=1000)
+    assert "finishing the best" in stages
+
+
+def test_a_huge_effort_is_checked_as_often_as_a_time_limit_needs(monkeypatch):
+    intervals, schedule = [], bags.schedule
+
+    def recorded(problem, *others):
+        intervals.append(problem.limits.check_every)
+        return schedule(problem, *others)
+
+    monkeypatch.setattr(bags, "schedule", recorded)
+    with warnings.catch_warnings(action="ignore"):  # how much it learns depends on the clock
+        jm.fit(X, Y, effort=1e6, time_limit=1)
+    assert all(interval <= 200 for interval in intervals)
+
+
+@pytest.mark.parametrize("factor", [4, 1])
+def test_a_small_group_gets_its_own_noise_only_if_it_has_one(factor):
+    def rows(x, mean):
+        site = np.arange(len(x)) % 10
+        return np.c_[x, site], site == 0, mean
+
+    # Each site gets the same normal scores, so that its noise is what it is meant to be.
+    scores = np.tile(special.ndtri(np.arange(0.5, 60) / 60)[:, None], 10)
+    noise = np.random.default_rng(1).permuted(scores, axis=0).ravel()
+    x, group, mean = rows(X, MEAN)
+    model = jm.fit(x, mean + 0.3 * noise * factor**group, categorical=[3], effort=0.3)
+    assert (model._steps[0].sparse_networks is None) == (factor == 1)
+    x, group, mean = rows(X_TEST, MEAN_TEST)
+    (lower, upper), y = jm.interval(model, x), mean + 0.3 * NOISE_TEST * factor**group
+    covered = (lower < y) & (y < upper)
+    assert 0.85 < covered[group].mean() < 0.95
+    assert 0.85 < covered[~group].mean() < 0.95
+
+
+@pytest.mark.slow
+def test_a_rising_curve_goes_on_rising_past_the_rows():
+    x = np.linspace(0, 3, 300)[:, None]
+    model = jm.fit(x, 5 * x[:, 0] + np.sin(4 * x[:, 0]) + 0.05 * NOISE[:300], effort=0.5)
+    assert (np.diff(jm.predict(model, np.linspace(3, 6, 30)[:, None])) > 0).all()
+
+
+def test_class_probabilities_fade_past_the_range_of_an_input_that_matters():
+    model = jm.fit(X, 4 * X[:, 0] + NOISE > 0, effort=0.1)
+    edge, beyond, idle = jm.predict_proba(model, [[0.9, 0, 0], [30, 0, 0], [0.9, 0, 2]])[:, 1]
+    assert 0.5 < beyond < 0.95 < min(edge, idle)

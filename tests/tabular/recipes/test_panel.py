@@ -12,7 +12,7 @@ import jaxmlp as jm
 from jaxmlp.tabular.calibrate import PanelTrend
 from jaxmlp.tabular.read import prepare, read_table, to_inputs
 from jaxmlp.tabular.recipes import panel
-from jaxmlp.tabular.recipes.time_order import _numbers, _with_trend
+from jaxmlp.tabular.recipes.time_order import _with_trend
 
 NOISE = 0.1
 
@@ -36,7 +36,7 @@ def forecast(table, y, past, likelihood=None):
     """The categories that tell series apart; and every row's trend and its sd, in y's units."""
     read = read_table("x", table[past])
     data = prepare(read, y[past], likelihood, "robust", None, None, None, None, timed=True)
-    data, trend, _ = _with_trend(data, _numbers(data, read), [0], rescales=True)
+    data, trend, _ = _with_trend(data, read, data.numbers(read), [0], rescales=True)
     schema = data.encoder
     x, scale = to_inputs(schema.encoding, schema.read(table)[1]), schema.target.scale[0]
     keys = panel.key_columns(schema.encoding, trend.keys) if isinstance(trend, PanelTrend) else []

@@ -8,7 +8,7 @@ from support import stops_short
 import jaxmlp as jm
 from jaxmlp.tabular.read.data import prepare
 from jaxmlp.tabular.read.table import read_table
-from jaxmlp.tabular.recipes.time_order import _clock_columns, _numbers, is_forecast, looks_forward
+from jaxmlp.tabular.recipes.time_order import _clock_columns, is_forecast, looks_forward
 from jaxmlp.tabular.recipes.trend import trend_model
 
 KNOWN, WEEKS = 400, np.arange(480)
@@ -124,7 +124,7 @@ def test_one_split_of_a_sorted_table_is_a_holdout():
 def test_a_clock_is_in_order_and_has_many_values():
     def clocks(x):
         data, table = read(x)
-        return [x.columns[i] for i in _clock_columns(data, _numbers(data, table))]
+        return [x.columns[i] for i in _clock_columns(data, data.numbers(table))]
 
     others = pd.DataFrame({"stage": WEEKS // 100, "rising": WEEKS + 9 * NOISE, "price": PRICE})
     others["born"] = np.random.default_rng(0).permutation(DATES)

@@ -8,10 +8,12 @@ become whole bags, which are blended and calibrated. All stages run the same com
 In reading order:
 
     fit.py              the recipe from end to end
+    scale.py            whether a target is learned on a scale like its logarithm's
     settings.py         how wide the members are, how many there are, and how long they train
     configurations.py   what can differ between members
     portfolio.py        the table of configurations, which was chosen offline
     halving.py          the schedule, which is successive halving
+    longer.py           going on with the best bags, where that pays
     bags.py             training bags, and their out-of-fold outputs
     blend.py            the weight of each bag
     calibration.py      a temperature for classes, or the noise of a real target

@@ -20,7 +20,12 @@ from jaxmlp.runtime import Supervisor, padded_length, schedule, split_cases, sta
 from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.default.configurations import Configuration, Plan
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
-from jaxmlp.tabular.recipes.default.settings import BATCH_SIZE, SMALL_TABLE_ROWS, widening
+from jaxmlp.tabular.recipes.default.settings import (
+    BATCH_SIZE,
+    SMALL_TABLE_ROWS,
+    usual_steps,
+    widening,
+)
 from jaxmlp.tabular.recipes.default.soap import Soap
 from jaxmlp.tabular.recipes.default.starts import Starts
 
@@ -35,11 +40,15 @@ FEWEST_STEPS_PER_CHECK = 10  # a check costs about as much as a step
 class Bag(NamedTuple):
     configuration: Configuration
     members: FeatureNetwork  # one for each of the first so many splits
-    diverged: bool  # whether any of them did
+    status: np.ndarray  # of each
+
+    @property
+    def diverged(self) -> bool:
+        return bool(np.any(self.status == Status.DIVERGED))
 
     def joined(self, rest: "Bag") -> "Bag":
         members = trees.concatenate([self.members, rest.members])
-        return Bag(self.configuration, members, self.diverged or rest.diverged)
+        return Bag(self.configuration, members, np.r_[self.status, rest.status])
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,23 @@ class Trainer:
     key: Key
     supervisor: Supervisor
 
-    def train_bags(self, data: TableData, plan: Plan, stage: str) -> list[Bag]:
-        """If time runs out, only the first few come back."""
+    def untrained(self, configuration: Configuration) -> Bag:
+        plan, rng = [(configuration, range(len(self.splits)))], generator(self.key, "untrained")
+        status = np.full(len(self.splits), Status.UNFINISHED)
+        return Bag(configuration, self.starts.draw(rng, plan), status)
+
+    def train_bags(
+        self, data: TableData, plan: Plan, stage: str, starts: Sequence[FeatureNetwork] = ()
+    ) -> list[Bag]:
+        """`starts` may give each one's members. If time runs out, only the first few come back."""
         weights = len(self.splits) * math.prod(self.starts.sizes[:2])
         at_a_time, bags = max(MOST_WEIGHTS_AT_A_TIME // weights, 1), []
         for first in range(0, len(plan), at_a_time):
             if first and not self.supervisor.seconds_left():
                 break
-            chunk = plan[first : first + at_a_time]
-            bags += bags_of(chunk, self.train(data, chunk, f"{stage} {first}" if first else stage))
+            chunk, name = slice(first, first + at_a_time), f"{stage} {first}" if first else stage
+            members = trees.concatenate(list(starts[chunk])) if starts else None
+            bags += bags_of(plan[chunk], self.train(data, plan[chunk], name, members))
         return bags
 
     def train(
@@ -97,8 +114,9 @@ class Trainer:
         sides = cast(list[PerMember], [cases.estimation, cases.validation])
         estimation, validation = (replace(side, index=split_of) for side in sides)
 
-        # A member can only end at a check.
-        every = max(round(self.usual_steps / CHECKS), FEWEST_STEPS_PER_CHECK)
+        # A member can only end at a check, and so can a fit whose time is up.
+        every = min(self.usual_steps / CHECKS, usual_steps(len(data.x)))
+        every = max(round(every), FEWEST_STEPS_PER_CHECK)
         steps = [every * max(round(one.length * self.usual_steps / every), 1) for one, _ in plan]
         names = "step_size", "weight_decay", "scale_decay", "damping", "steepest"
         most_held_out = int(np.count_nonzero(validation.values, axis=1).max())
@@ -148,6 +166,5 @@ def bags_of(plan: Plan, run: Run) -> list[Bag]:
     for configuration, splits in plan:
         own, first = np.arange(first, first + len(splits)), first + len(splits)
         kept = cast(FeatureNetwork, run.best if configuration.stops_early else run.last)
-        diverged = bool(np.any(run.status[own] == Status.DIVERGED))
-        bags.append(Bag(configuration, kept[own], diverged))
+        bags.append(Bag(configuration, kept[own], np.asarray(run.status[own])))
     return bags

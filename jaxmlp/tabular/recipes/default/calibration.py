@@ -1,19 +1,27 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
-import functools
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from jaxmlp.core import Gaussian, Mixture
-from jaxmlp.ensemble import Adjustment, Validation, estimate_noise, fit_temperature, held_out_mean
+from jaxmlp._util import trees
+from jaxmlp.core import Gaussian, Mixture, Network
+from jaxmlp.ensemble import (
+    Adjustment,
+    Validation,
+    estimate_noise,
+    fit_temperature,
+    held_out_mean,
+    privacy,
+)
 from jaxmlp.likelihoods import StudentT, has_open_noise
 from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, find_support, fit_noise
-from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.read import TableData, unwarped
 from jaxmlp.tabular.recipes.default.bags import Trainer
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend
+from jaxmlp.tabular.recipes.default.screening import sparse_slopes, thinned
 
 # The noise networks start from trained ones and have a noisy target, so they learn gently.
 NOISE_STEP_SIZE = 0.005
@@ -41,49 +49,64 @@ def fit_calibration(
     if not (isinstance(likelihood, Gaussian | StudentT) and has_open_noise(likelihood)):
         return estimate_noise(likelihood, held)
 
-    stacks: list[FeatureNetwork | None] = [None, None]
-    guesses: list[np.ndarray | None] = [None, None]
-    aspects = [("size", _log_sizes), ("skew", _skews)]
-    residuals = functools.cache(lambda: _residuals(data, trainer, members, weights))
-    for i, (name, of) in enumerate(aspects[: 1 + (learns_shape and len(rows) >= FEWEST_FOR_SKEW)]):
-        if trainer.supervisor.seconds_left():
-            stage = f"learning the noise's {name}"
-            stacks[i] = nets = _train_noise_networks(trainer, blend, of(residuals()), stage)
-            guesses[i] = held_out_mean(nets, trainer.splits.validation[:, rows] > 0, data.x[rows])
-    supports = _supports(data, residuals()) if learns_shape else None
-    noise = fit_noise(likelihood, held, guesses, supports)
-    sizes, skews = (
-        stack if noise.coefficients[..., term].any() else None
-        for stack, term in zip(stacks, NETWORK_TERMS)
-    )
-    return replace(noise, size_networks=sizes, skew_networks=skews, splits=len(trainer.splits))
+    residuals, held_out = _residuals(data, trainer, members, weights), trainer.splits.validation > 0
+    sizes = _train_noise_networks(trainer, blend, _log_sizes(residuals), "size")
+    has_skew = learns_shape and len(rows) >= FEWEST_FOR_SKEW
+    skews = _train_noise_networks(trainer, blend, _skews(residuals), "skew") if has_skew else None
+    stacks = sizes, skews, _sparse_model(data, _log_sizes(residuals), len(held_out))
+    guesses = [
+        None if stack is None else held_out_mean(stack, held_out[:, rows], data.x[rows])
+        for stack in stacks
+    ]
+    supports = _supports(data, residuals) if learns_shape else None
+    noise = fit_noise(likelihood, held, guesses, supports, data.warps)
+    used = (noise.coefficients[..., term].any() for term in NETWORK_TERMS)
+    kept = [stack if is_used else None for stack, is_used in zip(stacks, used)]
+    return noise.with_networks(kept, len(held_out))
+
+
+def _sparse_model(data: TableData, log_sizes: np.ndarray, splits: int) -> Network | None:
+    """A regression on the few inputs that clearly matter, such as the indicator of a noisy site.
+
+    Each fold's network makes its own guess at such a group, so out of fold it looks less sure
+    than it is. A few slopes from all rows flatter too little to need folds.
+    """
+    inputs, dtype = np.arange(data.encoder.width), trees.default_float()
+    slopes = np.zeros((data.x.shape[1], log_sizes.shape[1]), dtype)
+    for t, y in enumerate(log_sizes.T):
+        if np.count_nonzero(weights := data.weights * ~np.isnan(y)) > privacy.MIN_COUNT:
+            slopes[inputs, t] = sparse_slopes(*thinned(data, weights, inputs, y))
+    biases = np.zeros((splits, slopes.shape[1]), dtype)
+    return Network((np.tile(slopes, (splits, 1, 1)),), (biases,)) if slopes.any() else None
 
 
 def _residuals(
     data: TableData, trainer: Trainer, members: FeatureNetwork, weights: np.ndarray
 ) -> np.ndarray:
-    """(rows, targets), out of fold. A row that no split holds out gets NaN."""
-    outputs = trainer.held_out(members, data)
+    """(rows, targets), on the outputs' scale. A row that no split holds out gets NaN."""
+    outputs, y = trainer.held_out(members, data), data.warped(data.y)
     mixture = Mixture(data.likelihood, outputs.f, outputs.weights(weights))
-    return np.where(mixture.weights.any(axis=0)[:, None], data.y - mixture.mean(), np.nan)
+    return np.where(mixture.weights.any(axis=0)[:, None], y - mixture.mean(), np.nan)
 
 
 def _supports(data: TableData, residuals: np.ndarray) -> list[Support]:
     """With an offset, such as a trend, new rows may pass all earlier ones."""
     target, may_drift = data.encoder.target, data.offset is not None
-    means = data.unscaled - residuals * target.scale
+    means = unwarped(data.warps, data.warped(data.y) - residuals) * target.scale + target.centre
     columns = zip(data.unscaled.T, target.centre, target.scale, means.T)
     return [find_support(y, centre, scale, may_drift, own) for y, centre, scale, own in columns]
 
 
 def _train_noise_networks(
-    trainer: Trainer, blend: Blend, targets: np.ndarray, stage: str
-) -> FeatureNetwork:
-    """One network for each split, which predicts `targets` less their mean.
+    trainer: Trainer, blend: Blend, targets: np.ndarray, aspect: str
+) -> FeatureNetwork | None:
+    """One network for each split, which predicts `targets` less their mean. None if time is up.
 
     They start from the first bag, whose features already suit the table, and which reads every
     input.
     """
+    if not trainer.supervisor.seconds_left():
+        return None
     data, bag = blend.data, blend.bags[0]
     plan = [(bag.configuration._replace(step_size=NOISE_STEP_SIZE), range(len(bag.members)))]
     starts = bag.members.with_scaled_outputs(np.zeros(len(bag.members)))
@@ -92,7 +115,9 @@ def _train_noise_networks(
     centred = targets - np.ma.masked_invalid(targets).mean(axis=0).filled(0)
     y = np.where(np.isnan(data.y), np.nan, np.nan_to_num(centred))
     offset = None if data.offset is None else np.zeros_like(data.offset)
-    run = trainer.train(replace(data, y=y, offset=offset), plan, stage, starts)
+    run = trainer.train(
+        replace(data, y=y, offset=offset), plan, f"learning the noise's {aspect}", starts
+    )
     return cast(FeatureNetwork, run.best)
 
 

@@ -45,6 +45,9 @@ class FeatureNetwork(AnyModel):
 
         gain × scale_multiplier × scales[scale_index] × shape(slope × x[source] + shift)
 
+    The shape's argument is clipped to the feature's `ends`. So beyond the training rows, a wave
+    stays level where it would turn back, and the lines carry on.
+
     Related numbers share an array, since every leaf adds to the time that compiling takes.
     """
 
@@ -54,6 +57,7 @@ class FeatureNetwork(AnyModel):
     lines: Array  # (2, features), fixed: slopes and shifts
     layout: Array  # (4, features), fixed: sources, scale indices, shapes and gains
     hyperparameters: Array  # the fields of `Hyperparameters`
+    ends: Array  # (2, features), fixed: the least and the greatest argument of each shape
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
@@ -75,7 +79,8 @@ class FeatureNetwork(AnyModel):
         x = _take(x, sources)
         if key is not None:  # the features of one input all see the same noise
             x = _disturbed(x, _uniform(key[0], sources, x), self._settings)
-        features = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None])
+        low, high = jax.lax.stop_gradient(self.ends)[..., None]
+        features = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None], low, high)
         # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
         factors = gains * self._settings.scale_multiplier * scales
@@ -106,12 +111,14 @@ class FeatureNetwork(AnyModel):
         reads = np.isin(self.layout[:, 0], inputs) & (self.layout[:, -1] != 0)
         count = power_of_two(int(reads.sum(axis=1).max()), FEW_FEATURES)
         kept = np.argsort(~reads, axis=1, kind="stable")[:, :count]
-        lines, layout = (np.take_along_axis(a, kept[:, None], 2) for a in (self.lines, self.layout))
+        fixed = self.lines, self.layout, self.ends
+        lines, layout, ends = (np.take_along_axis(a, kept[:, None], 2) for a in fixed)
         is_read = np.take_along_axis(reads, kept, 1)
         layout[:, 0] = np.searchsorted(inputs, layout[:, 0]) * is_read
         layout[:, -1] *= is_read
         first = self.weights[0][np.arange(len(kept))[:, None], kept]
-        return replace(self, weights=(first, *self.weights[1:]), lines=lines, layout=layout)
+        weights = first, *self.weights[1:]
+        return replace(self, weights=weights, lines=lines, layout=layout, ends=ends)
 
     def with_scaled_outputs(self, factors: np.ndarray) -> "FeatureNetwork":
         """A stack with each member's outputs multiplied by its factor."""
@@ -129,6 +136,7 @@ class FeatureNetwork(AnyModel):
             Group(0, "fixed"),  # the lines
             Group(0, "fixed"),  # the layout
             Group(0, "fixed"),  # the hyperparameters
+            Group(0, "fixed"),  # the ends
         ]
 
     def output_count(self, x: Array) -> int:
@@ -143,12 +151,10 @@ def cubic(t: Array) -> Array:
     return CUBIC_GAIN * t * (1 - 4 * t * t)
 
 
-def _apply_shapes(t: Array, shapes: Array) -> jax.Array:
-    """A line is t itself. A step is the cubic, flat beyond its peaks. A wave repeats the cubic."""
-    clipped = jnp.where(abs(t) < CUBIC_PEAK, t, jnp.where(t < 0, -CUBIC_PEAK, CUBIC_PEAK))
-    wrapped = t - jnp.round(t)
-    curves = cubic(jnp.where(shapes == WAVE, wrapped, clipped))
-    return jnp.where(shapes == LINE, t, curves)
+def _apply_shapes(t: Array, shapes: Array, low: Array, high: Array) -> jax.Array:
+    """A line is t itself. A wave repeats the cubic. A step is a wave whose ends are two peaks."""
+    held = jnp.where(t < low, low, jnp.where(t > high, high, t))
+    return jnp.where(shapes == LINE, t, cubic(held - jnp.round(held)))
 
 
 def _disturbed(x: Array, uniform: Array, hyperparameters: Hyperparameters) -> jax.Array:

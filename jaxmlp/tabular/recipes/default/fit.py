@@ -7,7 +7,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from jaxmlp._util import checks, listing, trees
-from jaxmlp.core import Gaussian, Splits
+from jaxmlp.core import Gaussian, Splits, Status
 from jaxmlp.ensemble import Ensemble, Origin, assemble, finish
 from jaxmlp.likelihoods import Heteroscedastic
 from jaxmlp.runtime import Supervisor
@@ -18,6 +18,7 @@ from jaxmlp.tabular.recipes.default.calibration import fit_calibration
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend, successive_halving
 from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
+from jaxmlp.tabular.recipes.default.longer import trained_longer
 from jaxmlp.tabular.recipes.default.portfolio import PORTFOLIO
 from jaxmlp.tabular.recipes.default.settings import candidate_count, usual_steps
 from jaxmlp.tabular.recipes.default.starts import Starts
@@ -39,14 +40,16 @@ def fit_default(
         data = data.with_likelihood(Gaussian())
     if data.offset is not None:
         data = replace(data, offset=data.offset[:, : data.encoder.outputs])
-    keeps_shape = method.keeps_shape or data.encoder.auxiliary
-    learns_shape = not keeps_shape and data.encoder.target.classes is None
+    learns_shape = method.learns_shape(data)
 
-    data, inputs = with_learned_inputs(key, data, splits, supervisor.will_not_train)
+    trained, inputs = with_learned_inputs(
+        key, data.for_training(), splits, supervisor.will_not_train
+    )
+    data = replace(trained, y=data.y, warps=data.warps)
     steps = usual_steps(len(data.x), effort)
-    trainer = Trainer(splits, Starts(data, inputs), steps, key, supervisor)
+    trainer = Trainer(splits, Starts(trained, inputs), steps, key, supervisor)
     candidates = list(islice(cycle(PORTFOLIO), candidate_count(effort)))
-    blend = successive_halving(data, trainer, candidates)
+    blend = trained_longer(successive_halving(trained, trainer, candidates), trainer)
 
     # Every member has the share of its bag. Those with none are dropped.
     kept = np.flatnonzero(blend.shares)
@@ -56,13 +59,16 @@ def fit_default(
 
     split_of = np.arange(len(members)) % len(splits)
     origin = Origin(data.source.digest, data.source.used, splits.validation > 0, split_of)
-    cut_short = not supervisor.seconds_left()
+    unfinished = any(Status.UNFINISHED in blend.bags[i].status for i in kept)
+    cut_short = unfinished or not supervisor.seconds_left()
     summary = _summary_rows(data, blend, members, cut_short)
     if learns_shape and isinstance(adjustment, LearnedNoise):
         target = data.encoder.target
         support, *others = adjustment.supports
-        limits = [] if others else support.in_words(target.centre[0], target.scale[0])
-        summary["likelihood"] = ", ".join(["a learned shape", *limits])
+        units = target.centre[0], target.scale[0], np.nanstd(data.unscaled[:, 0])
+        limits = [] if others else support.in_words(*units)
+        shape = "a learned shape" + " on a log-like scale" * any(data.warps)
+        summary["likelihood"] = ", ".join([shape, *limits])
     ensemble = assemble(data, members, weights, origin, adjustment, summary)
     ensemble = finish(ensemble, data, blended=True, cut_short=cut_short)
     return for_new_cases(ensemble, data, splits, len(candidates))

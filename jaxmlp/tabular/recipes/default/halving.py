@@ -15,6 +15,8 @@ from jaxmlp.tabular.recipes.default.settings import FINISHED_SHARE, FIRST_ROUND_
 from jaxmlp.tabular.recipes.pilot import pilot_fit
 
 PILOT_NOISE_SCALE = 0.3  # a first guess at heavy-tailed noise, in units of the scaled target
+# Of what is left of a time limit. A bag that has only been tried is of no use, so some must remain.
+FIRST_ROUND_TIME = 0.5
 MOST_SCORED_OUTPUTS = 2**20  # rows × outputs that are kept for each bag; it bounds the memory
 
 
@@ -28,30 +30,36 @@ class Blend(NamedTuple):
 
 def successive_halving(data: TableData, trainer: Trainer, candidates: list[Configuration]) -> Blend:
     """The names of the stages seed their random numbers."""
-    every = range(len(trainer.splits))
-    few = every[: int(FIRST_ROUND_SHARE * len(every))] or every  # with very few, none is spared
+    every, few = range(len(trainer.splits)), first_splits(trainer)
 
     def outputs(bags: list[Bag]) -> Validation:
-        _, _, rows, f, _ = _blend(data, trainer, bags, every)
+        _, _, rows, f, _ = blend_of(data, trainer, bags, every)
         return Validation(f, np.ones((1, len(rows))), data.y[rows], data.weights[rows])
 
     # The first trains on every split at once, so that a fit that is cut short has a whole bag.
     first = functools.partial(trainer.train_bags, plan=[(candidates[0], every)], stage="training")
     bags, data = pilot_fit(data, first, outputs, PILOT_NOISE_SCALE)
     if trainer.supervisor.seconds_left():
-        bags += trainer.train_bags(data, [(one, few) for one in candidates[1:]], "racing")
+        with trainer.supervisor.within(1 if few == every else FIRST_ROUND_TIME):
+            bags += trainer.train_bags(data, [(one, few) for one in candidates[1:]], "racing")
 
     if few != every and trainer.supervisor.seconds_left():
-        shares = _blend(data, trainer, bags, few).shares[1:]
+        shares = blend_of(data, trainer, bags, few).shares[1:]
         lengths = np.array([bag.configuration.length for bag in bags[1:]])
         chosen = [bags[1 + i] for i in finalists(shares, lengths, FINISHED_SHARE)]
         plan = [(bag.configuration, every[len(few) :]) for bag in chosen]
         rests = trainer.train_bags(data, plan, "finishing the best")
         bags += [bag.joined(rest) for bag, rest in zip(chosen, rests)]
-    return _blend(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
+    return blend_of(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
 
 
-def _blend(data: TableData, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:
+def first_splits(trainer: Trainer) -> range:
+    """Those on which a bag is tried. With very few, none is spared."""
+    every = range(len(trainer.splits))
+    return every[: int(FIRST_ROUND_SHARE * len(every))] or every
+
+
+def blend_of(data: TableData, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:
     """On the rows that these `splits` hold out, or a sample. A bag that diverged gets no share."""
     usable = np.array([not bag.diverged for bag in bags])
     if not usable.any():

@@ -1,7 +1,7 @@
 """Screening: which inputs a sparse linear model of the target finds useful."""
 
 import numpy as np
-from scipy.special import expit
+from scipy import special
 
 from jaxmlp._util import spaced_rows
 from jaxmlp.ensemble import effective_rows
@@ -12,6 +12,7 @@ MOST_RESPONSES = 4  # targets or classes
 MOST_SELECTED = 48  # inputs
 MOST_VALUES = 2**21  # of x that one selection reads; a larger table is thinned
 THINNED_ROWS = 1000  # however wide the table, thinning aims at no fewer
+FALSE_SELECTIONS = 0.01  # the chance that `sparse_slopes` chooses any of the useless inputs
 
 # An input with less than this fraction of its sum of squares left is nearly collinear with those
 # chosen. Dividing by less would magnify rounding errors.
@@ -35,11 +36,17 @@ def screened(
     data: TableData, estimation: np.ndarray, columns: np.ndarray, responses: np.ndarray
 ) -> np.ndarray:
     """The inclusion probabilities of these `columns`, from one split's `estimation` rows."""
-    weights, measured = estimation * data.weights, data.encoder.encoding.measured
+    x, y, weights = thinned(data, estimation * data.weights, columns, responses)
+    return inclusion_probabilities(x, y, weights, data.encoder.encoding.measured)
+
+
+def thinned(
+    data: TableData, weights: np.ndarray, columns: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These `columns` of x, y and the `weights`, in as many rows with any weight as time allows."""
     rows = np.flatnonzero(weights)
     rows = rows[spaced_rows(len(rows), len(columns), MOST_VALUES, THINNED_ROWS)]
-    x = data.x[rows][:, columns]
-    return inclusion_probabilities(x, responses[rows], weights[rows], measured)
+    return data.x[rows][:, columns], y[rows], weights[rows]
 
 
 def inclusion_probabilities(
@@ -60,12 +67,22 @@ def inclusion_probabilities(
     threshold = y.shape[1] + 2 * np.log(candidates.shape[1] + 1)
     chosen, scores = _forward_selection(candidates, y, threshold, effective_rows(weights))
     # A score is about twice a log likelihood ratio, so half its excess serves as log odds.
-    probabilities = expit((scores - threshold) / 2)
+    probabilities = special.expit((scores - threshold) / 2)
     probabilities[chosen] = 1
 
     by_value = probabilities[:inputs]
     by_absolute_value = np.pad(probabilities[inputs:], (0, inputs - measurements))
     return np.maximum(by_value, by_absolute_value)
+
+
+def sparse_slopes(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(inputs,): least squares for one response, on those inputs that are more than chance."""
+    x, y = _centred_and_weighted(x, weights), _centred_and_weighted(y[:, None], weights)
+    threshold = special.chdtri(1, FALSE_SELECTIONS / x.shape[1])
+    rows, slopes = effective_rows(weights), np.zeros(x.shape[1])
+    chosen, _ = _forward_selection(x, y / (np.linalg.norm(y) + 1e-12), threshold, rows)
+    slopes[chosen] = np.linalg.lstsq(x[:, chosen], y[:, 0])[0]
+    return slopes
 
 
 def _centred_and_weighted(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:

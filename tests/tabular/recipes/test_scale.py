@@ -1,0 +1,169 @@
+"""A target that spans powers of ten is learned on a log-like scale, and predicted on its own."""
+
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+from support import assert_close
+
+import jaxmlp as jm
+from jaxmlp.tabular.calibrate.logistics import three_logistics
+from jaxmlp.tabular.calibrate.support import Support
+from jaxmlp.tabular.calibrate.warped import Warped, warped_support
+from jaxmlp.tabular.read import Warp, read_table
+from jaxmlp.tabular.recipes.default.scale import with_warps
+from jaxmlp.tabular.recipes.options import Method, TableOptions
+
+rng = np.random.default_rng(5)
+X, X_NEW = rng.normal(size=(600, 3)), rng.normal(size=(2000, 3))
+NOISE, NOISE_NEW = rng.normal(size=600), rng.normal(size=2000)
+
+
+def log_median(x):
+    return 8 + 2.5 * x[:, 0] + 0.5 * x[:, 1]
+
+
+Y, Y_NEW = np.exp(log_median(X) + 0.7 * NOISE), np.exp(log_median(X_NEW) + 0.7 * NOISE_NEW)
+
+
+def is_warped(y, forecasts=False, x=X):
+    table = read_table("x", x)
+    data = TableOptions("measurement").read(table, y, Method(None))
+    return [warp is not None for warp in with_warps(data, table, forecasts).warps]
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        Y,
+        1e-30 * Y,
+        -Y,
+        Y * (X[:, 2] > -0.5),
+        Y * np.sign(X[:, 2]),
+        np.round(Y / 1000),
+        np.exp(0.3 * X[:, 0] + 0.8 * NOISE),
+    ],
+    ids=["amounts", "tiny", "losses", "zeros", "both signs", "counts", "skewed noise"],
+)
+def test_a_target_whose_errors_grow_with_its_size_is_warped(y):
+    assert is_warped(y) == [True]
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        100 + X[:, 0] + NOISE,
+        X[:, 0] + NOISE,
+        10 * np.maximum(X[:, 0], 0) + NOISE,
+        np.where(X[:, 0] + NOISE > 0, 15, 2) * np.exp(0.2 * X[:, 1]),
+        np.full(600, 3.0),
+        np.r_[np.zeros(597), 1, 20, 300],
+    ],
+    ids=["positive", "centred", "a bend", "two peaks", "constant", "nearly all 0"],
+)
+def test_an_ordinary_target_keeps_its_own_scale(y):
+    assert not any(is_warped(y))
+
+
+def test_a_sum_of_skewed_columns_keeps_its_own_scale():
+    parts = np.exp(1.5 * X)
+    assert not any(is_warped(5 + parts.sum(axis=1) + NOISE, x=parts))
+
+
+def test_each_target_has_its_own_scale_and_gaps_do_not_matter():
+    gaps = np.where(np.arange(600) % 3, 1, np.nan)
+    assert is_warped(np.c_[X[:, 0] + NOISE, gaps * Y]) == [False, True]
+
+
+def test_growth_alone_is_enough_for_a_forecast():
+    y = np.exp(np.tanh(X[:, 0]) + 0.1 * NOISE)
+    assert is_warped(y, forecasts=True) == [True]
+    assert not any(is_warped(y))
+
+
+def distribution(support, cases):
+    warp, shape = Warp(2.0, 0.8), np.tile([[0.3], [-0.5], [0.2], [-0.3], [0.1], [0.4]], cases)
+    mean, size = np.full(cases, -0.5), np.full(cases, 0.6)
+    return Warped(three_logistics(mean, size, shape, warped_support(support, warp)), warp, support)
+
+
+def test_a_warped_density_has_its_cdf_mean_and_variance():
+    y = np.sinh(np.linspace(-8, 12, 20_001))
+    many, one = distribution(Support(), len(y)), distribution(Support(), 1)
+    density = np.exp(many.log_prob(y[:, None]))
+    assert_close(integrate.cumulative_trapezoid(density, y), many.cdf(y[:, None])[1:, 0], 1e-4)
+    mean = np.trapezoid(y * density, y)
+    assert one.mean().item() == pytest.approx(mean, rel=1e-3)
+    assert one.noise().item() == pytest.approx(np.trapezoid((y - mean) ** 2 * density, y), rel=0.02)
+    assert one.cdf(one.quantile(0.9)).item() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("high", [None, 6.0])
+def test_warped_whole_numbers_have_probabilities_that_sum_to_their_cdf(high):
+    support, y = Support(0.0, high, 0.5), np.arange(-1, 3000, 0.5)[:, None]
+    many, one = distribution(support, len(y)), distribution(support, 1)
+    chances = np.exp(many.log_prob(y))
+    assert_close(np.cumsum(chances), many.cdf(y)[:, 0], 1e-4)
+    assert chances.sum() == pytest.approx(1, abs=1e-4)
+    assert one.quantile(0.7).item() == y[np.searchsorted(np.cumsum(chances), 0.7)]
+    draws = one.draw(np.random.default_rng(0), 20_000)
+    assert_close(np.mean(draws.ravel() == y[:12], axis=1), chances[:12], 0.01)
+
+
+def test_a_tail_that_no_row_has_shown_does_not_decide_the_mean():
+    warp = Warp(3.0, 1.0, reach=3.0, largest=4.0)
+    wide = three_logistics(np.zeros(1), np.array([4.0]), np.zeros((6, 1)), Support())
+    assert 0 < Warped(wide, warp, Support()).mean().item() < np.sinh(3 + 2.5)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return jm.fit(X, Y, effort=0.3)
+
+
+def test_small_and_large_rows_are_predicted_and_covered_alike(model):
+    assert "log-like" in repr(model)
+    (lower, upper), means = jm.interval(model, X_NEW), jm.predict(model, X_NEW)
+    covered, truth = (lower < Y_NEW) & (upper > Y_NEW), np.exp(log_median(X_NEW) + 0.7**2 / 2)
+    for third in np.array_split(np.argsort(truth), 3):
+        assert covered[third].mean() == pytest.approx(0.9, abs=0.05)
+        assert np.median((means / truth)[third]) == pytest.approx(1, abs=0.12)  # a median has 0.78
+    assert model.out_of_fold.coverage == pytest.approx(covered.mean(), abs=0.04)
+    best = stats.lognorm(0.7, scale=np.exp(log_median(X_NEW))).logpdf(Y_NEW).mean()
+    assert jm.log_prob(model, X_NEW, Y_NEW).mean() == pytest.approx(best, abs=0.06)
+
+
+def test_every_question_is_answered_in_the_users_units(model):
+    x = X_NEW[:5] / 2
+    means, draws = jm.predict(model, x), jm.sample(model, x, 20_000)
+    assert_close(draws.mean(axis=0) / means, np.ones(5), 0.04)
+    assert_close(model.weights @ jm.predict_members(model, x) / means, np.ones(5))
+    assert_close(jax.jit(jm.predict)(model, x) / means, np.ones(5), 1e-3)
+    assert_close(jax.jit(jm.as_function(model))(x) / means, np.ones(5), 1e-3)
+    assert jm.predict(model, x[:1])[0] == pytest.approx(means[0], rel=1e-4)
+    errors = model.out_of_fold.predictions - Y
+    assert model.out_of_fold.error == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert jm.importance(model, X, Y).out_of_fold
+    effect = jm.effect(model, X[:100], 0)
+    assert (effect.lower > 0).all()
+    assert (np.diff(effect.mean) > 0).all()
+
+
+def test_it_is_saved_and_pickled(model, tmp_path):
+    jm.save(model, tmp_path / "model.npz")
+    for again in (jm.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert (jm.predict(again, X_NEW[:50]) == jm.predict(model, X_NEW[:50])).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate", [0.02, -0.04])
+def test_a_forecast_goes_on_growing_or_shrinking_by_its_rate(rate):
+    level = 500 * np.exp(rate * np.arange(240))
+    table = pd.DataFrame({"date": pd.date_range("2000", periods=240, freq="MS")})
+    table["y"] = level * np.exp(0.1 * NOISE[:240])
+    model = jm.fit(table[:180], "y", splits=jm.time_folds(180, 4), effort=0.2)
+    assert_close(jm.predict(model, table[180:]) / level[180:], np.ones(60), 0.25)
+    assert (jm.quantile(model, table[180:], 0.001) > 0).all()
