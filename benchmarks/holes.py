@@ -1,6 +1,7 @@
-"""Intervals in holes that are cut out of real tables, and on the same tables' ordinary splits.
+"""Intervals in holes that are cut out of real tables, beyond their rows, and on ordinary splits.
 
 A hole is the middle third of the rows, in the order of one of the three most important inputs.
+Beyond the rows lies the top quarter of the input that is most correlated with y.
 The folder is as for accuracy.py. Each result is kept, so a broken run resumes. To compare two
 versions of jaxmlp, run each with its own --results, and give the second --against the first's.
 """
@@ -29,6 +30,10 @@ def trials(path, splits):
         order = np.lexsort([np.random.default_rng(0).random(len(x)), x[:, column]])
         hole = np.isin(np.arange(len(x)), np.array_split(order, 3)[1])
         yield "hole", int(column), (x[~hole], y[~hole], x[hole], y[hole])
+    tops = x > np.quantile(x, 0.75, axis=0)
+    column = max(np.flatnonzero(tops.any(axis=0)), key=lambda i: abs(np.corrcoef(x[:, i], y)[0, 1]))
+    top = tops[:, column]
+    yield "beyond", int(column), (x[~top], y[~top], x[top], y[top])
 
 
 def at_most(rows, x, y):
@@ -58,6 +63,10 @@ def report(results):
         header(kind.title(), "Log probability", "90% covers", *["Before", "Covered"] * compared)
         for table, values in means.iterrows():
             row(table, *(f"{v:.1%}" if "covered" in n else v for n, v in values.items()))
+        if kind == "beyond":
+            print("\nLeast coverage:", verdict(means.covered.min(), 0.6))
+            print("Mean coverage:", verdict(means.covered.mean(), most=0.95))
+            continue
         print("\nMean coverage:", verdict(means.covered.mean(), 0.85 if kind == "hole" else 0.87))
         if kind == "ordinary":
             print("Mean coverage:", verdict(means.covered.mean(), most=0.93))

@@ -64,12 +64,16 @@ def error_of(metric, predictions, y, classes):
     return -np.log(predictions[right]).mean()
 
 
+def pinball(found, y):
+    return np.maximum(LEVELS * (y - found), (LEVELS - 1) * (y - found)).mean()
+
+
 def quantile_scores(ensemble, x, y, known):
     y = y.to_numpy()[:QUANTILE_ROWS]
     found = jm.quantile(ensemble, x[:QUANTILE_ROWS], LEVELS.ravel())
     gaps = np.mean(y < found, axis=1) - LEVELS.T, LEVELS.T - np.mean(y <= found, axis=1)
     return {
-        "pinball": np.maximum(LEVELS * (y - found), (LEVELS - 1) * (y - found)).mean(),
+        "pinball": pinball(found, y),
         "gap": np.max(gaps),
         "impossible": np.mean(found[0] < 0) if min(y.min(), known.min()) >= 0 else 0.0,
     }
@@ -170,7 +174,7 @@ def main(arguments):
     if (folder / "quantiles.csv").exists() and "pinball" in ours:
         report_quantiles(ours, read("quantiles.csv", "pinball"))
     print(f"\nMedian seconds: {ours.seconds.median():.1f}")
-    print("Peak memory, GB:", verdict(ours.gigabytes.max(), most=3))
+    print("Peak memory, GB:", verdict(ours.gigabytes.max(), most=2))
     warned = [f"{name}: {text}" for name, texts in ours.warnings.items() for text in texts]
     print("\nWarnings:", *warned or ["none"], sep="\n- ")
 
