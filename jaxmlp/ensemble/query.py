@@ -70,6 +70,11 @@ class Query:
         else:
             self.rows, self.numbers = self.encoder.read(x)
         self.offset = read_offset(self.encoder, self.rows, offset, exposure)
+        if self.offset is not None and any(step.noise_moves_means for step in self.ensemble._steps):
+            raise ValueError(
+                "This model was fitted without an offset, and on a log-like scale, so it takes "
+                "none. Add it to the results, or fit with offset= too."
+            )
         self.trials: Array | None = None
 
     @property

@@ -30,7 +30,7 @@ from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
 from jaxmlp.tabular.calibrate.pooled import Part, Pooled
 from jaxmlp.tabular.calibrate.scoring import Regression
 from jaxmlp.tabular.calibrate.support import Support
-from jaxmlp.tabular.calibrate.warped import Warped, warped_support
+from jaxmlp.tabular.calibrate.warped import Warped, warped_support, with_knees
 from jaxmlp.tabular.read import Warp, Warps, warped
 
 TERMS, NETWORK_TERMS = 8, (5, 6, 7)  # how many there are, and which are networks' outputs
@@ -42,7 +42,6 @@ MOST_CASES = 4000  # plenty for a few dozen coefficients
 FITTED_RANGE = 0.2, 99.8  # percentiles, outside which a term is not extrapolated
 RANGE_STEPS = 16  # its ends are rounded to about one part in so many, to hide the extreme rows
 SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
-REACH, SHORTEST_REACH = 1.25, 3.5  # of a `Warp`: times the largest residuals, and times their sd
 LARGEST_LOG_SIZE = 20  # and the smallest is minus that, so that its square fits in float32
 
 
@@ -202,20 +201,9 @@ def fit_noise(
         unit, residuals = _unit_noise(likelihood, t), z[rows, t] - mean[rows]
         at = partial(_distribution, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
         coefficients[t] = _fit_target(at, held.y[rows, t], residuals, terms, weights, parameters)
-        if warp is not None:
-            reaching[t] = _with_limits(warp, held.y[:, t], residuals)
+        if isinstance(fitted := at(coefficients[t] @ terms), Warped):
+            reaching[t] = with_knees(fitted, held.y[rows, t, None], weights)
     return LearnedNoise(coefficients, ranges, supports, warps=tuple(reaching))
-
-
-def _with_limits(warp: Warp, y: np.ndarray, residuals: np.ndarray) -> Warp:
-    """They pass over the few most extreme rows, so that none is given away, or sets one alone."""
-
-    def nearly_largest(values: np.ndarray) -> float:
-        sizes = np.sort(abs(values[~np.isnan(values)]))[-privacy.MIN_COUNT :]
-        return float(f"{sizes[0]:.3g}")
-
-    reach = max(REACH * nearly_largest(residuals), SHORTEST_REACH * residuals.std())
-    return replace(warp, reach=reach, largest=nearly_largest(np.arcsinh(y)))
 
 
 def _with_margin(support: Support, sizes: np.ndarray) -> Support:

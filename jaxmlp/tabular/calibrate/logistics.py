@@ -172,6 +172,10 @@ class Logistics(Mixture):
         ends = has_low * softplus(a) + has_high * softplus(-b)
         return self._log_average(ends + (has_low & has_high) * width)
 
+    def uncut_sd(self) -> Array:
+        squares = (self.f - self.average(self.f)[None]) ** 2 + VARIANCE * self.likelihood.scale**2
+        return self.average(squares) ** 0.5
+
     def _log_average(self, losses: Array) -> Array:
         """Without `Mixture`'s care for gaps and weights of 0, which would slow calibration."""
         xp, least = numpy_for(losses), losses.min(axis=0)

@@ -34,7 +34,7 @@ from jaxmlp.tabular.read.schema import Schema, read_weights
 from jaxmlp.tabular.read.table import Table
 from jaxmlp.tabular.read.terms import without_rare_gaps
 from jaxmlp.tabular.read.values import Values
-from jaxmlp.tabular.read.warp import Warps, warped
+from jaxmlp.tabular.read.warp import Warps, unwarped, warped
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +44,16 @@ class TableData(Data):
     encoder: Schema
     measurements: np.ndarray  # the numbers and dates, unscaled; only the default fit has any
     warps: Warps = ()  # between y and the members' outputs
+    without_warps: "TableData | None" = None  # to fall back on
 
     def for_training(self) -> "TableData":
         """With y on the scale of the outputs, which `encoder.target` then no longer describes."""
-        return replace(self, y=self.warped(self.y), warps=())
+        return replace(self, y=self.warped(self.y), warps=(), without_warps=None)
+
+    def in_units(self, outputs: np.ndarray) -> np.ndarray:
+        """(cases, targets): the values of the user's y that these outputs stand for."""
+        target = self.encoder.target
+        return unwarped(self.warps, outputs) * target.scale + target.centre
 
     def warped(self, y: np.ndarray) -> np.ndarray:
         return warped(self.warps, y)

@@ -19,8 +19,8 @@ class Warp:
 
     centre: Numeric
     scale: Numeric
-    # These two limit the tails of which a mean takes account: see `counted`.
-    reach: Numeric = LARGEST_LOG  # a little beyond the residuals of z
+    # These say where the tails of the noise begin to thin: see `Warped`.
+    reaches: tuple[Numeric, Numeric] = (LARGEST_LOG, LARGEST_LOG)  # below and above, in its sds
     largest: Numeric = LARGEST_LOG  # about the greatest size of asinh y among the rows
 
     def forward(self, y: Array) -> Array:
@@ -29,16 +29,6 @@ class Warp:
     def inverse(self, z: Array) -> Array:
         xp = numpy_for(z, self.centre)
         return xp.sinh(xp.clip(self.centre + self.scale * z, -LARGEST_LOG, LARGEST_LOG))
-
-    def counted(self, z: Array, mean: Array) -> Array:
-        """z, clipped to what the rows have shown around that `mean` of it.
-
-        Without this, the exponential would let a tail that no row has shown outweigh all the rest.
-        """
-        xp = numpy_for(z, self.centre)
-        rooms = ((self.largest - sign * self.centre) / self.scale - sign * mean for sign in (-1, 1))
-        below, above = (self.reach / 2 + xp.clip(room, 0, self.reach / 2) for room in rooms)
-        return xp.clip(z, mean - below, mean + above)
 
     def slope(self, y: Array) -> Array:
         """Of y, with respect to z."""

@@ -1,5 +1,6 @@
 """Scoring the members of forward splits, each with the trend that its own rows forecast."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -38,16 +39,9 @@ def scored_with_forecasts(
     assert folds._origin is not None
     assert folds.out_of_fold is not None
     schema = schema_of(folds)
-    known = trend.outputs(data.x)
-    forecast, variance, constants = np.zeros((3, *known.shape))
-    shares = (splits.validation > 0) / np.maximum(np.sum(splits.validation > 0, axis=0), 1)
-    for rows, share in zip(splits.estimation > 0, shares[..., None]):
-        own = model.trend(trend.clocks, trend.knots, rows)
-        outputs, weights = own.outputs(data.x), model.precisions * rows[model.sampled, None]
-        # The members learned the level that the whole trend leaves in their rows.
-        gaps = weights * (known - outputs)[model.sampled]
-        forecast += share * (outputs + gaps.sum(axis=0) / (weights.sum(axis=0) + TINY))
-        variance += share * own.variance(data.x)
+    forecast, variance = _forecasts(data, splits, trend, model)
+    constants = np.zeros_like(forecast)
+    for rows, share in _shares(splits):
         with np.errstate(invalid="ignore"):  # a target that is missing in all these rows gets 0
             best_constant = replace(data, weights=data.weights * rows).first_outputs()
         constants += share * np.nan_to_num(best_constant)
@@ -69,6 +63,39 @@ def scored_with_forecasts(
     scores = less_optimism(scores, folds.out_of_fold.optimism)
     scores = replace(scores, flatters=folds.out_of_fold.flatters)
     return replace(folds, out_of_fold=scores), replace(trend, sds=factor * trend.sds)
+
+
+def _shares(splits: Splits) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each split, its estimation rows, and its share of each row's forecast, (rows, 1)."""
+    shares = (splits.validation > 0) / np.maximum(np.sum(splits.validation > 0, axis=0), 1)
+    return zip(splits.estimation > 0, shares[..., None])
+
+
+def _forecasts(data: TableData, splits: Splits, trend: Trend, model: TrendModel) -> np.ndarray:
+    """The trend that earlier rows forecast for each held-out one, and its variance."""
+    known = trend.outputs(data.x)
+    forecast, variance = found = np.zeros((2, *known.shape))
+    for rows, share in _shares(splits):
+        own = model.trend(trend.clocks, trend.knots, rows)
+        outputs, weights = own.outputs(data.x), model.precisions * rows[model.sampled, None]
+        # The members learned the level that the whole trend leaves in their rows.
+        gaps = weights * (known - outputs)[model.sampled]
+        forecast += share * (outputs + gaps.sum(axis=0) / (weights.sum(axis=0) + TINY))
+        variance += share * own.variance(data.x)
+    return found
+
+
+def trend_errors(data: TableData, splits: Splits, trend: Trend, model: TrendModel) -> np.ndarray:
+    """(held-out rows, targets), in the user's units: what the forecasts of the trend alone miss by.
+
+    A miss that is within the noise counts as none.
+    """
+    misses = (_forecasts(data, splits, trend, model)[0] - trend.outputs(data.x))[model.sampled]
+    misses = np.where(misses**2 * model.precisions > 1, misses, 0)[:, : data.y.shape[1]]
+    z = data.warped(data.y[model.sampled])
+    return (data.in_units(z + misses) - data.in_units(z))[
+        splits.validation.any(axis=0)[model.sampled]
+    ]
 
 
 def _best_widening(

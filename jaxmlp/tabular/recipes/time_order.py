@@ -26,8 +26,9 @@ from jaxmlp.tabular.read import (
     learn_scale,
     to_inputs,
 )
-from jaxmlp.tabular.recipes.backtest import scored_with_forecasts
+from jaxmlp.tabular.recipes.backtest import scored_with_forecasts, trend_errors
 from jaxmlp.tabular.recipes.default.fit import fit_default
+from jaxmlp.tabular.recipes.default.scale import is_closer
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.panel import key_columns, with_series
@@ -76,11 +77,16 @@ def fit_in_time_order(
     clocks = _clock_columns(data, numbers) if method.model is None else []
     trend, model, trained = None, None, data
     if clocks:
-        data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
-        data, trend, model = _with_trend(data, table, numbers, clocks, method.standardize)
+        scales = filter(None, (data.without_warps, data))
+        trended = [_with_trend(one, table, numbers, clocks, method.standardize) for one in scales]
+        # Growth that levels off looks like a rate to a regression, but not to a forecast.
+        errors = (trend_errors(one, splits, *fitted) for one, *fitted in trended)
+        data, trend, model = trended[0 if len(trended) > 1 and is_closer(*errors) else -1]
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=_for_training(data, trend), offset=offset)
 
+    # The backtest must be on the scale of the final fit, so that is not left to the recipe.
+    trained = replace(trained, without_warps=None)
     with supervisor.within(FINAL_TIME_SHARE):
         final = recipe(trained, method, _blocked_folds(len(data.x), count), supervisor)
     scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
@@ -135,6 +141,7 @@ def _with_trend(
     data: TableData, table: Table, numbers: np.ndarray, clocks: list[int], rescales: bool
 ) -> tuple[TableData, Trend, TrendModel]:
     """The data comes back on the scale of what the trend leaves, as with any offset."""
+    data = replace(data, x=np.asarray(data.x))  # the trend needs them written out
     encoding = data.encoder.encoding
     inputs = tuple(int(np.argmax(columns_of_inputs(encoding) == i)) for i in clocks)
     times = numbers[:, clocks[0]]

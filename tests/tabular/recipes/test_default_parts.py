@@ -32,7 +32,7 @@ def small_network(dropout=0.0):
         (rng.normal(size=(4, 5)), rng.normal(size=(5, 2))),
         (rng.normal(size=5), rng.normal(size=2)),
         rng.normal(size=3),
-        rng.normal(size=(2, 4)),
+        rng.normal(size=(2, 4)) + np.array([[0, 0, 3, 0], [0, 0, 0, 0]]),
         np.array([[2, 0, 2, 1], [1, 0, 1, 2], [LINE, STEP, WAVE, STEP], [1, 0.5, 2, 0]]),
         np.array(hyperparameters),
         np.array([[0, -(12**-0.5), -1.2, 0], [0, 12**-0.5, 0.7, 0]]),

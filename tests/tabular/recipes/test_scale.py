@@ -1,6 +1,7 @@
 """A target that spans powers of ten is learned on a log-like scale, and predicted on its own."""
 
 import pickle
+import warnings
 
 import jax
 import numpy as np
@@ -113,10 +114,45 @@ def test_warped_whole_numbers_have_probabilities_that_sum_to_their_cdf(high):
     assert_close(np.mean(draws.ravel() == y[:12], axis=1), chances[:12], 0.01)
 
 
-def test_a_tail_that_no_row_has_shown_does_not_decide_the_mean():
-    warp = Warp(3.0, 1.0, reach=3.0, largest=4.0)
-    wide = three_logistics(np.zeros(1), np.array([4.0]), np.zeros((6, 1)), Support())
-    assert 0 < Warped(wide, warp, Support()).mean().item() < np.sinh(3 + 2.5)
+def test_thinned_tails_still_make_one_distribution():
+    def thinned(cases):
+        wide = three_logistics(
+            np.zeros(cases), np.full(cases, 3.0), np.zeros((6, cases)), Support()
+        )
+        return Warped(wide, Warp(3.0, 1.0, (2.0, 1.0), 6.0), Support())
+
+    y = np.sinh(np.linspace(-9, 13, 40_001))
+    density = np.exp(thinned(len(y)).log_prob(y[:, None]))
+    assert np.trapezoid(density, y) == pytest.approx(1, abs=1e-3)
+    mean, draws = thinned(1).mean().item(), thinned(1).draw(np.random.default_rng(0), 100_000)
+    assert mean == pytest.approx(np.trapezoid(y * density, y), rel=0.02)
+    assert mean == pytest.approx(draws.mean(), rel=0.04)
+
+
+@pytest.mark.parametrize("shape", [0.3, 1])
+def test_the_mean_is_right_where_the_log_has_a_long_lower_tail(shape):
+    y = np.exp(1.5 * X[:, 0]) * np.random.default_rng(0).gamma(shape, 1 / shape, 600)
+    model = jm.fit(X, y, effort=0.1)
+    assert np.median(jm.predict(model, X_NEW) / np.exp(1.5 * X_NEW[:, 0])) == pytest.approx(
+        1, abs=0.25
+    )
+
+
+def test_the_networks_overrule_a_warp_that_only_the_ridge_needed():
+    x = X + 1
+    y = (x[:, 0] + x[:, 1]) ** 2 * (1 + 0.02 * NOISE)
+    assert is_warped(y, x=x) == [True]
+    assert "log-like" not in repr(jm.fit(x, y, effort=0.1))
+
+
+@pytest.mark.slow
+def test_growth_that_levels_off_is_not_forecast_as_a_rate():
+    months = np.arange(192)
+    table = pd.DataFrame({"date": pd.date_range("2000", periods=192, freq="MS")})
+    table["y"] = 1000 / (1 + np.exp((90 - months) / 15)) * np.exp(0.05 * NOISE[:192])
+    with warnings.catch_warnings(action="ignore"):  # no backtest could foresee the bend
+        model = jm.fit(table, "y", splits=jm.time_folds(192, 5), effort=0.1)
+    assert "log-like" not in repr(model)
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +186,11 @@ def test_every_question_is_answered_in_the_users_units(model):
     effect = jm.effect(model, X[:100], 0)
     assert (effect.lower > 0).all()
     assert (np.diff(effect.mean) > 0).all()
+
+
+def test_an_offset_is_refused(model):
+    with pytest.raises(ValueError, match="Add it to the results"):
+        jm.predict(model, X, offset=1.0)
 
 
 def test_it_is_saved_and_pickled(model, tmp_path):

@@ -17,7 +17,7 @@ from jaxmlp.ensemble import (
 )
 from jaxmlp.likelihoods import StudentT, has_open_noise
 from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, find_support, fit_noise
-from jaxmlp.tabular.read import TableData, unwarped
+from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.default.bags import Trainer
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend
@@ -92,7 +92,7 @@ def _residuals(
 def _supports(data: TableData, residuals: np.ndarray) -> list[Support]:
     """With an offset, such as a trend, new rows may pass all earlier ones."""
     target, may_drift = data.encoder.target, data.offset is not None
-    means = unwarped(data.warps, data.warped(data.y) - residuals) * target.scale + target.centre
+    means = data.in_units(data.warped(data.y) - residuals)
     columns = zip(data.unscaled.T, target.centre, target.scale, means.T)
     return [find_support(y, centre, scale, may_drift, own) for y, centre, scale, own in columns]
 

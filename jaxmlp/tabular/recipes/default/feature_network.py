@@ -17,6 +17,7 @@ from jaxmlp.core import AnyModel, Group, dot, transposed
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
 CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK
 CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
+SLOW_FREQUENCY = 0.5  # cycles for each sd of the input; the slope of a faster wave is mostly noise
 UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
 FLOAT32_BITS = 24  # in its significand
 FEW_FEATURES = 16  # `reading_only` keeps at least this many
@@ -45,8 +46,8 @@ class FeatureNetwork(AnyModel):
 
         gain × scale_multiplier × scales[scale_index] × shape(slope × x[source] + shift)
 
-    The shape's argument is clipped to the feature's `ends`. So beyond the training rows, a wave
-    stays level where it would turn back, and the lines carry on.
+    A curve has `ends`, beyond which a wave would turn back though no row says so. There a slow wave
+    goes on along its tangent, and any other curve stays level.
 
     Related numbers share an array, since every leaf adds to the time that compiling takes.
     """
@@ -80,7 +81,10 @@ class FeatureNetwork(AnyModel):
         if key is not None:  # the features of one input all see the same noise
             x = _disturbed(x, _uniform(key[0], sources, x), self._settings)
         low, high = jax.lax.stop_gradient(self.ends)[..., None]
-        features = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None], low, high)
+        is_slow = abs(slopes[:, None]) < SLOW_FREQUENCY
+        features = _apply_shapes(
+            slopes[:, None] * x + shifts[:, None], shapes[:, None], low, high, is_slow
+        )
         # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
         factors = gains * self._settings.scale_multiplier * scales
@@ -151,10 +155,12 @@ def cubic(t: Array) -> Array:
     return CUBIC_GAIN * t * (1 - 4 * t * t)
 
 
-def _apply_shapes(t: Array, shapes: Array, low: Array, high: Array) -> jax.Array:
+def _apply_shapes(t: Array, shapes: Array, low: Array, high: Array, is_slow: Array) -> jax.Array:
     """A line is t itself. A wave repeats the cubic. A step is a wave whose ends are two peaks."""
     held = jnp.where(t < low, low, jnp.where(t > high, high, t))
-    return jnp.where(shapes == LINE, t, cubic(held - jnp.round(held)))
+    phase = held - jnp.round(held)
+    tangents = CUBIC_GAIN * (1 - 12 * phase * phase) * jnp.where(is_slow, t - held, 0)
+    return jnp.where(shapes == LINE, t, cubic(phase) + tangents)
 
 
 def _disturbed(x: Array, uniform: Array, hyperparameters: Hyperparameters) -> jax.Array:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import compress, cycle, islice
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from jaxmlp.tabular.recipes.default.halving import Blend, successive_halving
 from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
 from jaxmlp.tabular.recipes.default.longer import trained_longer
 from jaxmlp.tabular.recipes.default.portfolio import PORTFOLIO
+from jaxmlp.tabular.recipes.default.scale import networks_prefer_own_scale
 from jaxmlp.tabular.recipes.default.settings import candidate_count, usual_steps
 from jaxmlp.tabular.recipes.default.starts import Starts
 from jaxmlp.tabular.recipes.options import Method
@@ -45,10 +46,12 @@ def fit_default(
     trained, inputs = with_learned_inputs(
         key, data.for_training(), splits, supervisor.will_not_train
     )
-    data = replace(trained, y=data.y, warps=data.warps)
+    data = replace(trained, y=data.y, warps=data.warps, without_warps=data.without_warps)
     steps = usual_steps(len(data.x), effort)
     trainer = Trainer(splits, Starts(trained, inputs), steps, key, supervisor)
     candidates = list(islice(cycle(PORTFOLIO), candidate_count(effort)))
+    if data.without_warps and networks_prefer_own_scale(data, trainer, candidates[0]):
+        return fit_default(data.without_warps, method, splits, supervisor)
     blend = trained_longer(successive_halving(trained, trainer, candidates), trainer)
 
     # Every member has the share of its bag. Those with none are dropped.
@@ -68,6 +71,8 @@ def fit_default(
         units = target.centre[0], target.scale[0], np.nanstd(data.unscaled[:, 0])
         limits = [] if others else support.in_words(*units)
         shape = "a learned shape" + " on a log-like scale" * any(data.warps)
+        if others and any(data.warps):
+            shape += f" for {listing(list(compress(target.names, data.warps)))}"
         summary["likelihood"] = ", ".join([shape, *limits])
     ensemble = assemble(data, members, weights, origin, adjustment, summary)
     ensemble = finish(ensemble, data, blended=True, cut_short=cut_short)

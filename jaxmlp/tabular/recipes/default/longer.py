@@ -82,7 +82,7 @@ def _lengthened(bag: Bag, length: float) -> Bag:
 
 
 def _gone_on(blend: Blend, trainer: Trainer, bags: list[Bag], splits: range) -> list[Bag]:
-    """From their weights, through a new rise and fall of the step size. None, if time is up."""
+    """From their weights, through a new rise and fall of the step size; unless time is up."""
     if not (bags and trainer.supervisor.seconds_left()):
         return []
     plan = [(bag.configuration, splits) for bag in bags]

@@ -11,6 +11,9 @@ import numpy as np
 from jaxmlp._util import one_blas_thread, spaced_rows
 from jaxmlp.ensemble import TINY, privacy
 from jaxmlp.tabular.read import Table, TableData, Warp, moments
+from jaxmlp.tabular.recipes.default.bags import Trainer
+from jaxmlp.tabular.recipes.default.configurations import Configuration
+from jaxmlp.tabular.recipes.default.halving import first_splits
 
 # These bound the time that choosing takes.
 MOST_VALUES, FEWEST_ROWS = 2000, 250  # rows × targets; but no fewer rows than these
@@ -30,6 +33,7 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
+CLEARLY_MOST, CLEARLY_LESS = 0.55, 0.9  # see `is_closer`
 
 
 def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
@@ -50,9 +54,36 @@ def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
         return data
     target = data.encoder.target
     centre, scale = np.where(units, [0 * units, units], [target.centre, target.scale])
-    data = data.with_target(replace(target, centre=centre, scale=scale), table)
-    warps = (Warp(*moments(np.arcsinh(y), data.for_scoring().weights)) for y in data.y.T)
-    return replace(data, warps=tuple(warp if unit else None for warp, unit in zip(warps, units)))
+    warped = data.with_target(replace(target, centre=centre, scale=scale), table)
+    found = (Warp(*moments(np.arcsinh(y), data.for_scoring().weights)) for y in warped.y.T)
+    warps = tuple(warp if unit else None for warp, unit in zip(found, units))
+    return replace(warped, warps=warps, without_warps=data)
+
+
+def is_closer(own: np.ndarray, warped: np.ndarray) -> bool:
+    """Whether errors on y's own scale are clearly the smaller: on most rows, and in their sum.
+
+    Both are (rows, targets), in the user's units. The sum alone would heed only the largest rows.
+    """
+    own, warped = (np.nan_to_num(abs(errors)) for errors in (own, warped))
+    wins = np.sum(own < warped, axis=0) > CLEARLY_MOST * np.sum(own != warped, axis=0)
+    return bool(np.all(wins & (own.sum(axis=0) < CLEARLY_LESS * warped.sum(axis=0))))
+
+
+def networks_prefer_own_scale(data: TableData, trainer: Trainer, first: Configuration) -> bool:
+    """The ridge is additive, so it may need a warp where networks do better without."""
+    if data.without_warps is None:
+        return False
+    splits, errors = first_splits(trainer), []
+    rows = np.flatnonzero(trainer.splits.validation[splits].any(axis=0))
+    for name, one in ("own", data.without_warps), ("log-like", data):
+        trained = replace(data.for_training(), y=one.warped(one.y))
+        (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
+        errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
+    has_warp = [warp is not None for warp in data.warps]
+    return is_closer(*(one[:, has_warp] for one in errors)) and bool(
+        trainer.supervisor.seconds_left()
+    )
 
 
 def _has_long_tail(y: np.ndarray) -> bool:

@@ -172,14 +172,9 @@ class Starts:
             shifts=np.where(is_step, -step_slopes * (low + high) / 2, phases),
             shapes=np.where(is_step, STEP, WAVE),
             gains=configuration.curve_amplitude * lines.gains * shrinkage,
-            lows=np.where(is_step, -CUBIC_PEAK, -_next_peak(-first)),
-            highs=np.where(is_step, CUBIC_PEAK, _next_peak(last)),
+            lows=np.where(is_step, -CUBIC_PEAK, first),
+            highs=np.where(is_step, CUBIC_PEAK, last),
         )
-
-
-def _next_peak(t: np.ndarray) -> np.ndarray:
-    """The first crest or trough of a wave from t on. Up to there, it goes on as among the rows."""
-    return np.minimum(*(np.ceil(t - peak) + peak for peak in (-CUBIC_PEAK, CUBIC_PEAK)))
 
 
 def _place_curves(
