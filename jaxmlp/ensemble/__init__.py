@@ -42,7 +42,7 @@ from jaxmlp.ensemble.ensemble import (
     with_adjustment,
     with_summary_rows,
 )
-from jaxmlp.ensemble.extrapolation import FARTHEST, Extrapolation
+from jaxmlp.ensemble.extrapolation import FARTHEST, Extrapolation, held_at
 from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import (
     MOST_CALIBRATION_CASES,

@@ -70,7 +70,7 @@ def finish(
     scores = audit(data, predictive, adjustment, choices, held_out.argmax(axis=0), cut_short)
     steps = (
         adjustment.scaled(data.likelihood, 1 + HIDDEN_SIZE * bias),
-        extrapolation_of(ensemble, data, fades=blended),
+        extrapolation_of(ensemble, data, blended),
         fit_copula(data, predictive),
     )
     return replace(
@@ -99,13 +99,13 @@ def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarr
     return np.asarray(mixture.disagreement()).mean(axis=0)
 
 
-def extrapolation_of(ensemble: Ensemble, data: Data, fades: bool = False) -> Extrapolation | None:
+def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> Extrapolation | None:
     """By the slopes of the member with most weight, on the scale that is widened.
 
-    Classes get one only if it `fades` them: a plain average's probabilities are its members' mean.
+    Only for `blended` members does it move the predictions. A plain average's are its members' own.
     """
     encoder, link, widens = data.encoder, link_of(data.likelihood), can_widen(data.likelihood)
-    if not (encoder.has_distances and (widens or (fades and isinstance(link, Classes)))):
+    if not (encoder.has_distances and (widens or (blended and isinstance(link, Classes)))):
         return None
     member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
 
@@ -116,4 +116,6 @@ def extrapolation_of(ensemble: Ensemble, data: Data, fades: bool = False) -> Ext
         means = data.likelihood.mean(f) if isinstance(link, Identity) else f
         return means[0, :, : data.targets.shape[1]]
 
-    return measure_extrapolation(function, data.x, encoder.width, holes=widens)
+    found = measure_extrapolation(function, data.x, encoder.width, holes=widens)
+    is_of_outputs = found.slopes.shape[1] == encoder.outputs
+    return found if blended and is_of_outputs else replace(found, continuation=None)

@@ -3,10 +3,15 @@
 No fold can calibrate that, and members trained on the same rows tend to guess alike there. So the
 function is taken to go on changing as fast as it does among the rows, in an unknown direction.
 The rows themselves are not kept: a few dozen boxes, each around many of them, say where they lie.
+
+Members that fit fine detail go wild past the ends of an input. So for those, the input is held at
+its end, and the outputs go on in a line, with the slope that the last rows show.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +27,7 @@ from jaxmlp.likelihoods import Classes
 STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
 MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
 END_SHARE = 0.1  # of the rows, at each end of an input, whose slope is the one there
-END_STEPS = 32  # an end is rounded to about one part in so many of the range, to hide its row
+END_STEPS = 64  # an end is rounded to about one part in so many of the range, to hide its row
 MOST_STEEPENING = 4  # a larger ratio is more likely a step than a curve
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
@@ -44,6 +49,21 @@ class Extrapolation(Step):
     # Beyond the lower and upper `ends`, (2, inputs), each input has a further squared slope.
     ends: np.ndarray | None = None
     steepening: np.ndarray | None = None  # (2, inputs, targets)
+    continuation: np.ndarray | None = None  # (2, inputs, outputs): the slopes of those lines
+
+    def prepare(self, x: Array, offset: Array | None) -> tuple[Array, Array | None]:
+        if self.ends is None or self.continuation is None:
+            return x, offset
+        ends, (below, above) = self.ends, self.continuation
+
+        def lines(x: Array, inputs: np.ndarray | slice) -> Array:
+            xp, (first, last) = numpy_for(x, ends), ends[:, None, inputs]
+            x = xp.clip(x, -FARTHEST, FARTHEST)
+            falls = any_dot(xp.minimum(x - first, 0), below[inputs])
+            return falls + any_dot(xp.maximum(x - last, 0), above[inputs])
+
+        added = sum_over_inputs(x, (self, "continuation"), lines, len(self.slopes))
+        return held_at(x, ends), added if offset is None else added + offset
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
         """Classes have no interval to widen, so their probabilities fade."""
@@ -78,6 +98,14 @@ class Extrapolation(Step):
         )
 
 
+@functools.singledispatch
+def held_at(x: Any, ends: Array) -> Any:
+    """x with its first inputs clipped to their `ends`. Inputs that are no array register here."""
+    xp, inputs = numpy_for(x, ends), ends.shape[1]
+    held = xp.clip(x[:, :inputs], *ends[:, None].astype(x.dtype))
+    return xp.concatenate([held, x[:, inputs:]], axis=1)
+
+
 def measure_extrapolation(
     function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int, holes: bool = True
 ) -> Extrapolation:
@@ -86,10 +114,12 @@ def measure_extrapolation(
     Without `holes`, one box holds all rows. A prediction then takes next to no longer.
     """
     x = np.asarray(x[spaced_rows(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
-    slopes, at_ends = _slopes(function, x, inputs)
+    slopes, at_ends, continuation = _slopes(function, x, inputs)
+    x = x[:, :inputs]
+    ends = privacy.rounded_outward(np.array([x.min(axis=0), x.max(axis=0)]), END_STEPS)
     if not holes:
-        return Extrapolation(_boxes([x[:, :inputs]]), slopes, np.zeros(slopes.shape[1]))
-    parts = partition(x[:, :inputs], np.linalg.norm(slopes, axis=1))
+        return Extrapolation(_boxes([x]), slopes, 0 * slopes[0], ends, None, continuation)
+    parts = partition(x, np.linalg.norm(slopes, axis=1))
 
     stand_in = np.s_[EVERY - 1 :: EVERY]
     others = _boxes([np.delete(part, stand_in, axis=0) for part in parts])
@@ -97,12 +127,11 @@ def measure_extrapolation(
     variances = Extrapolation(others, slopes).variance(new[:: len(new) // MOST_STAND_INS + 1])
     allowance = np.quantile(variances, ORDINARY, axis=0) if len(new) else np.zeros(slopes.shape[1])
     # Some boxes are repeated, so that tables of one shape share a jitted program.
-    count = most_boxes(sum(map(len, parts)), parts[0].shape[1])
-    boxes = _boxes(parts)[:, np.arange(count) % len(parts)]
+    boxes = _boxes(parts)[:, np.arange(most_boxes(*x.shape)) % len(parts)]
     # A function that is so many times steeper at an end is taken to be that much steeper again.
     factors = np.clip(at_ends / (slopes + TINY), 1, MOST_STEEPENING)
-    ends = privacy.rounded_outward(np.array([x.min(axis=0), x.max(axis=0)])[:, :inputs], END_STEPS)
-    return Extrapolation(boxes, slopes, allowance, ends, (factors**4 - 1) * slopes**2)
+    steepening = (factors**4 - 1) * slopes**2
+    return Extrapolation(boxes, slopes, allowance, ends, steepening, continuation)
 
 
 def _boxes(parts: list[np.ndarray]) -> np.ndarray:
@@ -111,15 +140,15 @@ def _boxes(parts: list[np.ndarray]) -> np.ndarray:
 
 def _slopes(
     function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Over all rows, (inputs, targets); and at each input's lower and upper end, (2, ...).
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Root mean squares, (inputs, targets); then those at each end, (2, ...), and the means there.
 
     These are finite differences toward the centre, so that the moved rows stay among the others.
     """
     most_rows = int(np.clip(MOST_PROBED_VALUES // x.shape[1], FEWEST_PROBED_ROWS, FEW_ROWS))
     rows = x[:: -(-len(x) // most_rows)]
     f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
-    slopes = np.zeros((3, inputs, f.shape[1]))
+    slopes, signed = np.zeros((3, inputs, f.shape[1])), np.zeros((2, inputs, f.shape[1]))
     varied = np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
     probes = [varied[first::MOST_PROBES] for first in range(min(len(varied), MOST_PROBES))]
 
@@ -132,10 +161,16 @@ def _slopes(
     for first in range(0, len(probes), together):
         some = probes[first : first + together]
         changes = function(np.concatenate(list(map(moved, some)))).reshape(-1, *f.shape) - f
-        for columns, squares in zip(some, changes**2):
+        for columns, change in zip(some, changes):
+            slopes[:, columns] = (
+                np.sqrt(np.mean(change**2, 0) / len(columns)) / strides[columns, None]
+            )
+            if len(columns) > 1:  # inputs that moved together have no slopes of their own
+                continue
             values = rows[:, columns[0]]
+            each = change / -np.copysign(strides[columns], values - centre[columns])[:, None]
             low, high = np.quantile(values, [END_SHARE, 1 - END_SHARE])
-            places = [..., *((values <= low, values >= high) if len(columns) == 1 else (..., ...))]
-            means = np.array([squares[place].mean(axis=0) for place in places])
-            slopes[:, columns] = np.sqrt(means[:, None] / len(columns)) / strides[columns, None]
-    return slopes[0], slopes[1:]
+            for end, last in enumerate((each[values <= low], each[values >= high])):
+                slopes[1 + end, columns] = np.sqrt(np.mean(last**2, axis=0))
+                signed[end, columns] = last.mean(axis=0)
+    return slopes[0], slopes[1:], signed

@@ -67,7 +67,6 @@ ADDED_IN_3: dict[str, Fields] = {
 QUOTES_ROWS = "The loss is dominated by"  # how the one warning that does so began in format 3
 OWN_CLOCK = "own clock"  # the zone of a column whose times are each read by their own
 GAUSSIAN_DF = 1e6  # format 2 gave Gaussian noise so many degrees of freedom
-STEP_SHAPE, CUBIC_PEAK, NO_END = 1, 12**-0.5, 1e30  # of the features of a `FeatureNetwork`
 
 
 def _from_1(record: Record) -> Record:
@@ -184,9 +183,9 @@ def _from_3(record: Record) -> object:
         case "Lbfgs":
             fields["slots"] = fields["memory"]
         case "FeatureNetwork":
-            fields |= {"hyperparameters": fields["traits"], "ends": _open_ends(fields)}
+            fields["hyperparameters"] = fields["traits"]
         case "Extrapolation":
-            fields |= {"ends": None, "steepening": None}
+            fields |= {"ends": None, "steepening": None, "continuation": None}
         case "LearnedNoise":
             fields |= {name: _with_term(fields[name]) for name in ("coefficients", "ranges")}
             fields |= {"sparse_networks": None, "warps": ()}
@@ -195,23 +194,11 @@ def _from_3(record: Record) -> object:
     return Record(name, fields)
 
 
-def _open_ends(network: Fields) -> object:
-    """A step ended at its cubic's peaks, and a wave had no ends."""
-    if not _holds_floats(layout := network["layout"]):
-        return network["lines"]  # a mask or a shape, which suits the ends too
-    high = np.where(np.asarray(layout)[..., 2, :] == STEP_SHAPE, CUBIC_PEAK, NO_END)
-    return np.stack([-high, high], axis=-2).astype(layout.dtype)
-
-
 def _with_term(values: Any) -> object:
     """With zeros for one more term of a `LearnedNoise`."""
-    if not _holds_floats(values):
-        return values
+    if not (_is_array(values) and values.ndim > 1):
+        return values  # a mask or a shape
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, 1)])
-
-
-def _holds_floats(value: Any) -> bool:
-    return _is_array(value) and value.ndim > 1 and value.dtype.kind == "f"
 
 
 def _steps(calibration: Fields, targets: int) -> tuple[object, ...]:

@@ -55,7 +55,6 @@ NODES = {
         "schema members weights calibration",
     },
     "Extrapolation": {3: "boxes slopes allowance"},
-    "FeatureNetwork": {3: "weights biases scales lines layout traits"},
     "HashedResumeState": _RESUME,
     "History": {2: "steps estimation validation networks"},
     "Lbfgs": {1: "tolerance memory"},

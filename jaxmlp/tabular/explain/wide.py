@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxmlp._util import Array, power_of_two, programs, trees
 from jaxmlp.core import AnyModel, Network, affine, dot
-from jaxmlp.ensemble import in_input_type, outputs_on_host, sum_over_inputs
+from jaxmlp.ensemble import held_at, in_input_type, outputs_on_host, sum_over_inputs
 from jaxmlp.tabular.read import Encoding, columns_of_inputs, expanded, to_inputs
 
 FEWEST_VARIED_ROWS, FEW_INPUTS = 64, 8
@@ -88,6 +88,15 @@ def _corrected_sum(x: Varied, asker: object, partial_sum: Callable[..., Any], in
     rest = x.sums[asker] - partial_sum(x.base[:, some], some)
     changes = partial_sum(np.concatenate(x.values[..., counted]), some)
     return (changes.reshape(len(x.values), *rest.shape) + rest).reshape(changes.shape)
+
+
+@held_at.register(Varied)
+def _held(x: Varied, ends: np.ndarray) -> Varied:
+    if held_at not in x.sums:
+        x.sums[held_at] = held_at(x.base, ends)
+    values, own = x.values.copy(), x.changed < ends.shape[1]
+    values[..., own] = values[..., own].clip(*ends[:, x.changed[own]])
+    return replace(x, base=x.sums[held_at], values=values)
 
 
 @outputs_on_host.register(Varied)

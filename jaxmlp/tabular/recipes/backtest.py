@@ -85,7 +85,7 @@ def _forecasts(data: TableData, splits: Splits, trend: Trend, model: TrendModel)
     return found
 
 
-def trend_errors(data: TableData, splits: Splits, trend: Trend, model: TrendModel) -> np.ndarray:
+def trend_errors(data: TableData, trend: Trend, model: TrendModel, splits: Splits) -> np.ndarray:
     """(held-out rows, targets), in the user's units: what the forecasts of the trend alone miss by.
 
     A miss that is within the noise counts as none.

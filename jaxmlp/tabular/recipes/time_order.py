@@ -80,7 +80,7 @@ def fit_in_time_order(
         scales = filter(None, (data.without_warps, data))
         trended = [_with_trend(one, table, numbers, clocks, method.standardize) for one in scales]
         # Growth that levels off looks like a rate to a regression, but not to a forecast.
-        errors = (trend_errors(one, splits, *fitted) for one, *fitted in trended)
+        errors = (trend_errors(*one, splits) for one in trended)
         data, trend, model = trended[0 if len(trended) > 1 and is_closer(*errors) else -1]
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=_for_training(data, trend), offset=offset)

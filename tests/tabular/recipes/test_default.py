@@ -298,10 +298,13 @@ def test_a_small_group_gets_its_own_noise_only_if_it_has_one(factor):
 
 
 @pytest.mark.slow
-def test_a_rising_curve_goes_on_rising_past_the_rows():
-    x = np.linspace(0, 3, 300)[:, None]
-    model = jm.fit(x, 5 * x[:, 0] + np.sin(4 * x[:, 0]) + 0.05 * NOISE[:300], effort=0.5)
-    assert (np.diff(jm.predict(model, np.linspace(3, 6, 30)[:, None])) > 0).all()
+@pytest.mark.parametrize(
+    "curve", [np.log, lambda x: x / (x + 30), lambda x: x / 50 + np.sin(x / 60)]
+)
+def test_a_rising_curve_goes_on_rising_past_the_rows(curve):
+    x = np.arange(1.0, 401)
+    model = jm.fit(x[:, None], curve(x) + 0.002 * NOISE[:400], effort=0.5)
+    assert (np.diff(jm.predict(model, np.linspace(400, 1200, 30)[:, None])) > 0).all()
 
 
 def test_class_probabilities_fade_past_the_range_of_an_input_that_matters():

@@ -32,17 +32,16 @@ def small_network(dropout=0.0):
         (rng.normal(size=(4, 5)), rng.normal(size=(5, 2))),
         (rng.normal(size=5), rng.normal(size=2)),
         rng.normal(size=3),
-        rng.normal(size=(2, 4)) + np.array([[0, 0, 3, 0], [0, 0, 0, 0]]),
+        rng.normal(size=(2, 4)),
         np.array([[2, 0, 2, 1], [1, 0, 1, 2], [LINE, STEP, WAVE, STEP], [1, 0.5, 2, 0]]),
         np.array(hyperparameters),
-        np.array([[0, -(12**-0.5), -1.2, 0], [0, 12**-0.5, 0.7, 0]]),
     )
 
 
 def test_a_member_computes_what_its_layout_says():
     net, x = small_network(), np.random.default_rng(1).normal(size=(50, 3))
     line, step, wave, _ = (x[:, [2, 0, 2, 1]] * net.lines[0] + net.lines[1]).T
-    step, wave = np.clip(step * 12**0.5, -1, 1), ((wave.clip(-1.2, 0.7) + 0.5) % 1 - 0.5) * 12**0.5
+    step, wave = np.clip(step * 12**0.5, -1, 1), ((wave + 0.5) % 1 - 0.5) * 12**0.5
     step, wave = ((3 * t - t**3) / 2 for t in (step, wave))
     features = np.c_[line, 0.5 * step, 2 * wave] * net.scales[[1, 0, 1]] * 2
     a = features @ net.weights[0][:3] + net.biases[0]

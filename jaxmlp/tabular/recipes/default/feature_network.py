@@ -17,7 +17,6 @@ from jaxmlp.core import AnyModel, Group, dot, transposed
 LINE, STEP, WAVE = 0, 1, 2  # the shapes of a feature
 CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK to CUBIC_PEAK
 CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
-SLOW_FREQUENCY = 0.5  # cycles for each sd of the input; the slope of a faster wave is mostly noise
 UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
 FLOAT32_BITS = 24  # in its significand
 FEW_FEATURES = 16  # `reading_only` keeps at least this many
@@ -46,9 +45,6 @@ class FeatureNetwork(AnyModel):
 
         gain × scale_multiplier × scales[scale_index] × shape(slope × x[source] + shift)
 
-    A curve has `ends`, beyond which a wave would turn back though no row says so. There a slow wave
-    goes on along its tangent, and any other curve stays level.
-
     Related numbers share an array, since every leaf adds to the time that compiling takes.
     """
 
@@ -58,7 +54,6 @@ class FeatureNetwork(AnyModel):
     lines: Array  # (2, features), fixed: slopes and shifts
     layout: Array  # (4, features), fixed: sources, scale indices, shapes and gains
     hyperparameters: Array  # the fields of `Hyperparameters`
-    ends: Array  # (2, features), fixed: the least and the greatest argument of each shape
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
@@ -80,11 +75,7 @@ class FeatureNetwork(AnyModel):
         x = _take(x, sources)
         if key is not None:  # the features of one input all see the same noise
             x = _disturbed(x, _uniform(key[0], sources, x), self._settings)
-        low, high = jax.lax.stop_gradient(self.ends)[..., None]
-        is_slow = abs(slopes[:, None]) < SLOW_FREQUENCY
-        features = _apply_shapes(
-            slopes[:, None] * x + shifts[:, None], shapes[:, None], low, high, is_slow
-        )
+        features = _apply_shapes(slopes[:, None] * x + shifts[:, None], shapes[:, None])
         # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
         factors = gains * self._settings.scale_multiplier * scales
@@ -115,14 +106,12 @@ class FeatureNetwork(AnyModel):
         reads = np.isin(self.layout[:, 0], inputs) & (self.layout[:, -1] != 0)
         count = power_of_two(int(reads.sum(axis=1).max()), FEW_FEATURES)
         kept = np.argsort(~reads, axis=1, kind="stable")[:, :count]
-        fixed = self.lines, self.layout, self.ends
-        lines, layout, ends = (np.take_along_axis(a, kept[:, None], 2) for a in fixed)
+        lines, layout = (np.take_along_axis(a, kept[:, None], 2) for a in (self.lines, self.layout))
         is_read = np.take_along_axis(reads, kept, 1)
         layout[:, 0] = np.searchsorted(inputs, layout[:, 0]) * is_read
         layout[:, -1] *= is_read
         first = self.weights[0][np.arange(len(kept))[:, None], kept]
-        weights = first, *self.weights[1:]
-        return replace(self, weights=weights, lines=lines, layout=layout, ends=ends)
+        return replace(self, weights=(first, *self.weights[1:]), lines=lines, layout=layout)
 
     def with_scaled_outputs(self, factors: np.ndarray) -> "FeatureNetwork":
         """A stack with each member's outputs multiplied by its factor."""
@@ -140,7 +129,6 @@ class FeatureNetwork(AnyModel):
             Group(0, "fixed"),  # the lines
             Group(0, "fixed"),  # the layout
             Group(0, "fixed"),  # the hyperparameters
-            Group(0, "fixed"),  # the ends
         ]
 
     def output_count(self, x: Array) -> int:
@@ -155,12 +143,12 @@ def cubic(t: Array) -> Array:
     return CUBIC_GAIN * t * (1 - 4 * t * t)
 
 
-def _apply_shapes(t: Array, shapes: Array, low: Array, high: Array, is_slow: Array) -> jax.Array:
-    """A line is t itself. A wave repeats the cubic. A step is a wave whose ends are two peaks."""
-    held = jnp.where(t < low, low, jnp.where(t > high, high, t))
-    phase = held - jnp.round(held)
-    tangents = CUBIC_GAIN * (1 - 12 * phase * phase) * jnp.where(is_slow, t - held, 0)
-    return jnp.where(shapes == LINE, t, cubic(phase) + tangents)
+def _apply_shapes(t: Array, shapes: Array) -> jax.Array:
+    """A line is t itself. A step is the cubic, flat beyond its peaks. A wave repeats the cubic."""
+    clipped = jnp.where(abs(t) < CUBIC_PEAK, t, jnp.where(t < 0, -CUBIC_PEAK, CUBIC_PEAK))
+    wrapped = t - jnp.round(t)
+    curves = cubic(jnp.where(shapes == WAVE, wrapped, clipped))
+    return jnp.where(shapes == LINE, t, curves)
 
 
 def _disturbed(x: Array, uniform: Array, hyperparameters: Hyperparameters) -> jax.Array:

@@ -98,8 +98,8 @@ class Ridge:
     def __init__(self, data: TableData, rows: slice) -> None:
         x = np.asarray(data.x[rows], float)[:, : min(data.encoder.width, MOST_INPUTS)]
         # The inputs' tails were drawn in, but a sum of skewed columns needs them as they were.
-        raw = np.ma.masked_invalid(data.measurements[rows, :MOST_INPUTS])
-        raw = np.ma.filled((raw - raw.mean(axis=0)) / np.ma.ptp(raw, axis=0) * RAW_RANGE, 0)
+        known = np.ma.masked_invalid(data.measurements[rows, :MOST_INPUTS])
+        raw = np.ma.filled((known - known.mean(axis=0)) / np.ma.ptp(known, axis=0) * RAW_RANGE, 0)
         bent = x[:, : min(data.encoder.encoding.measured, MOST_BENT)]
         x = np.hstack([x, raw, *(np.maximum(bent - knot, 0) for knot in KNOTS)])
         x -= x.mean(axis=0)

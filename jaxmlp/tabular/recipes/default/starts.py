@@ -56,8 +56,6 @@ class Features(NamedTuple):
     scale_indices: np.ndarray  # which of the member's learned scales multiplies it
     shapes: np.ndarray
     gains: np.ndarray
-    lows: np.ndarray  # the ends of a curve's argument
-    highs: np.ndarray
 
 
 class Starts:
@@ -107,7 +105,6 @@ class Starts:
                 [features.sources, features.scale_indices, features.shapes, features.gains]
             ),
             hyperparameters=np.array(hyperparameters),
-            ends=np.array([features.lows, features.highs]),
         )
 
     def _weights(
@@ -142,8 +139,6 @@ class Starts:
             scale_indices=np.r_[self.scale_of_input, np.arange(plain, count)],
             shapes=np.full(count, LINE),
             gains=np.r_[gains, np.full(len(generated), configuration.generated_gain)],
-            lows=np.zeros(count),
-            highs=np.zeros(count),
         )
 
     def _curves(
@@ -166,14 +161,11 @@ class Starts:
         frequencies = configuration.wave_frequency * rng.normal(size=count)
         phases = rng.uniform(size=count)
         shrinkage = np.sqrt(np.minimum(FULL_AMPLITUDE_CURVES / curves_of_source, 1))
-        first, last = np.sort(frequencies * quantiles[:, [0, -1]].T + phases, axis=0)
         return lines._replace(
             slopes=np.where(is_step, step_slopes, frequencies),
             shifts=np.where(is_step, -step_slopes * (low + high) / 2, phases),
             shapes=np.where(is_step, STEP, WAVE),
             gains=configuration.curve_amplitude * lines.gains * shrinkage,
-            lows=np.where(is_step, -CUBIC_PEAK, first),
-            highs=np.where(is_step, CUBIC_PEAK, last),
         )
 
 
