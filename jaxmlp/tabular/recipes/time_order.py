@@ -28,7 +28,7 @@ from jaxmlp.tabular.read import (
 )
 from jaxmlp.tabular.recipes.backtest import scored_with_forecasts, trend_errors
 from jaxmlp.tabular.recipes.default.fit import fit_default
-from jaxmlp.tabular.recipes.default.scale import is_closer
+from jaxmlp.tabular.recipes.default.scale import OF_FORECASTS, is_closer
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.panel import key_columns, with_series
@@ -80,8 +80,10 @@ def fit_in_time_order(
         scales = filter(None, (data.without_warps, data))
         trended = [_with_trend(one, table, numbers, clocks, method.standardize) for one in scales]
         # Growth that levels off looks like a rate to a regression, but not to a forecast.
-        errors = (trend_errors(*one, splits) for one in trended)
-        data, trend, model = trended[0 if len(trended) > 1 and is_closer(*errors) else -1]
+        if len(trended) > 1:
+            own, warped = (trend_errors(*one, splits) for one in trended)
+            trended = trended[:1] if is_closer(own, warped, *OF_FORECASTS) else trended[1:]
+        data, trend, model = trended[0]
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=_for_training(data, trend), offset=offset)
 

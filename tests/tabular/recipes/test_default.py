@@ -301,6 +301,7 @@ def test_a_small_group_gets_its_own_noise_only_if_it_has_one(factor):
 @pytest.mark.parametrize(
     "curve", [np.log, lambda x: x / (x + 30), lambda x: x / 50 + np.sin(x / 60)]
 )
+@pytest.mark.filterwarnings("ignore:Most values are unlike")
 def test_a_rising_curve_goes_on_rising_past_the_rows(curve):
     x = np.arange(1.0, 401)
     model = jm.fit(x[:, None], curve(x) + 0.002 * NOISE[:400], effort=0.5)

@@ -138,11 +138,11 @@ def test_the_mean_is_right_where_the_log_has_a_long_lower_tail(shape):
     )
 
 
+@pytest.mark.slow
 def test_the_networks_overrule_a_warp_that_only_the_ridge_needed():
-    x = X + 1
-    y = (x[:, 0] + x[:, 1]) ** 2 * (1 + 0.02 * NOISE)
-    assert is_warped(y, x=x) == [True]
-    assert "log-like" not in repr(jm.fit(x, y, effort=0.1))
+    y = (X[:, 0] + X[:, 1]) ** 2 * (1 + 0.02 * NOISE)
+    assert is_warped(y) == [True]
+    assert "log-like" not in repr(jm.fit(X, y))
 
 
 @pytest.mark.slow

@@ -33,7 +33,9 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-CLEARLY_MOST, CLEARLY_LESS = 0.55, 0.9  # see `is_closer`
+# See `is_closer`. Forecasts come from a few stretches, so their ratio must be clearer; but growth
+# that levels off looks like a rate in the early ones.
+OF_NETWORKS, OF_FORECASTS = (0.55, 0.9), (0.4, 1 / 3)
 
 
 def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
@@ -60,14 +62,14 @@ def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
     return replace(warped, warps=warps, without_warps=data)
 
 
-def is_closer(own: np.ndarray, warped: np.ndarray) -> bool:
-    """Whether errors on y's own scale are clearly the smaller: on most rows, and in their sum.
+def is_closer(own: np.ndarray, warped: np.ndarray, share: float, ratio: float) -> bool:
+    """Whether errors on y's own scale are the smaller on that `share` of rows, and by that `ratio`.
 
-    Both are (rows, targets), in the user's units. The sum alone would heed only the largest rows.
+    Both are (rows, targets), in the user's units. The ratio alone would heed only the largest rows.
     """
     own, warped = (np.nan_to_num(abs(errors)) for errors in (own, warped))
-    wins = np.sum(own < warped, axis=0) > CLEARLY_MOST * np.sum(own != warped, axis=0)
-    return bool(np.all(wins & (own.sum(axis=0) < CLEARLY_LESS * warped.sum(axis=0))))
+    wins = np.sum(own < warped, axis=0) > share * np.sum(own != warped, axis=0)
+    return bool(np.all(wins & (own.sum(axis=0) < ratio * warped.sum(axis=0))))
 
 
 def networks_prefer_own_scale(data: TableData, trainer: Trainer, first: Configuration) -> bool:
@@ -80,10 +82,8 @@ def networks_prefer_own_scale(data: TableData, trainer: Trainer, first: Configur
         trained = replace(data.for_training(), y=one.warped(one.y))
         (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
         errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
-    has_warp = [warp is not None for warp in data.warps]
-    return is_closer(*(one[:, has_warp] for one in errors)) and bool(
-        trainer.supervisor.seconds_left()
-    )
+    own, warped = (one[:, [warp is not None for warp in data.warps]] for one in errors)
+    return is_closer(own, warped, *OF_NETWORKS) and bool(trainer.supervisor.seconds_left())
 
 
 def _has_long_tail(y: np.ndarray) -> bool:
