@@ -237,7 +237,7 @@ def _fit_target(
     regression = Regression(log_probs, standardised, weights, prior)
     # The clearest inputs come first, or heavy tails would explain away a small, noisy group.
     clear = is_size & (is_constant | (np.arange(TERMS) == NETWORK_TERMS[-1]))
-    stages = clear, clear | is_constant, is_size | is_constant, np.ones_like(is_size)
+    stages = clear, clear | is_constant, is_size, np.ones_like(is_size)
     coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
     coefficients[:, 0] += start[:, 0] - coefficients @ centre
     return coefficients
