@@ -46,6 +46,7 @@ class AnyModel:
     """
 
     takes_integers: ClassVar[bool] = False  # otherwise inputs become floats
+    picks_inputs: ClassVar[bool] = False  # by index, and not through a product with them all
 
     def outputs(self, x: Array, key: Array | None = None) -> jax.Array:
         """(outputs, cases) from (inputs, cases). In training, a random model gets a key."""

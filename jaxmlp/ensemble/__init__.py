@@ -3,7 +3,7 @@
 - `average`: `as_ensemble`. `assembly`: the steps that every ensemble takes after training.
 - `ensemble`: the members, their `encoder`, and the calibration `steps` in order.
 - `distribution`: the one predictive distribution, which `prediction` asks through a `query`.
-- `noise`, `extrapolation`, `copula`: the library's own steps.
+- `noise`, `extrapolation`, `continuation`, `copula`: the library's own steps.
 - `out_of_fold`, `findings`, `report`: the scores, what they show to be amiss, and the summary.
 """
 
@@ -26,6 +26,7 @@ from jaxmlp.ensemble.average import (
     warn_of_diverged,
 )
 from jaxmlp.ensemble.chunked import Chunked
+from jaxmlp.ensemble.continuation import FARTHEST, Continuation, held_at
 from jaxmlp.ensemble.copula import Copula
 from jaxmlp.ensemble.data import Data, Source, data_digest
 from jaxmlp.ensemble.distribution import TINY, Predictive, can_widen, has_intervals, shares_below
@@ -42,7 +43,7 @@ from jaxmlp.ensemble.ensemble import (
     with_adjustment,
     with_summary_rows,
 )
-from jaxmlp.ensemble.extrapolation import FARTHEST, Extrapolation, held_at
+from jaxmlp.ensemble.extrapolation import Extrapolation
 from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import (
     MOST_CALIBRATION_CASES,

@@ -13,12 +13,13 @@ from jaxmlp.ensemble.copula import fit_copula
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import Predictive, can_widen
 from jaxmlp.ensemble.ensemble import Ensemble, Origin, adjustment_of, held_out_predictive
-from jaxmlp.ensemble.extrapolation import Extrapolation, measure_extrapolation
+from jaxmlp.ensemble.extrapolation import measure_extrapolation
 from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
 from jaxmlp.ensemble.outputs import HeldOut, member_outputs
 from jaxmlp.ensemble.report import effective_size_row, report_of
+from jaxmlp.ensemble.steps import Step
 from jaxmlp.likelihoods import Classes, Identity, link_of
 
 # The members' disagreement is measured on so many rows: fewer, where members are many.
@@ -70,7 +71,7 @@ def finish(
     scores = audit(data, predictive, adjustment, choices, held_out.argmax(axis=0), cut_short)
     steps = (
         adjustment.scaled(data.likelihood, 1 + HIDDEN_SIZE * bias),
-        extrapolation_of(ensemble, data, blended),
+        *extrapolation_of(ensemble, data, blended),
         fit_copula(data, predictive),
     )
     return replace(
@@ -99,14 +100,14 @@ def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarr
     return np.asarray(mixture.disagreement()).mean(axis=0)
 
 
-def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> Extrapolation | None:
+def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> tuple[Step, ...]:
     """By the slopes of the member with most weight, on the scale that is widened.
 
     Only for `blended` members does it move the predictions. A plain average's are its members' own.
     """
     encoder, link, widens = data.encoder, link_of(data.likelihood), can_widen(data.likelihood)
     if not (encoder.has_distances and (widens or (blended and isinstance(link, Classes)))):
-        return None
+        return ()
     member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
 
     def function(x: np.ndarray) -> Array:
@@ -116,6 +117,6 @@ def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> E
         means = data.likelihood.mean(f) if isinstance(link, Identity) else f
         return means[0, :, : data.targets.shape[1]]
 
-    found = measure_extrapolation(function, data.x, encoder.width, holes=widens)
-    is_of_outputs = found.slopes.shape[1] == encoder.outputs
-    return found if blended and is_of_outputs else replace(found, continuation=None)
+    steps = measure_extrapolation(function, data.x, encoder.width, holes=widens)
+    is_of_outputs = steps[0].slopes.shape[1] == encoder.outputs
+    return steps if blended and is_of_outputs else steps[:1]

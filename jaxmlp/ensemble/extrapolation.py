@@ -3,15 +3,11 @@
 No fold can calibrate that, and members trained on the same rows tend to guess alike there. So the
 function is taken to go on changing as fast as it does among the rows, in an unknown direction.
 The rows themselves are not kept: a few dozen boxes, each around many of them, say where they lie.
-
-Members that fit fine detail go wild past the ends of an input. So for those, the input is held at
-its end, and the outputs go on in a line, with the slope that the last rows show.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +15,7 @@ from jaxmlp._util import Array, as_record, numpy_for, row_chunks, spaced_rows, t
 from jaxmlp.core import any_dot
 from jaxmlp.ensemble import privacy
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
+from jaxmlp.ensemble.continuation import FARTHEST, Continuation, continuation_of
 from jaxmlp.ensemble.distribution import TINY, Predictive
 from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
 from jaxmlp.ensemble.steps import Step
@@ -31,7 +28,6 @@ END_STEPS = 64  # an end is rounded to about one part in so many of the range, t
 MOST_STEEPENING = 4  # a larger ratio is more likely a step than a curve
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
-FARTHEST = 1e15  # an input whose square still fits in float32
 # These bound the time and memory that measuring takes. A larger table is thinned.
 MOST_VALUES = 2**23
 MOST_PROBED_VALUES = 2**17
@@ -49,21 +45,6 @@ class Extrapolation(Step):
     # Beyond the lower and upper `ends`, (2, inputs), each input has a further squared slope.
     ends: np.ndarray | None = None
     steepening: np.ndarray | None = None  # (2, inputs, targets)
-    continuation: np.ndarray | None = None  # (2, inputs, outputs): the slopes of those lines
-
-    def prepare(self, x: Array, offset: Array | None) -> tuple[Array, Array | None]:
-        if self.ends is None or self.continuation is None:
-            return x, offset
-        ends, (below, above) = self.ends, self.continuation
-
-        def lines(x: Array, inputs: np.ndarray | slice) -> Array:
-            xp, (first, last) = numpy_for(x, ends), ends[:, None, inputs]
-            x = xp.clip(x, -FARTHEST, FARTHEST)
-            falls = any_dot(xp.minimum(x - first, 0), below[inputs])
-            return falls + any_dot(xp.maximum(x - last, 0), above[inputs])
-
-        added = sum_over_inputs(x, (self, "continuation"), lines, len(self.slopes))
-        return held_at(x, ends), added if offset is None else added + offset
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
         """Classes have no interval to widen, so their probabilities fade."""
@@ -98,27 +79,28 @@ class Extrapolation(Step):
         )
 
 
-@functools.singledispatch
-def held_at(x: Any, ends: Array) -> Any:
-    """x with its first inputs clipped to their `ends`. Inputs that are no array register here."""
-    xp, inputs = numpy_for(x, ends), ends.shape[1]
-    held = xp.clip(x[:, :inputs], *ends[:, None].astype(x.dtype))
-    return xp.concatenate([held, x[:, inputs:]], axis=1)
+class Slopes(NamedTuple):
+    """Of a function along each input. The last two are for the lower and the upper end."""
+
+    overall: np.ndarray  # (inputs, targets), as root mean squares
+    at_ends: np.ndarray  # (2, inputs, targets), likewise
+    signed: np.ndarray  # (2, inputs, targets): the means there; NaN for an input without its own
 
 
 def measure_extrapolation(
     function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int, holes: bool = True
-) -> Extrapolation:
+) -> tuple[Extrapolation, Continuation]:
     """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`.
 
     Without `holes`, one box holds all rows. A prediction then takes next to no longer.
     """
     x = np.asarray(x[spaced_rows(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
-    slopes, at_ends, continuation = _slopes(function, x, inputs)
+    slopes, at_ends, signed = _slopes(function, x, inputs)
     x = x[:, :inputs]
     ends = privacy.rounded_outward(np.array([x.min(axis=0), x.max(axis=0)]), END_STEPS)
+    continuation = continuation_of(ends, signed)
     if not holes:
-        return Extrapolation(_boxes([x]), slopes, 0 * slopes[0], ends, None, continuation)
+        return Extrapolation(_boxes([x]), slopes, 0 * slopes[0]), continuation
     parts = partition(x, np.linalg.norm(slopes, axis=1))
 
     stand_in = np.s_[EVERY - 1 :: EVERY]
@@ -131,26 +113,20 @@ def measure_extrapolation(
     # A function that is so many times steeper at an end is taken to be that much steeper again.
     factors = np.clip(at_ends / (slopes + TINY), 1, MOST_STEEPENING)
     steepening = (factors**4 - 1) * slopes**2
-    return Extrapolation(boxes, slopes, allowance, ends, steepening, continuation)
+    return Extrapolation(boxes, slopes, allowance, ends, steepening), continuation
 
 
 def _boxes(parts: list[np.ndarray]) -> np.ndarray:
     return np.stack([box_around(part) for part in parts], axis=1)
 
 
-def _slopes(
-    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Root mean squares, (inputs, targets); then those at each end, (2, ...), and the means there.
-
-    These are finite differences toward the centre, so that the moved rows stay among the others.
-    """
+def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int) -> Slopes:
+    """Finite differences toward the centre, so that the moved rows stay among the others."""
     most_rows = int(np.clip(MOST_PROBED_VALUES // x.shape[1], FEWEST_PROBED_ROWS, FEW_ROWS))
     rows = x[:: -(-len(x) // most_rows)]
     f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
-    slopes, signed = np.zeros((3, inputs, f.shape[1])), np.zeros((2, inputs, f.shape[1]))
-    varied = np.flatnonzero(np.ptp(x[:, :inputs], axis=0))
-    probes = [varied[first::MOST_PROBES] for first in range(min(len(varied), MOST_PROBES))]
+    slopes, signed = np.zeros((3, inputs, f.shape[1])), np.full((2, inputs, f.shape[1]), np.nan)
+    probes = _probes(x[:, :inputs])
 
     def moved(columns: np.ndarray) -> np.ndarray:
         new = rows.copy()
@@ -173,4 +149,12 @@ def _slopes(
             for end, last in enumerate((each[values <= low], each[values >= high])):
                 slopes[1 + end, columns] = np.sqrt(np.mean(last**2, axis=0))
                 signed[end, columns] = last.mean(axis=0)
-    return slopes[0], slopes[1:], signed
+    return Slopes(slopes[0], slopes[1:], signed)
+
+
+def _probes(x: np.ndarray) -> list[np.ndarray]:
+    """The inputs that move together. Indicators, which may be many, crowd out no measurement."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    is_measured = ((low < x) & (x < high)).any(axis=0)
+    kinds = np.flatnonzero(is_measured), np.flatnonzero(~is_measured & (low < high))
+    return [kind[i::MOST_PROBES] for kind in kinds for i in range(min(len(kind), MOST_PROBES))]

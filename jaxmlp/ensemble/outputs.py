@@ -23,8 +23,18 @@ LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 def stack_outputs(members: AnyModel, x: Array) -> Array:
     """(members, cases, outputs) from inputs with cases first. Pure."""
-    x = jnp.moveaxis(x, 0, -1)
+    return _of_cases_last(members, jnp.moveaxis(x, 0, -1))
+
+
+def _of_cases_last(members: AnyModel, x: Array) -> Array:
     return jax.vmap(lambda member: member.outputs(x).T)(members)
+
+
+def _program_and_inputs(members: AnyModel, x: np.ndarray) -> tuple[Callable[..., Array], Array]:
+    """A chunk is transposed here, once, for members that would each be slow to pick from it."""
+    if members.picks_inputs:
+        return _of_cases_last, np.ascontiguousarray(x.T)
+    return stack_outputs, x
 
 
 def in_input_type(members: AnyModel, x: Array) -> Array:
@@ -49,7 +59,8 @@ def compile_outputs_ahead(members: AnyModel, x: Array) -> None:
     """For `member_outputs` of such a stack, on a few hundred rows like those of `x`."""
     chunk, block = _chunk_and_block(members, (FEW_ROWS, *x.shape[1:]))
     padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
-    programs.compile_ahead(stack_outputs, members[np.zeros(block, int)], padded)
+    program, padded = _program_and_inputs(members, padded)
+    programs.compile_ahead(program, members[np.zeros(block, int)], padded)
 
 
 def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -86,9 +97,10 @@ def outputs_on_host(x: Any, members: AnyModel) -> Array:
     for row in range(0, cases, chunk):
         padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
         padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
+        program, padded = _program_and_inputs(members, padded)
         padded = trees.aligned(padded) if len(blocks) > 1 else padded
         for first, some in zip(firsts, blocks):
-            part = programs.call(stack_outputs, some, padded, code=lambda: model_trace(members, x))
+            part = programs.call(program, some, padded, code=lambda: model_trace(members, x))
             f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
     return f
 

@@ -70,7 +70,8 @@ class Query:
         else:
             self.rows, self.numbers = self.encoder.read(x)
         self.offset = read_offset(self.encoder, self.rows, offset, exposure)
-        if self.offset is not None and any(step.noise_moves_means for step in self.ensemble._steps):
+        has_offset = self.offset is not None and not (np.isscalar(offset) and offset == 0)
+        if has_offset and any(step.noise_moves_means for step in self.ensemble._steps):
             raise ValueError(
                 "This model was fitted without an offset, and on a log-like scale, so it takes "
                 "none. Add it to the results, or fit with offset= too."

@@ -185,7 +185,7 @@ def _from_3(record: Record) -> object:
         case "FeatureNetwork":
             fields["hyperparameters"] = fields["traits"]
         case "Extrapolation":
-            fields |= {"ends": None, "steepening": None, "continuation": None}
+            fields |= {"ends": None, "steepening": None}
         case "LearnedNoise":
             fields |= {name: _with_term(fields[name]) for name in ("coefficients", "ranges")}
             fields |= {"sparse_networks": None, "warps": ()}

@@ -112,13 +112,13 @@ class Supervisor:
         return 0.0 if pressed else max(self.time_limit - spent, 0.0)
 
     @contextlib.contextmanager
-    def within(self, share: float) -> Iterator[None]:
+    def within(self, share: float, *, builds_on: bool = True) -> Iterator[None]:
         """Time is up once this share of what is left has gone, so that later stages get the rest.
 
-        Not with a checkpoint: there a later call must find the same start for each stage.
+        Not with a checkpoint, if the rest `builds_on` this: a later call must find the same start.
         """
         limit = self.time_limit
-        if self.checkpoint is None and limit < math.inf:
+        if not (self.checkpoint and builds_on) and limit < math.inf:
             self.time_limit -= (1 - share) * self.seconds_left()
         try:
             yield

@@ -31,7 +31,7 @@ def test_intervals_widen_in_a_hole_and_for_a_new_combination(method):
 def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
     x = np.random.default_rng(0).uniform(size=(4000, 3))
     x[2000:, 0] += 3
-    extrapolation = measure_extrapolation(linear(2, 0.5, 0), x, 3)
+    extrapolation, _ = measure_extrapolation(linear(2, 0.5, 0), x, 3)
     new = np.array([[2, 0.5, 0.5], [0.5, 3, 0.5], [0.5, 0.5, 100], [7, 5, 0]])
     assert_close(np.sqrt(extrapolation.variance(new))[:, 0], [2, 1, 0, np.hypot(6, 2)], 0.05)
     assert not extrapolation.variance(x).any()
@@ -39,15 +39,28 @@ def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
 
 def test_a_function_that_steepens_toward_an_end_is_less_sure_beyond_that_end():
     x = np.linspace(0, 1, 1000)[:, None]
-    extrapolation = measure_extrapolation(lambda x: np.exp(5 * x), x, 1)
+    extrapolation, _ = measure_extrapolation(lambda x: np.exp(5 * x), x, 1)
     below, above = np.sqrt(extrapolation.variance(np.array([[-0.2], [1.2]])))[:, 0]
     assert above > 3 * below
     assert 1.645 * above > np.exp(6) - np.exp(5)
 
 
+@pytest.mark.parametrize(("measurements", "indicators"), [(3, 0), (3, 400), (130, 0), (300, 0)])
+def test_no_input_is_held_at_its_end_without_a_line_to_go_on_with(measurements, indicators):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.uniform(size=(500, measurements)), rng.integers(2, size=(500, indicators))]
+    function = linear(*rng.normal(size=x.shape[1]))
+    _, continuation = measure_extrapolation(function, x, x.shape[1])
+    far = np.c_[rng.normal(0, 5, (20, measurements)), x[:20, measurements:]]
+    held, lines = continuation.prepare(far, None)
+    assert_close(function(held) + lines, function(far), 1e-6)
+    if measurements == 3:
+        assert abs(held).max() < 1.1
+
+
 def test_a_hole_that_no_single_input_shows():
     x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
-    extrapolation = measure_extrapolation(linear(1, 1), x[np.hypot(*x.T) > 0.6], 2)
+    extrapolation, _ = measure_extrapolation(linear(1, 1), x[np.hypot(*x.T) > 0.6], 2)
     assert np.sqrt(extrapolation.variance(np.zeros((1, 2)))) == pytest.approx(0.5, abs=0.12)
 
 
@@ -62,7 +75,7 @@ def test_a_few_rows_across_a_hole_join_their_neighbours():
 def test_ordinary_rows_of_a_sparse_table_are_familiar():
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(size=(2000, 5)), np.eye(40)[rng.integers(40, size=2000)]]
-    extrapolation = measure_extrapolation(linear(*rng.normal(size=45)), x[:1000], 45)
+    extrapolation, _ = measure_extrapolation(linear(*rng.normal(size=45)), x[:1000], 45)
     assert np.mean(extrapolation.variance(x[1000:]) > 0) < 0.12
 
 

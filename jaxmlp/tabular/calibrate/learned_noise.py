@@ -75,10 +75,6 @@ class LearnedNoise(Adjustment):
             self, size_networks=sizes, skew_networks=skews, sparse_networks=sparse, splits=splits
         )
 
-    @property
-    def _output_supports(self) -> list[Support]:
-        return list(starmap(warped_support, zip_longest(self.supports, self.warps)))
-
     def of_splits(self, splits: np.ndarray) -> Self:
         return self.with_networks(trees.take(self._stacks, splits), len(splits))
 
@@ -88,12 +84,12 @@ class LearnedNoise(Adjustment):
         return Adjustment.held_out(replace(self, splits=1), predictive, mean_outputs)
 
     def means(self, predictive: Predictive, x: Array) -> Predictive:
-        return replace(predictive, f=_inside(self._output_supports, predictive.f))
+        return replace(predictive, f=_inside(_of_outputs(self.supports, self.warps), predictive.f))
 
     def parameters(self, members: Mixture, mean_outputs: MeanOutputs) -> list[Array]:
         """For each target, (parameters, cases)."""
         guesses = [None if stack is None else mean_outputs(stack) for stack in self._stacks]
-        found = _terms(members, self.splits, guesses, self._output_supports)
+        found = _terms(members, self.splits, guesses, _of_outputs(self.supports, self.warps))
         return [
             (coefficients[..., None] * _clipped(terms, ranges)[None]).sum(axis=1)
             for terms, coefficients, ranges in zip(found, self.coefficients, self.ranges)
@@ -117,6 +113,10 @@ class LearnedNoise(Adjustment):
     def summary_rows(self, likelihood: Likelihood, scale: np.ndarray) -> dict[str, str]:
         varies = self.coefficients[..., 1:].any()
         return {"noise": "varies with the input" if varies else "constant"}
+
+
+def _of_outputs(supports: Sequence[Support], warps: Warps) -> list[Support]:
+    return list(starmap(warped_support, zip_longest(supports, warps)))
 
 
 def _clipped(terms: Array, ranges: Array) -> Array:
@@ -184,7 +184,7 @@ def fit_noise(
     members, z = Mixture(likelihood, held.f, held.weights), warped(warps, held.y)
     sizes, parameters = abs(z - members.mean()).T, 1 + SHAPE_PARAMETERS * bool(supports)
     supports = tuple(map(_with_margin, supports or [Support()] * len(sizes), sizes))
-    of_outputs = list(starmap(warped_support, zip_longest(supports, warps)))
+    of_outputs = _of_outputs(supports, warps)
     members = replace(members, f=_inside(of_outputs, held.f))
     coefficients = np.zeros((len(supports), parameters, TERMS))
     ranges, reaching = np.zeros((len(supports), 2, TERMS)), list(warps)

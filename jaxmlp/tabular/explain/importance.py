@@ -19,6 +19,7 @@ from jaxmlp._util import (
 )
 from jaxmlp.ensemble import (
     WITHOUT_ROWS,
+    Continuation,
     Ensemble,
     Extrapolation,
     Fitted,
@@ -193,7 +194,7 @@ def _held_out_parts(
     schema = schema_of(ensemble)
     schema = replace(schema, encoding=for_held_out_rows(schema.encoding))
     # Training rows need no extrapolation variance.
-    steps = [step for step in ensemble._steps if not isinstance(step, Extrapolation)]
+    steps = [step for step in ensemble._steps if not isinstance(step, Extrapolation | Continuation)]
     held_out = origin.held_out[:, np.cumsum(origin.rows)[rows] - 1]
     patterns, pattern_of_row = np.unique(held_out.T, axis=0, return_inverse=True)
     for number, splits in enumerate(patterns):

@@ -26,7 +26,7 @@ from jaxmlp.tabular.read import (
     learn_scale,
     to_inputs,
 )
-from jaxmlp.tabular.recipes.backtest import scored_with_forecasts, trend_errors
+from jaxmlp.tabular.recipes.backtest import Backtest
 from jaxmlp.tabular.recipes.default.fit import fit_default
 from jaxmlp.tabular.recipes.default.scale import OF_FORECASTS, is_closer
 from jaxmlp.tabular.recipes.default.settings import FOLDS
@@ -75,21 +75,22 @@ def fit_in_time_order(
     numbers = data.numbers(table)
     # The user's own model may have its own use for the time.
     clocks = _clock_columns(data, numbers) if method.model is None else []
-    trend, model, trained = None, None, data
+    backtest, trend, trained = None, None, data
     if clocks:
-        scales = filter(None, (data.without_warps, data))
-        trended = [_with_trend(one, table, numbers, clocks, method.standardize) for one in scales]
+        own, *warped = (
+            Backtest(*_with_trend(one, table, numbers, clocks, method.standardize), splits)
+            for one in filter(None, (data.without_warps, data))
+        )
         # Growth that levels off looks like a rate to a regression, but not to a forecast.
-        if len(trended) > 1:
-            own, warped = (trend_errors(*one, splits) for one in trended)
-            trended = trended[:1] if is_closer(own, warped, *OF_FORECASTS) else trended[1:]
-        data, trend, model = trended[0]
+        keeps_own = not warped or is_closer(own.errors(), warped[0].errors(), *OF_FORECASTS)
+        backtest = own if keeps_own else warped[0]
+        data, trend = backtest.data, backtest.trend
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)
         trained = replace(data, x=_for_training(data, trend), offset=offset)
 
     # The backtest must be on the scale of the final fit, so that is not left to the recipe.
     trained = replace(trained, without_warps=None)
-    with supervisor.within(FINAL_TIME_SHARE):
+    with supervisor.within(FINAL_TIME_SHARE, builds_on=False):
         final = recipe(trained, method, _blocked_folds(len(data.x), count), supervisor)
     scored = "trained on all rows; scored by forecasts of later rows from earlier ones"
     summary = {"time order": scored}
@@ -106,8 +107,8 @@ def fit_in_time_order(
     folds = recipe(trained, method, splits, supervisor)
     if not supervisor.seconds_left():
         final = with_summary_rows(final, {"unfinished": "training was cut short"})
-    if trend is not None and model is not None:
-        folds, trend = scored_with_forecasts(folds, data, numbers, splits, trend, model)
+    if backtest:
+        folds, trend = backtest.scored(folds, numbers)
     return scored_by(_carrying(final, trend), _carrying(folds, trend))
 
 

@@ -50,10 +50,11 @@ def fit_calibration(
         return estimate_noise(likelihood, held)
 
     residuals, held_out = _residuals(data, trainer, members, weights), trainer.splits.validation > 0
-    sizes = _train_noise_networks(trainer, blend, _log_sizes(residuals), "size")
+    log_sizes = _log_sizes(residuals)
+    sizes = _train_noise_networks(trainer, blend, log_sizes, "size")
     has_skew = learns_shape and len(rows) >= FEWEST_FOR_SKEW
     skews = _train_noise_networks(trainer, blend, _skews(residuals), "skew") if has_skew else None
-    stacks = sizes, skews, _sparse_model(data, _log_sizes(residuals), len(held_out))
+    stacks = sizes, skews, _sparse_model(data, log_sizes, len(held_out))
     guesses = [
         None if stack is None else held_out_mean(stack, held_out[:, rows], data.x[rows])
         for stack in stacks

@@ -54,6 +54,7 @@ class FeatureNetwork(AnyModel):
     lines: Array  # (2, features), fixed: slopes and shifts
     layout: Array  # (4, features), fixed: sources, scale indices, shapes and gains
     hyperparameters: Array  # the fields of `Hyperparameters`
+    picks_inputs = True
 
     @property
     def stack_shape(self) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from jaxmlp.tabular.recipes.default.halving import Blend, successive_halving
 from jaxmlp.tabular.recipes.default.inputs import with_learned_inputs
 from jaxmlp.tabular.recipes.default.longer import trained_longer
 from jaxmlp.tabular.recipes.default.portfolio import PORTFOLIO
-from jaxmlp.tabular.recipes.default.scale import networks_prefer_own_scale
+from jaxmlp.tabular.recipes.default.scale import own_scale_if_better
 from jaxmlp.tabular.recipes.default.settings import candidate_count, usual_steps
 from jaxmlp.tabular.recipes.default.starts import Starts
 from jaxmlp.tabular.recipes.options import Method
@@ -50,8 +50,8 @@ def fit_default(
     steps = usual_steps(len(data.x), effort)
     trainer = Trainer(splits, Starts(trained, inputs), steps, key, supervisor)
     candidates = list(islice(cycle(PORTFOLIO), candidate_count(effort)))
-    if data.without_warps and networks_prefer_own_scale(data, trainer, candidates[0]):
-        return fit_default(data.without_warps, method, splits, supervisor)
+    if own := own_scale_if_better(data, trainer, candidates[0]):
+        return fit_default(own, method, splits, supervisor)
     blend = trained_longer(successive_halving(trained, trainer, candidates), trainer)
 
     # Every member has the share of its bag. Those with none are dropped.

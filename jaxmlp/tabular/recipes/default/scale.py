@@ -72,10 +72,12 @@ def is_closer(own: np.ndarray, warped: np.ndarray, share: float, ratio: float) -
     return bool(np.all(wins & (own.sum(axis=0) < ratio * warped.sum(axis=0))))
 
 
-def networks_prefer_own_scale(data: TableData, trainer: Trainer, first: Configuration) -> bool:
+def own_scale_if_better(
+    data: TableData, trainer: Trainer, first: Configuration
+) -> TableData | None:
     """The ridge is additive, so it may need a warp where networks do better without."""
     if data.without_warps is None:
-        return False
+        return None
     splits, errors = first_splits(trainer), []
     rows = np.flatnonzero(trainer.splits.validation[splits].any(axis=0))
     for name, one in ("own", data.without_warps), ("log-like", data):
@@ -83,7 +85,8 @@ def networks_prefer_own_scale(data: TableData, trainer: Trainer, first: Configur
         (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
         errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
     own, warped = (one[:, [warp is not None for warp in data.warps]] for one in errors)
-    return is_closer(own, warped, *OF_NETWORKS) and bool(trainer.supervisor.seconds_left())
+    is_better = is_closer(own, warped, *OF_NETWORKS) and trainer.supervisor.seconds_left()
+    return data.without_warps if is_better else None
 
 
 def _has_long_tail(y: np.ndarray) -> bool:

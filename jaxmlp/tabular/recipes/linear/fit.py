@@ -272,7 +272,7 @@ def _ensemble(data: TableData, solver: Solver, found: Solution, splits: Splits) 
         _, held_out = validation_of(data, folds._members, origin)
         held_out = held_out._replace(case_weights=data.weights)
         adjustment = estimate_noise(data.likelihood, held_out, shared)
-    steps = adjustment, extrapolation_of(ensemble, data), leverage, step_of(folds, Copula)
+    steps = adjustment, *extrapolation_of(ensemble, data), leverage, step_of(folds, Copula)
     report = replace(report_of(data).with_rows(summary), errors=tuple(map(tuple, errors.tolist())))
     return replace(ensemble, _steps=tuple(filter(None, steps)), _report=report)
 
