@@ -77,6 +77,8 @@ def _narrowed(
     coefficients = noise.coefficients.copy()
     parameters = noise.parameters(members, lambda nets: member_outputs(nets, x).mean(axis=0))
     for t, (log_sizes, *_) in enumerate(parameters):
+        if noise.warps and noise.warps[t]:  # there a narrower tail would lower the mean
+            continue
         # The log gain is taken to be linear in the log size, through its values in a few groups.
         groups = np.array_split(np.argsort(log_sizes, kind="stable"), min(SIZE_GROUPS, len(rows)))
         shares = [MEDIAN_SQUARE * np.ma.filled(np.ma.median(ratios[one, t]), 0) for one in groups]

@@ -4,7 +4,7 @@ Each target's noise has a few parameters. The first is its log size, and the res
 Each is linear in a few terms of the case, with coefficients that are fitted out of fold.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap, zip_longest
@@ -16,7 +16,6 @@ from jaxmlp._util import Array, as_record, numpy_for, trees
 from jaxmlp.core import AnyModel, Gaussian, Likelihood, Mixture
 from jaxmlp.ensemble import (
     SMALLEST_NOISE,
-    TINY,
     Adjustment,
     MeanOutputs,
     Predictive,
@@ -28,20 +27,16 @@ from jaxmlp.ensemble import (
 from jaxmlp.likelihoods import StudentT
 from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
 from jaxmlp.tabular.calibrate.pooled import Part, Pooled
-from jaxmlp.tabular.calibrate.scoring import Regression
+from jaxmlp.tabular.calibrate.stages import far_rows, fit_coefficients
 from jaxmlp.tabular.calibrate.support import Support
 from jaxmlp.tabular.calibrate.warped import Warped, warped_support, with_knees
 from jaxmlp.tabular.read import Warp, Warps, warped
 
 TERMS, NETWORK_TERMS = 8, (5, 6, 7)  # how many there are, and which are networks' outputs
-# The precisions of the coefficients' priors, for terms with an sd of 1: of the constant, and of
-# the others. The shape changes only on far more evidence than the size does.
-SIZE_PRIOR, SHAPE_PRIOR = (0.01, 4), (2, 30)
 MARGIN = 0.2  # of the median residual: see `Support`
 MOST_CASES = 4000  # plenty for a few dozen coefficients
 FITTED_RANGE = 0.2, 99.8  # percentiles, outside which a term is not extrapolated
 RANGE_STEPS = 16  # its ends are rounded to about one part in so many, to hide the extreme rows
-SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
 LARGEST_LOG_SIZE = 20  # and the smallest is minus that, so that its square fits in float32
 
 
@@ -108,7 +103,12 @@ class LearnedNoise(Adjustment):
     def scaled(self, likelihood: Likelihood, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
         coefficients[:, 0, 0] += np.log(factor)
-        return replace(self, coefficients=coefficients)
+        # The knees were placed for the mean's sake, and so stay where they are.
+        warps = tuple(
+            warp and replace(warp, reaches=(warp.reaches[0] / by, warp.reaches[1] / by))
+            for warp, by in zip(self.warps, np.broadcast_to(factor, len(coefficients)))
+        )
+        return replace(self, coefficients=coefficients, warps=warps)
 
     def summary_rows(self, likelihood: Likelihood, scale: np.ndarray) -> dict[str, str]:
         varies = self.coefficients[..., 1:].any()
@@ -200,9 +200,11 @@ def fit_noise(
         weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
         unit, residuals = _unit_noise(likelihood, t), z[rows, t] - mean[rows]
         at = partial(_distribution, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
-        coefficients[t] = _fit_target(at, held.y[rows, t], residuals, terms, weights, parameters)
+        y = held.y[rows, t]
+        far = far_rows(warp, y, residuals) if warp else None
+        coefficients[t] = fit_coefficients(at, y, residuals, terms, weights, parameters, far)
         if isinstance(fitted := at(coefficients[t] @ terms), Warped):
-            reaching[t] = with_knees(fitted, held.y[rows, t, None], weights)
+            reaching[t] = with_knees(fitted, y[:, None], weights)
     return LearnedNoise(coefficients, ranges, supports, warps=tuple(reaching))
 
 
@@ -210,34 +212,3 @@ def _with_margin(support: Support, sizes: np.ndarray) -> Support:
     """It is rounded, since a median is one row's residual."""
     median = np.median(sizes[~np.isnan(sizes)]) if not np.isnan(sizes).all() else 1
     return replace(support, margin=2.0 ** round(np.log2(max(MARGIN * median, SMALLEST_NOISE))))
-
-
-def _fit_target(
-    distribution: Callable[[np.ndarray], Part],
-    y: np.ndarray,
-    residuals: np.ndarray,
-    terms: np.ndarray,
-    weights: np.ndarray,
-    parameters: int,
-) -> np.ndarray:
-    """(parameters, TERMS): first a simple size and one shape, then how each of them varies."""
-    centre, sd = terms.mean(axis=1), terms.std(axis=1) + SMALLEST_TERM_SD
-    centre[0], sd[0] = 0, 1
-    is_size = np.arange(parameters)[:, None] == np.zeros(TERMS)
-    is_constant = np.broadcast_to(np.arange(TERMS) == 0, is_size.shape)
-    size_prior = np.where(is_constant, *SIZE_PRIOR)
-    prior = np.where(is_size, size_prior, np.where(is_constant, *SHAPE_PRIOR))
-    root_mean_square = np.sqrt(weights @ residuals**2 / (weights.sum() + TINY))
-    start = np.log(max(root_mean_square, SMALLEST_NOISE)) * is_size[:, :1]
-
-    def log_probs(found: np.ndarray) -> np.ndarray:
-        return np.asarray(distribution(start + found).log_prob(y[:, None]))
-
-    standardised = (terms - centre[:, None]) / sd[:, None]
-    regression = Regression(log_probs, standardised, weights, prior)
-    # The clearest inputs come first, or heavy tails would explain away a small, noisy group.
-    clear = is_size & (is_constant | (np.arange(TERMS) == NETWORK_TERMS[-1]))
-    stages = clear, clear | is_constant, is_size, np.ones_like(is_size)
-    coefficients = regression.fit_in_stages(stages if parameters > 1 else stages[::2]) / sd
-    coefficients[:, 0] += start[:, 0] - coefficients @ centre
-    return coefficients

@@ -12,6 +12,7 @@ from jaxmlp.optimizers import Expansion, Minimum, minimize
 NUDGE = 1e-5
 SMALLEST_GAIN = 0.2  # nats in all, that a step must promise
 MOST_STEPS, HALVINGS = 25, 8
+DOUBLINGS = 10  # outliers make the outer product of gradients far larger than the Hessian
 LONGEST_STEP = 2.0  # of a coefficient, since the terms have an sd of 1
 # Nats that a useless stage is taken to gain: in all, and for each coefficient. It would be ½ for
 # each, if the terms were not themselves fitted to these cases.
@@ -27,13 +28,15 @@ class Regression:
     weights: np.ndarray  # (cases,)
     precisions: np.ndarray  # of the prior
 
-    def fit_in_stages(self, stages: Sequence[np.ndarray]) -> np.ndarray:
+    def fit_in_stages(
+        self, stages: Sequence[np.ndarray], start: np.ndarray | float = 0
+    ) -> np.ndarray:
         """Each stage frees some coefficients, and keeps only as much of their change as it earns.
 
         That share is 1 - optimism / gain, or none, as in the James-Stein estimator. So with few
         cases the later stages fade out smoothly.
         """
-        coefficients, fitted = np.zeros(self.precisions.shape), stages[0]
+        coefficients, fitted = np.zeros(self.precisions.shape) + start, stages[0]
         coefficients[fitted] = self._maximise(coefficients, fitted).point
         for free in stages[1:]:
             found = self._maximise(coefficients, free)
@@ -54,7 +57,7 @@ class Regression:
 
         return minimize(
             expand, start[free], SMALLEST_GAIN, self.precisions[free],
-            steps=MOST_STEPS, halvings=HALVINGS, longest_step=LONGEST_STEP,
+            steps=MOST_STEPS, halvings=HALVINGS, doublings=DOUBLINGS, longest_step=LONGEST_STEP,
         )  # fmt: skip
 
     def _derivatives(

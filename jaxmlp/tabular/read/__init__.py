@@ -15,6 +15,7 @@ from jaxmlp.tabular.read.encoding import (
     columns_of_inputs,
     for_held_out_rows,
     moments,
+    robust_sd,
     to_inputs,
     to_numbers,
 )

@@ -6,6 +6,7 @@ from functools import cached_property
 from types import ModuleType
 
 import numpy as np
+from scipy import special
 
 from jaxmlp._util import Array, Arrays, as_record, numpy_for
 from jaxmlp.ensemble import MIN_COUNT
@@ -225,6 +226,11 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     mean = (values * weights).sum() / total
     unit = 2 ** np.floor(np.log2(np.ptp(values)))  # so that no square overflows or vanishes
     return mean, unit * np.sqrt((((values - mean) / unit) ** 2 * weights).sum() / total)
+
+
+def robust_sd(values: np.ndarray) -> np.ndarray:
+    """Of each column, from its median absolute deviation. `scipy.stats` is slow to import."""
+    return np.nanmedian(abs(values - np.nanmedian(values, axis=0)), axis=0) / special.ndtri(0.75)
 
 
 def _robust_moments(values: np.ndarray) -> tuple[float, float]:

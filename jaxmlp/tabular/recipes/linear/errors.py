@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import gmean, median_abs_deviation
 
 from jaxmlp._util import listing
 from jaxmlp.core import DENSE_LIMIT
@@ -11,7 +10,7 @@ from jaxmlp.ensemble import can_widen, effective_rows
 from jaxmlp.likelihoods import Identity, Ordinal, has_open_noise, link_of
 from jaxmlp.optimizers import inverse_root
 from jaxmlp.tabular.calibrate import Leverage
-from jaxmlp.tabular.read import TableData
+from jaxmlp.tabular.read import TableData, robust_sd
 from jaxmlp.tabular.recipes.linear.maximum import Basis, LinearObjective, outputs_of
 from jaxmlp.tabular.recipes.pilot import is_joint, needs_pilot
 
@@ -102,7 +101,7 @@ def _are_precisions(objective: LinearObjective, parameters: np.ndarray) -> bool:
         return False
     weights = objective.weights[used]
     squares = _squared_residuals(objective, outputs_of(objective.data, parameters))[used]
-    are_likelier = weights @ squares < gmean(weights) * squares.sum(axis=0)
+    are_likelier = weights @ squares < np.exp(np.log(weights).mean()) * squares.sum(axis=0)
     return len(weights) < MOST_DESIGN_EFFECT * effective_rows(weights) or bool(are_likelier.all())
 
 
@@ -156,7 +155,7 @@ def _smoothed(objective: LinearObjective, f: np.ndarray) -> np.ndarray:
     """Curvatures for a loss with kinks, from its slopes at either side, as in Powell's estimate."""
     rows, y = objective.weights > 0, objective.data.y
     residuals = (y[:, np.arange(f.shape[1]) % y.shape[1]] - f)[rows]
-    spreads = median_abs_deviation(residuals, scale="normal", nan_policy="omit")
+    spreads = robust_sd(residuals)
     widths = np.maximum(spreads * rows.sum() ** BANDWIDTH_POWER, NARROWEST_BANDWIDTH)
     columns = [
         (objective.by_case(f + step)[0] - objective.by_case(f - step)[0]) / (2 * step.sum())
