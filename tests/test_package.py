@@ -83,6 +83,7 @@ assert not (unwanted | {"matplotlib", "sklearn"}) & set(sys.modules)
 
 assert jaxmlp.plot.curves and "matplotlib" in sys.modules and "jaxmlp.tabular" not in sys.modules
 assert jaxmlp.fit and "jaxmlp.tabular" in sys.modules
+assert "scipy.stats" not in sys.modules  # it would add much to the time of a first fit
 jax.config.update("jax_num_cpu_devices", 3)  # an error once a backend has started
 print(jax.device_count("cpu"))
 """

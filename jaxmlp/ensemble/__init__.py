@@ -3,7 +3,8 @@
 - `average`: `as_ensemble`. `assembly`: the steps that every ensemble takes after training.
 - `ensemble`: the members, their `encoder`, and the calibration `steps` in order.
 - `distribution`: the one predictive distribution, which `prediction` asks through a `query`.
-- `noise`, `extrapolation`, `continuation`, `copula`: the library's own steps.
+- `noise`, `extrapolation`, `continuation`, `copula`: the library's own steps. The middle two
+  measure slopes by `probing`.
 - `out_of_fold`, `findings`, `report`: the scores, what they show to be amiss, and the summary.
 """
 
@@ -26,7 +27,7 @@ from jaxmlp.ensemble.average import (
     warn_of_diverged,
 )
 from jaxmlp.ensemble.chunked import Chunked
-from jaxmlp.ensemble.continuation import FARTHEST, Continuation, held_at
+from jaxmlp.ensemble.continuation import Continuation, held_at
 from jaxmlp.ensemble.copula import Copula
 from jaxmlp.ensemble.data import Data, Source, data_digest
 from jaxmlp.ensemble.distribution import TINY, Predictive, can_widen, has_intervals, shares_below
@@ -79,6 +80,7 @@ from jaxmlp.ensemble.prediction import (
     uncertainty,
 )
 from jaxmlp.ensemble.privacy import MIN_COUNT
+from jaxmlp.ensemble.probing import FARTHEST
 from jaxmlp.ensemble.query import AT_A_TIME, FEWEST_AT_A_TIME, Fitted, Query, ensemble_of
 from jaxmlp.ensemble.report import SLOWEST_PREDICTION, Diagnostics, Report, report_of
 from jaxmlp.ensemble.rescaled import Rescaled, unit_scale

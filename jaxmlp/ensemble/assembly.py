@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxmlp._util import Array, checks, trees
 from jaxmlp.core import AnyModel, Mixture
 from jaxmlp.ensemble.chunked import Chunked, chunks_of
+from jaxmlp.ensemble.continuation import measure_continuation
 from jaxmlp.ensemble.copula import fit_copula
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import Predictive, can_widen
@@ -18,6 +20,7 @@ from jaxmlp.ensemble.findings import audit
 from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, selection_bias
 from jaxmlp.ensemble.outputs import HeldOut, member_outputs
+from jaxmlp.ensemble.probing import rows_to_probe
 from jaxmlp.ensemble.report import effective_size_row, report_of
 from jaxmlp.ensemble.steps import Step
 from jaxmlp.likelihoods import Classes, Identity, link_of
@@ -101,22 +104,26 @@ def disagreement(members: AnyModel, weights: np.ndarray, data: Data) -> np.ndarr
 
 
 def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> tuple[Step, ...]:
-    """By the slopes of the member with most weight, on the scale that is widened.
+    """By slopes on the scale that is widened.
 
     Only for `blended` members does it move the predictions. A plain average's are its members' own.
     """
     encoder, link, widens = data.encoder, link_of(data.likelihood), can_widen(data.likelihood)
     if not (encoder.has_distances and (widens or (blended and isinstance(link, Classes)))):
         return ()
-    member = trees.take(ensemble._members, np.argsort(ensemble.weights, kind="stable")[-1:])
 
-    def function(x: np.ndarray) -> Array:
-        f = member_outputs(member, encoder.regenerated(x))
+    def function(members: AnyModel, weights: np.ndarray, x: np.ndarray) -> Array:
+        f = member_outputs(members, encoder.regenerated(x))
         if isinstance(link, Classes):
-            return link.centred(f)[0]
+            return np.average(link.centred(f), 0, weights)
         means = data.likelihood.mean(f) if isinstance(link, Identity) else f
-        return means[0, :, : data.targets.shape[1]]
+        return np.average(means[..., : data.targets.shape[1]], 0, weights)
 
-    steps = measure_extrapolation(function, data.x, encoder.width, holes=widens)
-    is_of_outputs = steps[0].slopes.shape[1] == encoder.outputs
-    return steps if blended and is_of_outputs else steps[:1]
+    # One member tells how steep the function is, but it takes all to tell which way it goes on.
+    members, probed = ensemble._members, rows_to_probe(data.x, encoder.width)
+    heaviest = trees.take(members, np.argsort(ensemble.weights, kind="stable")[-1:])
+    found = measure_extrapolation(partial(function, heaviest, np.ones(1)), probed, holes=widens)
+    if not (blended and found.slopes.shape[1] == encoder.outputs):
+        return (found,)
+    of_all = partial(function, members, ensemble.weights)
+    return found, measure_continuation(of_all, probed, found.slopes)

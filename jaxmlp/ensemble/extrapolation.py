@@ -7,31 +7,28 @@ The rows themselves are not kept: a few dozen boxes, each around many of them, s
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._util import Array, as_record, numpy_for, row_chunks, spaced_rows, trees
+from jaxmlp._util import Array, as_record, numpy_for, row_chunks, trees
 from jaxmlp.core import any_dot
-from jaxmlp.ensemble import privacy
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
-from jaxmlp.ensemble.continuation import FARTHEST, Continuation, continuation_of
 from jaxmlp.ensemble.distribution import TINY, Predictive
 from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
+from jaxmlp.ensemble.probing import (
+    FARTHEST,
+    STRIDE,
+    Probed,
+    at_each_end,
+    has_middle_values,
+)
 from jaxmlp.ensemble.steps import Step
 from jaxmlp.likelihoods import Classes
 
-STRIDE = 0.5  # of a finite difference, in sds of an input: long enough to step over wiggles
 MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
-END_SHARE = 0.1  # of the rows, at each end of an input, whose slope is the one there
-END_STEPS = 64  # an end is rounded to about one part in so many of the range, to hide its row
 MOST_STEEPENING = 4  # a larger ratio is more likely a step than a curve
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
-# These bound the time and memory that measuring takes. A larger table is thinned.
-MOST_VALUES = 2**23
-MOST_PROBED_VALUES = 2**17
-FEWEST_PROBED_ROWS = 16
 IN_CACHE = 2**16  # numbers
 
 
@@ -79,28 +76,16 @@ class Extrapolation(Step):
         )
 
 
-class Slopes(NamedTuple):
-    """Of a function along each input. The last two are for the lower and the upper end."""
-
-    overall: np.ndarray  # (inputs, targets), as root mean squares
-    at_ends: np.ndarray  # (2, inputs, targets), likewise
-    signed: np.ndarray  # (2, inputs, targets): the means there; NaN for an input without its own
-
-
 def measure_extrapolation(
-    function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int, holes: bool = True
-) -> tuple[Extrapolation, Continuation]:
-    """Of a `function` from (cases, columns) to (cases, targets), along its first `inputs`.
+    function: Callable[[np.ndarray], Array], probed: Probed, holes: bool = True
+) -> Extrapolation:
+    """Of a `function` from (cases, columns) to (cases, targets).
 
     Without `holes`, one box holds all rows. A prediction then takes next to no longer.
     """
-    x = np.asarray(x[spaced_rows(len(x), x.shape[1], MOST_VALUES, FEW_ROWS)])
-    slopes, at_ends, signed = _slopes(function, x, inputs)
-    x = x[:, :inputs]
-    ends = privacy.rounded_outward(np.array([x.min(axis=0), x.max(axis=0)]), END_STEPS)
-    continuation = continuation_of(ends, signed)
+    x, (slopes, at_ends) = probed.inputs, _slopes(function, probed)
     if not holes:
-        return Extrapolation(_boxes([x]), slopes, 0 * slopes[0]), continuation
+        return Extrapolation(_boxes([x]), slopes, 0 * slopes[0])
     parts = partition(x, np.linalg.norm(slopes, axis=1))
 
     stand_in = np.s_[EVERY - 1 :: EVERY]
@@ -113,48 +98,40 @@ def measure_extrapolation(
     # A function that is so many times steeper at an end is taken to be that much steeper again.
     factors = np.clip(at_ends / (slopes + TINY), 1, MOST_STEEPENING)
     steepening = (factors**4 - 1) * slopes**2
-    return Extrapolation(boxes, slopes, allowance, ends, steepening), continuation
+    return Extrapolation(boxes, slopes, allowance, probed.ends, steepening)
 
 
 def _boxes(parts: list[np.ndarray]) -> np.ndarray:
     return np.stack([box_around(part) for part in parts], axis=1)
 
 
-def _slopes(function: Callable[[np.ndarray], Array], x: np.ndarray, inputs: int) -> Slopes:
-    """Finite differences toward the centre, so that the moved rows stay among the others."""
-    most_rows = int(np.clip(MOST_PROBED_VALUES // x.shape[1], FEWEST_PROBED_ROWS, FEW_ROWS))
-    rows = x[:: -(-len(x) // most_rows)]
-    f, centre, strides = function(rows), x.mean(axis=0), STRIDE * x.std(axis=0)
-    slopes, signed = np.zeros((3, inputs, f.shape[1])), np.full((2, inputs, f.shape[1]), np.nan)
-    probes = _probes(x[:, :inputs])
-
-    def moved(columns: np.ndarray) -> np.ndarray:
-        new = rows.copy()
-        new[:, columns] -= np.copysign(strides[columns], rows[:, columns] - centre[columns])
-        return new
-
+def _slopes(function: Callable[[np.ndarray], Array], probed: Probed) -> tuple[Array, Array]:
+    """Root mean squares: of all rows, (inputs, targets); and at the ends, (2, inputs, targets)."""
+    rows, probes, strides = probed.rows, _probes(probed.inputs), STRIDE * probed.sds
+    f = function(rows)
+    slopes = np.zeros((3, len(strides), f.shape[1]))
     together = FEW_ROWS // len(rows)  # a call takes as long for fewer rows
     for first in range(0, len(probes), together):
         some = probes[first : first + together]
-        changes = function(np.concatenate(list(map(moved, some)))).reshape(-1, *f.shape) - f
-        for columns, change in zip(some, changes):
-            slopes[:, columns] = (
-                np.sqrt(np.mean(change**2, 0) / len(columns)) / strides[columns, None]
-            )
-            if len(columns) > 1:  # inputs that moved together have no slopes of their own
-                continue
-            values = rows[:, columns[0]]
-            each = change / -np.copysign(strides[columns], values - centre[columns])[:, None]
-            low, high = np.quantile(values, [END_SHARE, 1 - END_SHARE])
-            for end, last in enumerate((each[values <= low], each[values >= high])):
-                slopes[1 + end, columns] = np.sqrt(np.mean(last**2, axis=0))
-                signed[end, columns] = last.mean(axis=0)
-    return Slopes(slopes[0], slopes[1:], signed)
+        moved = np.concatenate([_toward_centre(probed, columns) for columns in some])
+        for columns, change in zip(some, function(moved).reshape(-1, *f.shape) - f):
+            # Inputs that moved together have no ends in common.
+            ends = at_each_end(rows[:, columns[0]]) if len(columns) == 1 else ()
+            for found, part in zip(slopes, (change, *(change[end] for end in ends))):
+                size = np.sqrt(np.mean(part**2, axis=0) / len(columns))
+                found[columns] = size / strides[columns, None]
+    return slopes[0], slopes[1:]
+
+
+def _toward_centre(probed: Probed, columns: np.ndarray) -> np.ndarray:
+    """The rows, moved so that they stay among the others."""
+    moved, centre = probed.rows.copy(), probed.inputs[:, columns].mean(axis=0)
+    moved[:, columns] -= np.copysign(STRIDE * probed.sds[columns], moved[:, columns] - centre)
+    return moved
 
 
 def _probes(x: np.ndarray) -> list[np.ndarray]:
     """The inputs that move together. Indicators, which may be many, crowd out no measurement."""
-    low, high = x.min(axis=0), x.max(axis=0)
-    is_measured = ((low < x) & (x < high)).any(axis=0)
-    kinds = np.flatnonzero(is_measured), np.flatnonzero(~is_measured & (low < high))
+    is_measured = has_middle_values(x)
+    kinds = np.flatnonzero(is_measured), np.flatnonzero(~is_measured & (np.ptp(x, axis=0) > 0))
     return [kind[i::MOST_PROBES] for kind in kinds for i in range(min(len(kind), MOST_PROBES))]

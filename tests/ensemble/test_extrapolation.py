@@ -8,12 +8,23 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp.ensemble.boxes import _without_strays
+from jaxmlp.ensemble.continuation import measure_continuation
 from jaxmlp.ensemble.extrapolation import measure_extrapolation
+from jaxmlp.ensemble.probing import rows_to_probe
 from jaxmlp.tabular.read.encoding import to_inputs
 
 
 def linear(*weights):
     return lambda x: x @ np.reshape(weights, (-1, 1))
+
+
+def extrapolation_of(function, x):
+    return measure_extrapolation(function, rows_to_probe(x, x.shape[1]))
+
+
+def continuation_of(function, x):
+    steepness = extrapolation_of(function, x).slopes
+    return measure_continuation(function, rows_to_probe(x, x.shape[1]), steepness)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -31,7 +42,7 @@ def test_intervals_widen_in_a_hole_and_for_a_new_combination(method):
 def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
     x = np.random.default_rng(0).uniform(size=(4000, 3))
     x[2000:, 0] += 3
-    extrapolation, _ = measure_extrapolation(linear(2, 0.5, 0), x, 3)
+    extrapolation = extrapolation_of(linear(2, 0.5, 0), x)
     new = np.array([[2, 0.5, 0.5], [0.5, 3, 0.5], [0.5, 0.5, 100], [7, 5, 0]])
     assert_close(np.sqrt(extrapolation.variance(new))[:, 0], [2, 1, 0, np.hypot(6, 2)], 0.05)
     assert not extrapolation.variance(x).any()
@@ -39,7 +50,7 @@ def test_the_added_sd_is_slope_times_distance_and_ignores_idle_inputs():
 
 def test_a_function_that_steepens_toward_an_end_is_less_sure_beyond_that_end():
     x = np.linspace(0, 1, 1000)[:, None]
-    extrapolation, _ = measure_extrapolation(lambda x: np.exp(5 * x), x, 1)
+    extrapolation = extrapolation_of(lambda x: np.exp(5 * x), x)
     below, above = np.sqrt(extrapolation.variance(np.array([[-0.2], [1.2]])))[:, 0]
     assert above > 3 * below
     assert 1.645 * above > np.exp(6) - np.exp(5)
@@ -50,7 +61,7 @@ def test_no_input_is_held_at_its_end_without_a_line_to_go_on_with(measurements, 
     rng = np.random.default_rng(0)
     x = np.c_[rng.uniform(size=(500, measurements)), rng.integers(2, size=(500, indicators))]
     function = linear(*rng.normal(size=x.shape[1]))
-    _, continuation = measure_extrapolation(function, x, x.shape[1])
+    continuation = continuation_of(function, x)
     far = np.c_[rng.normal(0, 5, (20, measurements)), x[:20, measurements:]]
     held, lines = continuation.prepare(far, None)
     assert_close(function(held) + lines, function(far), 1e-6)
@@ -58,9 +69,23 @@ def test_no_input_is_held_at_its_end_without_a_line_to_go_on_with(measurements, 
         assert abs(held).max() < 1.1
 
 
+@pytest.mark.parametrize(
+    ("function", "least", "most"),
+    [
+        (lambda x: x + 0.5 * np.maximum(x - 0.9, 0) * 10, 1, 1.5),  # a late bend is not followed
+        (lambda x: np.minimum(x, 0.7), 0, 0),  # a plateau stays level
+        (lambda x: -((x - 0.8) ** 2), -0.4, 0),  # what has begun to fall does not rise again
+        (lambda x: x**2, 1.2, 2),
+    ],
+)
+def test_the_line_past_an_end_is_no_steeper_than_the_rows_show(function, least, most):
+    continuation = continuation_of(function, np.linspace(0, 1, 1000)[:, None])
+    assert least <= continuation.slopes[1].item() <= most
+
+
 def test_a_hole_that_no_single_input_shows():
     x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
-    extrapolation, _ = measure_extrapolation(linear(1, 1), x[np.hypot(*x.T) > 0.6], 2)
+    extrapolation = extrapolation_of(linear(1, 1), x[np.hypot(*x.T) > 0.6])
     assert np.sqrt(extrapolation.variance(np.zeros((1, 2)))) == pytest.approx(0.5, abs=0.12)
 
 
@@ -75,7 +100,7 @@ def test_a_few_rows_across_a_hole_join_their_neighbours():
 def test_ordinary_rows_of_a_sparse_table_are_familiar():
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(size=(2000, 5)), np.eye(40)[rng.integers(40, size=2000)]]
-    extrapolation, _ = measure_extrapolation(linear(*rng.normal(size=45)), x[:1000], 45)
+    extrapolation = extrapolation_of(linear(*rng.normal(size=45)), x[:1000])
     assert np.mean(extrapolation.variance(x[1000:]) > 0) < 0.12
 
 

@@ -1,8 +1,9 @@
 """The calibration steps that `fit` adds to those of the library.
 
-`LearnedNoise` is the default fit's. It is fitted by `scoring`, and gives a `Pooled` distribution,
-whose shape is that of `logistics` on the target's `Support`. `blended` allows for the optimism of
-a blend. A forecast has a `Trend`, and a linear model has `Leverage`.
+`LearnedNoise` is the default fit's. It is fitted in `stages` by `scoring`, and gives a `Pooled`
+distribution, whose shape is that of `logistics` on the target's `Support`, perhaps `warped`.
+`blended` allows for the optimism of a blend. A forecast has a `Trend`, and a linear model has
+`Leverage`.
 """
 
 from jaxmlp.tabular.calibrate.blended import for_new_cases, less_optimism

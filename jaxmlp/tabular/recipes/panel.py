@@ -206,14 +206,15 @@ def with_series(model: TrendModel, data: TableData, time: np.ndarray) -> TrendMo
     if not found:
         return model
     residuals = _residuals(model)
+    fewest = max(data.encoder.encoding.min_count, privacy.MIN_COUNT)
+    divisions = [_lines(one.of_row, time, fewest) for one in found]
     gains = [
-        _gain(_lines(one.of_row, time)[1].at(model.sampled), residuals, model.precisions, own_noise)
-        for one in found
+        _gain(lines.at(model.sampled), residuals, model.precisions, own_noise)
+        for _, lines in divisions
     ]
     if max(gains) < EVIDENCE:
         return model
-    best = found[np.argmax(gains)]
-    numbers, lines = _lines(best.of_row, time)
+    best, (numbers, lines) = found[np.argmax(gains)], divisions[np.argmax(gains)]
     most_rows = int(np.clip(ROWS_PER_SERIES * len(numbers), MOST_ROWS, MOST_PANEL_ROWS))
     model = trend_model(data, time, lines, most_rows)
     lines = lines.at(model.sampled)
@@ -277,10 +278,10 @@ def _are_series(numbers: np.ndarray) -> bool:
     return bool(is_long.any() and is_long.mean() >= SHARE_IN_SERIES)
 
 
-def _lines(numbers: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, Lines]:
-    """The numbers of the series that have enough rows to be saved, and each row's place in them."""
+def _lines(numbers: np.ndarray, time: np.ndarray, fewest: int) -> tuple[np.ndarray, Lines]:
+    """The numbers of the series with at least `fewest` rows, and each row's place in them."""
     known, counts = np.unique(numbers, return_counts=True)
-    known = known[(known >= 0) & (counts >= privacy.MIN_COUNT)]
+    known = known[(known >= 0) & (counts >= fewest)]
     return known, Lines(index_in(known, numbers) % (len(known) + 1), time)
 
 

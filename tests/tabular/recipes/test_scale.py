@@ -12,6 +12,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp.tabular.calibrate.logistics import three_logistics
+from jaxmlp.tabular.calibrate.stages import far_rows
 from jaxmlp.tabular.calibrate.support import Support
 from jaxmlp.tabular.calibrate.warped import Warped, warped_support
 from jaxmlp.tabular.read import Warp, read_table
@@ -136,6 +137,30 @@ def test_the_mean_is_right_where_the_log_has_a_long_lower_tail(shape):
     assert np.median(jm.predict(model, X_NEW) / np.exp(1.5 * X_NEW[:, 0])) == pytest.approx(
         1, abs=0.25
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_mean_includes_rare_values_that_are_a_hundred_times_the_others(sign):
+    factors = np.exp(0.3 * NOISE_NEW) * np.where(np.arange(2000) % 50, 1, 100)
+    model = jm.fit(X_NEW, sign * np.exp(X_NEW[:, 0]) * factors, effort=0.1)
+    truth = sign * np.exp(X[:, 0]) * factors.mean()
+    assert np.median(jm.predict(model, X) / truth) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    ("residuals", "count"),
+    [
+        (0.3 * NOISE + 5 * (np.arange(600) < 6), 6),
+        (0.3 * NOISE - 5 * (np.arange(600) < 6), 0),
+        (0.1 * NOISE + 1 * (np.arange(600) < 6), 0),
+        (NOISE, 0),
+    ],
+    ids=["far larger", "far smaller", "little of the mean", "lognormal"],
+)
+def test_only_rows_that_carry_the_mean_are_far(residuals, count):
+    far = far_rows(Warp(0.0, 1.0), np.sinh(12 + residuals), residuals)
+    assert (0 if far is None else far.sum()) == count
 
 
 @pytest.mark.slow
