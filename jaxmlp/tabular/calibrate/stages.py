@@ -18,6 +18,9 @@ SIZE_PRIOR, SHAPE_PRIOR = (0.01, 4), (2, 30)
 SMALLEST_TERM_SD = 1e-3  # so that a constant term can be standardised
 FAR, FAR_SHARE = 4, 0.1  # robust sds from the other residuals; and of the mean, to matter
 FAR_SPACING = 3  # at the start, so that the far rows' component is a tenth as wide as it is far
+# Nats for each far row, that their own component may cost. It costs more where they lie at no one
+# distance, as when a large amount is added to some rows, whatever their size.
+MOST_FAR_LOSS = 1.0
 
 
 def far_rows(warp: Warp, y: np.ndarray, residuals: np.ndarray) -> np.ndarray | None:
@@ -59,10 +62,11 @@ def fit_coefficients(
     # The clearest inputs come first, or heavy tails would explain away a small, noisy group.
     clear = is_size & (is_constant | (term == len(terms) - 1))
     stages = clear, clear | is_constant, is_size, np.ones_like(is_size)
-    if far is None:
-        found = regression.fit_in_stages(stages if parameters > 1 else stages[::2])
-    else:
-        found = _with_far_component(regression, stages[1:3], residuals / np.exp(start[0]), far)
+    found = regression.fit_in_stages(stages if parameters > 1 else stages[::2])
+    if far is not None:
+        apart = _with_far_component(regression, stages[1:3], residuals / np.exp(start[0]), far)
+        loss = weights @ (log_probs(found @ standardised) - log_probs(apart @ standardised))
+        found = apart if loss < MOST_FAR_LOSS * weights[far].sum() else found
     coefficients = found / sd
     coefficients[:, 0] += start[:, 0] - coefficients @ centre
     return coefficients

@@ -100,6 +100,18 @@ def test_two_categories_may_tell_the_series_apart():
     assert errors(found, mean, past).std() < 0.5 * NOISE
 
 
+@pytest.mark.parametrize(("min_count", "series"), [(5, 24), (30, 23)])
+def test_a_series_with_fewer_rows_than_min_count_is_not_learned(min_count, series):
+    table, mean, _ = shops(24)
+    number = table.shop.str[1:].astype(int)
+    table = table.assign(shop="s" + (number // 4).astype(str), item="i" + (number % 4).astype(str))
+    kept = ((number > 0) | (table.time % 3 == 0)).to_numpy()
+    read = read_table("x", table[kept])
+    data = prepare(read, noisy(mean)[kept], None, "robust", *[None] * 4, min_count=min_count)
+    _, trend, _ = _with_trend(data, read, data.numbers(read), [0], rescales=True)
+    assert len(trend.numbers) == series
+
+
 def test_counts_grow_at_their_own_rates_and_a_series_of_zeros_stays_low():
     table, mean, past = shops(50)
     rate = np.where(table.shop == "s0", 0, np.exp(3 + mean / 2))

@@ -148,6 +148,15 @@ def test_the_mean_includes_rare_values_that_are_a_hundred_times_the_others(sign)
     assert np.median(jm.predict(model, X) / truth) == pytest.approx(1, abs=0.12)
 
 
+@pytest.mark.slow
+def test_a_rare_amount_that_is_added_to_any_row_is_not_taken_for_a_factor():
+    y = np.exp(0.8 * X_NEW[:, 0] + 0.2 * NOISE_NEW) + 15 * (np.arange(2000) % 12 == 0)
+    model, x = jm.fit(X_NEW, y, effort=0.1), np.outer([-1, 1], [1, 0, 0])
+    assert "log-like" in repr(model)
+    small, large = jm.quantile(model, x, 0.96)
+    assert large / small < 2  # it is 1.1, and would be 5 for a factor
+
+
 @pytest.mark.parametrize(
     ("residuals", "count"),
     [
