@@ -17,7 +17,7 @@ from jaxmlp.ensemble.probing import FARTHEST, STRIDE, Probed, at_each_end, has_m
 from jaxmlp.ensemble.steps import Step
 
 LONG_STRIDE = 2.0  # in sds of an input, and so never more than its range
-MOST_HELD = 64  # inputs; it bounds the time that measuring takes
+MOST_HELD = 32  # inputs; it bounds the time that measuring takes
 
 
 @as_record
