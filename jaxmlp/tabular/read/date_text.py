@@ -23,7 +23,6 @@ DAY_LENGTH = len("2024-03-01")
 DEFAULT = datetime.datetime(1, 1, 1)
 
 NUMBER = re.compile(r"\d+")
-SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 WORD = re.compile(r"[^\W\d_]+")
 # From the first colon's number to the end of the word: a time, with its fraction and offset.
 CLOCK = re.compile(r"\d+:[\d:.,]+(\s*\w*[-+][\d:]+)?")
@@ -112,12 +111,6 @@ def is_month_and_number(text: str) -> bool:
     """Such as "Apr-24", in which the number could be a day or a year."""
     numbers = _date_numbers(text)
     return len(numbers) == 1 and has_short_year(text) and _names_month(text) and bool(_parsed(text))
-
-
-def is_season(text: str) -> bool:
-    """Such as "2005-06", which names two years that follow each other."""
-    found = SEASON.fullmatch(text.strip())
-    return found is not None and (int(found[1]) + 1) % 100 == int(found[2])
 
 
 def _may_be_iso(text: str) -> bool:

@@ -46,8 +46,6 @@ def read_text(name: str, values: Values) -> tuple[Values, bool | None] | None:
     sample = texts[:: max(len(texts) // SAMPLE, 1)]
     if if_most(lambda text: date_text.parse_time_of_day(text) or SPAN.fullmatch(text), sample):
         return as_times_of_day(values), None
-    if all(map(date_text.is_season, texts)):
-        return None
     if if_most(date_text.is_month_and_number, sample):
         raise Unreadable(f"the number in {quoted(texts[0])} could be a day or a year")
     found = if_most(lambda text: parse_date(text, True) or parse_date(text, False), sample)

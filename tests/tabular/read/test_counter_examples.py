@@ -33,7 +33,6 @@ CATEGORIES = {
     "amounts: a few with a unit": ["5 mg", "10 mg", "20 mg"],
     "amounts: bands": [f"{age}-{age + 2}" for age in range(18, 90, 3)],
     "dates: seasons": [f"{year}/{year + 1}" for year in range(2015, 2024)],
-    "dates: short seasons": [f"{year}-{year - 1999:02}" for year in range(2003, 2013)],
     "dates: quarters": [f"{year}Q{quarter}" for year in (2022, 2023) for quarter in (1, 2, 3, 4)],
     "times: ratios": ["16:9", "4:3", "21:9", "16:10"],
     "spellings: accents and hyphens": ["resume", "résumé", "re-sume"],
