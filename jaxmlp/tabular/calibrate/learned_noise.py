@@ -25,11 +25,12 @@ from jaxmlp.ensemble import (
     privacy,
 )
 from jaxmlp.likelihoods import StudentT
+from jaxmlp.tabular.calibrate.far import far_sides, with_right_mean
 from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
 from jaxmlp.tabular.calibrate.pooled import Part, Pooled
-from jaxmlp.tabular.calibrate.stages import far_rows, fit_coefficients
+from jaxmlp.tabular.calibrate.stages import fit_coefficients
 from jaxmlp.tabular.calibrate.support import Support
-from jaxmlp.tabular.calibrate.warped import Warped, warped_support, with_knees
+from jaxmlp.tabular.calibrate.warped import Warped, warped_support
 from jaxmlp.tabular.read import Warp, Warps, warped
 
 TERMS, NETWORK_TERMS = 8, (5, 6, 7)  # how many there are, and which are networks' outputs
@@ -164,7 +165,8 @@ def _distribution(
     xp = numpy_for(parameters)
     size = xp.exp(xp.clip(parameters[0], -LARGEST_LOG_SIZE, LARGEST_LOG_SIZE))
     if len(parameters) > 1:
-        found = three_logistics(mean, size, parameters[1:], warped_support(support, warp))
+        of_z = warped_support(support, warp)
+        found = three_logistics(mean, size, parameters[1:], of_z, far=warp is not None)
         return found if warp is None else Warped(found, warp, support)
     shift, scale = mean[None, :, None], size[None, :, None]
     return Predictive(Rescaled(unit, shift, scale, 1.0, 0.0), 0 * shift, np.ones((1, 1)))  # type: ignore[arg-type]
@@ -193,19 +195,33 @@ def fit_noise(
         rows = np.flatnonzero(~np.isnan(held.y[:, t]))
         if not len(rows):
             continue
-        rows = rows[:: -(-len(rows) // MOST_CASES)]
+        sides = np.zeros(len(z), int)
+        y, residuals = held.y[:, t], z[:, t] - mean
+        if warp:
+            sides[rows] = far_sides(warp, y[rows], residuals[rows], held.case_weights[rows])
+        rows, strides = _thinned(rows, sides[rows])
         ends = np.percentile(terms[:, rows], FITTED_RANGE, axis=1)
         ranges[t] = privacy.rounded_outward(ends, RANGE_STEPS)
-        terms = _clipped(terms[:, rows], ranges[t])
-        weights = in_effective_rows(held.case_weights[rows])  # the priors are in units of cases
-        unit, residuals = _unit_noise(likelihood, t), z[rows, t] - mean[rows]
+        # The priors are in units of cases.
+        weights = in_effective_rows(held.case_weights[rows] * strides)
+        y, terms, sides = y[rows], _clipped(terms[:, rows], ranges[t]), sides[rows]
+        unit = _unit_noise(likelihood, t)
         at = partial(_distribution, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
-        y = held.y[rows, t]
-        far = far_rows(warp, y, residuals) if warp else None
-        coefficients[t] = fit_coefficients(at, y, residuals, terms, weights, parameters, far)
-        if isinstance(fitted := at(coefficients[t] @ terms), Warped):
-            reaching[t] = with_knees(fitted, y[:, None], weights)
+        fitted, sides = fit_coefficients(at, y, residuals[rows], terms, weights, parameters, sides)
+        if warp:
+            fitted, reaching[t] = with_right_mean(at, fitted, terms, y[:, None], weights, sides)
+        coefficients[t] = fitted
     return LearnedNoise(coefficients, ranges, supports, warps=tuple(reaching))
+
+
+def _thinned(rows: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows, and how many each stands for. Far rows are too few to be thinned with the rest."""
+    is_far = sides != 0
+    strides, places = np.ones(len(rows), int), np.zeros(len(rows), int)
+    for kind in is_far, ~is_far:
+        strides[kind], places[kind] = -(-kind.sum() // MOST_CASES), np.arange(kind.sum())
+    kept = places % strides == 0
+    return rows[kept], strides[kept]
 
 
 def _with_margin(support: Support, sizes: np.ndarray) -> Support:

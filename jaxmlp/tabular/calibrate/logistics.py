@@ -203,10 +203,15 @@ class Logistics(Mixture):
         return noise.draw(rng, f)
 
 
-def three_logistics(mean: Array, size: Array, shape: Array, support: Support) -> Logistics:
-    """`shape` is (SHAPE_PARAMETERS, cases). It moves the outer two against the middle one."""
-    xp = numpy_for(shape)
-    outer = xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER)
+def three_logistics(
+    mean: Array, size: Array, shape: Array, support: Support, far: bool = False
+) -> Logistics:
+    """`shape` is (SHAPE_PARAMETERS, cases). It moves the outer two against the middle one.
+
+    If they may be `far`, their spacings have no limit.
+    """
+    xp, is_spacing = numpy_for(shape), np.arange(SHAPE_PARAMETERS)[:, None] >= SHAPE_PARAMETERS - 2
+    outer = xp.where(is_spacing & far, shape, xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER))
     log_weights, log_sizes, spacings = xp.stack([outer[::2], 0 * outer[::2], outer[1::2]], axis=1)
     sides = np.array([[-1], [0], [1]])
     weights = xp.exp(OUTER_LOG_WEIGHT * abs(sides) + log_weights)

@@ -28,15 +28,13 @@ class Regression:
     weights: np.ndarray  # (cases,)
     precisions: np.ndarray  # of the prior
 
-    def fit_in_stages(
-        self, stages: Sequence[np.ndarray], start: np.ndarray | float = 0
-    ) -> np.ndarray:
+    def fit_in_stages(self, stages: Sequence[np.ndarray]) -> np.ndarray:
         """Each stage frees some coefficients, and keeps only as much of their change as it earns.
 
         That share is 1 - optimism / gain, or none, as in the James-Stein estimator. So with few
         cases the later stages fade out smoothly.
         """
-        coefficients, fitted = np.zeros(self.precisions.shape) + start, stages[0]
+        coefficients, fitted = np.zeros(self.precisions.shape), stages[0]
         coefficients[fitted] = self._maximise(coefficients, fitted).point
         for free in stages[1:]:
             found = self._maximise(coefficients, free)

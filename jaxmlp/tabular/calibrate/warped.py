@@ -19,7 +19,7 @@ NODES = np.arange(-12, 12.1, 0.5)  # of the quadrature: few, since every predict
 THIN_SCALE = 0.25
 LEAST_ROOM = 2  # in log y: how far from its mean a knee may always lie, even past the largest row
 UNTOUCHED = 0.98  # of the residuals lie short of each knee, so that usual intervals do not change
-HALVINGS = 6  # in the search for a knee
+HALVINGS = 7  # in a bisection
 
 
 def warped_support(own: Support, warp: Warp | None) -> Support:
@@ -126,10 +126,7 @@ class Warped:
 
 
 def with_knees(fitted: Warped, y: np.ndarray, weights: np.ndarray) -> Warp:
-    """Each knee lies where the means on its side of 0 add up to the out-of-fold `y`, (cases, 1).
-
-    Each case counts relative to its size, as in Duan's (1983) smearing estimate.
-    """
+    """Each knee lies where the means on its side of 0 add up to the out-of-fold `y`, (cases, 1)."""
     # Rounded, and not the very largest, so that no row is given away.
     largest = np.sort(abs(np.arcsinh(y[:, 0])))[-privacy.MIN_COUNT :][0]
     warp, mean = (
@@ -137,17 +134,32 @@ def with_knees(fitted: Warped, y: np.ndarray, weights: np.ndarray) -> Warp:
         fitted.z.likelihood.centre[0],
     )
     residuals = (warp.forward(y) - mean) / fitted.z.uncut_sd()
-    shares = weights[:, None] / warp.slope(warp.inverse(mean))
 
     def reach(sign: int) -> float:
-        def part(values: Array) -> Array:
-            return np.maximum(sign * values, 0)
+        def excess_at(reach: float) -> float:
+            knees = replace(warp, reaches=(reach, reach))
+            return excess(replace(fitted, warp=knees), y, weights, sign)
 
         near, far = np.quantile(sign * residuals, [UNTOUCHED, 1]).clip(1) * [1, 2]
-        for _ in range(HALVINGS if part(y).any() else 0):
-            middle = (near + far) / 2
-            means = replace(fitted, warp=replace(warp, reaches=(middle, middle))).expectation(part)
-            near, far = (near, middle) if np.sum(shares * (means - part(y))) > 0 else (middle, far)
-        return float(np.ceil(8 * far) / 8)
+        found = bisected(excess_at, near, far) if np.any(sign * y > 0) else far
+        return float(np.ceil(8 * found) / 8)
 
     return replace(warp, reaches=(reach(-1), reach(1)))
+
+
+def excess(fitted: Warped, y: np.ndarray, weights: np.ndarray, sign: int) -> float:
+    """Of the means over `y`, on that side of 0.
+
+    Each case counts relative to its size, as in Duan's (1983) smearing estimate.
+    """
+    sizes = fitted.warp.slope(fitted.warp.inverse(fitted.z.likelihood.centre[0]))
+    means = fitted.expectation(lambda values: np.maximum(sign * values, 0))
+    return float(np.sum(weights[:, None] * (means - np.maximum(sign * y, 0)) / sizes))
+
+
+def bisected(rising: Callable[[float], float], low: float, high: float) -> float:
+    """Where a function passes 0, or else the nearer end. `scipy.optimize` is slow to import."""
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        low, high = (low, middle) if rising(middle) > 0 else (middle, high)
+    return high

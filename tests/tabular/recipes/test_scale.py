@@ -11,8 +11,8 @@ from scipy import integrate, stats
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp.tabular.calibrate import far_sides
 from jaxmlp.tabular.calibrate.logistics import three_logistics
-from jaxmlp.tabular.calibrate.stages import far_rows
 from jaxmlp.tabular.calibrate.support import Support
 from jaxmlp.tabular.calibrate.warped import Warped, warped_support
 from jaxmlp.tabular.read import Warp, read_table
@@ -139,13 +139,35 @@ def test_the_mean_is_right_where_the_log_has_a_long_lower_tail(shape):
     )
 
 
+PERCENTILE, IN_GROUP = np.arange(2000) % 100, X_NEW[:, 2] > 0.5
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_mean_includes_rare_values_that_are_a_hundred_times_the_others(sign):
-    factors = np.exp(0.3 * NOISE_NEW) * np.where(np.arange(2000) % 50, 1, 100)
-    model = jm.fit(X_NEW, sign * np.exp(X_NEW[:, 0]) * factors, effort=0.1)
-    truth = sign * np.exp(X[:, 0]) * factors.mean()
-    assert np.median(jm.predict(model, X) / truth) == pytest.approx(1, abs=0.12)
+@pytest.mark.parametrize(
+    ("factors", "mean"),
+    [
+        (np.where(PERCENTILE < 2, 100, 1), 2.98),
+        (np.where(PERCENTILE < 2, -100, -1), -2.98),
+        (np.select([PERCENTILE < 1, PERCENTILE < 4], [200, 10], 1), 3.26),
+        (np.where(PERCENTILE < 4, np.where(IN_GROUP, 100, 10), 1), np.where(IN_GROUP, 4.96, 1.36)),
+        (np.where(PERCENTILE < 2, -15, 1), 0.68),
+    ],
+    ids=["claims", "losses", "two sizes", "by group", "refunds"],
+)
+def test_the_mean_includes_rare_values_that_are_many_times_the_others(factors, mean):
+    x, usual = np.c_[X_NEW[:, :2], IN_GROUP], 100 * np.exp(0.7 * X_NEW[:, 0])
+    factors = factors * np.exp(0.3 * NOISE_NEW)
+    model = jm.fit(x, usual * factors, effort=0.1)
+    assert "log-like" in repr(model)
+    truth = usual * np.exp(0.3**2 / 2) * mean
+    assert np.median(abs(jm.predict(model, x) / truth - 1)) < 0.15
+
+
+@pytest.mark.slow
+def test_one_slip_does_not_move_every_mean():
+    model = jm.fit(X, np.where(np.arange(600), Y, 1e5 * Y), effort=0.1)
+    truth = np.exp(log_median(X_NEW) + 0.7**2 / 2)
+    assert np.median(jm.predict(model, X_NEW) / truth) == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.slow
@@ -163,13 +185,14 @@ def test_a_rare_amount_that_is_added_to_any_row_is_not_taken_for_a_factor():
         (0.3 * NOISE + 5 * (np.arange(600) < 6), 6),
         (0.3 * NOISE - 5 * (np.arange(600) < 6), 0),
         (0.1 * NOISE + 1 * (np.arange(600) < 6), 0),
+        (0.3 * NOISE + 9 * (np.arange(600) < 4), 0),
         (NOISE, 0),
     ],
-    ids=["far larger", "far smaller", "little of the mean", "lognormal"],
+    ids=["far larger", "far smaller", "little of the mean", "slips", "lognormal"],
 )
 def test_only_rows_that_carry_the_mean_are_far(residuals, count):
-    far = far_rows(Warp(0.0, 1.0), np.sinh(12 + residuals), residuals)
-    assert (0 if far is None else far.sum()) == count
+    sides = far_sides(Warp(0.0, 1.0), np.sinh(12 + residuals), residuals, np.ones(600))
+    assert np.count_nonzero(sides) == count
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Calibrating the blend out of fold: a temperature for classes, or the noise of a real target."""
 
 from dataclasses import replace
+from itertools import zip_longest
 from typing import cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from jaxmlp.ensemble import (
     privacy,
 )
 from jaxmlp.likelihoods import StudentT, has_open_noise
-from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, find_support, fit_noise
+from jaxmlp.tabular.calibrate import NETWORK_TERMS, Support, far_sides, find_support, fit_noise
 from jaxmlp.tabular.read import TableData
 from jaxmlp.tabular.recipes.default.bags import Trainer
 from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
@@ -54,7 +55,7 @@ def fit_calibration(
     sizes = _train_noise_networks(trainer, blend, log_sizes, "size")
     has_skew = learns_shape and len(rows) >= FEWEST_FOR_SKEW
     skews = _train_noise_networks(trainer, blend, _skews(residuals), "skew") if has_skew else None
-    stacks = sizes, skews, _sparse_model(data, log_sizes, len(held_out))
+    stacks = sizes, skews, _sparse_model(data, residuals, log_sizes, len(held_out))
     guesses = [
         None if stack is None else held_out_mean(stack, held_out[:, rows], data.x[rows])
         for stack in stacks
@@ -66,7 +67,9 @@ def fit_calibration(
     return noise.with_networks(kept, len(held_out))
 
 
-def _sparse_model(data: TableData, log_sizes: np.ndarray, splits: int) -> Network | None:
+def _sparse_model(
+    data: TableData, residuals: np.ndarray, log_sizes: np.ndarray, splits: int
+) -> Network | None:
     """A regression on the few inputs that clearly matter, such as the indicator of a noisy site.
 
     Each fold's network makes its own guess at such a group, so out of fold it looks less sure
@@ -74,9 +77,16 @@ def _sparse_model(data: TableData, log_sizes: np.ndarray, splits: int) -> Networ
     """
     inputs, dtype = np.arange(data.encoder.width), trees.default_float()
     slopes = np.zeros((data.x.shape[1], log_sizes.shape[1]), dtype)
-    for t, y in enumerate(log_sizes.T):
-        if np.count_nonzero(weights := data.weights * ~np.isnan(y)) > privacy.MIN_COUNT:
-            slopes[inputs, t] = sparse_slopes(*thinned(data, weights, inputs, y))
+    for t, (y, warp) in enumerate(zip_longest(log_sizes.T, data.warps)):
+        known = ~np.isnan(y)
+        far = known & False
+        if warp:
+            own = data.y[known, t], residuals[known, t], data.weights[known]
+            far[known] = far_sides(warp, *own) != 0
+        # Far rows make the mean, so whatever tells their size comes first.
+        for weights in data.weights * far, data.weights * known:
+            if np.count_nonzero(weights) > privacy.MIN_COUNT and not slopes[:, t].any():
+                slopes[inputs, t] = sparse_slopes(*thinned(data, weights, inputs, y))
     biases = np.zeros((splits, slopes.shape[1]), dtype)
     return Network((np.tile(slopes, (splits, 1, 1)),), (biases,)) if slopes.any() else None
 
