@@ -1,6 +1,6 @@
-"""Predictions past the ends of an input, where members that fit fine detail would go wild.
+"""Predictions past the ends of an input, where members that fit fine detail may go wild.
 
-The input is held at its end, and the outputs go on in a line, with the slope of the last rows.
+Where they do, the input is held at its end, and the outputs go on with the slope of the last rows.
 """
 
 import functools
@@ -16,8 +16,9 @@ from jaxmlp.ensemble.outputs import FEW_ROWS, sum_over_inputs
 from jaxmlp.ensemble.probing import FARTHEST, STRIDE, Probed, at_each_end, has_middle_values
 from jaxmlp.ensemble.steps import Step
 
-LONG_STRIDE = 2.0  # in sds of an input, and so never more than its range
-MOST_HELD = 32  # inputs; it bounds the time that measuring takes
+# The places of the probes, in sds past an end. Two sds are never more than an input's range.
+INSIDE, OUTSIDE = (-STRIDE, -2.0), (0.05, 0.5, 1.5)
+MOST_HELD, END_ROWS = 32, 12  # inputs, and rows at each end; they bound the time of measuring
 
 
 @as_record
@@ -43,36 +44,42 @@ def measure_continuation(
 ) -> Continuation:
     """Of a `function` to (cases, outputs), for the inputs with most `steepness`, (inputs, outputs).
 
-    The others have no line to go on with, and so are left to the members.
+    An end is held if a line keeps closer than the function does to the slope of each last row.
     """
     order = np.argsort(-np.linalg.norm(steepness, axis=1) * probed.sds, kind="stable")
-    held = order[has_middle_values(probed.inputs)[order]][:MOST_HELD]
+    some = order[has_middle_values(probed.inputs)[order]][:MOST_HELD]
     ends = np.tile([[-FARTHEST], [FARTHEST]], len(order))
     slopes = np.zeros((2, *steepness.shape))
-    if len(held):
-        ends[:, held] = probed.ends[:, held]
-        # A short stride may meet a wiggle, and a long one a bend. So the gentler slope is taken,
-        # or none if their signs differ.
-        short, long = _slopes_at_ends(function, probed, held)
-        slopes[:, held] = np.median([short, long, 0 * long], axis=0)
+    if not len(some):
+        return Continuation(ends, slopes)
+    short, long, *outside = _slopes_from_ends(function, probed, some)
+    # A short stride may meet a wiggle, and a long one a bend. So the line has the gentler slope,
+    # or none if their signs differ.
+    means = short.mean(axis=2), long.mean(axis=2)
+    line = np.median([*means, 0 * means[0]], axis=0)
+    of_line = np.mean((line[:, :, None] - short) ** 2, axis=(2, 3))
+    is_held = of_line <= np.mean((outside - short) ** 2, axis=(0, 3, 4))
+    ends[:, some] = np.where(is_held, probed.ends[:, some], ends[:, some])
+    slopes[:, some] = line * is_held[..., None]
     return Continuation(ends, slopes)
 
 
-def _slopes_at_ends(
-    function: Callable[[np.ndarray], Array], probed: Probed, held: np.ndarray
+def _slopes_from_ends(
+    function: Callable[[np.ndarray], Array], probed: Probed, inputs: np.ndarray
 ) -> np.ndarray:
-    """(strides, ends, held, outputs): mean slopes, as the rows at each end move inward."""
-    starts = np.stack([at_each_end(probed.rows[:, i]) for i in held], axis=1)
-    steps = np.multiply.outer(np.outer([STRIDE, LONG_STRIDE], [1, -1]), probed.sds[held])
-    moves = np.broadcast_arrays(starts, held[:, None], steps[..., None])
-    row, column, step = (one.ravel() for one in moves)
-    f, slopes = function(probed.rows), []
+    """(places, ends, inputs, rows, outputs): of the last rows, from the end to each place."""
+    rows = np.stack([at_each_end(probed.rows[:, i]) for i in inputs], axis=1)
+    rows = rows[..., :: -(-rows.shape[-1] // END_ROWS)]
+    steps = np.multiply.outer(np.outer([0, *INSIDE, *OUTSIDE], [-1, 1]), probed.sds[inputs])
+    moves = np.broadcast_arrays(rows, inputs[:, None], (probed.ends[:, inputs] + steps)[..., None])
+    (row, column, value), found = (one.ravel() for one in moves), []
     for first in range(0, len(row), FEW_ROWS):
-        some = np.s_[first : first + FEW_ROWS]
-        moved = probed.rows[row[some]]
-        moved[np.arange(len(moved)), column[some]] += step[some]
-        slopes.append((function(moved) - f[row[some]]) / step[some, None])
-    return np.concatenate(slopes).reshape(*moves[0].shape, -1).mean(axis=-2)
+        chunk = np.s_[first : first + FEW_ROWS]
+        moved = probed.rows[row[chunk]]
+        moved[np.arange(len(moved)), column[chunk]] = value[chunk]
+        found.append(function(moved))
+    f = np.concatenate(found).reshape(*moves[0].shape, -1)
+    return (f[1:] - f[0]) / steps[1:, ..., None, None]
 
 
 @functools.singledispatch

@@ -8,7 +8,7 @@ from support import assert_close
 
 import jaxmlp as jm
 from jaxmlp.ensemble.boxes import _without_strays
-from jaxmlp.ensemble.continuation import measure_continuation
+from jaxmlp.ensemble.continuation import MOST_HELD, measure_continuation
 from jaxmlp.ensemble.extrapolation import measure_extrapolation
 from jaxmlp.ensemble.probing import rows_to_probe
 from jaxmlp.tabular.read.encoding import to_inputs
@@ -61,26 +61,37 @@ def test_no_input_is_held_at_its_end_without_a_line_to_go_on_with(measurements, 
     rng = np.random.default_rng(0)
     x = np.c_[rng.uniform(size=(500, measurements)), rng.integers(2, size=(500, indicators))]
     function = linear(*rng.normal(size=x.shape[1]))
-    continuation = continuation_of(function, x)
+    continuation = continuation_of(lambda x: function(x.clip(-1.0, 1.05)), x)
     far = np.c_[rng.normal(0, 5, (20, measurements)), x[:20, measurements:]]
     held, lines = continuation.prepare(far, None)
     assert_close(function(held) + lines, function(far), 1e-6)
-    if measurements == 3:
-        assert abs(held).max() < 1.1
+    assert np.sum(held.max(axis=0) < 1.1) == min(measurements, MOST_HELD) + indicators
 
 
 @pytest.mark.parametrize(
     ("function", "least", "most"),
     [
-        (lambda x: x + 0.5 * np.maximum(x - 0.9, 0) * 10, 1, 1.5),  # a late bend is not followed
+        (lambda x: x + 5 * np.maximum(x - 0.9, 0), 1.8, 1.9),  # 1 + 0.5 / 2 sds, and not 6
         (lambda x: np.minimum(x, 0.7), 0, 0),  # a plateau stays level
         (lambda x: -((x - 0.8) ** 2), -0.4, 0),  # what has begun to fall does not rise again
         (lambda x: x**2, 1.2, 2),
     ],
 )
 def test_the_line_past_an_end_is_no_steeper_than_the_rows_show(function, least, most):
-    continuation = continuation_of(function, np.linspace(0, 1, 1000)[:, None])
+    def wild(x):
+        return function(x) - 20 * np.maximum(x - 1.02, 0)
+
+    continuation = continuation_of(wild, np.linspace(0, 1, 1000)[:, None])
+    assert continuation.ends[1].item() == pytest.approx(1, abs=0.02)
     assert least <= continuation.slopes[1].item() <= most
+
+
+def test_slopes_that_differ_between_rows_are_left_to_go_on():
+    x = np.random.default_rng(0).uniform(-1, 1, (1000, 2))
+    far = np.array([[3.0, -0.5], [3.0, 0.5]])
+    held, lines = continuation_of(lambda x: x[:, :1] * x[:, 1:], x).prepare(far, None)
+    assert_close(held, far, 0)
+    assert not lines.any()
 
 
 def test_a_hole_that_no_single_input_shows():
