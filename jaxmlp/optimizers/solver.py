@@ -47,14 +47,12 @@ def minimize(
     *,
     steps: int = 50,
     halvings: int = 30,
-    doublings: int = 0,
     longest_step: float = np.inf,
     has_time: Callable[[], object] = lambda: True,
 ) -> Minimum:
     """Minimise loss + ½ Σ prior × point², until a step promises to gain less than `tolerance`.
 
     Leading axes of `start` make the Hessian block diagonal, as (..., coordinates, coordinates).
-    `doublings` lengthen a step while that gains, for a Hessian that may be far too large.
     """
 
     def with_prior(point: np.ndarray) -> Expansion:
@@ -77,12 +75,6 @@ def minimize(
                 break
         else:  # at a kink, or where rounding hides all progress
             break
-        for longer in 2.0 ** np.arange(1, 1 + doublings * (share == 1)):
-            if longer * length > longest_step:
-                break
-            if not (further := with_prior(point + longer * step))[0] < trial[0]:
-                break
-            share, trial = longer, further
         point, (value, derivatives) = point + share * step, trial
         if not has_time():
             break

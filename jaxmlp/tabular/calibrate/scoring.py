@@ -12,7 +12,6 @@ from jaxmlp.optimizers import Expansion, Minimum, minimize
 NUDGE = 1e-5
 SMALLEST_GAIN = 0.2  # nats in all, that a step must promise
 MOST_STEPS, HALVINGS = 25, 8
-DOUBLINGS = 10  # outliers make the outer product of gradients far larger than the Hessian
 LONGEST_STEP = 2.0  # of a coefficient, since the terms have an sd of 1
 # Nats that a useless stage is taken to gain: in all, and for each coefficient. It would be ½ for
 # each, if the terms were not themselves fitted to these cases.
@@ -55,7 +54,7 @@ class Regression:
 
         return minimize(
             expand, start[free], SMALLEST_GAIN, self.precisions[free],
-            steps=MOST_STEPS, halvings=HALVINGS, doublings=DOUBLINGS, longest_step=LONGEST_STEP,
+            steps=MOST_STEPS, halvings=HALVINGS, longest_step=LONGEST_STEP,
         )  # fmt: skip
 
     def _derivatives(
