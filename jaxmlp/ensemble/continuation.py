@@ -17,7 +17,7 @@ from jaxmlp.ensemble.probing import FARTHEST, STRIDE, Probed, at_each_end, has_m
 from jaxmlp.ensemble.steps import Step
 
 # The places of the probes, in sds past an end. Two sds are never more than an input's range.
-INSIDE, OUTSIDE = (-STRIDE, -2.0), (0.05, 0.5, 1.5)
+INSIDE, OUTSIDE = (-0.1, -STRIDE, -2.0), (0.05, 0.5, 1.5)
 MOST_HELD, END_ROWS = 32, 12  # inputs, and rows at each end; they bound the time of measuring
 
 
@@ -44,7 +44,7 @@ def measure_continuation(
 ) -> Continuation:
     """Of a `function` to (cases, outputs), for the inputs with most `steepness`, (inputs, outputs).
 
-    An end is held if a line keeps closer than the function does to the slope of each last row.
+    An end is held if a line keeps closer than the function does to each last row's slope there.
     """
     order = np.argsort(-np.linalg.norm(steepness, axis=1) * probed.sds, kind="stable")
     some = order[has_middle_values(probed.inputs)[order]][:MOST_HELD]
@@ -52,13 +52,14 @@ def measure_continuation(
     slopes = np.zeros((2, *steepness.shape))
     if not len(some):
         return Continuation(ends, slopes)
-    short, long, *outside = _slopes_from_ends(function, probed, some)
+    last, short, long, *outside = _slopes_from_ends(function, probed, some)
     # A short stride may meet a wiggle, and a long one a bend. So the line has the gentler slope,
     # or none if their signs differ.
     means = short.mean(axis=2), long.mean(axis=2)
     line = np.median([*means, 0 * means[0]], axis=0)
-    of_line = np.mean((line[:, :, None] - short) ** 2, axis=(2, 3))
-    is_held = of_line <= np.mean((outside - short) ** 2, axis=(0, 3, 4))
+    # Both strides may span a step. Only the very last stretch shows that it is over.
+    of_line = np.mean((line[:, :, None] - last) ** 2, axis=(2, 3))
+    is_held = of_line <= np.mean((outside - last) ** 2, axis=(0, 3, 4))
     ends[:, some] = np.where(is_held, probed.ends[:, some], ends[:, some])
     slopes[:, some] = line * is_held[..., None]
     return Continuation(ends, slopes)

@@ -86,6 +86,16 @@ def test_the_line_past_an_end_is_no_steeper_than_the_rows_show(function, least, 
     assert least <= continuation.slopes[1].item() <= most
 
 
+@pytest.mark.parametrize("place", [0.87, 0.9, 0.94])
+def test_a_step_near_an_end_does_not_go_on_as_a_slope(place):
+    def step(x):
+        return np.tanh(100 * (x - place))
+
+    continuation = continuation_of(step, np.linspace(0, 1, 1000)[:, None])
+    held, line = continuation.prepare(np.array([[1.5]]), None)
+    assert (step(held) + line).item() == pytest.approx(1, abs=0.01)
+
+
 def test_slopes_that_differ_between_rows_are_left_to_go_on():
     x = np.random.default_rng(0).uniform(-1, 1, (1000, 2))
     far = np.array([[3.0, -0.5], [3.0, 0.5]])
