@@ -35,6 +35,7 @@ MOST_OUTLIERS = 0.05  # of the rows; any more are simply the shape of the noise
 FEWEST_ROWS = 8  # among which to look for an outlier
 ENOUGH_ROWS = 40  # among fewer, one may outweigh the rest by chance, so it must do so by more
 HARMFUL_SDS = 2  # of the other targets: where the fit is nearly exact, a smaller error does no harm
+UNUSUAL = 6  # median errors, which is four sds of a Gaussian
 IMPROBABLE = 10.0  # nats below the median case, from which a large error is taken for an outlier
 FIRST_SIMPLEX = 0.1  # of the size of the outputs
 SHORT_SEARCH = {"maxfev": 60, "fatol": 0.1, "xatol": np.inf}  # to a tenth of a nat, over all cases
@@ -185,9 +186,15 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
         suspect[:], advice = True, ' If such values are real, pass likelihood="studentt".'
     if not suspect.any():
         return []
-    y, means = map(data.warped, (data.y, predictive.map(lambda part, _: part.mean())))
-    for t, squares in enumerate(((y - means) ** 2).T):
-        rows = _dominant_rows(squares, data.weights, y[:, t])
+    means = predictive.map(lambda part, _: part.mean())
+    z = data.warped(data.y)
+    for t, errors in enumerate((z - data.warped(means)).T):
+        rows = _dominant_rows(errors**2, data.weights, z[:, t])
+        if not len(rows) and not np.array_equal(z[:, t], data.y[:, t], equal_nan=True):
+            # Rows may sway the mean though their logs are modest. Being large is not enough.
+            rows = _dominant_rows((data.y - means)[:, t] ** 2, data.weights, data.y[:, t])
+            gaps = abs(errors - np.nanmedian(errors))
+            rows = rows[gaps[rows] > UNUSUAL * np.nanmedian(gaps)]
         rows = rows[suspect[rows]]
         if not len(rows):
             continue

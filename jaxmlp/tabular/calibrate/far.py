@@ -33,6 +33,10 @@ def far_sides(warp: Warp, y: np.ndarray, residuals: np.ndarray, weights: np.ndar
     gaps = residuals - np.median(residuals)
     ratios = warp.slope(y) / warp.slope(warp.inverse(warp.forward(y) - gaps))
     sides = np.sign(gaps).astype(int) * (abs(gaps) > FAR * robust_sd(residuals)) * (ratios > 1)
+    for side in np.unique(sides[sides != 0]):
+        # The tail of a noisy group is nearer to the usual rows than to a typical far one.
+        distances = side * gaps * (sides == side)
+        sides[(sides == side) & (distances < np.average(distances, weights=distances) / 2)] = 0
     carried = np.bincount(1 + sides, weights * ratios, 3)
     are_many = np.bincount(1 + sides, weights > 0, 3) >= privacy.MIN_COUNT
     return sides * (are_many & (carried > FAR_SHARE * carried.sum()))[1 + sides]

@@ -26,7 +26,7 @@ from jaxmlp.ensemble import (
 )
 from jaxmlp.likelihoods import StudentT
 from jaxmlp.tabular.calibrate.far import far_sides, with_right_mean
-from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, three_logistics
+from jaxmlp.tabular.calibrate.logistics import SHAPE_PARAMETERS, SPACINGS, three_logistics
 from jaxmlp.tabular.calibrate.pooled import Part, Pooled
 from jaxmlp.tabular.calibrate.stages import fit_coefficients
 from jaxmlp.tabular.calibrate.support import Support
@@ -104,12 +104,12 @@ class LearnedNoise(Adjustment):
     def scaled(self, likelihood: Likelihood, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()
         coefficients[:, 0, 0] += np.log(factor)
-        # The knees were placed for the mean's sake, and so stay where they are.
-        warps = tuple(
-            warp and replace(warp, reaches=(warp.reaches[0] / by, warp.reaches[1] / by))
-            for warp, by in zip(self.warps, np.broadcast_to(factor, len(coefficients)))
-        )
-        return replace(self, coefficients=coefficients, warps=warps)
+        warps, factors = list(self.warps), np.broadcast_to(factor, len(coefficients))
+        for t, (warp, by) in enumerate(zip(self.warps, factors)):
+            if warp:  # Knees and far components were placed for the mean's sake, and so stay.
+                warps[t] = replace(warp, reaches=(warp.reaches[0] / by, warp.reaches[1] / by))
+                coefficients[t, -SPACINGS:] /= by
+        return replace(self, coefficients=coefficients, warps=tuple(warps))
 
     def summary_rows(self, likelihood: Likelihood, scale: np.ndarray) -> dict[str, str]:
         varies = self.coefficients[..., 1:].any()

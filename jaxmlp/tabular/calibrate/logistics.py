@@ -22,7 +22,8 @@ from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
 # The shape when its parameters are 0: the nearest to a standard Gaussian, with the outer components
 # at ±SPACING, all of scale SCALE, and the middle one twice as heavy as each.
 SPACING, SCALE, OUTER_LOG_WEIGHT = 0.9, 0.43, -0.7
-SHAPE_PARAMETERS, LARGEST_PARAMETER = 6, 8
+SHAPE_PARAMETERS, SPACINGS = 6, 2  # the latter come last, and add to SPACING
+LARGEST_PARAMETER = 8
 VARIANCE = math.pi**2 / 3  # of a logistic of scale 1
 MOST_WIDENING = 4  # sds over the mean's distance from a bound; more would pile all up on the bound
 NEWTON_STEPS = 5  # of `centred`; each about doubles the correct digits
@@ -210,7 +211,8 @@ def three_logistics(
 
     If they may be `far`, their spacings have no limit.
     """
-    xp, is_spacing = numpy_for(shape), np.arange(SHAPE_PARAMETERS)[:, None] >= SHAPE_PARAMETERS - 2
+    xp = numpy_for(shape)
+    is_spacing = np.arange(SHAPE_PARAMETERS)[:, None] >= SHAPE_PARAMETERS - SPACINGS
     outer = xp.where(is_spacing & far, shape, xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER))
     log_weights, log_sizes, spacings = xp.stack([outer[::2], 0 * outer[::2], outer[1::2]], axis=1)
     sides = np.array([[-1], [0], [1]])

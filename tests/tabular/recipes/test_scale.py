@@ -164,10 +164,32 @@ def test_the_mean_includes_rare_values_that_are_many_times_the_others(factors, m
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "weights"), [(150, None), (600, np.exp(1.5 * NOISE_NEW[:600]))], ids=["few", "weights"]
+)
+def test_widening_for_a_small_table_does_not_move_the_far_rows_out(rows, weights):
+    usual = 100 * np.exp(0.7 * X[:rows, 0])
+    y = usual * np.exp(0.3 * NOISE[:rows]) * np.where(np.arange(rows) % 15, 1, 100)
+    model = jm.fit(X[:rows], y, sample_weight=weights, effort=0.1)
+    assert "log-like" in repr(model)
+    ours, theirs = (np.average(v / usual, 0, weights) for v in (jm.predict(model, X[:rows]), y))
+    assert ours / theirs == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.slow
 def test_one_slip_does_not_move_every_mean():
-    model = jm.fit(X, np.where(np.arange(600), Y, 1e5 * Y), effort=0.1)
+    with pytest.warns(UserWarning, match="dominated by row 0"):
+        model = jm.fit(X, np.where(np.arange(600), Y, 1e5 * Y), effort=0.1)
     truth = np.exp(log_median(X_NEW) + 0.7**2 / 2)
     assert np.median(jm.predict(model, X_NEW) / truth) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_code_for_a_gap_is_named_though_its_log_is_modest():
+    y = 100 * np.exp(0.7 * X[:, 0] + 0.7 * NOISE)
+    with pytest.warns(UserWarning, match="dominated by row 17"):
+        model = jm.fit(X, np.where(np.arange(600) == 17, 99_999, y), effort=0.1)
+    assert "log-like" in repr(model)
 
 
 @pytest.mark.slow
@@ -187,8 +209,9 @@ def test_a_rare_amount_that_is_added_to_any_row_is_not_taken_for_a_factor():
         (0.1 * NOISE + 1 * (np.arange(600) < 6), 0),
         (0.3 * NOISE + 9 * (np.arange(600) < 4), 0),
         (NOISE, 0),
+        (np.r_[[5.0] * 6, [1.6] * 8, 0.3 * NOISE[14:]], 6),
     ],
-    ids=["far larger", "far smaller", "little of the mean", "slips", "lognormal"],
+    ids=["far larger", "far smaller", "little of the mean", "slips", "lognormal", "a noisy group"],
 )
 def test_only_rows_that_carry_the_mean_are_far(residuals, count):
     sides = far_sides(Warp(0.0, 1.0), np.sinh(12 + residuals), residuals, np.ones(600))
@@ -219,6 +242,7 @@ def model():
 
 def test_small_and_large_rows_are_predicted_and_covered_alike(model):
     assert "log-like" in repr(model)
+    assert not model.out_of_fold.warnings  # though a few rows hold most of the squared error
     (lower, upper), means = jm.interval(model, X_NEW), jm.predict(model, X_NEW)
     covered, truth = (lower < Y_NEW) & (upper > Y_NEW), np.exp(log_median(X_NEW) + 0.7**2 / 2)
     for third in np.array_split(np.argsort(truth), 3):

@@ -85,7 +85,7 @@ def _sparse_model(
             far[known] = far_sides(warp, *own) != 0
         # Far rows make the mean, so whatever tells their size comes first.
         for weights in data.weights * far, data.weights * known:
-            if np.count_nonzero(weights) > privacy.MIN_COUNT and not slopes[:, t].any():
+            if np.count_nonzero(weights) >= privacy.MIN_COUNT and not slopes[:, t].any():
                 slopes[inputs, t] = sparse_slopes(*thinned(data, weights, inputs, y))
     biases = np.zeros((splits, slopes.shape[1]), dtype)
     return Network((np.tile(slopes, (splits, 1, 1)),), (biases,)) if slopes.any() else None
