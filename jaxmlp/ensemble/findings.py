@@ -190,7 +190,8 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
     z = data.warped(data.y)
     for t, errors in enumerate((z - data.warped(means)).T):
         rows = _dominant_rows(errors**2, data.weights, z[:, t])
-        if not len(rows) and not np.array_equal(z[:, t], data.y[:, t], equal_nan=True):
+        is_warped = not np.array_equal(z[:, t], data.y[:, t], equal_nan=True)
+        if is_warped and not len(rows):
             # Rows may sway the mean though their logs are modest. Being large is not enough.
             rows = _dominant_rows((data.y - means)[:, t] ** 2, data.weights, data.y[:, t])
             gaps = abs(errors - np.nanmedian(errors))
@@ -204,7 +205,8 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
         noun, example = ("row", "of") if len(numbers) == 1 else ("rows", "such as")
         return [
             f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
-            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it.{advice}"
+            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
+            + ("" if is_warped else advice)  # a Student-t would lose the long tail's mean
         ]
     return []
 

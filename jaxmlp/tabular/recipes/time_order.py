@@ -28,7 +28,7 @@ from jaxmlp.tabular.read import (
 )
 from jaxmlp.tabular.recipes.backtest import Backtest
 from jaxmlp.tabular.recipes.default.fit import fit_default
-from jaxmlp.tabular.recipes.default.scale import OF_FORECASTS, is_closer
+from jaxmlp.tabular.recipes.default.scale import forecasts_are_closer
 from jaxmlp.tabular.recipes.default.settings import FOLDS
 from jaxmlp.tabular.recipes.options import Method
 from jaxmlp.tabular.recipes.panel import key_columns, with_series
@@ -82,7 +82,7 @@ def fit_in_time_order(
             for one in filter(None, (data.without_warps, data))
         )
         # Growth that levels off looks like a rate to a regression, but not to a forecast.
-        keeps_own = not warped or is_closer(own.errors(), warped[0].errors(), *OF_FORECASTS)
+        keeps_own = not warped or forecasts_are_closer(own.errors(), warped[0].errors())
         backtest = own if keeps_own else warped[0]
         data, trend = backtest.data, backtest.trend
         offset = trend.outputs(data.x) + (0 if data.offset is None else data.offset)

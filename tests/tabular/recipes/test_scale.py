@@ -187,7 +187,7 @@ def test_one_slip_does_not_move_every_mean():
 @pytest.mark.slow
 def test_a_code_for_a_gap_is_named_though_its_log_is_modest():
     y = 100 * np.exp(0.7 * X[:, 0] + 0.7 * NOISE)
-    with pytest.warns(UserWarning, match="dominated by row 17"):
+    with pytest.warns(UserWarning, match=r"dominated by row 17 .* drop it\.$"):
         model = jm.fit(X, np.where(np.arange(600) == 17, 99_999, y), effort=0.1)
     assert "log-like" in repr(model)
 
@@ -221,6 +221,23 @@ def test_only_rows_that_carry_the_mean_are_far(residuals, count):
 @pytest.mark.slow
 def test_the_networks_overrule_a_warp_that_only_the_ridge_needed():
     y = (X[:, 0] + X[:, 1]) ** 2 * (1 + 0.02 * NOISE)
+    assert is_warped(y) == [True]
+    assert "log-like" not in repr(jm.fit(X, y))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "peaks",
+    [
+        lambda x: 10 * (x[:, 0] > 1.3),
+        lambda x: 10 * (x[:, 0] > 1.75),
+        lambda x: 10 * (x[:, 0] > 0.5) * (x[:, 1] > 0.5),
+        lambda x: 1 + 10 * np.exp(-2 * x[:, 0] ** 2 - 2 * x[:, 1] ** 2),
+    ],
+    ids=["a step", "a late step", "a corner", "a bump on a baseline"],
+)
+def test_rare_peaks_with_even_noise_keep_their_own_scale(peaks):
+    y = peaks(X) + 0.25 * NOISE
     assert is_warped(y) == [True]
     assert "log-like" not in repr(jm.fit(X, y))
 

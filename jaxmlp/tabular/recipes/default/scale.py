@@ -33,9 +33,12 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-# See `is_closer`. Forecasts come from a few stretches, so their ratio must be clearer; but growth
-# that levels off looks like a rate in the early ones.
-OF_NETWORKS, OF_FORECASTS = (0.55, 0.9), (0.4, 1 / 3)
+# It also does so if its `error_ratio` is under the first. With a unit that large a warp has little
+# to gain, and may turn a step into a steep slope, so then it must pass the second.
+CLOSER, CLOSER_IF_RESOLVED = 0.95, 1.2
+# Of the rows, and of the errors' sum. Forecasts come from a few stretches, so their ratio must be
+# clear; but growth that levels off looks like a rate in the early ones.
+FORECAST_WINS, FORECAST_RATIO = 0.4, 1 / 3
 
 
 def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
@@ -62,14 +65,21 @@ def with_warps(data: TableData, table: Table, forecasts: bool) -> TableData:
     return replace(warped, warps=warps, without_warps=data)
 
 
-def is_closer(own: np.ndarray, warped: np.ndarray, share: float, ratio: float) -> bool:
-    """Whether errors on y's own scale are the smaller on that `share` of rows, and by that `ratio`.
-
-    Both are (rows, targets), in the user's units. The ratio alone would heed only the largest rows.
-    """
+def forecasts_are_closer(own: np.ndarray, warped: np.ndarray) -> bool:
+    """On y's own scale. Both errors are (rows, targets), in the user's units."""
     own, warped = (np.nan_to_num(abs(errors)) for errors in (own, warped))
-    wins = np.sum(own < warped, axis=0) > share * np.sum(own != warped, axis=0)
-    return bool(np.all(wins & (own.sum(axis=0) < ratio * warped.sum(axis=0))))
+    wins = np.sum(own < warped, axis=0) > FORECAST_WINS * np.sum(own != warped, axis=0)
+    return bool(np.all(wins & (own.sum(axis=0) < FORECAST_RATIO * warped.sum(axis=0))))
+
+
+def error_ratio(own: np.ndarray, warped: np.ndarray) -> np.ndarray:
+    """(targets,): the ratio of the errors' sums, times that of a typical row's errors.
+
+    The first alone would heed only the largest rows, and the second would miss a few high peaks.
+    """
+    own, warped = (np.ma.masked_invalid(abs(errors)) for errors in (own, warped))
+    typical = np.ma.exp(np.ma.log(own / warped).mean(axis=0))
+    return np.ma.filled(typical * own.sum(axis=0) / warped.sum(axis=0), np.inf)
 
 
 def own_scale_if_better(
@@ -84,8 +94,10 @@ def own_scale_if_better(
         trained = replace(data.for_training(), y=one.warped(one.y))
         (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
         errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
-    own, warped = (one[:, [warp is not None for warp in data.warps]] for one in errors)
-    is_better = is_closer(own, warped, *OF_NETWORKS) and trainer.supervisor.seconds_left()
+    is_resolved = data.encoder.target.scale > RESOLVED * np.nanstd(data.unscaled, axis=0)
+    is_closer = error_ratio(*errors) < np.where(is_resolved, CLOSER_IF_RESOLVED, CLOSER)
+    has_warp = [warp is not None for warp in data.warps]
+    is_better = is_closer[has_warp].all() and trainer.supervisor.seconds_left()
     return data.without_warps if is_better else None
 
 
