@@ -18,7 +18,8 @@ from jaxmlp.ensemble.steps import Step
 
 # The places of the probes, in sds past an end. Two sds are never more than an input's range.
 INSIDE, OUTSIDE = (-0.1, -STRIDE, -2.0), (0.05, 0.5, 1.5)
-MOST_HELD, END_ROWS = 32, 12  # inputs, and rows at each end; they bound the time of measuring
+# These bound the time of measuring: the inputs, and the rows at one end of each and of all.
+MOST_HELD, END_ROWS, ALL_END_ROWS = 32, 12, 128
 
 
 @as_record
@@ -70,7 +71,7 @@ def _slopes_from_ends(
 ) -> np.ndarray:
     """(places, ends, inputs, rows, outputs): of the last rows, from the end to each place."""
     rows = np.stack([at_each_end(probed.rows[:, i]) for i in inputs], axis=1)
-    rows = rows[..., :: -(-rows.shape[-1] // END_ROWS)]
+    rows = rows[..., :: -(-rows.shape[-1] // min(END_ROWS, ALL_END_ROWS // len(inputs)))]
     steps = np.multiply.outer(np.outer([0, *INSIDE, *OUTSIDE], [-1, 1]), probed.sds[inputs])
     moves = np.broadcast_arrays(rows, inputs[:, None], (probed.ends[:, inputs] + steps)[..., None])
     (row, column, value), found = (one.ravel() for one in moves), []
