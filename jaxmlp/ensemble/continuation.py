@@ -18,6 +18,7 @@ from jaxmlp.ensemble.steps import Step
 
 # The places of the probes, in sds past an end. Two sds are never more than an input's range.
 INSIDE, OUTSIDE = (-0.1, -STRIDE, -2.0), (0.05, 0.5, 1.5)
+LEVEL = 0.5  # of the line's slope; a gentler one counts as level
 # These bound the time of measuring: the inputs, and the rows at one end of each and of all.
 MOST_HELD, END_ROWS, ALL_END_ROWS = 32, 12, 128
 
@@ -45,7 +46,7 @@ def measure_continuation(
 ) -> Continuation:
     """Of a `function` to (cases, outputs), for the inputs with most `steepness`, (inputs, outputs).
 
-    An end is held if a line keeps closer than the function does to each last row's slope there.
+    An end is held if a line keeps closer than the function does to the slope of each last row.
     """
     order = np.argsort(-np.linalg.norm(steepness, axis=1) * probed.sds, kind="stable")
     some = order[has_middle_values(probed.inputs)[order]][:MOST_HELD]
@@ -58,9 +59,11 @@ def measure_continuation(
     # or none if their signs differ.
     means = short.mean(axis=2), long.mean(axis=2)
     line = np.median([*means, 0 * means[0]], axis=0)
-    # Both strides may span a step. Only the very last stretch shows that it is over.
-    of_line = np.mean((line[:, :, None] - last) ** 2, axis=(2, 3))
-    is_held = of_line <= np.mean((outside - last) ** 2, axis=(0, 3, 4))
+    of_line = np.mean((line[:, :, None] - short) ** 2, axis=(2, 3))
+    is_held = of_line <= np.mean((outside - short) ** 2, axis=(0, 3, 4))
+    # Both strides may span a step. It is over if the function is level on both sides of the end.
+    steepest = np.mean(np.square([last, *outside]), axis=(3, 4)).max(axis=0)
+    is_held &= steepest >= np.mean((LEVEL * line) ** 2, axis=2)
     ends[:, some] = np.where(is_held, probed.ends[:, some], ends[:, some])
     slopes[:, some] = line * is_held[..., None]
     return Continuation(ends, slopes)

@@ -96,6 +96,19 @@ def test_a_step_near_an_end_does_not_go_on_as_a_slope(place):
     assert (step(held) + line).item() == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize("frequency", range(20, 34))
+def test_a_ripple_at_an_end_does_not_turn_a_trend_back(frequency):
+    def rippled(x):
+        inside = x.clip(-0.02, 1.02)
+        return 3 * inside + 0.3 * np.sin(frequency * inside) - 4 * (x - inside)
+
+    continuation = continuation_of(rippled, np.linspace(0, 1, 1000)[:, None])
+    held, line = continuation.prepare(np.array([[-0.5], [1.5]]), None)
+    below, above = (rippled(held) + line).ravel()
+    assert below < 0.3
+    assert above > 2.7
+
+
 def test_slopes_that_differ_between_rows_are_left_to_go_on():
     x = np.random.default_rng(0).uniform(-1, 1, (1000, 2))
     far = np.array([[3.0, -0.5], [3.0, 0.5]])
