@@ -206,7 +206,7 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
         return [
             f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
             f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
-            + ("" if is_warped else advice)  # a Student-t would lose the long tail's mean
+            + (" If it is real, keep it." if is_warped else advice)  # a Student-t loses the mean
         ]
     return []
 

@@ -187,7 +187,7 @@ def test_one_slip_does_not_move_every_mean():
 @pytest.mark.slow
 def test_a_code_for_a_gap_is_named_though_its_log_is_modest():
     y = 100 * np.exp(0.7 * X[:, 0] + 0.7 * NOISE)
-    with pytest.warns(UserWarning, match=r"dominated by row 17 .* drop it\.$"):
+    with pytest.warns(UserWarning, match=r"dominated by row 17 .* keep it\.$"):
         model = jm.fit(X, np.where(np.arange(600) == 17, 99_999, y), effort=0.1)
     assert "log-like" in repr(model)
 
@@ -240,6 +240,15 @@ def test_rare_peaks_with_even_noise_keep_their_own_scale(peaks):
     y = peaks(X) + 0.25 * NOISE
     assert is_warped(y) == [True]
     assert "log-like" not in repr(jm.fit(X, y))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 5])
+def test_noise_that_grows_from_a_floor_keeps_the_warp(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(600, 3))
+    factor, floor = 0.3 * rng.normal(size=(2, 600))
+    assert "log-like" in repr(jm.fit(x, np.exp(x @ [1.2, 0.5, 0] + factor) + floor))
 
 
 @pytest.mark.slow

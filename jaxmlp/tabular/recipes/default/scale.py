@@ -33,9 +33,10 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-# It also does so if its `error_ratio` is under the first. With a unit that large a warp has little
-# to gain, and may turn a step into a steep slope, so then it must pass the second.
-CLOSER, CLOSER_IF_RESOLVED = 0.95, 1.2
+# It also does so if its `error_ratio` is under the first. With a unit that large and even noise, a
+# warp has little to gain, and may turn a step into a steep slope. So then it must pass the second.
+CLOSER, CLOSER_IF_EVEN = 0.95, 1.2
+EVEN = 1.75  # the most `error_growth` of even noise; rare peaks' edges take it above 1
 # Of the rows, and of the errors' sum. Forecasts come from a few stretches, so their ratio must be
 # clear; but growth that levels off looks like a rate in the early ones.
 FORECAST_WINS, FORECAST_RATIO = 0.4, 1 / 3
@@ -82,6 +83,14 @@ def error_ratio(own: np.ndarray, warped: np.ndarray) -> np.ndarray:
     return np.ma.filled(typical * own.sum(axis=0) / warped.sum(axis=0), np.inf)
 
 
+def error_growth(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """(targets,): the median error in the half of the rows with larger means, over the rest's."""
+    means, errors = (np.ma.masked_invalid(abs(one)) for one in (means, errors))
+    is_large = means > np.ma.median(means, axis=0)
+    large, small = (np.ma.median(np.ma.masked_where(m, errors), 0) for m in (~is_large, is_large))
+    return np.ma.filled(large / small, np.inf)
+
+
 def own_scale_if_better(
     data: TableData, trainer: Trainer, first: Configuration
 ) -> TableData | None:
@@ -95,7 +104,8 @@ def own_scale_if_better(
         (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
         errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
     is_resolved = data.encoder.target.scale > RESOLVED * np.nanstd(data.unscaled, axis=0)
-    is_closer = error_ratio(*errors) < np.where(is_resolved, CLOSER_IF_RESOLVED, CLOSER)
+    is_even = error_growth(data.unscaled[rows] + errors[1], errors[1]) < EVEN
+    is_closer = error_ratio(*errors) < np.where(is_resolved & is_even, CLOSER_IF_EVEN, CLOSER)
     has_warp = [warp is not None for warp in data.warps]
     is_better = is_closer[has_warp].all() and trainer.supervisor.seconds_left()
     return data.without_warps if is_better else None
