@@ -199,14 +199,15 @@ def _outliers(data: Data, predictive: Chunked, log_prob: np.ndarray) -> list[str
         rows = rows[suspect[rows]]
         if not len(rows):
             continue
+        if is_warped:
+            advice = ' If it is real, keep it: likelihood="studentt" would lose it from the mean.'
         value = data.y[rows[0], t] * target.scale[t] + target.centre[t]
         numbers = np.unique(data.source.row_of_case[rows]).tolist()
         places = listing(numbers)
         noun, example = ("row", "of") if len(numbers) == 1 else ("rows", "such as")
         return [
             f"The loss is dominated by {noun} {places} (counting from 0), with a target {example} "
-            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it."
-            + (" If it is real, keep it." if is_warped else advice)  # a Student-t loses the mean
+            f"{value:.7g}. If that is a slip, a code for a gap or a total, fix or drop it.{advice}"
         ]
     return []
 
