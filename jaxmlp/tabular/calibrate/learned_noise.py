@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap, zip_longest
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -172,6 +172,12 @@ def _distribution(
     return Predictive(Rescaled(unit, shift, scale, 1.0, 0.0), 0 * shift, np.ones((1, 1)))  # type: ignore[arg-type]
 
 
+def _of_distinct_cases(parameters: np.ndarray, mean: np.ndarray, **rest: Any) -> Part:
+    """A constant model's cases are all alike. One then stands for them, which is far quicker."""
+    cases = slice(None if np.ptp(mean) or np.ptp(parameters, axis=1).any() else 1)
+    return _distribution(parameters[:, cases], mean[cases], **rest)
+
+
 def fit_noise(
     likelihood: Likelihood,
     held: Validation,
@@ -206,7 +212,7 @@ def fit_noise(
         weights = in_effective_rows(held.case_weights[rows] * strides)
         y, terms, sides = y[rows], _clipped(terms[:, rows], ranges[t]), sides[rows]
         unit = _unit_noise(likelihood, t)
-        at = partial(_distribution, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
+        at = partial(_of_distinct_cases, mean=mean[rows], support=supports[t], unit=unit, warp=warp)
         fitted, sides = fit_coefficients(at, y, residuals[rows], terms, weights, parameters, sides)
         if warp:
             fitted, reaching[t] = with_right_mean(at, fitted, terms, y[:, None], weights, sides)
