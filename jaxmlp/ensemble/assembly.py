@@ -22,6 +22,7 @@ from jaxmlp.ensemble.optimism import FLATTERING, HIDDEN_SIZE, choice_count, sele
 from jaxmlp.ensemble.outputs import HeldOut, member_outputs
 from jaxmlp.ensemble.probing import rows_to_probe
 from jaxmlp.ensemble.report import effective_size_row, report_of
+from jaxmlp.ensemble.shrinkage import Shrinkage
 from jaxmlp.ensemble.steps import Step
 from jaxmlp.likelihoods import Classes, Identity, link_of
 
@@ -126,4 +127,5 @@ def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> t
     if not (blended and found.slopes.shape[1] == encoder.outputs):
         return (found,)
     of_all = partial(function, members, ensemble.weights)
-    return found, measure_continuation(of_all, probed, found.slopes)
+    steps = found, measure_continuation(of_all, probed, found.slopes)
+    return (*steps, Shrinkage(data.first_outputs())) if isinstance(link, Identity) else steps

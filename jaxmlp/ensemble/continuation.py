@@ -19,6 +19,9 @@ from jaxmlp.ensemble.steps import Step
 # The places of the probes, in sds past an end. Two sds are never more than an input's range.
 INSIDE, OUTSIDE = (-0.1, -STRIDE, -2.0), (0.05, 0.5, 1.5)
 LEVEL = 0.5  # of the line's slope; a gentler one counts as level
+# The variance inflation factor from which inputs are usually called collinear; and a ridge, for
+# those that are exactly so.
+COLLINEAR, RIDGE = 10, 1e-4
 # These bound the time of measuring: the inputs, and the rows at one end of each and of all.
 MOST_HELD, END_ROWS, ALL_END_ROWS = 32, 12, 128
 
@@ -50,6 +53,8 @@ def measure_continuation(
     """
     order = np.argsort(-np.linalg.norm(steepness, axis=1) * probed.sds, kind="stable")
     some = order[has_middle_values(probed.inputs)[order]][:MOST_HELD]
+    # Holding one of several inputs that move together would make a row unlike any in the table.
+    some = some[_inflation_factors(probed, some) < COLLINEAR]
     ends = np.tile([[-FARTHEST], [FARTHEST]], len(order))
     slopes = np.zeros((2, *steepness.shape))
     if not len(some):
@@ -62,11 +67,18 @@ def measure_continuation(
     of_line = np.mean((line[:, :, None] - short) ** 2, axis=(2, 3))
     is_held = of_line <= np.mean((outside - short) ** 2, axis=(0, 3, 4))
     # Both strides may span a step. It is over if the function is level on both sides of the end.
-    steepest = np.mean(np.square([last, *outside]), axis=(3, 4)).max(axis=0)
-    is_held &= steepest >= np.mean((LEVEL * line) ** 2, axis=2)
+    squared_slope = np.mean(np.square([last, *outside]), axis=(3, 4)).max(axis=0)
+    is_held &= squared_slope >= np.mean((LEVEL * line) ** 2, axis=2)
     ends[:, some] = np.where(is_held, probed.ends[:, some], ends[:, some])
     slopes[:, some] = line * is_held[..., None]
     return Continuation(ends, slopes)
+
+
+def _inflation_factors(probed: Probed, inputs: np.ndarray) -> np.ndarray:
+    """For each, its variance over what is left of that after a regression on the others."""
+    x = probed.inputs[:, inputs].astype(float)
+    x = (x - x.mean(axis=0)) / probed.sds[inputs]
+    return np.diag(np.linalg.inv(x.T @ x / len(x) + RIDGE * np.eye(len(inputs))))
 
 
 def _slopes_from_ends(

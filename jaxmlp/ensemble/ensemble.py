@@ -201,9 +201,12 @@ def predictive_at(
     for step in ensemble._steps:
         steps.append((step, x))
         x, offset = step.prepare(x, offset)
-    f = member_outputs(ensemble._members, x, offset)
-    likelihood = ensemble._encoder.likelihood
+    likelihood, f = ensemble._encoder.likelihood, member_outputs(ensemble._members, x)
     predictive = Predictive(likelihood, f, ensemble.weights[:, None])
+    for step in ensemble._steps:
+        predictive = step.members(predictive)
+    if offset is not None:
+        predictive = replace(predictive, f=predictive.f + offset)
     for step, own in steps:
         predictive = step.means(predictive, own)
     for step in ensemble._steps:

@@ -31,6 +31,10 @@ class Step:
         """The inputs that the members see, and what is added to their outputs."""
         return x, offset
 
+    def members(self, members: Predictive) -> Predictive:
+        """Whatever moves their own outputs, before the offset is added."""
+        return members
+
     def means(self, predictive: Predictive, x: Array) -> Predictive:
         """Whatever moves the members' means. A point prediction usually ends here."""
         return predictive

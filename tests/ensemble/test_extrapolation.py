@@ -9,8 +9,10 @@ from support import assert_close
 import jaxmlp as jm
 from jaxmlp.ensemble.boxes import _without_strays
 from jaxmlp.ensemble.continuation import MOST_HELD, measure_continuation
+from jaxmlp.ensemble.distribution import Predictive
 from jaxmlp.ensemble.extrapolation import measure_extrapolation
 from jaxmlp.ensemble.probing import rows_to_probe
+from jaxmlp.ensemble.shrinkage import Shrinkage
 from jaxmlp.tabular.read.encoding import to_inputs
 
 
@@ -115,6 +117,28 @@ def test_slopes_that_differ_between_rows_are_left_to_go_on():
     held, lines = continuation_of(lambda x: x[:, :1] * x[:, 1:], x).prepare(far, None)
     assert_close(held, far, 0)
     assert not lines.any()
+
+
+def test_inputs_that_move_together_are_not_held_one_by_one():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.uniform(size=(1000, 1)) + 0.01 * rng.normal(size=(1000, 2)), rng.random(1000)]
+    weights = linear(50, -50, 1)
+    continuation = continuation_of(lambda x: weights(x.clip(-0.05, 1.05)), x)
+    held, lines = continuation.prepare(np.array([[1.5, 1.49, 1.5]]), None)
+    assert_close(held, np.array([[1.5, 1.49, 1]]), 0.02)
+    assert lines.item() == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "mean"),
+    [([4, 6], 5), ([3, 3], 3), ([-6, 14], 3.01), ([90, 110], 100 - 99 / 97)],
+    ids=["ordinary", "the centre", "wild", "far but agreed"],
+)
+def test_a_mean_is_shrunk_only_if_the_members_disagree_by_more_than_y_varies(outputs, mean):
+    members = Predictive(jm.Gaussian(), np.reshape(outputs, (2, 1, 1)), np.full((2, 1), 0.5))
+    shrunk = Shrinkage(np.array([3.0])).members(members)
+    assert shrunk.mean().item() == pytest.approx(mean)
+    assert_close(shrunk.disagreement(), members.disagreement())
 
 
 def test_a_hole_that_no_single_input_shows():

@@ -187,7 +187,8 @@ def test_one_slip_does_not_move_every_mean():
 @pytest.mark.slow
 def test_a_code_for_a_gap_is_named_though_its_log_is_modest():
     y = 100 * np.exp(0.7 * X[:, 0] + 0.7 * NOISE)
-    with pytest.warns(UserWarning, match=r"dominated by row 17 .* keep it"):
+    advice = 'If it is real, keep it: likelihood="studentt" would lose it from the mean'
+    with pytest.warns(UserWarning, match=rf"dominated by row 17 .* drop it\. {advice}\.$"):
         model = jm.fit(X, np.where(np.arange(600) == 17, 99_999, y), effort=0.1)
     assert "log-like" in repr(model)
 
