@@ -24,8 +24,9 @@ from jaxmlp.tabular.recipes.default.feature_network import FeatureNetwork
 from jaxmlp.tabular.recipes.default.halving import Blend
 from jaxmlp.tabular.recipes.default.screening import sparse_slopes, thinned
 
-# The noise networks start from trained ones and have a noisy target, so they learn gently.
-NOISE_STEP_SIZE = 0.005
+# The noise networks start from trained ones and have a noisy target, so they learn gently, and
+# gain nothing from the usual number of steps.
+NOISE_STEP_SIZE, NOISE_LENGTH = 0.008, 0.5
 # This fraction of the median size is added to every residual's size, or those that happen to be
 # near 0 would dominate the logs.
 RESIDUAL_FLOOR = 0.2
@@ -119,7 +120,8 @@ def _train_noise_networks(
     if not trainer.supervisor.seconds_left():
         return None
     data, bag = blend.data, blend.bags[0]
-    plan = [(bag.configuration._replace(step_size=NOISE_STEP_SIZE), range(len(bag.members)))]
+    configuration = bag.configuration._replace(step_size=NOISE_STEP_SIZE, length=NOISE_LENGTH)
+    plan = [(configuration, range(len(bag.members)))]
     starts = bag.members.with_scaled_outputs(np.zeros(len(bag.members)))
 
     # A row without a residual gets the mean, 0. A missing target stays missing.
