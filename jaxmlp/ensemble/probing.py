@@ -14,7 +14,7 @@ END_SHARE = 0.1  # of the rows, at each end of an input, whose slope is the one 
 END_STEPS = 64  # an end is rounded to about one part in so many of the range, to hide its row
 # These bound the time and memory that measuring takes. A larger table is thinned.
 MOST_VALUES = 2**23
-MOST_PROBED_VALUES = 2**17
+MOST_PROBED_VALUES = 2**16
 FEWEST_PROBED_ROWS = 16
 
 
