@@ -244,6 +244,15 @@ def test_rare_peaks_with_even_noise_keep_their_own_scale(peaks):
 
 
 @pytest.mark.slow
+def test_a_step_among_large_rows_is_not_blurred_for_rare_amounts_in_small_ones():
+    x, rare = X_NEW[:900], 3.0 * (np.arange(900) % 10 == 0)
+    y = np.exp(0.5 * x[:, 0]) + (3 + 3 * (x[:, 2] > 0)) * (x[:, 1] > 0.8) + rare
+    y += 0.05 * NOISE_NEW[:900]
+    assert is_warped(y, x=x) == [True]
+    assert "log-like" not in repr(jm.fit(x, y))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 5])
 def test_noise_that_grows_from_a_floor_keeps_the_warp(seed):
     rng = np.random.default_rng(seed)

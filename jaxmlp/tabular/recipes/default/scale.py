@@ -5,6 +5,7 @@ in the user's units. That model is an additive ridge regression, which leaves ou
 """
 
 from dataclasses import replace
+from itertools import compress, starmap
 
 import numpy as np
 
@@ -33,10 +34,9 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-# It also does so if its `error_ratio` is under the first. With a unit that large and even noise, a
-# warp has little to gain, and may turn a step into a steep slope. So then it must pass the second.
-CLOSER, CLOSER_IF_EVEN = 0.95, 1.2
-EVEN = 1.75  # the most `error_growth` of even noise; rare peaks' edges take it above 1
+CLOSER = 0.95  # it also does so if its errors are under this share of those on the warp
+EVEN = 1.75  # the most that even noise seems to grow from the smaller half of the means to the rest
+TRIED_ROWS = 100  # held out, at least: a small table tries both scales on more splits
 # Of the rows, and of the errors' sum. Forecasts come from a few stretches, so their ratio must be
 # clear; but growth that levels off looks like a rate in the early ones.
 FORECAST_WINS, FORECAST_RATIO = 0.4, 1 / 3
@@ -73,22 +73,21 @@ def forecasts_are_closer(own: np.ndarray, warped: np.ndarray) -> bool:
     return bool(np.all(wins & (own.sum(axis=0) < FORECAST_RATIO * warped.sum(axis=0))))
 
 
-def error_ratio(own: np.ndarray, warped: np.ndarray) -> np.ndarray:
-    """(targets,): the ratio of the errors' sums, times that of a typical row's errors.
-
-    The first alone would heed only the largest rows, and the second would miss a few high peaks.
-    """
-    own, warped = (np.ma.masked_invalid(abs(errors)) for errors in (own, warped))
-    typical = np.ma.exp(np.ma.log(own / warped).mean(axis=0))
-    return np.ma.filled(typical * own.sum(axis=0) / warped.sum(axis=0), np.inf)
-
-
-def error_growth(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """(targets,): the median error in the half of the rows with larger means, over the rest's."""
-    means, errors = (np.ma.masked_invalid(abs(one)) for one in (means, errors))
-    is_large = means > np.ma.median(means, axis=0)
-    large, small = (np.ma.median(np.ma.masked_where(m, errors), 0) for m in (~is_large, is_large))
-    return np.ma.filled(large / small, np.inf)
+def _is_closer(y: np.ndarray, own: np.ndarray, warped: np.ndarray) -> bool:
+    """Whether a target's own scale predicts it better, from the errors on each scale."""
+    known = ~np.isnan(y)
+    sizes, own, warped = abs(y + warped)[known], abs(own[known]) + TINY, abs(warped[known]) + TINY
+    if len(sizes) < privacy.MIN_COUNT:
+        return False
+    # The sums alone would heed only the largest rows, and a typical row would miss a few peaks.
+    ratio = own.sum() / warped.sum() * np.exp(np.log(own / warped).mean())
+    # Noise that does not grow with the mean needs no warp, which would only blur the large rows.
+    # A median ignores the edges of rare peaks, and a mean square heeds rare amounts in any row.
+    halves = np.array_split(warped[np.argsort(sizes)], 2)
+    small, large = (np.r_[np.median(e), np.mean(e**2) ** 0.5] for e in halves)
+    if np.any(large < EVEN * small):
+        ratio = min(ratio, (sizes @ own) / (sizes @ warped))
+    return bool(ratio < CLOSER)
 
 
 def own_scale_if_better(
@@ -97,18 +96,17 @@ def own_scale_if_better(
     """The ridge is additive, so it may need a warp where networks do better without."""
     if data.without_warps is None:
         return None
-    splits, errors = first_splits(trainer), []
+    held_out = np.count_nonzero(trainer.splits.validation, axis=1).cumsum()
+    enough = 1 + int(np.searchsorted(held_out, TRIED_ROWS))
+    splits, errors = range(len(trainer.splits))[: max(len(first_splits(trainer)), enough)], []
     rows = np.flatnonzero(trainer.splits.validation[splits].any(axis=0))
     for name, one in ("own", data.without_warps), ("log-like", data):
         trained = replace(data.for_training(), y=one.warped(one.y))
         (bag,) = trainer.train_bags(trained, [(first, splits)], f"trying the {name} scale")
         errors.append(one.in_units(trainer.scored(bag, trained, rows)[1]) - one.unscaled[rows])
-    is_resolved = data.encoder.target.scale > RESOLVED * np.nanstd(data.unscaled, axis=0)
-    is_even = error_growth(data.unscaled[rows] + errors[1], errors[1]) < EVEN
-    is_closer = error_ratio(*errors) < np.where(is_resolved & is_even, CLOSER_IF_EVEN, CLOSER)
-    has_warp = [warp is not None for warp in data.warps]
-    is_better = is_closer[has_warp].all() and trainer.supervisor.seconds_left()
-    return data.without_warps if is_better else None
+    targets = zip(data.unscaled[rows].T, errors[0].T, errors[1].T)
+    is_better = all(starmap(_is_closer, compress(targets, data.warps)))
+    return data.without_warps if is_better and trainer.supervisor.seconds_left() else None
 
 
 def _has_long_tail(y: np.ndarray) -> bool:
