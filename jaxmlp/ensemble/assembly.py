@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from jaxmlp._util import Array, checks, trees
-from jaxmlp.core import AnyModel, Mixture
+from jaxmlp.core import AnyModel, Gaussian, Mixture
 from jaxmlp.ensemble.chunked import Chunked, chunks_of
 from jaxmlp.ensemble.continuation import measure_continuation
 from jaxmlp.ensemble.copula import fit_copula
@@ -128,4 +128,5 @@ def extrapolation_of(ensemble: Ensemble, data: Data, blended: bool = False) -> t
         return (found,)
     of_all = partial(function, members, ensemble.weights)
     steps = found, measure_continuation(of_all, probed, found.slopes)
-    return (*steps, Shrinkage(data.first_outputs())) if isinstance(link, Identity) else steps
+    is_standardised = isinstance(data.likelihood, Gaussian)  # a Student t's scale omits outliers
+    return (*steps, Shrinkage(data.first_outputs())) if is_standardised else steps

@@ -7,6 +7,7 @@ from simulated import METHODS, X_TEST, Y_TEST, X, clean, covered, fit, truth, wi
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp.ensemble import step_of
 from jaxmlp.ensemble.boxes import _without_strays
 from jaxmlp.ensemble.continuation import MOST_HELD, measure_continuation
 from jaxmlp.ensemble.distribution import Predictive
@@ -139,6 +140,13 @@ def test_a_mean_is_shrunk_only_if_the_members_disagree_by_more_than_y_varies(out
     shrunk = Shrinkage(np.array([3.0])).members(members)
     assert shrunk.mean().item() == pytest.approx(mean)
     assert_close(shrunk.disagreement(), members.disagreement())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("likelihood", "is_shrunk"), [("gaussian", True), ("studentt", False)])
+def test_only_a_target_with_a_variance_of_one_is_shrunk(likelihood, is_shrunk):
+    model = jm.fit(*jm.noisy_sine(0), likelihood=likelihood, effort=0.1)
+    assert (step_of(model, Shrinkage) is not None) == is_shrunk
 
 
 def test_a_hole_that_no_single_input_shows():

@@ -253,6 +253,16 @@ def test_a_step_among_large_rows_is_not_blurred_for_rare_amounts_in_small_ones()
 
 
 @pytest.mark.slow
+def test_a_few_large_rows_are_not_given_up_for_the_detail_of_the_small_ones():
+    def truth(x):
+        return x[:, 2] + 100 * (1 + np.sin(3 * x[:, 1])) * (x[:, 0] > 1.3)
+
+    y = truth(X) + 0.1 * NOISE
+    assert is_warped(y) == [True]
+    assert np.std(jm.predict(jm.fit(X, y), X_NEW) - truth(X_NEW)) < 0.5 * np.std(truth(X_NEW))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 5])
 def test_noise_that_grows_from_a_floor_keeps_the_warp(seed):
     rng = np.random.default_rng(seed)

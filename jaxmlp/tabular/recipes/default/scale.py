@@ -34,7 +34,7 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-CLOSER = 0.95  # it also does so if its errors are under this share of those on the warp
+CLOSER, FAR_CLOSER = 0.95, 0.6  # of the errors on a warp: those with which it also does so
 EVEN = 1.75  # the most that even noise seems to grow from the smaller half of the means to the rest
 TRIED_ROWS = 100  # held out, at least: a small table tries both scales on more splits
 # Of the rows, and of the errors' sum. Forecasts come from a few stretches, so their ratio must be
@@ -73,21 +73,26 @@ def forecasts_are_closer(own: np.ndarray, warped: np.ndarray) -> bool:
     return bool(np.all(wins & (own.sum(axis=0) < FORECAST_RATIO * warped.sum(axis=0))))
 
 
-def _is_closer(y: np.ndarray, own: np.ndarray, warped: np.ndarray) -> bool:
-    """Whether a target's own scale predicts it better, from the errors on each scale."""
+def _is_closer(y: np.ndarray, own_errors: np.ndarray, warped_errors: np.ndarray) -> bool:
+    """Whether a target's own scale predicts it better than its warp does."""
     known = ~np.isnan(y)
-    sizes, own, warped = abs(y + warped)[known], abs(own[known]) + TINY, abs(warped[known]) + TINY
-    if len(sizes) < privacy.MIN_COUNT:
+    if known.sum() < privacy.MIN_COUNT:
         return False
-    # The sums alone would heed only the largest rows, and a typical row would miss a few peaks.
-    ratio = own.sum() / warped.sum() * np.exp(np.log(own / warped).mean())
-    # Noise that does not grow with the mean needs no warp, which would only blur the large rows.
-    # A median ignores the edges of rare peaks, and a mean square heeds rare amounts in any row.
-    halves = np.array_split(warped[np.argsort(sizes)], 2)
-    small, large = (np.r_[np.median(e), np.mean(e**2) ** 0.5] for e in halves)
-    if np.any(large < EVEN * small):
-        ratio = min(ratio, (sizes @ own) / (sizes @ warped))
-    return bool(ratio < CLOSER)
+    predicted_sizes = abs(y + warped_errors)[known]
+    own, warped = (abs(errors[known]) + TINY for errors in (own_errors, warped_errors))
+    of_sums, of_typical_rows = own.sum() / warped.sum(), np.exp(np.log(own / warped).mean())
+    of_large_rows = predicted_sizes @ own / (predicted_sizes @ warped + TINY)
+    if _are_even(warped[np.argsort(predicted_sizes)]):
+        blurs_large_rows = of_large_rows < CLOSER
+    else:  # they are then few and noisy, so the evidence must be clear
+        blurs_large_rows = of_large_rows < FAR_CLOSER and of_sums < 1
+    return bool(blurs_large_rows or of_sums * of_typical_rows < CLOSER)
+
+
+def _are_even(errors: np.ndarray) -> bool:
+    """A median ignores the edges of rare peaks, and a mean square heeds rare amounts in any row."""
+    first, second = (np.r_[np.median(e), np.mean(e**2) ** 0.5] for e in np.array_split(errors, 2))
+    return bool(np.any(second < EVEN * first))
 
 
 def own_scale_if_better(
