@@ -90,6 +90,7 @@ print(jax.device_count("cpu"))
     assert output_of(python(code)) == "3\n"
 
 
+@pytest.mark.slow
 def test_the_library_stands_without_the_table_code(tmp_path):
     shutil.copytree(SOURCE, tmp_path / "jaxmlp", ignore=shutil.ignore_patterns("tabular"))
     code = """

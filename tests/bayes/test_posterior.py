@@ -90,6 +90,7 @@ def two_peaks(model):
     return -jax.nn.logsumexp(peaks + np.log([0.7, 0.3]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prior", "sd"), [(tilted, 0.1), (two_peaks, 1.0)])
 def test_separate_modes_get_their_shares(prior, sd):
     """Hundreds of nats lie between w = 1 and w = -1: the likelihood's, or the prior's."""

@@ -153,6 +153,7 @@ def test_no_better_than_a_constant_names_a_cause_only_on_evidence():
     assert "out of step" not in cut_short
 
 
+@pytest.mark.slow
 def test_the_constant_is_the_best_one_under_heavy_censoring():
     x, values = np.split(np.random.default_rng(0).normal(size=(300, 2)), 2, axis=1)
     y, censored = np.minimum(values[:, 0], -1.5), values[:, 0] > -1.5

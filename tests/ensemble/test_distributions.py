@@ -65,6 +65,7 @@ def test_a_stack_gets_a_dispersion_unless_it_is_given(name):
     assert_close(jm.uncertainty(learned, x, offset=offset).noise / true.var(), np.ones(1000), 0.05)
 
 
+@pytest.mark.slow
 def test_a_search_scores_each_setting_with_its_own_dispersion():
     x, y, exposure, true = table("gamma", 0, 1000)
     found = jm.search(x, y, hidden=(), penalty=[0.1, 1e5], likelihood="gamma", exposure=exposure)

@@ -38,6 +38,7 @@ def largest_gap(model, x, y):
     return max(np.max(np.mean(y < found, 1) - LEVELS), np.max(LEVELS - np.mean(y <= found, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_quantile_is_right_and_all_questions_describe_one_distribution(name):
     model, (x, y) = fitted(name), table(name, 3000, 1)

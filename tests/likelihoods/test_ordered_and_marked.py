@@ -34,6 +34,7 @@ def assert_fits(model, coefficients, errors, first=0):
     np.testing.assert_allclose(found, [coefficients, errors], 2e-3)
 
 
+@pytest.mark.slow
 def test_an_ordered_categorical_gives_proportional_odds(tmp_path):
     model = jm.fit(X, GRADES, hidden=())
     reference = OrderedModel(CODES, X, distr="logit").fit(method="newton", disp=False)
@@ -51,6 +52,7 @@ def test_an_ordered_categorical_gives_proportional_odds(tmp_path):
         assert_close(jm.predict_proba(same, X), jm.predict_proba(model, X))
 
 
+@pytest.mark.slow
 def test_counts_and_shares_of_successes(tmp_path):
     table = X.assign(dead=SUCCESSES, insects=TRIALS)
     model = jm.fit(table, "dead", likelihood="binomial", trials="insects", hidden=())
@@ -87,6 +89,7 @@ def censored_maximum(distribution, y, censored, start):
     )
 
 
+@pytest.mark.slow
 def test_censored_times(tmp_path):
     def weibull(f, shape):
         return stats.weibull_min(shape, scale=np.exp(f))

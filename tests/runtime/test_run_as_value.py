@@ -230,6 +230,7 @@ def test_runs_that_cannot_be_stacked_say_why(other, name):
         jm.stack([train_sine(steps=0), train_sine(steps=0, **other)])
 
 
+@pytest.mark.slow
 def test_other_weights_go_on_with_the_optimisers_state_even_if_the_member_had_ended():
     x, y = jm.noisy_sine(0)
     run = train_sine(8, jm.adam(), steps=20)

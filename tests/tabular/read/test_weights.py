@@ -153,6 +153,7 @@ def test_counts_give_the_fit_and_the_scores_of_the_full_table():
     assert "counts of 2,000 rows" in repr(counted)
 
 
+@pytest.mark.slow
 def test_the_default_fit_learns_from_counts():
     model = jm.fit(COUNTED, "y", sample_weight="n", effort=0.25)
     errors = jm.predict_proba(model, FULL)[:, 1] - chance(FULL)

@@ -106,6 +106,7 @@ def test_constant_noise_stays_constant():
     assert np.sqrt(np.median(noise)) == pytest.approx(0.2, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_key_decides_the_result():
     first, again, other = (jm.predict(jm.fit(X, Y, effort=0.05, key=key), X) for key in (1, 1, 2))
     assert (first == again).all()

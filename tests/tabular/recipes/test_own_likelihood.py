@@ -37,6 +37,7 @@ class Gumbel(jm.Likelihood):
         return jnp.exp(-jnp.exp((f - y) / self.size))
 
 
+@pytest.mark.slow
 def test_a_linear_model_has_scipys_maximum():
     y = 1 + 2 * X[:, 0] + NOISE
 
