@@ -16,7 +16,7 @@ from jaxmlp.tabular.calibrate.logistics import three_logistics
 from jaxmlp.tabular.calibrate.support import Support
 from jaxmlp.tabular.calibrate.warped import Warped, warped_support
 from jaxmlp.tabular.read import Warp, read_table
-from jaxmlp.tabular.recipes.default.scale import with_warps
+from jaxmlp.tabular.recipes.default.scale import _is_closer, with_warps
 from jaxmlp.tabular.recipes.options import Method, TableOptions
 
 rng = np.random.default_rng(5)
@@ -243,13 +243,11 @@ def test_rare_peaks_with_even_noise_keep_their_own_scale(peaks):
     assert "log-like" not in repr(jm.fit(X, y))
 
 
-@pytest.mark.slow
-def test_a_step_among_large_rows_is_not_blurred_for_rare_amounts_in_small_ones():
-    x, rare = X_NEW[:900], 3.0 * (np.arange(900) % 10 == 0)
-    y = np.exp(0.5 * x[:, 0]) + (3 + 3 * (x[:, 2] > 0)) * (x[:, 1] > 0.8) + rare
-    y += 0.05 * NOISE_NEW[:900]
-    assert is_warped(y, x=x) == [True]
-    assert "log-like" not in repr(jm.fit(x, y))
+@pytest.mark.parametrize("rare", [0, 10])
+def test_blurred_large_rows_count_against_a_warp_where_rare_amounts_make_the_noise_even(rare):
+    means, amounts = np.linspace(1, 10, 600), rare * (np.arange(600) % 20 == 0)
+    own, warped = (np.where(means > 8, *sds) * NOISE for sds in [(0.6, 0.1), (1, 0.02)])
+    assert _is_closer(means + amounts, own - amounts, warped - amounts) == bool(rare)
 
 
 @pytest.mark.slow
