@@ -8,6 +8,7 @@ from jaxmlp.core import Likelihood
 from jaxmlp.ensemble.chunked import Chunked
 from jaxmlp.ensemble.data import Data
 from jaxmlp.ensemble.distribution import has_intervals, shares_below
+from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.weights import mean_and_error
 from jaxmlp.likelihoods import StudentT
 
@@ -23,7 +24,9 @@ class Balance(NamedTuple):
     warnings: list[str]
 
 
-def check_balance(data: Data, predictive: Chunked, folds: np.ndarray | None) -> Balance:
+def check_balance(
+    data: Data, predictive: Chunked, adjustment: Adjustment, folds: np.ndarray | None
+) -> Balance:
     """`data.y` is NaN where it was not held out, and `folds` says which split held out each row."""
     target = data.encoder.target
     if target.classes is not None or not has_intervals(data.likelihood):
@@ -60,10 +63,13 @@ def check_balance(data: Data, predictive: Chunked, folds: np.ndarray | None) -> 
         total = target.for_each(1 + np.sum(weights * errors * target.scale, axis=0) / observed)
     shares = tuple(float(np.average(one, weights=weights)) for one in below.values())
     warning = f"The errors are lopsided: out of fold, {', and '.join(findings[:2])}. "
-    return Balance(shares, total, [warning + _advice(data.likelihood)] if findings else [])
+    warning += _advice(data.likelihood, adjustment)
+    return Balance(shares, total, [warning] if findings else [])
 
 
-def _advice(likelihood: Likelihood) -> str:
+def _advice(likelihood: Likelihood, adjustment: Adjustment) -> str:
+    if adjustment.has_learned_shape:
+        return 'The learned shape fits poorly. For means alone, try likelihood="gaussian".'
     if likelihood.link_function != "identity":
         return "Try another likelihood."
     cause = "Outliers on one side do that, if they are ignored. " * isinstance(likelihood, StudentT)

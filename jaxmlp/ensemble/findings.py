@@ -69,7 +69,7 @@ def audit(
     no_better = _no_better(data, scores.score, constant.score, choices)
     no_better = [finding + _cause(whole, cut_short) for finding in no_better]
     outliers = _outliers(data, predictive, scores.log_prob[data.source.row_of_case])
-    balance = check_balance(data, predictive, folds)
+    balance = check_balance(data, predictive, adjustment, folds)
     return replace(
         scores,
         _sample=sample_of(whole, _share_with_mass(whole, predictive)),

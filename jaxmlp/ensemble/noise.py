@@ -47,6 +47,11 @@ class Validation(NamedTuple):
 class Adjustment(Step):
     """A step that is estimated out of fold. Every ensemble has one; this one changes nothing."""
 
+    @property
+    def has_learned_shape(self) -> bool:
+        """Or else the noise has the shape of the likelihood."""
+        return False
+
     def held_out(self, predictive: Predictive, mean_outputs: Any = None) -> Predictive:
         """Applied to a mixture that has, for each case, only members that held it out."""
         return self.noise(self.means(predictive, cast(Array, None)), mean_outputs)

@@ -10,6 +10,7 @@ from simulated import fit
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp.ensemble import balance
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 TARGETS = {
@@ -87,6 +88,15 @@ def test_a_named_likelihood_keeps_its_shape_and_the_fit_says_if_that_is_wrong():
     assert_close(jm.quantile(model, x, LEVELS), gaussian)
     assert "below their 50% quantile" in model.out_of_fold.warnings[0]
     assert "leave out likelihood" in model.out_of_fold.warnings[0]
+
+
+def test_a_fit_that_learned_its_shape_is_not_advised_to_learn_it(monkeypatch):
+    monkeypatch.setattr(balance, "STANDARD_ERRORS", 0)  # so that any bias is reported
+    monkeypatch.setattr(balance, "HARMLESS_BIAS", 0)
+    x, y = table("prices", 900, 0)
+    (warning,) = fit(y, x, "default").out_of_fold.warnings
+    assert "lopsided" in warning and 'try likelihood="gaussian"' in warning
+    assert "leave out" not in warning
 
 
 def test_a_total_that_falls_short_is_reported():

@@ -61,6 +61,10 @@ class LearnedNoise(Adjustment):
         return any(self.warps)
 
     @property
+    def has_learned_shape(self) -> bool:
+        return self.coefficients.shape[1] > 1
+
+    @property
     def _stacks(self) -> tuple[AnyModel | None, ...]:
         return self.size_networks, self.skew_networks, self.sparse_networks
 
@@ -98,8 +102,8 @@ class LearnedNoise(Adjustment):
         return Pooled.of(predictive, tuple(starmap(_distribution, of_targets)))
 
     def refitted(self, likelihood: Likelihood, held: Validation) -> Adjustment:
-        has_shape = self.coefficients.shape[1] > 1
-        return fit_noise(likelihood, held, (), self.supports if has_shape else None, self.warps)
+        supports = self.supports if self.has_learned_shape else None
+        return fit_noise(likelihood, held, (), supports, self.warps)
 
     def scaled(self, likelihood: Likelihood, factor: np.ndarray) -> Adjustment:
         coefficients = self.coefficients.copy()

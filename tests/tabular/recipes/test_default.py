@@ -241,14 +241,16 @@ def test_a_noisy_table_trains_no_longer(stages):
 
 
 @pytest.mark.slow
-def test_a_clean_table_trains_on_and_gains_by_it(stages, monkeypatch):
-    def error():
-        return np.std(jm.predict(jm.fit(X, MEAN, effort=0.3), X_TEST) - MEAN_TEST)
+def test_a_clean_table_trains_on_and_gains_by_it_with_no_more_members(stages, monkeypatch):
+    def error(model):
+        return np.std(jm.predict(model, X_TEST) - MEAN_TEST)
 
-    longer = error()
+    longer = jm.fit(X, MEAN, effort=0.3)
     assert "training 8 times as long" in stages
     monkeypatch.setattr(recipe, "trained_longer", lambda blend, trainer: blend)
-    assert longer < 0.6 * error()
+    shorter = jm.fit(X, MEAN, effort=0.3)
+    assert error(longer) < 0.6 * error(shorter)
+    assert len(longer) <= len(shorter)
 
 
 def test_a_bag_whose_trial_is_cut_short_leaves_time_to_finish_it(stages, monkeypatch):

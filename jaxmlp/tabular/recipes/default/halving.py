@@ -53,10 +53,12 @@ def successive_halving(data: TableData, trainer: Trainer, candidates: list[Confi
     return blend_of(data, trainer, [bag for bag in bags if len(bag.members) == len(every)], every)
 
 
-def first_splits(trainer: Trainer) -> range:
-    """Those on which a bag is tried. With very few, none is spared."""
+def first_splits(trainer: Trainer, least_rows: int = 0) -> range:
+    """Those on which a bag is tried, which hold out `least_rows`. With very few, none is spared."""
     every = range(len(trainer.splits))
-    return every[: int(FIRST_ROUND_SHARE * len(every))] or every
+    usual = int(FIRST_ROUND_SHARE * len(every)) or len(every)
+    held_out = np.count_nonzero(trainer.splits.validation, axis=1).cumsum()
+    return every[: max(usual, 1 + int(np.searchsorted(held_out, least_rows)))]
 
 
 def blend_of(data: TableData, trainer: Trainer, bags: list[Bag], splits: range) -> Blend:

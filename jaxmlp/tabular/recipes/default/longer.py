@@ -32,8 +32,8 @@ TIME_SHARE = 0.7  # of what is left of a time limit; the rest is for the noise
 
 
 def trained_longer(blend: Blend, trainer: Trainer) -> Blend:
-    """Longer bags join those that they came from, and the blend chooses among them all."""
-    every = range(len(trainer.splits))
+    """Longer bags compete for the blend's places. It gets no more, so predicting is as quick."""
+    every, places = range(len(trainer.splits)), np.count_nonzero(blend.shares)
     with trainer.supervisor.within(TIME_SHARE):
         new = _first_round(blend, trainer)
         for length in (*LATER_LENGTHS, None):
@@ -44,6 +44,10 @@ def trained_longer(blend: Blend, trainer: Trainer) -> Blend:
                 break
             best = new[np.argmax(blend.shares[-len(new) :])]
             new = _gone_on(blend, trainer, [_lengthened(best, length)], every)
+    # One goes at a time, since the share of a bag that goes passes to those most like it.
+    while (count := np.count_nonzero(blend.shares)) > places:
+        kept = np.argsort(-blend.shares, kind="stable")[: count - 1]
+        blend = blend_of(blend.data, trainer, [blend.bags[i] for i in kept], every)
     return blend
 
 

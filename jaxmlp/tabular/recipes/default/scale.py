@@ -34,9 +34,11 @@ CHANCE_GAIN = 5  # nats in all
 # best unit is above the second. Networks then resolve its small values anyway, and fit
 # its large ones more closely.
 PRECISE, RESOLVED = 0.15, 0.02
-CLOSER, FAR_CLOSER = 0.95, 0.6  # of the errors on a warp: those with which it also does so
+# Errors on y's own scale are closer, or far closer, if they are below this share of a warp's.
+CLOSER, FAR_CLOSER = 0.95, 0.6
 EVEN = 1.75  # the most that even noise seems to grow from the smaller half of the means to the rest
 TRIED_ROWS = 100  # held out, at least: a small table tries both scales on more splits
+FEWEST_COMPARED = 5  # of those rows; a target that is known in fewer keeps its warp
 # Of the rows, and of the errors' sum. Forecasts come from a few stretches, so their ratio must be
 # clear; but growth that levels off looks like a rate in the early ones.
 FORECAST_WINS, FORECAST_RATIO = 0.4, 1 / 3
@@ -76,7 +78,7 @@ def forecasts_are_closer(own: np.ndarray, warped: np.ndarray) -> bool:
 def _is_closer(y: np.ndarray, own_errors: np.ndarray, warped_errors: np.ndarray) -> bool:
     """Whether a target's own scale predicts it better than its warp does."""
     known = ~np.isnan(y)
-    if known.sum() < privacy.MIN_COUNT:
+    if known.sum() < FEWEST_COMPARED:
         return False
     predicted_sizes = abs(y + warped_errors)[known]
     own, warped = (abs(errors[known]) + TINY for errors in (own_errors, warped_errors))
@@ -101,9 +103,7 @@ def own_scale_if_better(
     """The ridge is additive, so it may need a warp where networks do better without."""
     if data.without_warps is None:
         return None
-    held_out = np.count_nonzero(trainer.splits.validation, axis=1).cumsum()
-    enough = 1 + int(np.searchsorted(held_out, TRIED_ROWS))
-    splits, errors = range(len(trainer.splits))[: max(len(first_splits(trainer)), enough)], []
+    splits, errors = first_splits(trainer, TRIED_ROWS), []
     rows = np.flatnonzero(trainer.splits.validation[splits].any(axis=0))
     for name, one in ("own", data.without_warps), ("log-like", data):
         trained = replace(data.for_training(), y=one.warped(one.y))
