@@ -11,7 +11,7 @@ is found by what that code traces to now.
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -109,9 +109,21 @@ def call(
     function: Callable[..., Result], *arguments: object, options: Options = (), code: Code = None
 ) -> Result:
     """`function` of arrays, compiled, with its result in NumPy."""
+    return call_each(function, [arguments], options=options, code=code)[0]
+
+
+def call_each(
+    function: Callable[..., Result],
+    calls: Sequence[tuple[object, ...]],
+    *,
+    options: Options = (),
+    code: Code = None,
+) -> list[Result]:
+    """`call` for several sets of arguments of the same shapes. None waits for the one before."""
     if jax.config.values["jax_transfer_guard"]:
-        arguments = jax.device_put(arguments)
-    return jax.device_get(compiled(function, *arguments, options=options, code=code)(*arguments))
+        calls = jax.device_put(calls)
+    program = compiled(function, *calls[0], options=options, code=code)
+    return jax.device_get([program(*arguments) for arguments in calls])
 
 
 def result_shapes(function: Callable[..., Result], *arguments: object, code: Code = None) -> Result:

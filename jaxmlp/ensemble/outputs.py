@@ -99,8 +99,9 @@ def outputs_on_host(x: Any, members: AnyModel) -> Array:
         padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
         program, padded = _program_and_inputs(members, padded)
         padded = trees.aligned(padded) if len(blocks) > 1 else padded
-        for first, some in zip(firsts, blocks):
-            part = programs.call(program, some, padded, code=lambda: model_trace(members, x))
+        calls = [(some, padded) for some in blocks]
+        parts = programs.call_each(program, calls, code=lambda: model_trace(members, x))
+        for first, part in zip(firsts, parts):
             f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
     return f
 
