@@ -34,7 +34,7 @@ def load_or_compile(
     options = options if device.platform == "cpu" else ()
     folder, text = disk_cache.folder(), lowered.as_text()
     if folder is None or NOT_FOR_DISK.search(text):
-        return lowered.compile(_known(options))
+        return lowered.compile(known_options(options))
 
     arrays = jax.tree.leaves((lowered.in_avals, lowered.out_info))
     types = [(a.shape, a.dtype, a.weak_type) for a in arrays]  # the text omits weak types
@@ -44,10 +44,10 @@ def load_or_compile(
         with contextlib.suppress(Exception):
             return executables.from_bytes(kept, lowered, device)
     if not _are_known(((IDLE_OPTION, 1),)):
-        return lowered.compile(_known(options))
+        return lowered.compile(known_options(options))
     # A program from JAX's own cache would be serialised without its kernels. With a random value
     # among the options, that cache has no answer.
-    unique: dict[str, Any] = _known(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)}
+    unique: dict[str, Any] = known_options(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)}
     program = lowered.compile(unique)
     with contextlib.suppress(Exception):
         disk_cache.write(folder, key, executables.to_bytes(program, device))
@@ -63,7 +63,7 @@ def _toolchain(device: jax.Device) -> tuple[object, ...]:
     return versions, hardware, os.environ.get("XLA_FLAGS"), settings, bound_to
 
 
-def _known(options: Options) -> dict[str, Any]:
+def known_options(options: Options) -> dict[str, Any]:
     # Each trial compiles a program, so all are first tried together.
     return dict(options if _are_known(options) else filter(lambda o: _are_known((o,)), options))
 

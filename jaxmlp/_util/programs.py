@@ -27,6 +27,8 @@ from jaxmlp._util.own_code import Trace, has_own_code, one_call, remembered, tra
 MOST_PROGRAMS = 64
 # For a program that runs so little that optimising it would take longer than it saves.
 UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
+# Where JAX still has XLA's older emitter, that compiles kernels sooner, but large ones run slower.
+QUICK_KERNELS: Options = (("xla_cpu_use_fusion_emitters", False),)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 # Traces all of the user's code that a program runs. None traces the whole program, which is slower.

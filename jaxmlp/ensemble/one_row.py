@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from jaxmlp._util import Array, holds_own_code, host_settings, trees
+from jaxmlp._util import Array, holds_own_code, host_settings, known_options, programs, trees
 from jaxmlp.ensemble.ensemble import Ensemble, predictive_at
 from jaxmlp.ensemble.outputs import in_input_type
 
@@ -13,6 +13,8 @@ from jaxmlp.ensemble.outputs import in_input_type
 # more are too many to compile in as constants.
 FEWEST_PARAMETERS, MOST_PARAMETERS = 2**15, 2**24
 KEPT_PROGRAMS = 4
+# Its kernels are many and tiny. They compile sooner this way, and run no slower.
+OPTIONS = (*programs.QUICK_KERNELS, ("xla_backend_optimization_level", 1))
 
 
 def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
@@ -31,9 +33,11 @@ def _program(ensemble: Ensemble, has_offset: bool) -> jax.stages.Compiled | None
     if holds_own_code((members, encoder, ensemble._steps)):  # it may have changed by the next call
         return None
 
+    @jax.disable_jit()  # or each function of jax.numpy is first traced on its own
     def predict(numbers: Array, offset: Array | None) -> Array:
         x = in_input_type(members, encoder.inputs(numbers))
         return predictive_at(ensemble, x, offset, means_only=True).predictions()
 
     row, offset = np.zeros((1, len(ensemble.columns))), np.zeros((1, encoder.outputs))
-    return jax.jit(predict).lower(row, offset if has_offset else None).compile()
+    lowered = jax.jit(predict).lower(row, offset if has_offset else None)
+    return lowered.compile(known_options(OPTIONS))

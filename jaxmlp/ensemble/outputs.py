@@ -17,6 +17,7 @@ from jaxmlp.ensemble.distribution import TINY
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
 MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a chunk
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
+FEW_MEMBERS = 4  # in a block on many rows, which the cores then share more evenly
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
@@ -70,8 +71,10 @@ def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, in
         return 1 if cases == 1 else ONE_CALL, count
     is_wide = math.prod(of_case) > MOST_INPUTS_FOR_MANY_ROWS
     chunk = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
+    if count > MANY_MEMBERS or jax.default_backend() != "cpu":
+        return chunk, MANY_MEMBERS
     # On a CPU one member at a time stays in cache, and its program serves any number.
-    return chunk, 1 if count <= MANY_MEMBERS and jax.default_backend() == "cpu" else MANY_MEMBERS
+    return chunk, FEW_MEMBERS if chunk == MANY_ROWS and count % FEW_MEMBERS == 0 else 1
 
 
 @functools.singledispatch

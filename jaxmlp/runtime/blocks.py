@@ -19,10 +19,8 @@ JACOBIAN_SHARE = 4  # a Jacobian costs about as much as a pass for one parameter
 NARROWING, NARROWS_FROM = 16, 32  # the last members get a block so much smaller, if it was so large
 GATHERED_COPIES = 2  # of the cases that a member gathers: as they lie, and with cases last
 MODEST_ROOM = 2**32  # bytes for the blocks, on a device that does not say how many it has
-# A line search has over a hundred small kernels. Where JAX still has XLA's older emitter, that
-# compiles them sooner, but they run slower. So only a brief job gets it.
+# A line search has over a hundred small kernels, so a brief job gets `QUICK_KERNELS`.
 BRIEF = 2**20  # numbers that one step of all members touches
-QUICK_KERNELS: programs.Options = (("xla_cpu_use_fusion_emitters", False),)
 IDLE_STEP = 2**22  # numbers, below which a step leaves an accelerator mostly idle
 BLOCK_MULTIPLE = 8  # members; padded to it, idle blocks of about one size share a program
 
@@ -69,7 +67,7 @@ class Plan:
 
     def options(self, block: int) -> programs.Options:
         options = cpu_options(block * self.work < SMALL_BLOCK, self.members < self.workers)
-        return options + (QUICK_KERNELS if self.is_brief_search else ())
+        return options + (programs.QUICK_KERNELS if self.is_brief_search else ())
 
 
 def _gathered_numbers(problem: Problem) -> int:

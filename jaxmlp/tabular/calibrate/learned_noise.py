@@ -149,10 +149,9 @@ def _terms(
     xp, means = numpy_for(members.f), members.mean()
     outputs = [0 * means if one is None else one for one in guesses or [None] * len(NETWORK_TERMS)]
     # Out of fold, a case sees the members of one split. So only their disagreement was fitted.
-    disagreement = 0 * means
-    for split in range(splits):
-        f, weights = members.f[split::splits], members.weights[split::splits] * splits
-        disagreement += Mixture(members.likelihood, f, weights).disagreement() / splits
+    by_split = len(members.f) // splits, splits
+    f, weights = (a.reshape(*by_split, *a.shape[1:]) for a in (members.f, members.weights))
+    disagreement = Mixture(members.likelihood, f, weights * splits).disagreement().mean(axis=0)
 
     found = []
     for t, (mean, support) in enumerate(zip(means.T, supports)):
