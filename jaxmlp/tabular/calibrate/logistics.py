@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxmlp._util import Array, numpy_for, take_components
 from jaxmlp.core import Likelihood, Mixture
-from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
+from jaxmlp.tabular.calibrate.support import Support, beyond_rounding, softplus
 
 # The shape when its parameters are 0: the nearest to a standard Gaussian, with the outer components
 # at ±SPACING, all of scale SCALE, and the middle one twice as heavy as each.
@@ -33,11 +33,6 @@ LOG_IMPOSSIBLE = -20.0
 SLACK = 1e-12  # relative; so that float64's rounding never leaves a possible value just short
 NODES = np.arange(-24, 24.1, 0.25)  # of the quadrature for a variance
 SMALLEST = 1e-30  # keeps a logarithm or a quotient finite in float32
-
-
-def softplus(z: Array) -> Array:
-    xp = numpy_for(z)
-    return xp.logaddexp(0, z) if xp is not np else np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))
 
 
 def _log_softplus(z: Array) -> Array:

@@ -77,10 +77,16 @@ class Support:
         xp, bent = numpy_for(mean, self.margin), mean
         for sign, end in self.sides():
             beyond = LEAST_ROOM - sign * (mean - end) / self.margin
-            bent = bent + sign * self.margin * xp.logaddexp(0, beyond)
+            bent = bent + sign * self.margin * softplus(beyond)
         for sign, end in self.sides():  # far outside, rounding leaves that sum anywhere
             bent = sign * xp.maximum(sign * bent, sign * end + LEAST_ROOM * self.margin / 2)
         return bent
+
+
+def softplus(z: Array) -> Array:
+    """NumPy's own `logaddexp` is slower than this formula."""
+    xp = numpy_for(z)
+    return xp.logaddexp(0, z) if xp is not np else np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))
 
 
 def beyond_rounding(y: Array, end: Numeric) -> Array:
