@@ -121,7 +121,7 @@ def call_each(
     options: Options = (),
     code: Code = None,
 ) -> list[Result]:
-    """`call` for several sets of arguments of the same shapes. None waits for the one before."""
+    """`call` for several sets of arguments of the same shapes. All start before any is fetched."""
     if jax.config.values["jax_transfer_guard"]:
         calls = jax.device_put(calls)
     program = compiled(function, *calls[0], options=options, code=code)

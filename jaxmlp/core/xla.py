@@ -66,7 +66,9 @@ def transposed(matrix: Array) -> jax.Array:
 
 def softplus(a: Array) -> Array:
     """log(1 + exp(a)), whose gradient needs no logarithm."""
-    return _softplus(a) if isinstance(a, jax.Array) else np.logaddexp(a, 0)
+    if isinstance(a, jax.Array):
+        return _softplus(a)
+    return np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))  # quicker than np.logaddexp
 
 
 _softplus = jax.custom_jvp(lambda a: jnp.logaddexp(a, 0))

@@ -69,7 +69,7 @@ def check_balance(
 
 def _advice(likelihood: Likelihood, adjustment: Adjustment) -> str:
     if adjustment.has_learned_shape:
-        return 'The learned shape fits poorly. For means alone, try likelihood="gaussian".'
+        return "The noise's shape was learned, so look for a missing input, or a few odd rows."
     if likelihood.link_function != "identity":
         return "Try another likelihood."
     cause = "Outliers on one side do that, if they are ignored. " * isinstance(likelihood, StudentT)

@@ -49,7 +49,7 @@ class Adjustment(Step):
 
     @property
     def has_learned_shape(self) -> bool:
-        """Or else the noise has the shape of the likelihood."""
+        """Whether the noise's shape was learned, and so is not the likelihood's."""
         return False
 
     def held_out(self, predictive: Predictive, mean_outputs: Any = None) -> Predictive:

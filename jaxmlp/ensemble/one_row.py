@@ -13,13 +13,14 @@ from jaxmlp.ensemble.outputs import in_input_type
 # more are too many to compile in as constants.
 FEWEST_PARAMETERS, MOST_PARAMETERS = 2**15, 2**24
 KEPT_PROGRAMS = 4
-# Its kernels are many and tiny. They compile sooner this way, and run no slower.
+# One row's kernels are many and tiny. Optimised less, they compile sooner and run as fast.
 OPTIONS = (*programs.QUICK_KERNELS, ("xla_backend_optimization_level", 1))
 
 
 def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
     """In float64 but for the members themselves, as on the host. None if it would not pay."""
-    with host_settings(), jax.enable_x64(True):
+    # A CPU's memory is the host's, so no transfer needs guarding.
+    with host_settings(), jax.enable_x64(True), jax.transfer_guard("allow"):
         program = _program(ensemble, offset is not None)
         return None if program is None else np.array(program(numbers, offset))
 
@@ -33,7 +34,8 @@ def _program(ensemble: Ensemble, has_offset: bool) -> jax.stages.Compiled | None
     if holds_own_code((members, encoder, ensemble._steps)):  # it may have changed by the next call
         return None
 
-    @jax.disable_jit()  # or each function of jax.numpy is first traced on its own
+    # Tracing is quicker without jax.numpy's inner jits. There is no lax loop for this to unroll.
+    @jax.disable_jit()
     def predict(numbers: Array, offset: Array | None) -> Array:
         x = in_input_type(members, encoder.inputs(numbers))
         return predictive_at(ensemble, x, offset, means_only=True).predictions()

@@ -17,7 +17,7 @@ from jaxmlp.ensemble.distribution import TINY
 ONE_CALL, FEW_ROWS, MANY_ROWS = 4, 256, 4096
 MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a chunk
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
-FEW_MEMBERS = 4  # in a block on many rows, which the cores then share more evenly
+FEW_MEMBERS = 4  # in a block on many rows
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
@@ -73,7 +73,8 @@ def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, in
     chunk = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
     if count > MANY_MEMBERS or jax.default_backend() != "cpu":
         return chunk, MANY_MEMBERS
-    # On a CPU one member at a time stays in cache, and its program serves any number.
+    # On a CPU one member at a time stays in cache, and its program serves any number. On many
+    # rows a few at a time use the cores better, unless the last block would have to be padded.
     return chunk, FEW_MEMBERS if chunk == MANY_ROWS and count % FEW_MEMBERS == 0 else 1
 
 

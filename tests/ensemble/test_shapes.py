@@ -95,7 +95,7 @@ def test_a_fit_that_learned_its_shape_is_not_advised_to_learn_it(monkeypatch):
     monkeypatch.setattr(balance, "HARMLESS_BIAS", 0)
     x, y = table("prices", 900, 0)
     (warning,) = fit(y, x, "default").out_of_fold.warnings
-    assert "lopsided" in warning and 'try likelihood="gaussian"' in warning
+    assert "lopsided" in warning and "shape was learned" in warning
     assert "leave out" not in warning
 
 

@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from jaxmlp._util import Array, numpy_for, take_components
-from jaxmlp.core import Likelihood, Mixture
-from jaxmlp.tabular.calibrate.support import Support, beyond_rounding, softplus
+from jaxmlp.core import Likelihood, Mixture, softplus
+from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
 
 # The shape when its parameters are 0: the nearest to a standard Gaussian, with the outer components
 # at ±SPACING, all of scale SCALE, and the middle one twice as heavy as each.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from jaxmlp._util import Array, Numeric, as_record, numpy_for, trees
+from jaxmlp.core import softplus
 from jaxmlp.ensemble import privacy
 
 # A new row passes all of n earlier ones with a chance of 1 / (n + 1). With fewer rows than these,
@@ -81,12 +82,6 @@ class Support:
         for sign, end in self.sides():  # far outside, rounding leaves that sum anywhere
             bent = sign * xp.maximum(sign * bent, sign * end + LEAST_ROOM * self.margin / 2)
         return bent
-
-
-def softplus(z: Array) -> Array:
-    """NumPy's own `logaddexp` is slower than this formula."""
-    xp = numpy_for(z)
-    return xp.logaddexp(0, z) if xp is not np else np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))
 
 
 def beyond_rounding(y: Array, end: Numeric) -> Array:

@@ -223,6 +223,8 @@ def test_one_row_is_predicted_as_it_is_among_others(page):
     assert_close(np.log(alone), np.log(together), 2e-6)
     assert predict_one_row(page["model"], np.zeros((1, 2)), np.zeros((1, 1))) is not None
     assert_close(jax.jit(lambda: jm.predict(page["model"], rows[1:2])[0])(), alone[1])
+    with jax.transfer_guard("disallow"):
+        assert jm.predict(page["model"], rows[1:2])[0] == alone[1]
 
 
 @pytest.mark.filterwarnings("ignore")  # the converter's own

@@ -54,7 +54,7 @@ def successive_halving(data: TableData, trainer: Trainer, candidates: list[Confi
 
 
 def first_splits(trainer: Trainer, least_rows: int = 0) -> range:
-    """Those on which a bag is tried, which hold out `least_rows`. With very few, none is spared."""
+    """Those on which a bag is tried: enough to hold out `least_rows`, or all if they are few."""
     every = range(len(trainer.splits))
     usual = int(FIRST_ROUND_SHARE * len(every)) or len(every)
     held_out = np.count_nonzero(trainer.splits.validation, axis=1).cumsum()

@@ -32,7 +32,7 @@ TIME_SHARE = 0.7  # of what is left of a time limit; the rest is for the noise
 
 
 def trained_longer(blend: Blend, trainer: Trainer) -> Blend:
-    """Longer bags compete for the blend's places. It gets no more, so predicting is as quick."""
+    """The blend ends with no more bags than it began with, so that predicting is as quick."""
     every, places = range(len(trainer.splits)), np.count_nonzero(blend.shares)
     with trainer.supervisor.within(TIME_SHARE):
         new = _first_round(blend, trainer)

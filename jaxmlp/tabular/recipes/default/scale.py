@@ -86,13 +86,17 @@ def _is_closer(y: np.ndarray, own_errors: np.ndarray, warped_errors: np.ndarray)
     of_large_rows = predicted_sizes @ own / (predicted_sizes @ warped + TINY)
     if _are_even(warped[np.argsort(predicted_sizes)]):
         blurs_large_rows = of_large_rows < CLOSER
-    else:  # they are then few and noisy, so the evidence must be clear
+    else:  # the large rows are then the noisiest, so the evidence must be clear
         blurs_large_rows = of_large_rows < FAR_CLOSER and of_sums < 1
+    # Over all rows, a gain in the sum may make up for a loss in the typical row, or the reverse.
     return bool(blurs_large_rows or of_sums * of_typical_rows < CLOSER)
 
 
 def _are_even(errors: np.ndarray) -> bool:
-    """A median ignores the edges of rare peaks, and a mean square heeds rare amounts in any row."""
+    """`errors` are in the order of their predictions' sizes.
+
+    A median ignores the edges of rare peaks, and a mean square heeds rare amounts in any row.
+    """
     first, second = (np.r_[np.median(e), np.mean(e**2) ** 0.5] for e in np.array_split(errors, 2))
     return bool(np.any(second < EVEN * first))
 
