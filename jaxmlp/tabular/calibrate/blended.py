@@ -26,6 +26,8 @@ from jaxmlp.tabular.read import TableData
 HIDDEN_NATS, HIDDEN_CLASS_NATS = 0.155, 0.06  # by one unit of selection bias
 MEASURED_CANDIDATES = 16  # more were not seen to hide more
 AVERAGING_GAIN = 1.5  # see `_narrowed`
+# Members that nearly interpolate their rows have a larger share there than they do on new rows.
+LARGEST_SHARE = 0.4
 SIZE_GROUPS = 4
 LEAST_SPREAD = 0.2  # of their log sizes; where they differ less, the gain's slope fades out
 PROBED_ROWS = 2000
@@ -82,7 +84,7 @@ def _narrowed(
         # The log gain is taken to be linear in the log size, through its values in a few groups.
         groups = np.array_split(np.argsort(log_sizes, kind="stable"), min(SIZE_GROUPS, len(rows)))
         shares = [MEDIAN_SQUARE * np.ma.filled(np.ma.median(ratios[one, t]), 0) for one in groups]
-        log_gains = np.log(1 + AVERAGING_GAIN * np.minimum(shares, 1)) / 2
+        log_gains = np.log(1 + AVERAGING_GAIN * np.minimum(shares, LARGEST_SHARE)) / 2
         sizes = np.array([log_sizes[one].mean() for one in groups])
         slope = (sizes - sizes.mean()) @ log_gains / (len(sizes) * (sizes.var() + LEAST_SPREAD**2))
         coefficients[t, 0] *= 1 - slope
