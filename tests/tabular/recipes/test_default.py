@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -11,7 +12,9 @@ from support import assert_close, may_learn_nothing
 
 import jaxmlp as jm
 from jaxmlp._util import programs
+from jaxmlp.ensemble import member_outputs
 from jaxmlp.runtime import supervisor
+from jaxmlp.tabular.calibrate import for_new_cases
 from jaxmlp.tabular.recipes.default import bags
 from jaxmlp.tabular.recipes.default import fit as recipe
 from jaxmlp.tabular.recipes.default.bags import Trainer
@@ -251,6 +254,19 @@ def test_a_clean_table_trains_on_and_gains_by_it_with_no_more_members(stages, mo
     shorter = jm.fit(X, MEAN, effort=0.3)
     assert error(longer) < 0.6 * error(shorter)
     assert len(longer) <= len(shorter)
+
+
+def test_members_that_interpolate_do_not_narrow_the_noise_without_limit(monkeypatch):
+    def as_if_interpolated(model, data, *others):
+        means = np.average(member_outputs(model._members, data.x), 0, model.weights)
+        found.extend([model, for_new_cases(model, replace(data, y=means), *others)])
+        return model
+
+    found = []
+    monkeypatch.setattr(recipe, "for_new_cases", as_if_interpolated)
+    jm.fit(X, Y, effort=0.1)
+    before, after = (np.ptp(jm.interval(model, X), axis=0) for model in found)
+    assert np.median(before / after) == pytest.approx(np.sqrt(1 + 1.5 * 0.4), abs=0.01)
 
 
 def test_a_bag_whose_trial_is_cut_short_leaves_time_to_finish_it(stages, monkeypatch):
