@@ -20,7 +20,7 @@ OPTIONS = (*programs.QUICK_KERNELS, ("xla_backend_optimization_level", 1))
 def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
     """In float64 but for the members themselves, as on the host. None if it would not pay."""
     # A CPU's memory is the host's, so no transfer needs guarding.
-    with host_settings(), jax.enable_x64(True), jax.transfer_guard("allow"):
+    with host_settings(), jax.enable_x64(True), jax.transfer_guard_host_to_device("allow"):
         program = _program(ensemble, offset is not None)
         return None if program is None else np.array(program(numbers, offset))
 
