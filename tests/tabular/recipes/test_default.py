@@ -256,6 +256,15 @@ def test_a_clean_table_trains_on_and_gains_by_it_with_no_more_members(stages, mo
     assert len(longer) <= len(shorter)
 
 
+@pytest.mark.slow
+def test_longer_bags_that_win_take_the_places_of_others(stages, monkeypatch):
+    y = MEAN + (X[:, 2] > 0) * X[:, 1]  # at a step, the short bags stay useful too
+    longer = jm.fit(X, y, effort=0.3)
+    assert "training 8 times as long" in stages
+    monkeypatch.setattr(recipe, "trained_longer", lambda blend, trainer: blend)
+    assert len(longer) <= len(jm.fit(X, y, effort=0.3))
+
+
 def test_members_that_interpolate_do_not_narrow_the_noise_without_limit(monkeypatch):
     def as_if_interpolated(model, data, *others):
         means = np.average(member_outputs(model._members, data.x), 0, model.weights)
