@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmlp._util.types import Array, Numeric, Tree
@@ -81,6 +82,24 @@ def fori_loop(
         return carry[0] + 1, body(*carry)
 
     return while_loop(lambda carry: carry[0] < end, iterate, (jnp.asarray(begin), first), bound)[1]
+
+
+def repeat(times: int, function: Callable[[Array], Array], first: Array) -> Array:
+    """For code that also runs in NumPy. JAX compiles `function` once, even under `disable_jit`."""
+    if not isinstance(first, jax.core.Tracer):
+        return functools.reduce(lambda value, _: function(value), range(times), first)
+    with jax.disable_jit(False):
+        return lax.fori_loop(0, times, lambda _, value: function(value), first)
+
+
+def summed(term: Callable[..., Array], like: Array, *lists: np.ndarray) -> Array:
+    """Σ `term` of each item of the `lists`. For NumPy arrays `like` this one, little memory is used.
+
+    JAX traces and compiles `term` once.
+    """
+    if not isinstance(like, jax.Array):
+        return sum(map(term, *lists))
+    return jax.vmap(term)(*(jnp.asarray(one, like.dtype) for one in lists)).sum(axis=0)
 
 
 @jax.custom_batching.custom_vmap

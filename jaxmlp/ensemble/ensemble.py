@@ -1,6 +1,6 @@
 """A fitted model: members, the encoder of their inputs, and the steps that calibrate them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -191,7 +191,12 @@ def with_summary_rows(ensemble: Ensemble, rows: Mapping[str, str]) -> Ensemble:
 
 
 def predictive_at(
-    ensemble: Ensemble, x: Array, offset: Array | None, *, means_only: bool = False
+    ensemble: Ensemble,
+    x: Array,
+    offset: Array | None,
+    *,
+    means_only: bool = False,
+    outputs: Callable[[AnyModel, Array], Array] = member_outputs,
 ) -> Predictive:
     """The predictive distribution at encoded inputs. With `x` in JAX, it is pure.
 
@@ -201,7 +206,7 @@ def predictive_at(
     for step in ensemble._steps:
         steps.append((step, x))
         x, offset = step.prepare(x, offset)
-    likelihood, f = ensemble._encoder.likelihood, member_outputs(ensemble._members, x)
+    likelihood, f = ensemble._encoder.likelihood, outputs(ensemble._members, x)
     predictive = Predictive(likelihood, f, ensemble.weights[:, None])
     for step in ensemble._steps:
         predictive = step.members(predictive)
@@ -211,7 +216,7 @@ def predictive_at(
         predictive = step.means(predictive, own)
     for step in ensemble._steps:
         if step.noise_moves_means or not means_only:
-            predictive = step.noise(predictive, lambda nets: member_outputs(nets, x).mean(axis=0))
+            predictive = step.noise(predictive, lambda nets: outputs(nets, x).mean(axis=0))
     # Without an `Extrapolation`, it is for training cases.
     if means_only or not (step_of(ensemble, Extrapolation) and can_widen(likelihood)):
         return predictive

@@ -12,10 +12,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
-import jax
 import numpy as np
 
-from jaxmlp._util import Array, numpy_for, take_components
+from jaxmlp._util import Array, loops, numpy_for, take_components
 from jaxmlp.core import Likelihood, Mixture, softplus
 from jaxmlp.tabular.calibrate.support import Support, beyond_rounding
 
@@ -101,15 +100,12 @@ class Logistic(Likelihood):
 
     def expectation(self, f: Array, of: Callable[[Array], Array], nodes: np.ndarray) -> Array:
         """After the cut, but before any rounding. The `nodes` are evenly spaced, in scales."""
-        xp, shares = numpy_for(f), np.cosh(nodes / 2) ** -2
-        shares /= shares.sum()
+        densities = np.cosh(nodes / 2) ** -2
 
-        def at(node: Array) -> Array:
-            return of(self.support.clipped(f + node * self.scale))
+        def term(share: Array, node: Array) -> Array:
+            return share * of(self.support.clipped(f + node * self.scale))
 
-        if xp is np:  # one node at a time takes little memory
-            return sum(share * at(node) for share, node in zip(shares, nodes))
-        return xp.tensordot(shares, jax.vmap(at)(xp.array(nodes, f.dtype)), 1, precision="highest")
+        return loops.summed(term, f, densities / densities.sum(), nodes)
 
     def draw(self, rng: np.random.Generator, f: np.ndarray) -> np.ndarray:
         y = rng.logistic(f, self.scale)
@@ -132,8 +128,8 @@ class Logistics(Mixture):
     def centred(self) -> Self:
         """Shifted, so that its mean is the `centre` after the bounds have cut it off."""
         f = self.f + (self.likelihood.centre - self.average(self.f)[None])
-        for _ in range(NEWTON_STEPS if self.likelihood.support.sides() else 0):
-            f = f + self._newton_step(f)[None]
+        if self.likelihood.support.sides():
+            f = loops.repeat(NEWTON_STEPS, lambda f: f + self._newton_step(f)[None], f)
         return replace(self, f=f)
 
     def _newton_step(self, f: Array) -> Array:

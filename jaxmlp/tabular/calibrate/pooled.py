@@ -18,21 +18,29 @@ Part: TypeAlias = Logistics | Warped | Predictive
 
 @dataclass(frozen=True, eq=False)
 class Pooled(Predictive):
-    """The members still give the mean and their disagreement. All else comes from the `parts`."""
+    """The members still give their disagreement. All else comes from the `parts`."""
 
     parts: tuple[Part, ...]
+    means: Array  # (cases, targets), which widening leaves as they are
     added_variance: Numeric = 0.0  # (cases, targets), which the parts already have
 
     @classmethod
     def of(cls, members: Mixture, parts: tuple[Part, ...]) -> Self:
-        """The outputs for a warped target give way to the members' means on its own scale."""
-        alone = (replace(members, f=members.f[..., t, None]) for t in range(len(parts)))
-        means = [
-            part.member_means(own) if isinstance(part, Warped) else own.f
-            for part, own in zip(parts, alone)
-        ]
-        f = numpy_for(*means).concatenate(means, axis=-1)
-        return cls(members.likelihood, f, members.weights, parts)
+        pooled = cls(members.likelihood, members.f, members.weights, parts, members.mean())
+        means = pooled._each(
+            lambda part, t: part.mean() if isinstance(part, Warped) else pooled.means[:, t]
+        )
+        return replace(pooled, means=means)
+
+    def mean(self) -> Array:
+        return self.means
+
+    def member_means(self) -> Array:
+        def of_members(part: Part, t: slice) -> Array:
+            own = Mixture(self.likelihood, self.f[..., t], self.weights)
+            return part.member_means(own, self.means[:, t]) if isinstance(part, Warped) else own.f
+
+        return self._each(of_members)
 
     def _each(self, question: Callable[[Part, slice], Array]) -> Array:
         """The answers side by side, to a question of a part and its target's column."""
@@ -40,7 +48,8 @@ class Pooled(Predictive):
         return numpy_for(*answers).concatenate(answers, axis=-1)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(super().take(rows), parts=tuple(part.take(rows) for part in self.parts))
+        parts = tuple(part.take(rows) for part in self.parts)
+        return replace(super().take(rows), parts=parts, means=self.means[rows])
 
     def widened(self, variance: Array, smooth: bool = False) -> Self:
         """`variance` is that of the outputs, so for a warped target it is that of z."""

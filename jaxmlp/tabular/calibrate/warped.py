@@ -85,13 +85,13 @@ class Warped:
     def mean(self) -> Array:
         return self.expectation(lambda y: y)
 
-    def member_means(self, members: Mixture) -> Array:
+    def member_means(self, members: Mixture, mean: Array) -> Array:
         """(members, cases, 1), from their z. What the noise adds is shared out by their slopes."""
         plain = self.warp.inverse(members.f)
         slopes = self.warp.slope(plain)
         # A case that no member held out has an average of 0.
         shares = slopes / numpy_for(slopes).maximum(members.average(slopes), self.warp.scale)[None]
-        return plain + shares * (self.mean() - members.average(plain))[None]
+        return plain + shares * (mean - members.average(plain))[None]
 
     def noise(self) -> Array:
         mean = self.mean()[None]

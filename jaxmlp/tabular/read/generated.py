@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmlp._util import Array, as_record, numpy_for
+from jaxmlp._util import Array, as_record, loops, numpy_for
 
 DIFFERENCE, RATIO, PRODUCT, ALONE = range(4)  # the last takes its first column as it is
 SIGNS = {DIFFERENCE: "−", RATIO: "/", PRODUCT: "×"}
@@ -45,10 +45,13 @@ def generated_features(generated: Generated, measurements: Array) -> Array:
     values = combined(operation[None], measurements[:, left], measurements[:, right])
     known = ~xp.isnan(values)
     values = xp.where(known, values, 0)
-    passed = sum(
-        (xp.minimum(xp.maximum(values, low), high) - low) / np.where(high > low, high - low, 1)
-        for low, high in zip(knots[:-1, None], knots[1:, None])
-    )
+
+    def share_passed(low: Array, high: Array, width: Array) -> Array:
+        return (xp.minimum(xp.maximum(values, low), high) - low) / width
+
+    lows, highs = knots[:-1, None], knots[1:, None]
+    widths = np.where(highs > lows, highs - lows, 1)
+    passed = loops.summed(share_passed, values, lows, highs, widths)
     return xp.where(known, RANK_WIDTH * (passed / (len(knots) - 1) - 0.5), 0)
 
 

@@ -80,6 +80,8 @@ class FeatureNetwork(AnyModel):
         # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
         factors = gains * self._settings.scale_multiplier * scales
+        if key is None and features.shape[1] == 1:  # one case has fewer numbers than the weights
+            return dot(self.weights[0].T, factors[:, None] * features)
         return _weighted_sums(factors[:, None] * self.weights[0], features, key)
 
     def outputs_after(self, first_sums: Array, key: Array | None = None) -> jax.Array:
@@ -95,7 +97,7 @@ class FeatureNetwork(AnyModel):
 
     @property
     def _settings(self) -> Hyperparameters:
-        return Hyperparameters(*jax.lax.stop_gradient(self.hyperparameters))
+        return Hyperparameters(*jnp.unstack(jax.lax.stop_gradient(self.hyperparameters)))
 
     def read_inputs(self) -> np.ndarray:
         """Of one member in NumPy: those that it has a feature of."""
