@@ -2,8 +2,8 @@
 
 from jaxmlp._util import archive, checks, loops, machine, own_code, programs, trees
 from jaxmlp._util.archive import FilePath, Json
-from jaxmlp._util.chunks import join_chunks, row_chunks, spaced_rows
-from jaxmlp._util.compiling import known_options
+from jaxmlp._util.chunks import IN_CACHE, join_chunks, row_chunks, spaced_rows
+from jaxmlp._util.compiling import compile_with
 from jaxmlp._util.keys import (
     generator,
     jax_key,

@@ -9,6 +9,7 @@ from jaxmlp._util import checks
 from jaxmlp._util.types import Array
 
 CHUNK_VALUES = 2**20
+IN_CACHE = 2**16  # values
 
 
 def row_chunks(rows: int, width: int, values: int = CHUNK_VALUES) -> list[slice]:

@@ -34,7 +34,7 @@ def load_or_compile(
     options = options if device.platform == "cpu" else ()
     folder, text = disk_cache.folder(), lowered.as_text()
     if folder is None or NOT_FOR_DISK.search(text):
-        return lowered.compile(known_options(options))
+        return compile_with(lowered, options)
 
     arrays = jax.tree.leaves((lowered.in_avals, lowered.out_info))
     types = [(a.shape, a.dtype, a.weak_type) for a in arrays]  # the text omits weak types
@@ -43,12 +43,11 @@ def load_or_compile(
     if kept := disk_cache.read(folder, key):
         with contextlib.suppress(Exception):
             return executables.from_bytes(kept, lowered, device)
-    if not _are_known(((IDLE_OPTION, 1),)):
-        return lowered.compile(known_options(options))
+    if not _is_known(IDLE_OPTION, 1):
+        return compile_with(lowered, options)
     # A program from JAX's own cache would be serialised without its kernels. With a random value
     # among the options, that cache has no answer.
-    unique: dict[str, Any] = known_options(options) | {IDLE_OPTION: 1 + secrets.randbelow(2**30)}
-    program = lowered.compile(unique)
+    program = compile_with(lowered, (*options, (IDLE_OPTION, 1 + secrets.randbelow(2**30))))
     with contextlib.suppress(Exception):
         disk_cache.write(folder, key, executables.to_bytes(program, device))
     return program
@@ -63,17 +62,22 @@ def _toolchain(device: jax.Device) -> tuple[object, ...]:
     return versions, hardware, os.environ.get("XLA_FLAGS"), settings, bound_to
 
 
-def known_options(options: Options) -> dict[str, Any]:
-    # Each trial compiles a program, so all are first tried together.
-    return dict(options if _are_known(options) else filter(lambda o: _are_known((o,)), options))
+def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
+    """With those `options` that this release of JAX knows. Usually that is all of them."""
+    given: dict[str, Any] = dict(options)
+    try:
+        return lowered.compile(given)
+    except jax.errors.JaxRuntimeError:
+        return lowered.compile(
+            {name: given[name] for name, value in options if _is_known(name, value)}
+        )
 
 
 @functools.cache
-def _are_known(options: Options) -> bool:
-    """Whether this release of JAX takes these compiler options: an unknown one is an error."""
+def _is_known(name: str, value: Value) -> bool:
+    """Whether this release of JAX takes this compiler option: an unknown one is an error."""
     try:
-        if options:
-            jax.jit(lambda: 0, compiler_options=dict(options)).lower().compile()
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxmlp._util.chunks import IN_CACHE
 from jaxmlp._util.types import Array, Numeric, Tree
+
+LAST_STEP = 1e-10  # relative; Newton's next one would be lost in rounding
 
 
 def without_closure(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list]:
@@ -84,22 +87,28 @@ def fori_loop(
     return while_loop(lambda carry: carry[0] < end, iterate, (jnp.asarray(begin), first), bound)[1]
 
 
-def repeat(times: int, function: Callable[[Array], Array], first: Array) -> Array:
-    """For code that also runs in NumPy. JAX compiles `function` once, even under `disable_jit`."""
-    if not isinstance(first, jax.core.Tracer):
-        return functools.reduce(lambda value, _: function(value), range(times), first)
-    with jax.disable_jit(False):
-        return lax.fori_loop(0, times, lambda _, value: function(value), first)
+def fixed_point(function: Callable[[Array], Array], value: Array, steps: int) -> Array:
+    """For Newton's method, in NumPy or in JAX. There it stays a loop, even under `disable_jit`."""
+    if isinstance(value, jax.core.Tracer):
+        with jax.disable_jit(False):
+            return lax.fori_loop(0, steps, lambda _, value: function(value), value)
+    for _ in range(steps):
+        before, value = value, function(value)
+        if (abs(value - before) <= LAST_STEP * abs(value)).all():
+            break
+    return value
 
 
 def summed(term: Callable[..., Array], like: Array, *lists: np.ndarray) -> Array:
-    """Σ `term` of each item of the `lists`. For NumPy arrays `like` this one, little memory is used.
-
-    JAX traces and compiles `term` once.
-    """
-    if not isinstance(like, jax.Array):
+    """The sum of an elementwise `term` over the items of `lists`. Each is an array `like` this."""
+    if isinstance(like, jax.Array):
+        return jax.vmap(term)(*(jnp.asarray(one, like.dtype) for one in lists)).sum(axis=0)
+    if like.size * len(lists[0]) > IN_CACHE:  # one term at a time takes little memory
         return sum(map(term, *lists))
-    return jax.vmap(term)(*(jnp.asarray(one, like.dtype) for one in lists)).sum(axis=0)
+    stacked = (
+        one.reshape(len(one), *[1] * (like.ndim + 1 - one.ndim), *one.shape[1:]) for one in lists
+    )
+    return term(*stacked).sum(axis=0)
 
 
 @jax.custom_batching.custom_vmap

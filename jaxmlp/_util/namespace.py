@@ -13,7 +13,10 @@ from jaxmlp._util.types import Array
 
 
 def numpy_for(*arrays: object) -> ModuleType:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):  # the latter is slow
+            return jnp
+    return np
 
 
 def special_for(*arrays: object) -> ModuleType:

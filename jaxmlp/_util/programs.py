@@ -27,8 +27,10 @@ from jaxmlp._util.own_code import Trace, has_own_code, one_call, remembered, tra
 MOST_PROGRAMS = 64
 # For a program that runs so little that optimising it would take longer than it saves.
 UNOPTIMISED: Options = (("xla_backend_optimization_level", 0),)
-# Where JAX still has XLA's older emitter, that compiles kernels sooner, but large ones run slower.
-QUICK_KERNELS: Options = (("xla_cpu_use_fusion_emitters", False),)
+# XLA's older emitter compiles kernels sooner, but large ones run slower. jax 0.12 no longer has it.
+QUICK_KERNELS: Options = (("xla_cpu_use_fusion_emitters", False),) * (
+    jax.__version_info__ < (0, 12)
+)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 # Traces all of the user's code that a program runs. None traces the whole program, which is slower.
@@ -60,12 +62,15 @@ def compiled(
     return lambda *arguments: program(*_flat(arguments)).with_code_of(outline)
 
 
-def compile_ahead(function: Callable[..., Result], *arguments: object) -> None:
+def compile_ahead(
+    function: Callable[..., Result], *arguments: object, options: Options = ()
+) -> None:
     """Begin to compile it in another thread, for a later `call`. Tracing leaves a core idle."""
     structure, types = _signature(arguments)
-    if not has_own_code(structure) and not (slot := _slot(((function, (), (), types), structure))):
+    key = function, options, (), types
+    if not has_own_code(structure) and not (slot := _slot((key, structure))):
         pool = ThreadPoolExecutor(1)
-        slot.append(pool.submit(_compiler(function, arguments, (), ())))
+        slot.append(pool.submit(_compiler(function, arguments, options, ())))
         pool.shutdown(wait=False)
 
 
@@ -122,10 +127,13 @@ def call_each(
     code: Code = None,
 ) -> list[Result]:
     """`call` for several sets of arguments of the same shapes. All start before any is fetched."""
-    if jax.config.values["jax_transfer_guard"]:
+    if is_guarded := jax.config.jax_transfer_guard:  # type: ignore[attr-defined]
         calls = jax.device_put(calls)
     program = compiled(function, *calls[0], options=options, code=code)
-    return jax.device_get([program(*arguments) for arguments in calls])
+    results = [program(*arguments) for arguments in calls]
+    if is_guarded or jax.default_backend() != "cpu":
+        return jax.device_get(results)
+    return jax.tree.map(np.asarray, results)  # which is quicker where there is nothing to copy
 
 
 def result_shapes(function: Callable[..., Result], *arguments: object, code: Code = None) -> Result:

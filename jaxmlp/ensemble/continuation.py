@@ -102,8 +102,6 @@ def _slopes_from_ends(
 @functools.singledispatch
 def held_at(x: Any, ends: Array) -> Any:
     """x with its first inputs clipped to their `ends`. Inputs that are no array register here."""
-    xp, rest = numpy_for(x, ends), ((0, 0), (0, x.shape[1] - ends.shape[1]))
-    low, high = xp.split(ends.astype(x.dtype), 2)
-    return xp.clip(
-        x, xp.pad(low, rest, constant_values=-np.inf), xp.pad(high, rest, constant_values=np.inf)
-    )
+    rest = np.full((2, x.shape[1] - ends.shape[1]), [[-np.inf], [np.inf]])
+    low, high = numpy_for(ends).concatenate([ends, rest], axis=1).astype(x.dtype)[:, None]
+    return numpy_for(x, ends).clip(x, low, high)

@@ -1,6 +1,6 @@
 """A fitted model: members, the encoder of their inputs, and the steps that calibrate them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -16,8 +16,9 @@ from jaxmlp.ensemble.encoder import Encoder
 from jaxmlp.ensemble.extrapolation import Extrapolation
 from jaxmlp.ensemble.noise import Adjustment
 from jaxmlp.ensemble.out_of_fold import OutOfFold
-from jaxmlp.ensemble.outputs import HeldOut, held_out_mean, held_out_outputs, member_outputs
+from jaxmlp.ensemble.outputs import HeldOut, held_out_mean, held_out_outputs
 from jaxmlp.ensemble.report import Diagnostics, Report, score_rows, target_rows
+from jaxmlp.ensemble.stacks import Stacks
 from jaxmlp.ensemble.steps import Step
 from jaxmlp.models import Model
 
@@ -83,6 +84,13 @@ class Ensemble(Summarized):
     @cached_property
     def _in_numpy(self) -> bool:
         return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(self))
+
+    @cached_property
+    def _stacks(self) -> Stacks:
+        """The members, and the further networks that even a point prediction needs."""
+        # Traced networks would be joined again at every call.
+        steps = [step for step in self._steps if step.noise_moves_means and self._in_numpy]
+        return Stacks.of(self._members, steps)
 
     @property
     def classes(self) -> Array | None:
@@ -196,18 +204,19 @@ def predictive_at(
     offset: Array | None,
     *,
     means_only: bool = False,
-    outputs: Callable[[AnyModel, Array], Array] = member_outputs,
+    stacks: Stacks | None = None,
 ) -> Predictive:
     """The predictive distribution at encoded inputs. With `x` in JAX, it is pure.
 
-    Every prediction comes from here. `means_only` skips what changes no member's mean.
+    Every prediction comes from here. `means_only` skips what changes no member's mean. `stacks`
+    takes the place of the ensemble's own.
     """
     steps = []
     for step in ensemble._steps:
         steps.append((step, x))
         x, offset = step.prepare(x, offset)
-    likelihood, f = ensemble._encoder.likelihood, outputs(ensemble._members, x)
-    predictive = Predictive(likelihood, f, ensemble.weights[:, None])
+    likelihood, outputs_of = ensemble._encoder.likelihood, (stacks or ensemble._stacks).at(x)
+    predictive = Predictive(likelihood, outputs_of(ensemble._members), ensemble.weights[:, None])
     for step in ensemble._steps:
         predictive = step.members(predictive)
     if offset is not None:
@@ -216,7 +225,7 @@ def predictive_at(
         predictive = step.means(predictive, own)
     for step in ensemble._steps:
         if step.noise_moves_means or not means_only:
-            predictive = step.noise(predictive, lambda nets: outputs(nets, x).mean(axis=0))
+            predictive = step.noise(predictive, lambda nets: outputs_of(nets).mean(axis=0))
     # Without an `Extrapolation`, it is for training cases.
     if means_only or not (step_of(ensemble, Extrapolation) and can_widen(likelihood)):
         return predictive

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmlp._util import Array, as_record, numpy_for, row_chunks, trees
+from jaxmlp._util import IN_CACHE, Array, as_record, numpy_for, row_chunks, trees
 from jaxmlp.core import any_dot
 from jaxmlp.ensemble.boxes import box_around, most_boxes, partition
 from jaxmlp.ensemble.distribution import TINY, Predictive
@@ -29,7 +29,6 @@ MOST_PROBES = 128  # in a wider table, inputs move together and share a slope
 MOST_STEEPENING = 4  # a larger ratio is more likely a step than a curve
 ORDINARY = 0.9  # the share of ordinary new rows whose intervals stay as they are
 EVERY, MOST_STAND_INS = 5, 1000  # one row in so many stands in for a new one, up to so many
-IN_CACHE = 2**16  # numbers
 
 
 @as_record

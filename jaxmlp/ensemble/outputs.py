@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmlp._util import Array, host_settings, programs, trees
-from jaxmlp.core import AnyModel, model_trace
+from jaxmlp._util import IN_CACHE, Array, host_settings, join_chunks, programs, row_chunks, trees
+from jaxmlp.core import AnyModel, Network, model_trace
 from jaxmlp.ensemble.distribution import TINY
 
 # Rows are padded to chunks of 1, or of one of these sizes, so that few programs are compiled.
@@ -19,6 +19,8 @@ MOST_INPUTS_FOR_MANY_ROWS = 1024  # it bounds the memory of a chunk
 MOST_IN_ONE_CALL = 2**24  # parameters of all members
 FEW_MEMBERS = 4  # in a block on many rows
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
+FEW_LINEAR = 16  # members without a hidden layer, that need no program
+OPTIONS = (("xla_cpu_prefer_vector_width", 512),)
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
@@ -31,11 +33,14 @@ def _of_cases_last(members: AnyModel, x: Array) -> Array:
     return jax.vmap(lambda member: member.outputs(x).T)(members)
 
 
-def _program_and_inputs(members: AnyModel, x: np.ndarray) -> tuple[Callable[..., Array], Array]:
-    """A chunk is transposed here, once, for members that would each be slow to pick from it."""
+def _program_and_buffer(
+    members: AnyModel, x: Array, chunk: int
+) -> tuple[Callable[..., Array], np.ndarray]:
+    """The buffer is for a chunk of rows. It has cases last for members that pick from them."""
+    shape, dtype = (chunk, *x.shape[1:]), members.input_type(x)
     if members.picks_inputs:
-        return _of_cases_last, np.ascontiguousarray(x.T)
-    return stack_outputs, x
+        return _of_cases_last, trees.aligned(np.ones(shape[::-1], dtype))
+    return stack_outputs, trees.aligned(np.ones(shape, dtype))
 
 
 def in_input_type(members: AnyModel, x: Array) -> Array:
@@ -59,9 +64,8 @@ def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> 
 def compile_outputs_ahead(members: AnyModel, x: Array) -> None:
     """For `member_outputs` of such a stack, on a few hundred rows like those of `x`."""
     chunk, block = _chunk_and_block(members, (FEW_ROWS, *x.shape[1:]))
-    padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
-    program, padded = _program_and_inputs(members, padded)
-    programs.compile_ahead(program, members[np.zeros(block, int)], padded)
+    program, buffer = _program_and_buffer(members, x, chunk)
+    programs.compile_ahead(program, members[np.zeros(block, int)], buffer, options=OPTIONS)
 
 
 def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -71,7 +75,8 @@ def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, in
         return 1 if cases == 1 else ONE_CALL, count
     is_wide = math.prod(of_case) > MOST_INPUTS_FOR_MANY_ROWS
     chunk = FEW_ROWS if cases <= MANY_ROWS or is_wide else MANY_ROWS
-    if count > MANY_MEMBERS or jax.default_backend() != "cpu":
+    # Members that pick their inputs are large enough to outweigh a call.
+    if (count > MANY_MEMBERS and not members.picks_inputs) or jax.default_backend() != "cpu":
         return chunk, MANY_MEMBERS
     # On a CPU one member at a time stays in cache, and its program serves any number. On many
     # rows a few at a time use the cores better, unless the last block would have to be padded.
@@ -91,23 +96,39 @@ def sum_over_inputs(x: Any, asker: object, partial_sum: Callable[..., Any], inpu
 def outputs_on_host(x: Any, members: AnyModel) -> Array:
     """`x` is a NumPy array, or gives rows on demand."""
     count, cases = len(members), len(x)
+    if isinstance(members, Network) and len(members.weights) == 1 and count <= FEW_LINEAR:
+        return _linear_outputs(members, x)
     chunk, block = _chunk_and_block(members, x.shape)
-    firsts = range(0, count, block)
-    blocks = [
-        members if block == count else trees.take(members, np.arange(i, i + block) % count)
-        for i in firsts
-    ]
+    program, buffer = _program_and_buffer(members, x, chunk)
+    rows, firsts = buffer.T if members.picks_inputs else buffer, range(0, count, block)
+    calls = [(_block(members, first, block), buffer) for first in firsts]
     f = np.empty((count, cases, members.output_count(x)))
     for row in range(0, cases, chunk):
-        padded = np.ones((chunk, *x.shape[1:]), members.input_type(x))
-        padded[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
-        program, padded = _program_and_inputs(members, padded)
-        padded = trees.aligned(padded) if len(blocks) > 1 else padded
-        calls = [(some, padded) for some in blocks]
-        parts = programs.call_each(program, calls, code=lambda: model_trace(members, x))
+        rows[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
+        parts = programs.call_each(
+            program, calls, options=OPTIONS, code=lambda: model_trace(members, x)
+        )
         for first, part in zip(firsts, parts):
             f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
     return f
+
+
+def _block(members: AnyModel, first: int, size: int) -> AnyModel:
+    """One that passes the last member is filled up with the first ones."""
+    if first + size > len(members):
+        return trees.take(members, np.arange(first, first + size) % len(members))
+    return members if size == len(members) else trees.take(members, slice(first, first + size))
+
+
+def _linear_outputs(members: Network, x: Any) -> np.ndarray:
+    """NumPy has one product done before a program is so much as called."""
+    used = np.flatnonzero(members.weights[0].any(axis=(0, 2)))
+    weights, biases = members.weights[0][:, used], members.biases[0][:, None]
+    chunks = (
+        x[rows, used].astype(float).clip(-LARGEST_INPUT, LARGEST_INPUT) @ weights + biases
+        for rows in row_chunks(len(x), len(used), IN_CACHE)
+    )
+    return join_chunks(chunks, len(x), axis=1)
 
 
 class HeldOut(NamedTuple):

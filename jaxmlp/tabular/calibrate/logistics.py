@@ -129,7 +129,7 @@ class Logistics(Mixture):
         """Shifted, so that its mean is the `centre` after the bounds have cut it off."""
         f = self.f + (self.likelihood.centre - self.average(self.f)[None])
         if self.likelihood.support.sides():
-            f = loops.repeat(NEWTON_STEPS, lambda f: f + self._newton_step(f)[None], f)
+            f = loops.fixed_point(lambda f: f + self._newton_step(f)[None], f, NEWTON_STEPS)
         return replace(self, f=f)
 
     def _newton_step(self, f: Array) -> Array:
