@@ -1,4 +1,4 @@
-"""Loops whose length is known only at run time, and through which `jax.grad` can still pass."""
+"""Loops that `jax.grad` can pass through, and whose bodies are compiled only once."""
 
 import functools
 from collections.abc import Callable

@@ -3,6 +3,7 @@
 - `average`: `as_ensemble`. `assembly`: the steps that every ensemble takes after training.
 - `ensemble`: the members, their `encoder`, and the calibration `steps` in order.
 - `distribution`: the one predictive distribution, which `prediction` asks through a `query`.
+- `outputs`, `stacks`, `one_row`: how the members are run on new rows.
 - `noise`, `extrapolation`, `continuation`, `copula`: the library's own steps. The middle two
   measure slopes by `probing`.
 - `out_of_fold`, `findings`, `report`: the scores, what they show to be amiss, and the summary.

@@ -20,7 +20,7 @@ MOST_IN_ONE_CALL = 2**24  # parameters of all members
 FEW_MEMBERS = 4  # in a block on many rows
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
 FEW_LINEAR = 16  # members without a hidden layer, that need no program
-OPTIONS = (("xla_cpu_prefer_vector_width", 512),)
+OPTIONS = (("xla_cpu_prefer_vector_width", 512),)  # by default, XLA uses half of that
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
@@ -122,13 +122,15 @@ def _block(members: AnyModel, first: int, size: int) -> AnyModel:
 
 def _linear_outputs(members: Network, x: Any) -> np.ndarray:
     """NumPy has one product done before a program is so much as called."""
-    used = np.flatnonzero(members.weights[0].any(axis=(0, 2)))
-    weights, biases = members.weights[0][:, used], members.biases[0][:, None]
+    weights, biases = np.asarray(members.weights[0]), np.asarray(members.biases[0])[:, None]
+    used = np.flatnonzero(weights.any(axis=(0, 2)))
+    weights = weights[:, used].astype(float)
     chunks = (
         x[rows, used].astype(float).clip(-LARGEST_INPUT, LARGEST_INPUT) @ weights + biases
         for rows in row_chunks(len(x), len(used), IN_CACHE)
     )
-    return join_chunks(chunks, len(x), axis=1)
+    with np.errstate(all="ignore"):  # a member may have diverged
+        return join_chunks(chunks, len(x), axis=1)
 
 
 class HeldOut(NamedTuple):

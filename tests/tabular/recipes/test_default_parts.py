@@ -11,6 +11,7 @@ from scipy import special
 from support import assert_close
 
 import jaxmlp as jm
+from jaxmlp.core import xla
 from jaxmlp.tabular.recipes.default.blend import blend_shares
 from jaxmlp.tabular.recipes.default.feature_network import (
     LINE,
@@ -47,6 +48,16 @@ def test_a_member_computes_what_its_layout_says():
     a = features @ net.weights[0][:3] + net.biases[0]
     expected = a * special.expit(3 * a) @ net.weights[1] + net.biases[1]
     assert_close(jax.jit(jm.apply)(net, x), expected, 1e-3)
+
+
+@pytest.mark.parametrize("newer_jax", [False, True])
+@pytest.mark.parametrize("cases", [3, 50])
+def test_an_output_is_the_same_alone_and_for_few_cases(cases, newer_jax, monkeypatch):
+    monkeypatch.setattr(xla, "SLOW_VECTOR_PRODUCTS", newer_jax)
+    net, x = small_network(), np.random.default_rng(1).normal(size=(3, 50))
+    (first, last), (bias, last_bias) = net.weights, net.biases
+    alone = replace(net, weights=(first, last[:, 1:]), biases=(bias, last_bias[1:]))
+    assert_close(jax.jit(alone.outputs)(x[:, :cases]), jax.jit(net.outputs)(x)[1:, :cases], 1e-4)
 
 
 def test_training_has_the_gradient_of_prediction_and_dropout_has_its_mean():

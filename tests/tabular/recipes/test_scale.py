@@ -4,6 +4,7 @@ import pickle
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -311,6 +312,24 @@ def test_every_question_is_answered_in_the_users_units(model):
     effect = jm.effect(model, X[:100], 0)
     assert (effect.lower > 0).all()
     assert (np.diff(effect.mean) > 0).all()
+
+
+def test_a_row_has_one_mean_however_many_come_with_it():
+    sds = 0.2 + abs(X[:, 1] * X[:, 2]).clip(0, 1)
+    model = jm.fit(X, np.exp(log_median(X) + sds * NOISE), effort=0.3)
+    assert len(model._stacks.parts) > 1  # so the noise's networks run with the members
+    apart = jax.jit(jm.predict)(model, X_NEW[:4])  # where they do not
+    for rows in 1, 3, 300, 4500:
+        means = jm.predict(model, np.resize(X_NEW, (rows, 3)))
+        assert_close(means[:4] / apart[:rows], np.ones(min(rows, 4)), 1e-4)
+    assert_close(means[4000:] / means[:500], np.ones(500))
+
+
+def test_the_mean_has_the_slope_of_its_finite_differences(model):
+    x, step = X_NEW[:6] / 2, np.array([0.01, 0, 0])
+    slopes = jax.jit(jax.grad(lambda x: jnp.log(jm.as_function(model)(x)).sum()))(x)[:, 0]
+    above, below = (np.log(jm.predict(model, x + sign * step)) for sign in (1, -1))
+    assert_close(slopes, (above - below) / 0.02, 0.02)
 
 
 def test_an_offset_is_refused(model):
