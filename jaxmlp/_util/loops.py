@@ -88,7 +88,10 @@ def fori_loop(
 
 
 def fixed_point(function: Callable[[Array], Array], value: Array, steps: int) -> Array:
-    """For Newton's method, in NumPy or in JAX. There it stays a loop, even under `disable_jit`."""
+    """Up to so many `steps` of Newton's method. It stops early if the value settles.
+
+    A traced value takes all of them, in a loop that stays one even under `disable_jit`.
+    """
     if isinstance(value, jax.core.Tracer):
         with jax.disable_jit(False):
             return lax.fori_loop(0, steps, lambda _, value: function(value), value)
@@ -100,7 +103,7 @@ def fixed_point(function: Callable[[Array], Array], value: Array, steps: int) ->
 
 
 def summed(term: Callable[..., Array], like: Array, *lists: np.ndarray) -> Array:
-    """The sum of an elementwise `term` over the items of `lists`. Each is an array `like` this."""
+    """`sum(map(term, *lists))`, for an elementwise `term` whose result is an array `like` this."""
     if isinstance(like, jax.Array):
         return jax.vmap(term)(*(jnp.asarray(one, like.dtype) for one in lists)).sum(axis=0)
     if like.size * len(lists[0]) > IN_CACHE:  # one term at a time takes little memory

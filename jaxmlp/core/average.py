@@ -33,7 +33,7 @@ class Mixture:
 
     def disagreement(self) -> Array:
         means = self.member_means()
-        return self.average((means - self.average(means)) ** 2)
+        return self.average((means - self.average(means)[None]) ** 2)
 
     def member_log_probs(self, y: Array) -> Array:
         """(members, cases): minus each case's `nll`, over its targets that are not NaN."""

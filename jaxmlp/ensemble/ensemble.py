@@ -220,7 +220,7 @@ def predictive_at(
     for step in ensemble._steps:
         predictive = step.members(predictive)
     if offset is not None:
-        predictive = replace(predictive, f=predictive.f + offset)
+        predictive = replace(predictive, f=predictive.f + offset[None])
     for step, own in steps:
         predictive = step.means(predictive, own)
     for step in ensemble._steps:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxmlp._util import (
     Array,
-    check_not_forked,
     compile_with,
     holds_own_code,
     host_settings,
@@ -36,21 +35,21 @@ OPTIONS = (
 
 def predict_one_row(ensemble: Ensemble, numbers: Array, offset: Array | None) -> np.ndarray | None:
     """In float64 but for the members themselves, as on the host. None if it would not pay."""
-    check_not_forked()
     # A CPU's memory is the host's, so no transfer needs guarding.
-    with jax.enable_x64(True), jax.transfer_guard_host_to_device("allow"):
+    with host_settings(), jax.enable_x64(True), jax.transfer_guard_host_to_device("allow"):
         program = _program(ensemble, offset is not None)
         return None if program is None else np.array(program(numbers, offset))
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def _program(ensemble: Ensemble, has_offset: bool) -> Callable[..., Array] | None:
-    members, encoder, stacks = ensemble._members, ensemble._encoder, ensemble._stacks
+    members, encoder = ensemble._members, ensemble._encoder
     pays = FEWEST_PARAMETERS <= trees.size(members) <= MOST_PARAMETERS
     if not pays or jax.default_backend() != "cpu":
         return None
     if holds_own_code((members, encoder, ensemble._steps)):  # it may have changed by the next call
         return None
+    stacks = ensemble._stacks
     leaves, structure = jax.tree.flatten(stacks.joined)
     large = {i: leaf for i, leaf in enumerate(leaves) if leaf.size > LARGEST_CONSTANT}
 
@@ -61,6 +60,6 @@ def _program(ensemble: Ensemble, has_offset: bool) -> Callable[..., Array] | Non
         return predictive_at(ensemble, x, offset, means_only=True, stacks=given).predictions()
 
     row, offset = np.zeros((1, len(ensemble.columns))), np.zeros((1, encoder.outputs))
-    with host_settings():
+    with jax.numpy_dtype_promotion("standard"):  # the two precisions are mixed on purpose
         lowered = jax.jit(predict).lower(large, row, offset if has_offset else None)
-        return functools.partial(compile_with(lowered, OPTIONS), large)
+    return functools.partial(compile_with(lowered, OPTIONS), large)

@@ -20,7 +20,7 @@ MOST_IN_ONE_CALL = 2**24  # parameters of all members
 FEW_MEMBERS = 4  # in a block on many rows
 MANY_MEMBERS = 64  # in a block, where they are so many that a call for each would be slow
 FEW_LINEAR = 16  # members without a hidden layer, that need no program
-OPTIONS = (("xla_cpu_prefer_vector_width", 512),)  # by default, XLA uses half of that
+WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)  # bits; by default, XLA uses half as many
 LARGEST_INPUT = 1e30  # times a weight, it still fits in float32
 
 
@@ -58,14 +58,14 @@ def member_outputs(members: AnyModel, x: Array, offset: Array | None = None) -> 
         with jax.enable_x64(dtype == np.float64):
             f = stack_outputs(jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), members), x)
         f = f.astype(float)
-    return f if offset is None else f + offset
+    return f if offset is None else f + offset[None]
 
 
 def compile_outputs_ahead(members: AnyModel, x: Array) -> None:
     """For `member_outputs` of such a stack, on a few hundred rows like those of `x`."""
     chunk, block = _chunk_and_block(members, (FEW_ROWS, *x.shape[1:]))
     program, buffer = _program_and_buffer(members, x, chunk)
-    programs.compile_ahead(program, members[np.zeros(block, int)], buffer, options=OPTIONS)
+    programs.compile_ahead(program, members[np.zeros(block, int)], buffer, options=WIDE_VECTORS)
 
 
 def _chunk_and_block(members: AnyModel, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -96,7 +96,7 @@ def sum_over_inputs(x: Any, asker: object, partial_sum: Callable[..., Any], inpu
 def outputs_on_host(x: Any, members: AnyModel) -> Array:
     """`x` is a NumPy array, or gives rows on demand."""
     count, cases = len(members), len(x)
-    if isinstance(members, Network) and len(members.weights) == 1 and count <= FEW_LINEAR:
+    if type(members) is Network and len(members.weights) == 1 and count <= FEW_LINEAR:
         return _linear_outputs(members, x)
     chunk, block = _chunk_and_block(members, x.shape)
     program, buffer = _program_and_buffer(members, x, chunk)
@@ -106,7 +106,7 @@ def outputs_on_host(x: Any, members: AnyModel) -> Array:
     for row in range(0, cases, chunk):
         rows[: cases - row] = in_input_type(members, np.asarray(x[row : row + chunk]))
         parts = programs.call_each(
-            program, calls, options=OPTIONS, code=lambda: model_trace(members, x)
+            program, calls, options=WIDE_VECTORS, code=lambda: model_trace(members, x)
         )
         for first, part in zip(firsts, parts):
             f[first : first + block, row : row + chunk] = part[: count - first, : cases - row]
@@ -121,7 +121,7 @@ def _block(members: AnyModel, first: int, size: int) -> AnyModel:
 
 
 def _linear_outputs(members: Network, x: Any) -> np.ndarray:
-    """NumPy has one product done before a program is so much as called."""
+    """One product in NumPy is quicker than calling a program."""
     weights, biases = np.asarray(members.weights[0]), np.asarray(members.biases[0])[:, None]
     used = np.flatnonzero(weights.any(axis=(0, 2)))
     weights = weights[:, used].astype(float)

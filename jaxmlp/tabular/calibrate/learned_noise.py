@@ -65,7 +65,7 @@ class LearnedNoise(Adjustment):
         return self.coefficients.shape[1] > 1
 
     @property
-    def _stacks(self) -> tuple[AnyModel | None, ...]:
+    def _networks(self) -> tuple[AnyModel | None, ...]:
         return self.size_networks, self.skew_networks, self.sparse_networks
 
     def with_networks(self, stacks: Sequence[AnyModel | None], splits: int) -> Self:
@@ -76,7 +76,7 @@ class LearnedNoise(Adjustment):
         )
 
     def of_splits(self, splits: np.ndarray) -> Self:
-        return self.with_networks(trees.take(self._stacks, splits), len(splits))
+        return self.with_networks(trees.take(self._networks, splits), len(splits))
 
     def held_out(
         self, predictive: Predictive, mean_outputs: MeanOutputs | None = None
@@ -88,7 +88,7 @@ class LearnedNoise(Adjustment):
 
     def parameters(self, members: Mixture, mean_outputs: MeanOutputs) -> list[Array]:
         """For each target, (parameters, cases)."""
-        guesses = [None if stack is None else mean_outputs(stack) for stack in self._stacks]
+        guesses = [None if stack is None else mean_outputs(stack) for stack in self._networks]
         found = _terms(members, self.splits, guesses, _of_outputs(self.supports, self.warps))
         return [
             (coefficients[..., None] * _clipped(terms, ranges)[None]).sum(axis=1)

@@ -206,7 +206,7 @@ def three_logistics(
     is_spacing = np.arange(SHAPE_PARAMETERS)[:, None] >= SHAPE_PARAMETERS - SPACINGS
     outer = xp.where(is_spacing & far, shape, xp.clip(shape, -LARGEST_PARAMETER, LARGEST_PARAMETER))
     log_weights, log_sizes, spacings = xp.stack([outer[::2], 0 * outer[::2], outer[1::2]], axis=1)
-    sides = np.array([[-1], [0], [1]])
+    sides = np.array([[-1.0], [0.0], [1.0]])
     weights = xp.exp(OUTER_LOG_WEIGHT * abs(sides) + log_weights)
     sizes = size[None] * xp.exp(log_sizes)
     locations = sides * sizes * (SPACING + spacings)

@@ -18,7 +18,10 @@ Part: TypeAlias = Logistics | Warped | Predictive
 
 @dataclass(frozen=True, eq=False)
 class Pooled(Predictive):
-    """The members still give their disagreement. All else comes from the `parts`."""
+    """The members still give their disagreement. All else comes from the `parts`.
+
+    For a warped target, `f` holds z. Only `mean` and `member_means` are on y's own scale.
+    """
 
     parts: tuple[Part, ...]
     means: Array  # (cases, targets), which widening leaves as they are

@@ -19,7 +19,7 @@ CUBIC_PEAK = 12**-0.5  # where t (1 - 4t²) peaks; a step rises from -CUBIC_PEAK
 CUBIC_GAIN = 5.196  # 3√3 to four figures, which makes the height of that peak 1
 UNIT_UNIFORM_WIDTH = 12**0.5  # of a uniform distribution with sd 1
 FLOAT32_BITS = 24  # in its significand
-FEW_CASES = 1, 2, 3, 4  # their features are quicker to scale than the weights are
+FEW_CASES = 1, 2, 3, 4  # listed, since `jax.export` has a symbol that `<` cannot compare
 FEW_FEATURES = 16  # `reading_only` keeps at least this many
 
 
@@ -81,7 +81,7 @@ class FeatureNetwork(AnyModel):
         # On the weights, the scales get their gradient without one for every feature of every case.
         scales = _take(self.scales, scale_indices.astype(jnp.int32))
         factors = gains * self._settings.scale_multiplier * scales
-        if key is None and features.shape[1] in FEW_CASES:
+        if key is None and features.shape[1] in FEW_CASES:  # they are fewer than the weights
             return dot(self.weights[0].T, factors[:, None] * features)
         return _weighted_sums(factors[:, None] * self.weights[0], features, key)
 
@@ -191,7 +191,7 @@ def _weighted_sums(weights: Array, z: Array, key: Array | None) -> jax.Array:
     if key is not None:
         return _trained_sums(weights, z)
     if xla.SLOW_VECTOR_PRODUCTS and weights.shape[1] == 1 and z.shape[1] not in FEW_CASES:
-        return dot(jnp.tile(weights, 2).T, z)[:1]  # two outputs take a tenth as long as one
+        return dot(jnp.tile(weights, 2).T, z)[:1]  # there, two outputs are quicker than one
     return dot(weights.T, z)
 
 
