@@ -30,7 +30,9 @@ OPTIMIZERS = {
     "bfgs": jm.bfgs,
     "lbfgs": jm.lbfgs,
     "newton": jm.newton,
-    "levenberg_marquardt": jm.levenberg_marquardt,
+    # It nears the minimum slowly, and rounding decides which of its last steps are accepted. That
+    # moves the weights by the square root of the machine epsilon, so here it ends before those.
+    "levenberg_marquardt": lambda: jm.levenberg_marquardt(tolerance=1e-5),
 }
 FOR_MINIBATCHES = list(OPTIMIZERS)[:6]
 QUICK = [("adam", 5), ("lbfgs", None)]
